@@ -1,0 +1,5 @@
+//! What trace decoders have in common.
+
+mod units;
+
+pub use units::{Address, Offset, Ticks};

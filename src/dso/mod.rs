@@ -1,0 +1,1 @@
+//! Finding a file, and its code, symbols and source lines.

@@ -1,0 +1,1 @@
+//! Threads and address maps, as they were at any moment.
