@@ -1,0 +1,148 @@
+//! The source of code: what was mapped where, for whom, and when.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::{Address, Cause, Graphs, Isa, Offset, PlaceId, Ticks};
+
+/// Bytes that are mapped as one piece and read as one instruction set.
+#[non_exhaustive]
+pub struct Region {
+    text: Arc<dyn AsRef<[u8]> + Send + Sync>,
+    text_start: Offset,
+    fences: Arc<[Range<Offset>]>,
+    /// Where instructions may start. They may end beyond it.
+    pub offsets: Range<Offset>,
+    /// How the bytes read.
+    pub isa: Isa,
+    /// The caller's number for the file.
+    pub owner: u32,
+}
+
+impl Region {
+    /// The part `offsets` of the file `text`.
+    pub fn new(text: Arc<dyn AsRef<[u8]> + Send + Sync>, offsets: Range<Offset>, isa: Isa, owner: u32) -> Region {
+        Region { text, text_start: Offset(0), fences: Arc::new([]), offsets, isa, owner }
+    }
+
+    /// Says that the text is only an excerpt of the file, from `start` on.
+    pub fn excerpt_from(self, start: Offset) -> Region {
+        Region { text_start: start, ..self }
+    }
+
+    /// Sets sorted, disjoint ranges that no block runs into and no link leads into, so that the [`Code`] is asked on
+    /// each entry. That is how code that changes is kept apart from code that does not.
+    pub fn fenced(self, fences: Arc<[Range<Offset>]>) -> Region {
+        Region { fences, ..self }
+    }
+
+    /// The bytes from `offset` on, if there are any.
+    #[inline]
+    pub fn code(&self, offset: Offset) -> Option<&[u8]> {
+        let start = usize::try_from(offset - self.text_start).ok()?;
+        (*self.text).as_ref().get(start..).filter(|code| !code.is_empty())
+    }
+
+    /// The first fenced offset from `offset` on.
+    pub(crate) fn next_fence(&self, offset: Offset) -> Offset {
+        let fence = self.fences.get(self.fences.partition_point(|fence| fence.end <= offset));
+        fence.map_or(Offset(u64::MAX), |fence| fence.start.max(offset))
+    }
+}
+
+/// Who is running, and in which state of which address space. Only the [`Code`] knows what the numbers mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Scope {
+    /// Passed on to the sink.
+    pub task: u64,
+    /// Equal generations have the same code at every address.
+    pub generation: u64,
+    /// The time from which the code has to be asked again.
+    pub until: Ticks,
+    /// The code has to be asked again when the flow comes here. It must be fenced.
+    pub watch: Address,
+}
+
+impl Scope {
+    /// The scope of a decoder that has not asked yet.
+    pub const UNKNOWN: Scope = Scope::new(u64::MAX, u64::MAX, Ticks(0));
+
+    /// A scope that watches no address.
+    pub const fn new(task: u64, generation: u64, until: Ticks) -> Scope {
+        Scope { task, generation, until, watch: Address(u64::MAX) }
+    }
+}
+
+/// Why a decoder asks for the scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The flow is picked up after a stretch that was not traced, or the trace names another context.
+    Resumed,
+    /// The trace restates the state of a flow that goes on.
+    Restated,
+    /// The time has reached [`Scope::until`].
+    Expired,
+    /// The flow has reached [`Scope::watch`].
+    Watched,
+}
+
+/// What the trace tells about who is running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cue {
+    /// How far into its stream the decoder is.
+    pub position: u64,
+    /// The thread, where the trace names one.
+    pub context: Option<u32>,
+    /// Whether a virtual machine is running.
+    pub guest: bool,
+    /// Which of several physical address spaces is in use, where memory depends on the security state.
+    pub world: u8,
+}
+
+/// Tells a decoder what code there is.
+///
+/// Answers must depend on the arguments alone, so that a decode gives the same flow wherever it starts.
+pub trait Code {
+    /// The scope that follows `current` at `time`.
+    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &Cue) -> Scope;
+
+    /// The graph that holds `address`, or why there is none.
+    fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause>;
+}
+
+/// The code of one address space that never changes.
+pub struct FixedCode<'a> {
+    graphs: &'a Graphs,
+    images: Vec<(Address, Arc<Vec<u8>>)>,
+    places: Vec<(usize, Isa, PlaceId)>,
+}
+
+impl<'a> FixedCode<'a> {
+    /// Each image is some bytes and the address of the first. Its index is its [`Region::owner`].
+    pub fn new(graphs: &'a Graphs, images: impl IntoIterator<Item = (Address, Vec<u8>)>) -> FixedCode<'a> {
+        let images = images.into_iter().map(|(start, bytes)| (start, Arc::new(bytes))).collect();
+        FixedCode { graphs, images, places: Vec::new() }
+    }
+}
+
+impl Code for FixedCode<'_> {
+    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, _: &Cue) -> Scope {
+        Scope::new(0, 0, Ticks(u64::MAX))
+    }
+
+    fn place(&mut self, _: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {
+        let holds = |(start, bytes): &(Address, Arc<Vec<u8>>)| address - *start < bytes.len() as u64;
+        let image = self.images.iter().position(holds).ok_or(Cause::Unmapped)?;
+        if let Some(&(.., place)) = self.places.iter().find(|known| (known.0, known.1) == (image, isa)) {
+            return Ok(place);
+        }
+        let (start, bytes) = &self.images[image];
+        let region = Region::new(bytes.clone(), Offset(0)..Offset(bytes.len() as u64), isa, image as u32);
+        let place = self.graphs.place(self.graphs.add(region), Offset(0), *start);
+        self.places.push((image, isa, place));
+        Ok(place)
+    }
+}

@@ -1,0 +1,374 @@
+//! The block graph: code decoded once, and shared by all threads and all load addresses.
+//!
+//! A block never changes once it is numbered, except that an edge may gain its link. Links never leave a graph.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use zerocopy::FromZeros;
+
+use crate::site::BLOCK_BITS;
+use crate::{Address, Cause, Instruction, Isa, Kind, Link, Offset, Region, Shape, Site};
+
+const CAPACITY: usize = 1 << BLOCK_BITS;
+/// Instructions start within this many bytes of their block's start, so that one mask holds the starts.
+const SPAN: u64 = u128::BITS as u64;
+const SHARDS: usize = 256;
+/// An edge that needs no trace is linked only if the trace has a say again within this many blocks.
+/// So a walk along links ends when the trace does, even in code that loops for ever.
+const FREE_RUN: usize = 64;
+/// As a limit on instructions: none.
+const WHOLE: u8 = u8::MAX;
+
+/// A graph: the blocks of one [`Region`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GraphId(u32);
+
+/// A graph at one load address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PlaceId(pub(crate) u32);
+
+struct Place {
+    graph: GraphId,
+    /// The address that offset 0 would have.
+    origin: Address,
+}
+
+/// The hot part of a block.
+#[derive(FromZeros)]
+#[repr(C, align(16))]
+pub struct Node {
+    /// For a next bit of 0, for a next bit of 1, and to the bytes after the block.
+    /// Where no bit is taken the first two are equal, so that a walk need not ask.
+    links: [AtomicU32; 3],
+    shape: AtomicU32,
+}
+
+impl Node {
+    /// What a walk needs to know of the block.
+    #[inline]
+    pub fn shape(&self) -> Shape {
+        Shape(self.shape.load(Ordering::Relaxed))
+    }
+
+    /// What follows if the next bit of trace is `bit`, whether or not this block takes it.
+    #[inline]
+    pub fn next(&self, bit: bool) -> Link {
+        Link(self.links[usize::from(bit)].load(Ordering::Acquire))
+    }
+
+    /// The target of the block's direct branch if `taken`, or else the code after the block.
+    #[inline]
+    pub fn edge(&self, taken: bool) -> Link {
+        Link(self.links[2 - usize::from(taken)].load(Ordering::Acquire))
+    }
+
+    fn set_edge(&self, taken: bool, link: Link) {
+        let shape = self.shape();
+        let slots: &[usize] = match taken {
+            true if shape.always_taken() => &[0, 1],
+            true => &[1],
+            false if shape.kind() == Kind::Plain => &[0, 1, 2],
+            false if shape.is_conditional() => &[0, 2],
+            false => &[2],
+        };
+        slots.iter().for_each(|&slot| self.links[slot].store(link.0, Ordering::Release));
+    }
+}
+
+/// The cold part of a block. A greater alignment would make the allocator zero, and so touch, every page.
+#[derive(FromZeros)]
+#[repr(C, align(16))]
+struct Detail {
+    start: AtomicU64,
+    /// Bit `n` is set if an instruction starts `n` bytes in.
+    starts: [AtomicU64; 2],
+    /// From the last instruction to its target, as an `i32`.
+    target: AtomicU32,
+}
+
+/// A run of instructions of which only the last may branch, at one load address.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Block {
+    /// The address of its first instruction.
+    pub address: Address,
+    /// Where that lies in its region's text.
+    pub offset: Offset,
+    /// Its size and how it ends.
+    pub shape: Shape,
+    starts: u128,
+    target: i32,
+}
+
+impl Block {
+    /// The address after it.
+    #[inline]
+    pub fn end(&self) -> Address {
+        self.address + self.shape.size().into()
+    }
+
+    /// How far in its last instruction starts.
+    #[inline]
+    pub fn last(&self) -> u64 {
+        self.starts.checked_ilog2().unwrap_or(0).into()
+    }
+
+    /// How far in each instruction starts, with its length.
+    #[inline]
+    pub fn instructions(&self) -> impl Iterator<Item = (u64, u8)> + use<> {
+        let (mut rest, size) = (self.starts, self.shape.size());
+        std::iter::from_fn(move || {
+            let start = (rest != 0).then(|| rest.trailing_zeros() as u8)?;
+            rest &= rest - 1;
+            let end = if rest == 0 { size } else { rest.trailing_zeros() as u8 };
+            Some((start.into(), end - start))
+        })
+    }
+
+    /// How many of its instructions precede the one at `address`, if it has one there.
+    #[inline]
+    pub fn count_before(&self, address: Address) -> Option<u8> {
+        let distance = address - self.address;
+        (distance < SPAN && self.starts >> distance & 1 != 0)
+            .then(|| (self.starts & ((1 << distance) - 1)).count_ones() as u8)
+    }
+
+    /// How far from its start an edge leads.
+    fn reach(&self, taken: bool) -> u64 {
+        if taken { self.last().wrapping_add_signed(self.target.into()) } else { self.shape.size().into() }
+    }
+}
+
+/// A block's graph, its start, and a limit on its instructions.
+type Key = (Offset, GraphId, u8);
+
+/// All the block graphs of one decode. Threads share it.
+pub struct Graphs {
+    nodes: Box<[Node; CAPACITY]>,
+    details: Box<[Detail; CAPACITY]>,
+    count: AtomicU32,
+    index: Box<[Mutex<FxHashMap<Key, u32>>]>,
+    regions: boxcar::Vec<Region>,
+    places: boxcar::Vec<Place>,
+    place_index: Mutex<FxHashMap<(GraphId, Address), PlaceId>>,
+}
+
+impl Graphs {
+    /// Reserves address space for as many blocks as there can be, or returns `None` if the system refuses.
+    /// Only the pages that blocks are put in take memory.
+    pub fn new() -> Option<Graphs> {
+        Some(Graphs {
+            nodes: FromZeros::new_box_zeroed().ok()?,
+            details: FromZeros::new_box_zeroed().ok()?,
+            // Block 0 is the empty block of fillers.
+            count: AtomicU32::new(1),
+            index: (0..SHARDS).map(|_| Mutex::default()).collect(),
+            regions: boxcar::Vec::new(),
+            places: boxcar::Vec::new(),
+            place_index: Mutex::default(),
+        })
+    }
+
+    /// Starts an empty graph.
+    pub fn add(&self, region: Region) -> GraphId {
+        GraphId(self.regions.push(region) as u32)
+    }
+
+    /// `graph`, loaded so that `offset` lies at `address`.
+    pub fn place(&self, graph: GraphId, offset: Offset, address: Address) -> PlaceId {
+        let origin = Address(address.0.wrapping_sub(offset.0));
+        let mut index = self.place_index.lock().unwrap_or_else(PoisonError::into_inner);
+        *index.entry((graph, origin)).or_insert_with(|| PlaceId(self.places.push(Place { graph, origin }) as u32))
+    }
+
+    /// One more than the greatest [`Step::edge`](crate::Step::edge) so far.
+    pub fn edges(&self) -> usize {
+        2 * CAPACITY.min(self.count.load(Ordering::Acquire) as usize)
+    }
+
+    /// The hot part of a site's block.
+    #[inline]
+    pub fn node(&self, site: Site) -> &Node {
+        &self.nodes[site.block()]
+    }
+
+    /// The region that a site's block was decoded from. Panics on the site of a filler.
+    #[inline]
+    pub fn region(&self, site: Site) -> &Region {
+        &self.regions[self.places[site.place().0 as usize].graph.0 as usize]
+    }
+
+    /// All about a site's block. Panics on the site of a filler.
+    #[inline]
+    pub fn block(&self, site: Site) -> Block {
+        let detail = &self.details[site.block()];
+        let offset = Offset(detail.start.load(Ordering::Relaxed));
+        let [low, high] = detail.starts.each_ref().map(|half| u128::from(half.load(Ordering::Relaxed)));
+        Block {
+            address: self.places[site.place().0 as usize].origin + offset.0,
+            offset,
+            shape: self.node(site).shape(),
+            starts: high << 64 | low,
+            target: detail.target.load(Ordering::Relaxed) as i32,
+        }
+    }
+
+    /// Where an edge of a site's block leads: to the target of its direct branch, or past its end.
+    pub fn destination(&self, site: Site, taken: bool) -> Address {
+        let block = self.block(site);
+        Address((block.address + block.reach(taken)).0 & self.region(site).isa.address_mask())
+    }
+
+    /// The address of any site but [`Site::ELSEWHERE`].
+    pub fn address(&self, site: Site) -> Address {
+        match site.unlinked_edge() {
+            Some(taken) => self.destination(site, taken),
+            None => self.block(site).address,
+        }
+    }
+
+    /// The block that starts at `address`.
+    pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<Site, Cause> {
+        let offset = Offset(address - self.places[place.0 as usize].origin);
+        self.find(place, offset, WHOLE)
+    }
+
+    /// The first `count` instructions of a block, as a block of their own.
+    pub(crate) fn part(&self, site: Site, count: u8) -> Result<Site, Cause> {
+        self.find(site.place(), self.block(site).offset, count)
+    }
+
+    /// The block at the end of an edge, unless no link may lead there.
+    fn successor(&self, site: Site, taken: bool) -> Option<Site> {
+        let block = self.block(site);
+        let offset = block.offset + block.reach(taken);
+        let region = self.region(site);
+        let switches_isa = taken && block.shape.kind().switches_isa();
+        (region.offsets.contains(&offset) && region.next_fence(offset) > offset && !switches_isa)
+            .then(|| self.find(site.place(), offset, WHOLE).ok())?
+    }
+
+    /// Gives an edge its link if it may have one, and returns where that leads.
+    /// Whether it may depends on the code alone, and so not on which thread asks first.
+    pub(crate) fn link(&self, site: Site, taken: bool) -> Option<Site> {
+        let target = self.successor(site, taken)?;
+        if self.node(site).shape().runs_free() && !self.comes_to_a_decision(target) {
+            return None;
+        }
+        self.node(site).set_edge(taken, Link::to(target.block() as u32));
+        Some(target)
+    }
+
+    fn comes_to_a_decision(&self, mut site: Site) -> bool {
+        for _ in 0..FREE_RUN {
+            let shape = self.node(site).shape();
+            match shape.runs_free().then(|| self.successor(site, shape.always_taken())).flatten() {
+                Some(next) => site = next,
+                None => return true,
+            }
+        }
+        false
+    }
+
+    fn find(&self, place: PlaceId, offset: Offset, limit: u8) -> Result<Site, Cause> {
+        let graph = self.places[place.0 as usize].graph;
+        // Neighbours share a shard, which keeps that shard's table in the cache while a function is explored.
+        let shard = FxBuildHasher.hash_one(offset.0 >> 12) as usize % SHARDS;
+        let mut index = self.index[shard].lock().unwrap_or_else(PoisonError::into_inner);
+        let block = match index.entry((offset, graph, limit)) {
+            std::collections::hash_map::Entry::Occupied(known) => *known.get(),
+            std::collections::hash_map::Entry::Vacant(slot) => {
+                *slot.insert(self.decode(&self.regions[graph.0 as usize], offset, limit)?)
+            }
+        };
+        Ok(Site::new(place, Link::to(block)))
+    }
+
+    fn decode(&self, region: &Region, start: Offset, limit: u8) -> Result<u32, Cause> {
+        let code = region.code(start).ok_or(Cause::NoCode { owner: region.owner })?;
+        let span = SPAN.min(region.offsets.end - start).min(region.next_fence(start + 1) - start);
+        let (mut starts, mut size, mut count, mut last) = (0u128, 0u8, 0u8, None);
+        region.isa.scan(code, |instruction| {
+            starts |= 1 << size;
+            (size, count, last) = (size + instruction.length, count + 1, Some(instruction));
+            instruction.kind == Kind::Plain && u64::from(size) < span && count < limit
+        });
+        let last = last.ok_or(Cause::UnknownInstruction)?;
+        self.store(region.isa, start, starts, size, last)
+    }
+
+    fn store(&self, isa: Isa, start: Offset, starts: u128, size: u8, last: Instruction) -> Result<u32, Cause> {
+        let next = |count: u32| ((count as usize) < CAPACITY).then_some(count + 1);
+        let block = self.count.fetch_update(Ordering::AcqRel, Ordering::Acquire, next).or(Err(Cause::TooMuchCode))?;
+        let (node, detail) = (&self.nodes[block as usize], &self.details[block as usize]);
+        detail.start.store(start.0, Ordering::Relaxed);
+        detail.starts[0].store(starts as u64, Ordering::Relaxed);
+        detail.starts[1].store((starts >> 64) as u64, Ordering::Relaxed);
+        detail.target.store(last.target.unwrap_or(0) as u32, Ordering::Relaxed);
+        node.shape.store(Shape::new(isa, starts.count_ones() as u8, size, last).0, Ordering::Relaxed);
+        node.links[0].store(Link::unlinked(block, false).0, Ordering::Relaxed);
+        node.set_edge(true, Link::unlinked(block, true));
+        node.set_edge(false, Link::unlinked(block, false));
+        Ok(block)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn graph_of(code: &[u8], fences: &[std::ops::Range<Offset>]) -> (Graphs, GraphId) {
+        let graphs = Graphs::new().unwrap();
+        let whole = Offset(0)..Offset(code.len() as u64);
+        let graph = graphs.add(Region::new(Arc::new(code.to_vec()), whole, Isa::X86_64, 0).fenced(fences.into()));
+        (graphs, graph)
+    }
+
+    fn first_block(graphs: &Graphs, graph: GraphId, address: u64) -> Site {
+        graphs.site(graphs.place(graph, Offset(0), Address(address)), Address(address)).unwrap()
+    }
+
+    #[test]
+    fn the_hot_part_is_16_bytes() {
+        assert_eq!((size_of::<Node>(), size_of::<Detail>()), (16, 32));
+    }
+
+    #[test]
+    fn load_addresses_share_blocks() {
+        let (graphs, graph) = graph_of(&[0x90, 0x48, 0x90, 0x74, 0xfb, 0xc3], &[]);
+        let (low, high) = (first_block(&graphs, graph, 0x1000), first_block(&graphs, graph, 0x7000));
+        assert_eq!(low.step(true).edge(), high.step(true).edge());
+        assert_eq!(graphs.block(high).instructions().collect::<Vec<_>>(), [(0, 1), (1, 2), (3, 2)]);
+        assert_eq!(
+            (graphs.destination(low, true), graphs.destination(high, false)),
+            (Address(0x1000), Address(0x7005))
+        );
+    }
+
+    #[test]
+    fn blocks_and_links_stop_at_a_fence() {
+        let (graphs, graph) = graph_of(&[0x90, 0x90, 0x90, 0xc3], &[Offset(2)..Offset(3)]);
+        let site = first_block(&graphs, graph, 0x1000);
+        assert_eq!(graphs.block(site).end(), Address(0x1002));
+        assert_eq!(graphs.link(site, false), None);
+    }
+
+    #[test]
+    fn an_endless_loop_gets_no_links() {
+        let (graphs, graph) = graph_of(&[0xeb, 0x00, 0xeb, 0xfc], &[]);
+        assert_eq!(graphs.link(first_block(&graphs, graph, 0x1000), true), None);
+    }
+
+    #[test]
+    fn long_straight_code_is_cut_into_blocks() {
+        let (graphs, graph) = graph_of(&[[0x90; 300].as_slice(), &[0xc3]].concat(), &[]);
+        let site = first_block(&graphs, graph, 0x1000);
+        assert_eq!(graphs.block(site).shape.instructions(), 128);
+        assert_eq!(graphs.link(site, false).map(|next| graphs.address(next)), Some(Address(0x1080)));
+    }
+}
