@@ -1,7 +1,83 @@
 //! Recordings on disk, as sideband records and trace streams.
 
+mod attr;
+mod auxtrace;
+mod build_id;
 mod bytes;
+mod clock;
+mod compressed;
+mod cursor;
+mod error;
+mod events;
+mod frames;
+mod header;
+mod image;
+mod input;
+pub mod kind;
+mod layout;
+mod limits;
+mod overlap;
+mod perf_data;
+mod pt;
+mod record;
+mod sample;
+mod scan;
+mod sideband;
+mod streams;
 mod time;
+mod trace;
+mod tracepoints;
 
+use std::path::{Path, PathBuf};
+
+pub use attr::{Attr, sample_type};
+pub use build_id::{BuildId, BuildIdEntry};
 pub use bytes::Bytes;
+pub use clock::Clock;
+pub use cursor::Words;
+pub use error::{Damage, Error};
+pub use events::{Event, Origin};
+pub use header::{Header, feature};
+pub use image::Image;
+pub use pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
+pub use record::{Aux, Body, Bpf, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke};
+pub use sample::{BranchEntry, BranchFlags, BranchStack, Sample};
+pub use sideband::Sideband;
 pub use time::{Moment, Nanos};
+pub use trace::{Bound, Hardware, Join, Piece, Stream, Trace};
+pub use tracepoints::{Field, Tracepoint, Tracepoints};
+
+pub struct Recording {
+    /// As it was given.
+    pub path: PathBuf,
+    pub events: Vec<Event>,
+    pub header: Header,
+    pub sideband: Sideband,
+    pub trace: Option<Trace>,
+    /// The code of a trace that has no MMAP records.
+    pub images: Vec<Image>,
+    /// The copy of the kernel that `perf record --kcore` made.
+    pub kcore_dir: Option<PathBuf>,
+    /// What could not be read.
+    pub damage: Vec<Damage>,
+}
+
+impl Recording {
+    /// Opens a perf.data file or directory. `-` is standard input.
+    pub fn open(path: &Path) -> Result<Recording, Error> {
+        perf_data::read(path, input::Input::open(path)?)
+    }
+
+    /// The format of a sample's raw data, if its event is a tracepoint.
+    pub fn tracepoint(&self, origin: &Origin) -> Option<&Tracepoint> {
+        let attr = &self.events.get(origin.event?)?.attr;
+        self.header.tracepoints.get(attr.config).filter(|_| attr.kind == Attr::TRACEPOINT)
+    }
+
+    /// For a sample of `sched:sched_switch`, the thread that runs next.
+    pub fn switched_to(&self, record: &Record<'_>) -> Option<i32> {
+        let Body::Sample(sample) = &record.body else { return None };
+        let format = self.tracepoint(&record.origin).filter(|format| format.name == "sched:sched_switch")?;
+        Some(format.field("next_pid")?.integer(sample.raw)? as i32)
+    }
+}

@@ -1,0 +1,76 @@
+//! Conversion between the trace's ticks and perf's nanoseconds, as `perf_event_mmap_page` defines it.
+
+use unspool_flow::Ticks;
+
+use super::Nanos;
+use super::cursor::Cursor;
+
+/// All arithmetic wraps: `zero` is usually negative, and damaged values must not panic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Clock {
+    shift: u32,
+    /// Never zero.
+    mult: u64,
+    zero: u64,
+    /// A counter narrower than 64 bits counts from `base`, modulo `mask + 1`.
+    base: u64,
+    mask: u64,
+}
+
+impl Clock {
+    /// A tick is a nanosecond.
+    pub const IDENTITY: Clock = Clock { shift: 0, mult: 1, zero: 0, base: 0, mask: u64::MAX };
+
+    /// `None` for values that no kernel gives.
+    pub fn new(shift: u64, mult: u64, zero: u64) -> Option<Clock> {
+        let valid = shift <= 32 && (1..=u32::MAX.into()).contains(&mult);
+        valid.then_some(Clock { shift: shift as u32, mult, zero, ..Clock::IDENTITY })
+    }
+
+    pub(super) fn from_time_conv(mut body: Cursor<'_>) -> Option<Clock> {
+        let clock = Clock::new(body.u64()?, body.u64()?, body.u64()?)?;
+        Some(match (body.u64(), body.u64(), body.array()) {
+            (Some(base), Some(mask), Some([_, 1])) => Clock { base, mask, ..clock },
+            _ => clock,
+        })
+    }
+
+    #[inline]
+    pub fn to_nanos(self, ticks: Ticks) -> Nanos {
+        let ticks = self.base.wrapping_add(ticks.0.wrapping_sub(self.base) & self.mask);
+        let scaled = (u128::from(ticks) * u128::from(self.mult)) >> self.shift;
+        Nanos(self.zero.wrapping_add(scaled as u64))
+    }
+
+    #[inline]
+    pub fn to_ticks(self, time: Nanos) -> Ticks {
+        Ticks(self.span_to_ticks(time.0.wrapping_sub(self.zero)))
+    }
+
+    /// The ticks in a length of time.
+    #[inline]
+    pub fn span_to_ticks(self, nanoseconds: u64) -> u64 {
+        let (whole, rest) = (nanoseconds / self.mult, nanoseconds % self.mult);
+        (whole << self.shift).wrapping_add((rest << self.shift) / self.mult)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn converts_both_ways_with_a_negative_zero() {
+        // 2.5 GHz, to the precision of 31 bits.
+        let clock = Clock::new(31, 858_993_459, (-5_000i64) as u64).unwrap();
+        assert_eq!(clock.to_nanos(Ticks(2_500_000_000)), Nanos(999_994_999));
+        assert_eq!(clock.to_ticks(Nanos(999_995_000)), Ticks(2_500_000_000));
+        assert_eq!(clock.span_to_ticks(1_000), 2_500);
+    }
+
+    #[test]
+    fn a_short_counter_wraps_forward() {
+        let body = [0u64, 1, 0, 0x1f0, 0xff, 0x101].map(u64::to_le_bytes).concat();
+        assert_eq!(Clock::from_time_conv(Cursor(&body)).unwrap().to_nanos(Ticks(0x10)), Nanos(0x210));
+    }
+}

@@ -1,0 +1,117 @@
+//! Gets at the bytes of a recording: a file, a directory of files, or a pipe.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
+
+use super::{Bytes, Error, limits};
+
+pub(super) struct InputFile {
+    pub path: PathBuf,
+    pub bytes: Bytes,
+}
+
+pub(super) struct Input {
+    /// The file with the header.
+    pub main: InputFile,
+    /// The `data.N` files of `perf record --threads`, which hold only records.
+    pub more: Vec<InputFile>,
+    pub kcore_dir: Option<PathBuf>,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Input, Error> {
+        let main = if path == Path::new("-") {
+            spool(Path::new("standard input"), io::stdin().lock())?
+        } else if path.is_dir() {
+            return Input::open_directory(path);
+        } else {
+            InputFile::open(path)?
+        };
+        Ok(Input { main, more: Vec::new(), kcore_dir: None })
+    }
+
+    fn open_directory(path: &Path) -> Result<Input, Error> {
+        if !path.join("data").is_file() {
+            let remedy = "name a perf.data file, or a directory that `perf record --kcore` or `--threads` made";
+            return Err(Error::refused(path, 0, "this directory has no file called `data`", remedy));
+        }
+        let mut numbered = Vec::new();
+        for entry in fs::read_dir(path).map_err(Error::io(path))? {
+            let file = entry.map_err(Error::io(path))?.path();
+            let number = file.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
+            numbered.extend(number.filter(|_| file.is_file()).map(|number| (number, file)));
+        }
+        if numbered.len() > limits::DATA_FILES {
+            return Err(Error::past_limit(path, 0, limits::DATA_FILES, "data files"));
+        }
+        numbered.sort();
+        Ok(Input {
+            main: InputFile::open(&path.join("data"))?,
+            more: numbered.iter().map(|(_, file)| InputFile::open(file)).collect::<Result<_, _>>()?,
+            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| folder.is_dir()),
+        })
+    }
+}
+
+impl InputFile {
+    fn open(path: &Path) -> Result<InputFile, Error> {
+        let file = File::open(path).map_err(Error::io(path))?;
+        if file.metadata().map_err(Error::io(path))?.is_file() {
+            InputFile::map(path, &file)
+        } else {
+            spool(path, file)
+        }
+    }
+
+    pub fn map(path: &Path, file: &File) -> Result<InputFile, Error> {
+        let bytes = Bytes::map(file).map_err(Error::io(path))?;
+        if bytes.len() as u64 >= limits::FILE_BYTES {
+            return Err(Error::past_limit(path, 0, limits::FILE_BYTES, "bytes in a file"));
+        }
+        Ok(InputFile { path: path.to_owned(), bytes })
+    }
+}
+
+/// Copies a stream to a temporary file. One that is no recording may never end, so only its start is taken.
+fn spool(path: &Path, mut stream: impl Read) -> Result<InputFile, Error> {
+    let mut magic = Vec::new();
+    stream.by_ref().take(8).read_to_end(&mut magic).map_err(Error::io(path))?;
+    if magic != super::layout::MAGIC {
+        return Ok(InputFile { path: path.to_owned(), bytes: magic.into() });
+    }
+    let mut file = tempfile::tempfile().map_err(Error::spool(path))?;
+    file.write_all(&magic).map_err(Error::spool(path))?;
+    io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(path))?;
+    InputFile::map(path, &file)
+}
+
+/// A temporary file for records that cannot be read in place, because they were compressed or had to be repaired.
+#[derive(Default)]
+pub(super) struct Spool {
+    file: Option<BufWriter<File>>,
+    len: u64,
+}
+
+impl Spool {
+    /// Returns the offset of `record`.
+    pub fn append(&mut self, record: &[u8]) -> io::Result<u64> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => self.file.insert(BufWriter::with_capacity(1 << 18, tempfile::tempfile()?)),
+        };
+        if self.len >= limits::FILE_BYTES {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        file.write_all(record)?;
+        self.len += record.len() as u64;
+        Ok(self.len - record.len() as u64)
+    }
+
+    pub fn finish(self) -> io::Result<Bytes> {
+        match self.file {
+            Some(file) => Bytes::map(&file.into_inner()?),
+            None => Ok(Vec::new().into()),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The most that a recording may state. Each limit is far above real use; docs/inputs.md lists them.
+
+/// Kernel records in one recording. A [`super::Moment`] has 32 bits.
+pub const RECORDS: usize = 1 << 31;
+/// Bytes in one file. The sideband index has 42 bits for an offset.
+pub const FILE_BYTES: u64 = 1 << 42;
+/// `data.N` files in a directory. The sideband index has 14 bits for a file.
+pub const DATA_FILES: usize = 16_000;
+pub const EVENTS: usize = 1 << 16;
+/// Sample IDs of all events together. An event has one for each CPU and thread on which it was opened.
+pub const IDS: usize = 1 << 23;
+/// Bytes in a `perf_event_attr`. The kernel takes no more than a page.
+pub const ATTR_BYTES: usize = 4096;
+/// As in perf.
+pub const CPUS: u32 = 1 << 20;
+pub const STREAMS: usize = 1 << 20;
+
+/// Compressed data may expand to [`FREE_EXPANSION`] bytes plus this many times its size.
+pub const EXPANSION: u64 = 1024;
+pub const FREE_EXPANSION: u64 = 64 << 20;
+/// Compressed data may hold [`FREE_RECORDS`] records plus this many for each of its bytes.
+pub const RECORDS_PER_COMPRESSED_BYTE: u64 = 4;
+pub const FREE_RECORDS: u64 = 1 << 20;
+/// The zstd window is at most 128 MiB, which is that of level 22.
+pub const ZSTD_WINDOW_LOG: u32 = 27;
+
+/// Losses that are reported one by one. Later ones are counted.
+pub const DAMAGE_REPORTS: usize = 100;

@@ -1,0 +1,76 @@
+//! A hardware trace: its streams of bytes, and what a decoder must know about them.
+
+use unspool_flow::Ticks;
+
+use super::{Bytes, Clock, Moment, PtSetup};
+
+pub struct Trace {
+    pub hardware: Hardware,
+    /// In the order of perf's queues.
+    pub streams: Vec<Stream>,
+    pub clock: Clock,
+    /// Whether the trace's time can be set against the sideband's. perf decodes other trace "timeless".
+    pub timed: bool,
+    pub per_cpu: bool,
+    pub snapshot: bool,
+    pub traces_kernel: bool,
+    pub traces_user: bool,
+    /// The index of the event that made the trace.
+    pub event: Option<usize>,
+}
+
+pub enum Hardware {
+    IntelPt(PtSetup),
+}
+
+/// The trace of one CPU or one thread.
+#[derive(Clone, Default)]
+pub struct Stream {
+    pub cpu: Option<u32>,
+    /// For the stream of a CPU, the thread that perf was told to follow, if any.
+    pub tid: Option<i32>,
+    /// The name of a CoreSight sink.
+    pub buffer: Option<String>,
+    pub trace_id: Option<u8>,
+    pub pieces: Vec<Piece>,
+    /// Sorted by `end`. Snapshots have none.
+    pub bounds: Vec<Bound>,
+}
+
+/// Bytes of a stream that lie together in the file. Never empty.
+#[derive(Clone)]
+pub struct Piece {
+    /// With perf's padding.
+    pub bytes: Bytes,
+    /// The position in the stream: the total length of the pieces before it.
+    pub start: u64,
+    pub file_offset: u64,
+    pub join: Join,
+    /// A reading of the clock from shortly after the trace was made, or zero.
+    pub reference: Ticks,
+    /// For an AUX sample, the thread that was sampled.
+    pub tid: Option<i32>,
+}
+
+impl Piece {
+    pub fn end(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+/// How a piece follows the one before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Join {
+    Continues,
+    /// Trace was lost in between.
+    AfterLoss,
+    /// It is the first piece, or a snapshot or sample that stands alone.
+    Restarts,
+}
+
+/// The trace before position `end` ran before the record whose index is `moment`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bound {
+    pub end: u64,
+    pub moment: Moment,
+}
