@@ -111,6 +111,11 @@ pub trait Code {
 
     /// The graph that holds `address`, or why there is none.
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause>;
+
+    /// Whether the recording's address filters turn tracing off at `address`.
+    fn is_filtered_out(&mut self, _scope: &Scope, _address: Address) -> bool {
+        false
+    }
 }
 
 /// The code of one address space that never changes.

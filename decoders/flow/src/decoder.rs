@@ -8,7 +8,7 @@ use crate::{Code, Cursor, Graphs, Sink, Targets, Ticks};
 pub enum Join {
     /// No trace is missing between them.
     Continues,
-    /// Trace was dropped between them. The caller reports that; the decoder waits for the next stated address.
+    /// Trace was dropped between them. The decoder waits for the next stated address.
     AfterLoss,
     /// It is unrelated, and may start in the middle of a packet.
     Restarts,

@@ -141,6 +141,10 @@ pub enum Cause {
     BadPacket,
     /// The code cannot have made this trace.
     Mismatch,
+    /// The trace goes on in another snapshot or buffer, and what ran between the two was not kept.
+    Unrecorded,
+    /// A return is traced only as such, and its call fell into an earlier gap.
+    UnknownCaller,
     /// The code loops for ever without leaving any trace.
     EndlessLoop,
     /// Nothing is known to be mapped at the address.

@@ -246,8 +246,9 @@ impl Graphs {
         let block = self.block(site);
         let offset = block.offset + block.reach(taken);
         let region = self.region(site);
-        let switches_isa = taken && block.shape.kind().switches_isa();
-        (region.offsets.contains(&offset) && region.next_fence(offset) > offset && !switches_isa)
+        let kind = block.shape.kind();
+        let needs_decoder = taken && (kind.switches_isa() || kind == Kind::PayloadMark);
+        (region.offsets.contains(&offset) && region.next_fence(offset) > offset && !needs_decoder)
             .then(|| self.find(site.place(), offset, WHOLE).ok())?
     }
 

@@ -176,6 +176,11 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         Ok(site)
     }
 
+    /// See [`Code::is_filtered_out`].
+    pub fn is_filtered_out(&mut self, address: Address) -> bool {
+        self.code.is_filtered_out(&self.cursor.scope, address)
+    }
+
     /// Runs the block at `site` and follows its edge. After an indirect branch, [`go`](Self::go) to its target.
     #[inline]
     pub fn step(&mut self, site: Site, taken: bool) {

@@ -1,0 +1,449 @@
+//! The decoder's state, and the loop that hands each packet to the part that knows its meaning.
+
+use memchr::memmem;
+use unspool_flow::{
+    Address, Cause, Chunk, Code, Cursor, Decoder, Event, Graphs, Halt, Isa, Join, Note, Reason, Shape, Sink, Targets,
+    Ticks, Walker,
+};
+
+use crate::aside::Asides;
+use crate::clock::{Clock, CycleCount};
+use crate::outcomes::Outcomes;
+use crate::packet::PSB;
+use crate::returns::Returns;
+use crate::{Config, Depth, Ip, Packet, Packets, ParseError};
+
+/// What is known of the flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flow {
+    /// Not even where packets start.
+    Unsynced,
+    /// Untraced code is running.
+    Off,
+    /// The cursor stands on it.
+    On,
+    /// A FUP has led it to where it is interrupted, and a TIP has yet to say by what.
+    Interrupted { abort: bool },
+    /// Packets were dropped. A FUP or TIP.PGE says where it resumes.
+    Overflowed,
+    /// It is waiting for the next address. After `missing_code`, most addresses will be in that same code.
+    Lost { missing_code: bool },
+}
+
+/// What MODE.Exec and PIP packets have announced for the next transfer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Announced {
+    pub(crate) mode: Option<(Isa, bool)>,
+    pub(crate) guest: Option<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub(crate) flow: Flow,
+    pub(crate) outcomes: Outcomes,
+    /// What compressed addresses build on; `None` after lost trace.
+    pub(crate) last_ip: Option<Address>,
+    /// Where the flow last was, for events that come while it is off.
+    pub(crate) left_at: Address,
+    pub(crate) announced: Announced,
+    pub(crate) returns: Returns,
+    pub(crate) asides: Asides,
+    pub(crate) clock: Clock,
+    pub(crate) cycles: CycleCount,
+    /// The frequency that the sink has been told.
+    pub(crate) told_ratio: u8,
+    /// The cursor's instructions at the last reading of the clock.
+    pub(crate) clocked_at: u64,
+    /// The cursor's instructions at the last PIP.
+    pub(crate) pip_at: Option<u64>,
+    item_size: u8,
+    cut_short: bool,
+}
+
+impl State {
+    fn new() -> State {
+        State {
+            flow: Flow::Unsynced,
+            outcomes: Outcomes::EMPTY,
+            last_ip: None,
+            left_at: Address::NONE,
+            announced: Announced::default(),
+            returns: Returns::new(),
+            asides: Asides::default(),
+            clock: Clock::default(),
+            cycles: CycleCount::default(),
+            told_ratio: 0,
+            clocked_at: 0,
+            pip_at: None,
+            item_size: 0,
+            cut_short: false,
+        }
+    }
+}
+
+/// Decodes one stream of Intel PT. Its seams are the ends of PSB+.
+#[derive(Clone, Debug)]
+pub struct PtDecoder {
+    config: Config,
+    cursor: Cursor,
+    state: State,
+    position: u64,
+    last_seam: Option<u64>,
+}
+
+impl PtDecoder {
+    /// A decoder at the start of a stream.
+    pub fn new(config: Config) -> PtDecoder {
+        PtDecoder { config, cursor: Cursor::new(Isa::X86_64), state: State::new(), position: 0, last_seam: None }
+    }
+}
+
+impl Decoder for PtDecoder {
+    fn find_sync(&self, bytes: &[u8]) -> Option<usize> {
+        find_psb(bytes)
+    }
+
+    fn seek(&mut self, position: u64) {
+        self.position = position;
+    }
+
+    fn position(&self) -> u64 {
+        self.position
+    }
+
+    fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+
+    fn run(
+        &mut self,
+        chunk: Chunk<'_>,
+        seam: u64,
+        graphs: &Graphs,
+        targets: &mut Targets,
+        code: &mut impl Code,
+        sink: &mut impl Sink,
+    ) -> Halt {
+        if self.last_seam.is_some_and(|last| last >= seam) {
+            return Halt::Seam;
+        }
+        let mut packets = Packets::new(chunk.bytes, self.config.errata);
+        packets.at = usize::try_from(self.position.saturating_sub(chunk.start)).unwrap_or(usize::MAX);
+        if packets.at >= chunk.bytes.len() {
+            return Halt::End;
+        }
+        packets.item_size = self.state.item_size;
+        let walker = Walker::new(&mut self.cursor, graphs, targets, code, sink);
+        let mut run = Run { walker, state: &mut self.state, config: &self.config, packets, chunk };
+        let halt = run.until(seam, &mut self.last_seam);
+        self.position = chunk.start + run.packets.at as u64;
+        self.state.item_size = run.packets.item_size;
+        halt
+    }
+
+    fn finish(&mut self, _: &Graphs, _: &mut Targets, _: &mut impl Code, _: &mut impl Sink) {}
+
+    fn agrees(&self, other: &PtDecoder, graphs: &Graphs) -> bool {
+        // The return stack, the outcomes and the asides are empty at every seam.
+        let summary = |decoder: &PtDecoder| {
+            let state = &decoder.state;
+            let unclocked = (state.clock.now != Ticks(0)).then(|| decoder.cursor.instructions - state.clocked_at);
+            let flow = (state.flow, state.last_ip, state.left_at, state.announced);
+            (decoder.position, decoder.last_seam, flow, state.told_ratio, state.cycles, unclocked)
+        };
+        summary(self) == summary(other)
+            && self.state.clock.agrees(&other.state.clock, &self.config)
+            && self.cursor.agrees(&other.cursor, graphs)
+    }
+}
+
+/// The bytes before a PSB may look like its start, so the last 16 of a longer run are the packet.
+fn find_psb(bytes: &[u8]) -> Option<usize> {
+    let first = memmem::find(bytes, &PSB)?;
+    let run = bytes[first..].chunks_exact(2).take(2 * PSB.len()).take_while(|pair| *pair == &PSB[..2]).count();
+    Some(first + 2 * run % PSB.len())
+}
+
+/// A decoder at work on one chunk.
+pub(crate) struct Run<'a, C, S> {
+    pub(crate) walker: Walker<'a, C, S>,
+    pub(crate) state: &'a mut State,
+    pub(crate) config: &'a Config,
+    pub(crate) packets: Packets<'a>,
+    chunk: Chunk<'a>,
+}
+
+impl<C: Code, S: Sink> Run<'_, C, S> {
+    fn until(&mut self, seam: u64, last_seam: &mut Option<u64>) -> Halt {
+        if self.packets.at == 0 {
+            self.join();
+        }
+        loop {
+            if self.state.flow == Flow::Unsynced || self.config.depth == Depth::SyncMarks {
+                let rest = &self.packets.bytes[self.packets.at..];
+                self.packets.at += find_psb(rest).unwrap_or(rest.len());
+            }
+            self.take_common_packets();
+            self.mark_position();
+            match self.packets.next() {
+                None => return Halt::End,
+                Some(Ok(Packet::Psb)) => {
+                    let position = *last_seam.insert(self.walker.cursor.cue.position);
+                    self.on_psb(position);
+                    if position >= seam {
+                        return Halt::Seam;
+                    }
+                }
+                Some(Ok(packet)) => self.on_packet(packet),
+                Some(Err(error)) => self.on_error(error),
+            }
+            if self.walker.sink.is_full() {
+                return Halt::Full;
+            }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn mark_position(&mut self) {
+        self.walker.cursor.cue.position = self.chunk.start + self.packets.at as u64;
+    }
+
+    fn join(&mut self) {
+        self.mark_position();
+        let cut_short = std::mem::take(&mut self.state.cut_short);
+        match self.chunk.join {
+            _ if self.state.flow == Flow::Unsynced && self.state.clock.now == Ticks(0) => {}
+            Join::Continues if cut_short => self.on_error(ParseError::Invalid),
+            Join::Continues => {}
+            Join::AfterLoss => {
+                self.walker.gap(Cause::Unrecorded, self.walker.address());
+                self.forget(Flow::Lost { missing_code: false });
+                self.state.last_ip = None;
+                self.state.clock.lose_crystal();
+            }
+            _ => {
+                self.walker.gap(Cause::Unrecorded, self.walker.address());
+                *self.state = State { told_ratio: self.state.told_ratio, ..State::new() };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn on_packet(&mut self, packet: Packet) {
+        match packet {
+            Packet::Pad => return,
+            Packet::Cyc(count) => return self.on_cyc(count),
+            Packet::Mtc(mtc) => self.on_mtc(mtc),
+            _ => self.on_rare_packet(packet),
+        }
+        self.state.clock.after_cyc = false;
+    }
+
+    #[inline(never)]
+    fn on_rare_packet(&mut self, packet: Packet) {
+        self.age_cycles();
+        match packet {
+            Packet::Tnt { bits, count } => self.on_tnt(Outcomes::new(bits, count.into())),
+            Packet::Tip(ip) => self.on_tip(ip),
+            Packet::TipPge(ip) => self.on_enable(ip),
+            Packet::TipPgd(ip) => self.on_disable(ip),
+            Packet::Fup(ip) => self.on_fup(ip),
+            Packet::Ovf => self.on_overflow(),
+            Packet::TraceStop => {
+                self.switch_off();
+                self.state.clock.lose_crystal();
+            }
+            // The rest of a PSB+ that a chunk's end cut in two: its FUP was no interrupt.
+            Packet::PsbEnd if matches!(self.state.flow, Flow::Interrupted { .. }) => self.state.flow = Flow::On,
+            Packet::Pip { non_root, .. } => {
+                self.state.announced.guest = Some(non_root).filter(|guest| *guest != self.walker.cursor.cue.guest);
+                self.state.pip_at = Some(self.walker.cursor.instructions);
+            }
+            Packet::Tsc(_) | Packet::Tma { .. } => self.on_timing(packet),
+            Packet::Cbr(_) => {
+                self.on_timing(packet);
+                self.tell_frequency(self.last_address());
+            }
+            _ => self.on_aside(packet),
+        }
+    }
+
+    #[cold]
+    fn on_error(&mut self, error: ParseError) {
+        if error == ParseError::CutShort {
+            self.state.cut_short = true;
+            self.packets.at = self.packets.bytes.len();
+        } else {
+            self.lose(Cause::BadPacket);
+            self.state.flow = Flow::Unsynced;
+            self.state.clock.lose_crystal();
+        }
+    }
+
+    /// The address of a packet that has one, if enough is known to expand it.
+    #[inline]
+    pub(crate) fn expand(&mut self, ip: Ip) -> Option<Address> {
+        let last = self.state.last_ip.or(ip.is_whole().then_some(Address::NONE)).filter(|_| ip.has_address())?;
+        Some(*self.state.last_ip.insert(ip.expand(last)))
+    }
+
+    /// Where the flow is, or last was.
+    pub(crate) fn last_address(&self) -> Address {
+        Some(self.walker.address()).filter(|address| *address != Address::NONE).unwrap_or(self.state.left_at)
+    }
+
+    pub(crate) fn is_enabled(&self) -> bool {
+        matches!(self.state.flow, Flow::On | Flow::Interrupted { .. } | Flow::Lost { .. })
+    }
+
+    /// Reports a gap where the cursor stands, and waits for the next address.
+    #[cold]
+    pub(crate) fn lose(&mut self, cause: Cause) {
+        self.estimate_time(0);
+        self.walker.gap(cause, self.walker.address());
+        self.forget(Flow::Lost { missing_code: cause.is_lack_of_code() });
+    }
+
+    /// Drops all that belongs to the flow before a gap.
+    pub(crate) fn forget(&mut self, flow: Flow) {
+        self.state.flow = flow;
+        self.state.outcomes = Outcomes::EMPTY;
+        self.state.left_at = Address::NONE;
+        self.state.asides = Asides::default();
+        self.state.returns.clear();
+        self.state.returns.incomplete = true;
+    }
+
+    /// TSC, TMA, MTC, CYC and CBR, inside a PSB+ or not.
+    pub(crate) fn on_timing(&mut self, packet: Packet) {
+        let State { clock, cycles, .. } = &mut *self.state;
+        match packet {
+            Packet::Cyc(count) => return self.on_cyc(count),
+            Packet::Mtc(mtc) => self.on_mtc(mtc),
+            Packet::Tsc(low) => {
+                clock.on_tsc(low, self.chunk.reference);
+                self.clock_was_read();
+            }
+            Packet::Tma { ctc, fast_counter } => {
+                clock.on_tma(ctc, fast_counter, self.config);
+                self.derive_cycles();
+            }
+            Packet::Cbr(ratio) if ratio != clock.ratio => {
+                clock.on_cbr(ratio, self.config);
+                cycles.restart(clock, self.config);
+            }
+            _ => {}
+        }
+        self.state.clock.after_cyc = false;
+    }
+
+    #[inline]
+    pub(crate) fn on_cyc(&mut self, count: u64) {
+        if self.config.report_cycles {
+            let traced = if self.is_enabled() { count } else { 0 };
+            self.state.cycles.add(traced);
+        }
+        if self.state.clock.on_cyc(count) {
+            self.clock_was_read();
+        }
+        self.state.clock.after_cyc = true;
+    }
+
+    #[inline]
+    fn on_mtc(&mut self, mtc: u8) {
+        if self.state.clock.on_mtc(mtc, &self.packets, self.config) {
+            self.derive_cycles();
+            self.clock_was_read();
+        }
+    }
+
+    #[inline]
+    fn derive_cycles(&mut self) {
+        if self.config.report_cycles && !self.config.cycle_accurate && self.is_enabled() {
+            self.state.cycles.derive(&self.state.clock, self.config);
+        }
+    }
+
+    /// Under a cycle threshold, a count is exact only for the packet right after its CYC.
+    #[inline]
+    pub(crate) fn age_cycles(&mut self) {
+        if self.config.cycle_threshold {
+            self.state.cycles.fresh &= self.state.clock.after_cyc;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn clock_was_read(&mut self) {
+        self.state.clocked_at = self.walker.cursor.instructions;
+        if self.config.report_clock {
+            self.walker.event(Event::Note(Address::NONE, Note::Clock(self.state.clock.now)));
+        }
+    }
+
+    /// Whether timing packets have come that the next branch with a packet has to be dated by.
+    #[inline]
+    pub(crate) fn is_undated(&self) -> bool {
+        let cycles = &self.state.cycles;
+        (self.state.clock.now > self.walker.cursor.time) | cycles.fresh | (cycles.pending != 0)
+    }
+
+    #[inline]
+    pub(crate) fn set_time(&mut self, time: Ticks) {
+        if self.walker.set_time(time) {
+            self.state.returns.make_stale();
+        }
+    }
+
+    pub(crate) fn rescope(&mut self, reason: Reason) {
+        if self.walker.rescope(reason) {
+            self.state.returns.make_stale();
+        }
+    }
+
+    /// Brings the time up to the clock's, and returns the event that says so.
+    #[inline]
+    fn catch_up(&mut self) -> Event {
+        self.set_time(self.walker.cursor.time.max(self.state.clock.now));
+        if !self.config.report_cycles {
+            return Event::Changed;
+        }
+        let cycles = &mut self.state.cycles;
+        let note =
+            Note::Cycles { count: std::mem::take(&mut cycles.pending), exact: std::mem::take(&mut cycles.fresh) };
+        Event::Note(Address::NONE, note)
+    }
+
+    /// Dates the last instruction of the next step, which has this shape.
+    #[inline]
+    pub(crate) fn date_exit(&mut self, shape: Shape) {
+        if self.is_undated() {
+            let event = self.catch_up();
+            self.walker.event_before_exit(shape, event);
+        }
+    }
+
+    /// Dates the event that is reported next.
+    pub(crate) fn date_event(&mut self) {
+        if self.is_undated()
+            && let cycles @ Event::Note(..) = self.catch_up()
+        {
+            self.walker.event(cycles);
+        }
+    }
+
+    /// Sets the time to the clock's plus a guess at how long the instructions since its last reading took,
+    /// with `ahead` more than the cursor has counted.
+    pub(crate) fn estimate_time(&mut self, ahead: u8) {
+        let unclocked = self.walker.cursor.instructions + u64::from(ahead) - self.state.clocked_at;
+        self.set_time(self.state.clock.estimate(unclocked, self.config));
+    }
+
+    pub(crate) fn tell_frequency(&mut self, address: Address) {
+        let ratio = self.state.clock.ratio;
+        if ratio != self.state.told_ratio {
+            self.state.told_ratio = ratio;
+            self.date_event();
+            self.walker.event(Event::Note(address, Note::Frequency(ratio)));
+        }
+    }
+}

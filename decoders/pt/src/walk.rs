@@ -1,0 +1,251 @@
+//! Walks the code as far as the packets vouch for it.
+//!
+//! Between packets the cursor stands just after the last branch that the trace accounts for. It cannot go further,
+//! even through direct jumps, until the next packet shows that no interrupt came first.
+
+use std::hint::select_unpredictable;
+
+use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site};
+
+use crate::decoder::{Flow, Run};
+use crate::outcomes::Outcomes;
+use crate::{Depth, Ip, Packet};
+
+/// Nine TNT packets, then a TIP with a whole address.
+const WINDOW: usize = 18;
+
+impl<C: Code, S: Sink> Run<'_, C, S> {
+    /// Takes runs of short TNTs with the TIP that ends them, which is nearly all of a trace, without parsing them one
+    /// by one. Leaves every other packet, and the last few of a chunk, to the parser.
+    #[inline]
+    pub(crate) fn take_common_packets(&mut self) {
+        if self.config.depth != Depth::Instructions || self.packets.item_size != 0 {
+            return;
+        }
+        while self.state.flow == Flow::On && self.state.outcomes.is_empty() && !self.walker.sink.is_full() {
+            let Some(window) = self.packets.bytes[self.packets.at..].first_chunk::<WINDOW>() else { return };
+            let [head @ .., _, _, _, _, _, _, _, _, _] = window;
+            let (outcomes, size) = Outcomes::gather(head);
+            let Some((&header, Some(after))) = window[size..].split_first().map(|(h, rest)| (h, rest.first_chunk()))
+            else {
+                return;
+            };
+            let (ip, ip_size) = Ip::read(header, u64::from_le_bytes(*after));
+            let is_tip = (header & 0x1f == 0x0d) & ip.has_address();
+            if (size == 0) & !is_tip {
+                return;
+            }
+            self.mark_position();
+            self.age_cycles();
+            self.state.clock.after_cyc = false;
+            self.state.outcomes = outcomes;
+            self.packets.at += size;
+            if is_tip {
+                let walked = self.walk::<true>();
+                self.packets.at += ip_size;
+                self.finish_tip(walked, ip);
+            } else if let Err(cause) = self.walk::<false>() {
+                self.lose(cause);
+            }
+        }
+    }
+
+    pub(crate) fn on_tnt(&mut self, outcomes: Outcomes) {
+        if self.config.depth != Depth::Instructions || outcomes.is_empty() {
+            return;
+        }
+        match self.state.flow {
+            Flow::On if self.state.outcomes.is_empty() => {
+                self.state.outcomes = outcomes;
+                if let Err(cause) = self.walk::<false>() {
+                    self.lose(cause);
+                }
+            }
+            Flow::On | Flow::Off | Flow::Interrupted { .. } => self.lose(Cause::Mismatch),
+            Flow::Overflowed => self.state.flow = Flow::Lost { missing_code: false },
+            Flow::Lost { .. } | Flow::Unsynced => {}
+        }
+    }
+
+    /// Uses up the outcomes, unless an indirect branch comes first: its TIP has then been deferred.
+    /// With `TO_TIP` a TIP is next, and the walk goes on to the block that ends in its branch.
+    #[inline(always)]
+    pub(crate) fn walk<const TO_TIP: bool>(&mut self) -> Result<Site, Cause> {
+        let (mut guard, mut guarded) = (LoopGuard::default(), self.state.outcomes);
+        loop {
+            if guarded != self.state.outcomes {
+                (guard, guarded) = (LoopGuard::default(), self.state.outcomes);
+            }
+            let mut site = self.walker.enter_guarded(&mut guard)?;
+            if !self.is_undated() {
+                site = self.follow_links::<TO_TIP>(site);
+            }
+            let empty = self.state.outcomes.is_empty();
+            if empty && !TO_TIP {
+                return Ok(site);
+            }
+            let shape = self.walker.graphs.node(site).shape();
+            if shape.runs_free() {
+                self.pass(site, shape);
+            } else if shape.kind() == Kind::PayloadMark {
+                self.pass(site, shape);
+                self.read_emulated_payload();
+            } else if shape.takes_bit() && !empty {
+                self.decide(site, shape)?;
+                if self.state.outcomes.is_empty() && !TO_TIP {
+                    return Ok(site);
+                }
+            } else if shape.is_conditional() {
+                self.stop_at_exit(site, shape)?;
+                return Err(Cause::Mismatch);
+            } else {
+                return Ok(site);
+            }
+        }
+    }
+
+    /// The inner loop: steps from block to block for as long as links and the return stack lead to one.
+    ///
+    /// What kind of block comes next is all but random, so the loop branches only to end.
+    #[inline(always)]
+    fn follow_links<const TO_TIP: bool>(&mut self, mut site: Site) -> Site {
+        let (graphs, returns) = (self.walker.graphs, &mut self.state.returns);
+        let (mut outcomes, mut top) = (self.state.outcomes, returns.top);
+        let (mut instructions, mut branches) = (0, 0);
+        loop {
+            let node = graphs.node(site);
+            let (shape, bit) = (node.shape(), outcomes.first());
+            let caller = returns.ring[usize::from(top)];
+            let next = select_unpredictable(shape.pops() & bit, caller, site.follow(node.next(bit)));
+            let Some(rest) = outcomes.after(shape.takes_bit()).filter(|_| next.is_block()) else { break };
+
+            top = top.wrapping_sub(shape.pops().into());
+            let pushed = select_unpredictable(shape.pushes(), site.follow(node.edge(false)), Site::ELSEWHERE);
+            returns.ring[usize::from(top.wrapping_add(1))] = pushed;
+            top = top.wrapping_add(shape.pushes().into());
+
+            let taken = shape.always_taken() | shape.takes_bit() & bit;
+            instructions += u64::from(shape.instructions());
+            branches += u64::from(taken);
+            self.walker.sink.step(site.step(taken));
+            (site, outcomes) = (next, rest);
+            if !TO_TIP && outcomes.is_empty() {
+                break;
+            }
+        }
+        (self.state.outcomes, returns.top) = (outcomes, top);
+        let cursor = &mut *self.walker.cursor;
+        cursor.site = site;
+        cursor.instructions += instructions;
+        cursor.branches += branches;
+        site
+    }
+
+    /// Steps through a block that needs no trace.
+    #[inline]
+    pub(crate) fn pass(&mut self, site: Site, shape: Shape) {
+        self.stack(site, shape);
+        self.walker.step(site, shape.always_taken());
+    }
+
+    /// Does to the return stack what the block's branch does, and gives what that pops.
+    #[inline]
+    pub(crate) fn stack(&mut self, site: Site, shape: Shape) -> Option<Site> {
+        if shape.pushes() {
+            self.state.returns.push(site.follow(self.walker.graphs.node(site).edge(false)));
+        }
+        shape.pops().then(|| self.state.returns.pop())?
+    }
+
+    /// Steps through a block that takes the next outcome.
+    #[inline]
+    fn decide(&mut self, site: Site, shape: Shape) -> Result<(), Cause> {
+        let taken = self.state.outcomes.first();
+        let mut next = site.follow(self.walker.graphs.node(site).edge(taken));
+        if shape.pops() {
+            let lost = if taken && self.state.returns.incomplete { Cause::UnknownCaller } else { Cause::Mismatch };
+            match self.state.returns.pop().filter(|_| taken) {
+                Some(caller) => next = caller,
+                None => return self.stop_at_exit(site, shape).and(Err(lost)),
+            }
+        }
+        self.state.outcomes = self.state.outcomes.after(true).unwrap_or(Outcomes::EMPTY);
+        self.date_exit(shape);
+        let moved = !self.walker.cursor.site.is_block();
+        self.walker.step(site, taken);
+        self.walker.cursor.site = if moved { next.stale() } else { next };
+        Ok(())
+    }
+
+    /// Goes up to a branch that the trace contradicts, so that the gap names it.
+    #[cold]
+    pub(crate) fn stop_at_exit(&mut self, site: Site, shape: Shape) -> Result<(), Cause> {
+        self.walker.step_part(site, shape.instructions() - 1)
+    }
+
+    /// Walks to the instruction at `address`, which no branch that leaves a packet may precede.
+    pub(crate) fn walk_to(&mut self, address: Address) -> Result<(), Cause> {
+        if self.config.depth != Depth::Instructions {
+            self.walker.go(address);
+            return Ok(());
+        }
+        if !self.state.outcomes.is_empty() {
+            return Err(Cause::Mismatch);
+        }
+        let mut guard = LoopGuard::default();
+        while self.walker.address() != address {
+            let site = self.walker.enter_guarded(&mut guard)?;
+            let block = self.walker.graphs.block(site);
+            if let Some(count) = block.count_before(address) {
+                self.walker.step_part(site, count)?;
+            } else if block.shape.runs_free() || block.shape.kind() == Kind::PayloadMark {
+                self.pass(site, block.shape);
+            } else if self.config.errata.fup_after_interrupt && block.shape.needs_more() && block.end() == address {
+                self.walker.step(site, false);
+            } else {
+                return self.stop_at_exit(site, block.shape).and(Err(Cause::Mismatch));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether [`walk_to`](Self::walk_to) would get there within a few blocks.
+    pub(crate) fn can_reach(&mut self, address: Address) -> bool {
+        let mut at = self.walker.address();
+        for _ in 0..64 {
+            let Ok(site) = self.walker.look_up(at) else { break };
+            let block = self.walker.graphs.block(site);
+            if block.count_before(address).is_some() {
+                return true;
+            }
+            if !block.shape.runs_free() {
+                break;
+            }
+            at = self.walker.graphs.destination(site, block.shape.always_taken());
+        }
+        at == address
+    }
+
+    /// The 64 conditional branches after the mark spell out a value, highest bit first.
+    #[cold]
+    fn read_emulated_payload(&mut self) {
+        let (mut value, mut count) = (u128::from(self.state.outcomes.bits()), self.state.outcomes.len());
+        let mut ahead = self.packets.ahead().take(1024);
+        while count < 64 {
+            match ahead.next() {
+                Some(Packet::Tnt { bits, count: more }) => {
+                    (value, count) = (value << more | u128::from(bits), count + u32::from(more));
+                }
+                None
+                | Some(Packet::Tip(_) | Packet::TipPge(_) | Packet::TipPgd(_) | Packet::Ovf | Packet::TraceStop) => {
+                    let address = self.walker.address();
+                    self.walker.gap(Cause::BrokenPayload, address);
+                    return self.walker.go(address);
+                }
+                Some(_) => {}
+            }
+        }
+        let note = Note::Payload { value: (value >> (count - 64)) as u64, exact: false };
+        self.walker.event(Event::Note(self.walker.address(), note));
+    }
+}
