@@ -1,1 +1,231 @@
-//! Finding a file, and its code, symbols and source lines.
+//! Finding a file, and its code, symbols and source lines. Each is loaded on first use, once for all workers.
+
+mod binary;
+mod compression;
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod elf;
+mod elf_symbols;
+mod jitdump;
+mod kallsyms;
+mod kernel;
+mod lines;
+mod module;
+mod origin;
+mod perf_map;
+mod plt;
+mod problem;
+mod search;
+mod source_lines;
+mod sources;
+mod symbols;
+mod text;
+mod vdso;
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use unspool_flow::Offset;
+
+use self::binary::Binary;
+use self::elf::Elf;
+pub use self::elf::{Architecture, Segment};
+pub use self::jitdump::{JitClock, JitDump};
+pub use self::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
+use self::kernel::Code;
+pub use self::kernel::{Kernel, KernelFacts};
+use self::lines::Lines;
+pub use self::lines::{Frame, Line};
+pub use self::origin::Origin;
+pub use self::problem::{Problem, Status};
+pub use self::search::{Finder, Root, Search, SearchError};
+pub use self::sources::Sources;
+pub use self::symbols::Symbol;
+use self::symbols::Symbols;
+pub use self::vdso::VdsoFacts;
+use crate::recording::{BuildId, Bytes};
+
+/// Something that holds code: a program, a library, a kernel, a module or a piece of generated code.
+pub struct Dso {
+    name: String,
+    short_name: String,
+    build_id: Option<BuildId>,
+    origin: Origin,
+    root: Root,
+    finder: Arc<Finder>,
+    binary: OnceLock<Result<Binary, Problem>>,
+    symbols: OnceLock<(Symbols, Option<String>)>,
+    lines: OnceLock<Result<Option<Lines>, String>>,
+}
+
+impl Dso {
+    pub fn new(finder: &Arc<Finder>, root: Root, name: &str, build_id: Option<BuildId>, origin: Origin) -> Dso {
+        let short_name = match &origin {
+            Origin::Module { .. } => module::short_name(name),
+            Origin::Kernel(kernel)
+                if name.contains("vmlinux") || kernel.facts.vmlinux.is_some() && !kernel.is_kcore() =>
+            {
+                "[kernel.vmlinux]".to_owned()
+            }
+            Origin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
+            _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
+        };
+        let (binary, symbols, lines) = Default::default();
+        Dso {
+            name: name.to_owned(),
+            short_name,
+            build_id,
+            origin,
+            root,
+            finder: Arc::clone(finder),
+            binary,
+            symbols,
+            lines,
+        }
+    }
+
+    /// Notes another path at which a file with this build ID was mapped, and may be found.
+    pub fn add_path(&mut self, path: &str) {
+        if let Origin::File { other_paths, .. } = &mut self.origin
+            && self.name != path
+            && other_paths.len() < origin::MOST_PATHS
+            && !other_paths.iter().any(|known| known == path)
+        {
+            other_paths.push(path.to_owned());
+        }
+    }
+
+    /// What `perf script` prints in parentheses.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// As recorded. Executable anonymous memory has the path of its perf map.
+    pub fn path(&self) -> &str {
+        &self.name
+    }
+
+    /// What `perf report` prints.
+    pub fn short_name(&self) -> &str {
+        &self.short_name
+    }
+
+    /// As recorded, or else that of the file if it has been found.
+    pub fn build_id(&self) -> Option<&BuildId> {
+        self.build_id.as_ref().or_else(|| self.binary.get()?.as_ref().ok()?.elf.as_ref()?.build_id.as_ref())
+    }
+
+    fn binary(&self) -> Result<&Binary, &Problem> {
+        self.binary.get_or_init(|| self.find_code()).as_ref()
+    }
+
+    fn elf(&self) -> Option<&Elf> {
+        self.binary().ok()?.elf.as_ref()
+    }
+
+    /// All the bytes, indexed by [`Offset`]. The first call looks for the file, but loads no symbols.
+    pub fn code(&self) -> Result<&Bytes, &Problem> {
+        self.binary().map(|binary| &binary.code)
+    }
+
+    /// `None` if the file was never needed.
+    pub fn status(&self) -> Option<Status> {
+        Some(self.binary.get()?.as_ref().map_or_else(Problem::status, |_| Status::Found))
+    }
+
+    pub fn found_at(&self) -> Option<&Path> {
+        Some(&self.binary().ok()?.path)
+    }
+
+    /// `None` unless the code is from an ELF file.
+    pub fn is_64_bit(&self) -> Option<bool> {
+        Some(self.elf()?.is_64_bit)
+    }
+
+    /// `None` unless the code is from an ELF file.
+    pub fn architecture(&self) -> Option<Architecture> {
+        Some(self.elf()?.architecture)
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        matches!(self.origin, Origin::Kernel(_) | Origin::Module { .. } | Origin::KernelGenerated { .. })
+    }
+
+    /// Whether this is kernel code as it was built, without the changes that the kernel makes to it at boot.
+    pub fn is_vmlinux(&self) -> bool {
+        match &self.origin {
+            Origin::Kernel(kernel) => matches!(kernel.code, Code::Vmlinux { .. }),
+            Origin::Module { .. } => self.binary().is_ok(),
+            _ => false,
+        }
+    }
+
+    fn symbol_table(&self) -> &Symbols {
+        let load = || {
+            let (symbols, warning) = self.read_symbols();
+            (Symbols::new(symbols), warning)
+        };
+        &self.symbols.get_or_init(load).0
+    }
+
+    pub fn symbol(&self, offset: Offset) -> Option<&Symbol> {
+        self.symbol_table().find(offset)
+    }
+
+    /// In order of offset.
+    pub fn symbols(&self) -> &[Symbol] {
+        self.symbol_table().all()
+    }
+
+    pub fn segments(&self) -> &[Segment] {
+        self.elf().map_or(&[], |elf| &elf.segments)
+    }
+
+    /// The address that debug data and disassemblers use. In a module that is the offset itself.
+    pub fn link_address(&self, offset: Offset) -> Option<u64> {
+        let elf = self.elf()?;
+        if elf.is_relocatable { Some(offset.0) } else { elf.address_of(offset) }
+    }
+
+    pub fn offset_of_link_address(&self, address: u64) -> Option<Offset> {
+        let elf = self.elf()?;
+        if elf.is_relocatable { Some(Offset(address)) } else { elf.offset_of(address) }
+    }
+
+    /// The name and the offset that perf's `dsoff` prints. `None` where it prints the plain name alone.
+    pub fn printed_offset(&self, offset: Offset) -> Option<(Cow<'_, str>, u64)> {
+        let offset = match &self.origin {
+            Origin::Kernel(kernel) => match &kernel.code {
+                Code::Kcore(binary) | Code::Vmlinux { binary, .. } => {
+                    return Some((binary.path.to_string_lossy(), offset.0));
+                }
+                Code::Absent(_) if kernel.kallsyms.is_some() || self.root == Root::ThisMachine => return None,
+                Code::Absent(_) => offset,
+            },
+            Origin::Module { .. } => {
+                self.elf().and_then(|elf| elf.section(".text")).map_or(offset, |text| text.offset + offset.0)
+            }
+            Origin::KernelGenerated { .. } => return None,
+            _ => offset,
+        };
+        Some((Cow::Borrowed(&self.name), offset.0))
+    }
+
+    /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_origin = match &self.origin {
+            Origin::Kernel(kernel) => kernel.kallsyms.as_ref().and_then(|kallsyms| kallsyms.warning()),
+            Origin::Jit(dump) => dump.damage.clone(),
+            _ => None,
+        };
+        let of_symbols = self.symbols.get().and_then(|(_, warning)| warning.clone());
+        let of_lines = self.lines.get().and_then(|lines| match lines {
+            Ok(lines) => lines.as_ref()?.fault(),
+            Err(fault) => Some(fault.clone()),
+        });
+        let of_lines = of_lines.map(|fault| format!("{}: some debug data cannot be read: {fault}", self.name));
+        [of_origin, of_symbols, of_lines].into_iter().flatten().collect()
+    }
+}

@@ -68,6 +68,23 @@ impl Recording {
         perf_data::read(path, input::Input::open(path)?)
     }
 
+    /// Makes each of `times` start a new moment, for changes that no record tells of. Later moments move up.
+    pub fn add_moments(&mut self, mut times: Vec<Nanos>) {
+        if times.is_empty() || !self.sideband.is_timed() {
+            return;
+        }
+        times.sort_unstable();
+        times.dedup();
+        for stream in self.trace.iter_mut().flat_map(|trace| &mut trace.streams) {
+            for Bound { moment, .. } in &mut stream.bounds {
+                let index = moment.0 as usize;
+                let end = if index < self.sideband.len() { self.sideband.time(index) } else { Nanos(u64::MAX) };
+                moment.0 = moment.0.saturating_add(times.partition_point(|&time| time < end) as u32);
+            }
+        }
+        self.sideband.add_placeholders(&times);
+    }
+
     /// The format of a sample's raw data, if its event is a tracepoint.
     pub fn tracepoint(&self, origin: &Origin) -> Option<&Tracepoint> {
         let attr = &self.events.get(origin.event?)?.attr;

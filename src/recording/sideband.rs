@@ -20,6 +20,11 @@ impl Entry {
         Entry { time, packed: offset << 22 | (source as u64) << 8 | u64::from(kind as u8) }
     }
 
+    /// Stands for no record: it only gives a time a moment of its own. No record has type zero.
+    fn is_placeholder(self) -> bool {
+        self.kind() == 0
+    }
+
     fn kind(self) -> u32 {
         (self.packed as u8).into()
     }
@@ -52,6 +57,12 @@ impl Sideband {
         Sideband { entries, sources, events, timed }
     }
 
+    /// Adds a placeholder after the records of each of the sorted `times`.
+    pub(super) fn add_placeholders(&mut self, times: &[Nanos]) {
+        self.entries.extend(times.iter().map(|&time| Entry::new(time, 0, 0, 0)));
+        self.entries.sort_by_key(|entry| entry.time);
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }
@@ -80,6 +91,9 @@ impl Sideband {
     #[inline]
     pub fn raw(&self, index: usize) -> &[u8] {
         let entry = self.entries[index];
+        if entry.is_placeholder() {
+            return &[];
+        }
         let mut record = Cursor::at(&self.sources[entry.source()], entry.offset());
         let size = Cursor::at(record.0, 6).u16().unwrap_or(0);
         record.take(size.into()).unwrap_or_default()
@@ -103,7 +117,8 @@ impl Sideband {
     /// The records whose type is `wanted`, with their indexes. Pages are given back along the way.
     pub fn select(&self, wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = (usize, Record<'_>)> {
         let mut windows = vec![Window::default(); self.sources.len()];
-        self.entries.iter().enumerate().filter(move |(_, entry)| wanted(entry.kind())).map(move |(index, entry)| {
+        let records = self.entries.iter().enumerate().filter(|(_, entry)| !entry.is_placeholder());
+        records.filter(move |(_, entry)| wanted(entry.kind())).map(move |(index, entry)| {
             if let Some(done) = windows[entry.source()].touch(entry.offset()) {
                 self.sources[entry.source()].release(done);
             }

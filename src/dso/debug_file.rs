@@ -1,0 +1,60 @@
+//! Finds the separate file that holds the symbols and debug data of a stripped one.
+
+use std::path::{Path, PathBuf};
+
+use object::Endian;
+
+use super::binary::{self, Binary};
+use super::elf::{Elf, string_at};
+use super::search::{Finder, Root};
+use crate::recording::BuildId;
+
+const DEBUG_ROOT: &str = "/usr/lib/debug";
+
+/// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`.
+pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<Elf> {
+    let elf = binary.elf.as_ref()?;
+    let link = debug_link(elf);
+    let mut places = link.iter().flat_map(|(name, _)| linked_places(root, path, binary, name)).collect::<Vec<_>>();
+    if let Some(build_id) = &elf.build_id {
+        places.extend(finder.in_cache(path, build_id, "debug"));
+        places.extend(places_by_build_id(finder, root, build_id));
+        let without_usr = path.strip_prefix("/usr").unwrap_or(path);
+        let by_name = [format!("{path}.debug"), path.to_owned(), without_usr.to_owned()];
+        places.extend(by_name.iter().filter_map(|name| root.resolve(format!("{DEBUG_ROOT}{name}"))));
+    }
+    let belongs = |debug: &Elf| match (&elf.build_id, &link) {
+        (Some(_), _) => debug.build_id == elf.build_id,
+        (None, link) => link.as_ref().is_some_and(|&(_, checksum)| crc32(&debug.bytes) == checksum),
+    };
+    let mut files = places.iter().filter_map(|place| binary::open_elf(place));
+    files.find(|debug| debug.section(wanted).is_some() && belongs(debug))
+}
+
+pub fn places_by_build_id(finder: &Finder, root: &Root, build_id: &BuildId) -> Vec<PathBuf> {
+    let id = build_id.to_string();
+    let (first, rest) = id.split_at(2);
+    let installed = root.resolve(format!("{DEBUG_ROOT}/.build-id/{first}/{rest}.debug"));
+    installed.into_iter().chain(finder.with_build_id(build_id)).collect()
+}
+
+/// The name and the checksum in `.gnu_debuglink`.
+fn debug_link(elf: &Elf) -> Option<(PathBuf, u32)> {
+    let data = elf.data(elf.section(".gnu_debuglink")?);
+    let name = Path::new(str::from_utf8(string_at(&data, 0)).ok()?).file_name()?;
+    Some((name.into(), elf.endian.read_u32(*data.last_chunk()?)))
+}
+
+/// The places that GDB's manual gives under "Separate Debug Files", and beside the file as we found it.
+fn linked_places(root: &Root, path: &str, binary: &Binary, name: &Path) -> Vec<PathBuf> {
+    let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let folders = [format!("{folder}/"), format!("{folder}/.debug"), format!("{DEBUG_ROOT}{folder}")];
+    let recorded = folders.iter().filter_map(|folder| root.resolve(Path::new(folder).join(name)));
+    recorded.chain([binary.path.with_file_name(name)]).collect()
+}
+
+fn crc32(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}

@@ -1,0 +1,133 @@
+//! The kinds of thing that hold code, and where each gets its bytes and its names.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use object::elf::SHT_SYMTAB;
+use unspool_flow::{Address, Offset};
+
+use super::binary::{Binary, Hunt};
+use super::elf::Elf;
+use super::jitdump::JitDump;
+use super::kernel::{Code, Kernel};
+use super::problem::Problem;
+use super::search::Root;
+use super::symbols::Symbol;
+use super::vdso::VdsoFacts;
+use super::{Dso, debug_file, elf_symbols, module, perf_map, vdso};
+use crate::recording::Bytes;
+
+/// How many other paths of one build ID are tried.
+pub const MOST_PATHS: usize = 16;
+
+const FILE_REMEDY: &str =
+    "pass a folder that holds it with --search-dir, or a copy of the traced machine's root with --symfs";
+const FILE_WITHOUT_ID_REMEDY: &str =
+    "the recording has no build ID for it, so pass a copy of the traced machine's root with --symfs";
+const GUEST_FILE_REMEDY: &str = "pass a folder that holds it with --search-dir, or the guest's root with --guestmount";
+const GENERATED_REMEDY: &str = "the kernel generated this code and the recording does not hold it; \
+    record with `perf record --kcore` after it is loaded";
+
+pub enum Origin {
+    /// A program or library. `pid` mapped it, perhaps in a container that still runs.
+    File {
+        other_paths: Vec<String>,
+        pid: i32,
+    },
+    /// A file that the user named, which is opened as it is.
+    Image(PathBuf),
+    Vdso(VdsoFacts),
+    /// Offsets are addresses. Executable memory has the process whose perf map may name it.
+    Anonymous {
+        pid: Option<i32>,
+    },
+    Jit(Arc<JitDump>),
+    Kernel(Arc<Kernel>),
+    Module {
+        kernel: Arc<Kernel>,
+        start: Address,
+    },
+    /// A BPF program, an ftrace trampoline or a page of kprobes. It is one symbol, with the name of the whole.
+    KernelGenerated {
+        size: u64,
+        code: Option<Bytes>,
+    },
+}
+
+impl Dso {
+    pub(super) fn find_code(&self) -> Result<Binary, Problem> {
+        let (name, finder) = (self.name.as_str(), &*self.finder);
+        let mut hunt = Hunt::new(name, self.build_id.as_ref());
+        let (found, remedy) = match &self.origin {
+            Origin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
+            Origin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
+            Origin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), vdso::REMEDY),
+            Origin::Anonymous { .. } if self.perf_map().is_some() => (None, perf_map::NAMES_ONLY),
+            Origin::Anonymous { .. } => (None, perf_map::NO_CODE),
+            Origin::Jit(dump) => return Ok(Binary::flat(dump.bytes.clone(), &dump.path)),
+            Origin::Kernel(kernel) => match &kernel.code {
+                Code::Kcore(binary) | Code::Vmlinux { binary, .. } => return Ok(binary.clone()),
+                Code::Absent(problem) => return Err(problem.clone()),
+            },
+            Origin::Module { kernel, start } => (module::find(&mut hunt, finder, kernel, name, *start), module::REMEDY),
+            Origin::KernelGenerated { code, .. } => {
+                (code.clone().map(|code| Binary::flat(code, name)), GENERATED_REMEDY)
+            }
+        };
+        found.ok_or_else(|| hunt.give_up(remedy))
+    }
+
+    fn find_file(&self, hunt: &mut Hunt, other_paths: &[String], pid: i32) -> Option<Binary> {
+        let mut paths = std::iter::once(&self.name).chain(other_paths);
+        // The process ID may be another's by now, so only a build ID makes this safe.
+        let container = Root::Folder(format!("/proc/{pid}/root").into());
+        let may_be_contained = self.root == Root::ThisMachine && self.build_id.is_some();
+        let contained =
+            || may_be_contained.then(|| container.resolve(&self.name)).flatten().filter(|path| path.exists());
+        // A file that is asked for by --symfs goes before the cache, whose copy may be stripped.
+        let given = (self.root != Root::ThisMachine).then(|| hunt.by_path(&self.root, &self.name)).flatten();
+        (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
+            .or_else(|| paths.find_map(|path| hunt.by_path(&self.root, path)))
+            .or_else(|| hunt.among(contained()))
+    }
+
+    fn file_remedy(&self) -> &'static str {
+        match (&self.root, self.build_id) {
+            (Root::Unknown, _) => GUEST_FILE_REMEDY,
+            (_, Some(_)) => FILE_REMEDY,
+            (_, None) => FILE_WITHOUT_ID_REMEDY,
+        }
+    }
+
+    fn perf_map(&self) -> Option<PathBuf> {
+        let Origin::Anonymous { pid: Some(_) } = self.origin else { return None };
+        let mut places = self.root.resolve(&self.name).into_iter().chain(self.finder.named_like(self.name.as_ref()));
+        places.find(|path| path.exists())
+    }
+
+    /// The symbols, and a warning if they were damaged.
+    pub(super) fn read_symbols(&self) -> (Vec<Symbol>, Option<String>) {
+        let demangle = self.finder.search.demangle;
+        let symbols = match &self.origin {
+            Origin::File { .. } | Origin::Image(_) | Origin::Vdso(_) => self.elf().map(|elf| {
+                let debug = elf.section_of_kind(SHT_SYMTAB).is_none().then(|| self.debug_file(".symtab")).flatten();
+                elf_symbols::of_program(elf, debug.as_ref(), demangle)
+            }),
+            Origin::Anonymous { .. } => return self.perf_map().map(|path| perf_map::read(&path)).unwrap_or_default(),
+            Origin::Jit(dump) => Some(dump.symbols(demangle)),
+            Origin::Kernel(kernel) => Some(kernel.symbols()),
+            Origin::Module { kernel, start } => self.elf().map(module::symbols).or_else(|| {
+                let place = |address: Address| address.0.checked_sub(start.0).map(Offset);
+                Some(kernel.kallsyms_of_this_boot()?.symbols(Some(&self.short_name), place))
+            }),
+            Origin::KernelGenerated { size, .. } => {
+                Some(vec![Symbol::new(Offset(0), *size, self.name.clone().into_bytes().into(), false)])
+            }
+        };
+        (symbols.unwrap_or_default(), None)
+    }
+
+    pub(super) fn debug_file(&self, wanted: &str) -> Option<Elf> {
+        debug_file::find(&self.finder, &self.root, &self.name, self.binary().ok()?, wanted)
+    }
+}

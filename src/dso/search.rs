@@ -1,0 +1,242 @@
+//! The places in which files may be, as the user gave them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
+use super::binary;
+use super::compression::Compression;
+use crate::recording::BuildId;
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Debug)]
+pub struct Search {
+    /// Stands for the root of the traced machine.
+    pub symfs: Option<PathBuf>,
+    /// perf's build-ID cache. By default `.debug` in `symfs`, or else in the home folder.
+    pub buildid_dir: Option<PathBuf>,
+    /// Any file below these is found by its build ID.
+    pub search_dirs: Vec<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub demangle: bool,
+    /// Prefixes of source paths, each with its replacement.
+    pub source_maps: Vec<(PathBuf, PathBuf)>,
+    /// Holds the root of each guest, in a folder named after the hypervisor's process ID.
+    pub guest_mount: Option<PathBuf>,
+    pub guest_vmlinux: Option<PathBuf>,
+    pub guest_kallsyms: Option<PathBuf>,
+    /// Guests run code that the hypervisor has mapped at the same addresses.
+    pub guest_code: bool,
+}
+
+impl Default for Search {
+    fn default() -> Search {
+        Search {
+            symfs: None,
+            buildid_dir: None,
+            search_dirs: Vec::new(),
+            vmlinux: None,
+            kallsyms: None,
+            demangle: true,
+            source_maps: Vec::new(),
+            guest_mount: None,
+            guest_vmlinux: None,
+            guest_kallsyms: None,
+            guest_code: false,
+        }
+    }
+}
+
+/// An option names something that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{option} {}: {cause}", path.display())]
+pub struct SearchError {
+    option: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A checked [`Search`], which all files share.
+pub struct Finder {
+    pub search: Search,
+    cache: Option<PathBuf>,
+    index: OnceLock<Index>,
+}
+
+/// What lies below the search folders.
+#[derive(Default)]
+struct Index {
+    by_build_id: FxHashMap<BuildId, Vec<PathBuf>>,
+    /// Files whose build ID would cost a decompression to read, or that have none.
+    by_name: FxHashMap<OsString, Vec<PathBuf>>,
+}
+
+impl Finder {
+    pub fn new(search: Search) -> Result<Finder, SearchError> {
+        check("--symfs", &search.symfs, true)?;
+        check("--buildid-dir", &search.buildid_dir, true)?;
+        check("--search-dir", &search.search_dirs, true)?;
+        check("--guestmount", &search.guest_mount, true)?;
+        check("--vmlinux", &search.vmlinux, false)?;
+        check("--kallsyms", &search.kallsyms, false)?;
+        check("--guestvmlinux", &search.guest_vmlinux, false)?;
+        check("--guestkallsyms", &search.guest_kallsyms, false)?;
+        let default_cache = || Some(search.symfs.clone().or_else(std::env::home_dir)?.join(".debug"));
+        Ok(Finder { cache: search.buildid_dir.clone().or_else(default_cache), search, index: OnceLock::new() })
+    }
+
+    /// The root of the traced machine.
+    pub fn host(&self) -> Root {
+        self.search.symfs.clone().map_or(Root::ThisMachine, Root::Folder)
+    }
+
+    pub(super) fn cache(&self) -> Option<&Path> {
+        self.cache.as_deref()
+    }
+
+    /// Where the cache may keep `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
+    pub(super) fn in_cache(&self, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
+        let Some(cache) = &self.cache else { return Vec::new() };
+        let entries = spellings(build_id).flat_map(|id| {
+            let (first, rest) = id.split_at(2);
+            [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
+        });
+        // Before Linux 4.8 an entry was the file itself.
+        entries.map(|entry| if entry.is_file() { entry } else { entry.join(leaf) }).collect()
+    }
+
+    pub(super) fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
+        self.index().by_build_id.get(build_id).cloned().unwrap_or_default()
+    }
+
+    /// Compressed modules, split debug files, jitdump files and perf maps below the search folders.
+    pub(super) fn named_like(&self, path: &Path) -> Vec<PathBuf> {
+        path.file_name().and_then(|name| self.index().by_name.get(name)).cloned().unwrap_or_default()
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            let mut folders: Vec<_> = self.search.search_dirs.iter().rev().cloned().collect();
+            while let Some(folder) = folders.pop() {
+                for path in sorted_entries(&folder) {
+                    // Links to folders are not followed, as they may form a loop.
+                    if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                        folders.push(path);
+                    } else {
+                        index.add(path);
+                    }
+                }
+            }
+            index
+        })
+    }
+}
+
+impl Index {
+    fn add(&mut self, path: PathBuf) {
+        let name = path.file_name().unwrap_or_default().to_owned();
+        let text = name.to_string_lossy();
+        if Compression::of_module(&text).is_some()
+            || [".dwo", ".dwp", ".dump", ".map"].iter().any(|end| text.ends_with(end))
+        {
+            self.by_name.entry(name).or_default().push(path);
+        } else if let Some(build_id) = binary::open_elf(&path).and_then(|elf| elf.build_id) {
+            self.by_build_id.entry(build_id).or_default().push(path);
+        }
+    }
+}
+
+/// What the absolute paths of a recorded machine start from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Root {
+    ThisMachine,
+    Folder(PathBuf),
+    /// A guest whose files we were not given.
+    Unknown,
+}
+
+impl Root {
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        match self {
+            Root::ThisMachine => Some(path.as_ref().to_owned()),
+            Root::Folder(folder) => Some(confine(folder, path.as_ref())),
+            Root::Unknown => None,
+        }
+    }
+
+    /// Also follows links that leave the folder, so what it finds must be checked by build ID.
+    pub(super) fn resolve_freely(&self, path: &str) -> Option<PathBuf> {
+        match self {
+            Root::Folder(folder) => Some(below(folder, Path::new(path))),
+            _ => self.resolve(path),
+        }
+    }
+}
+
+pub(super) fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// A short ID is written with or without its padding, depending on the version of perf.
+pub(super) fn spellings(build_id: &BuildId) -> impl Iterator<Item = String> + use<> {
+    let written = build_id.to_string();
+    let padded = format!("{written:0<40}");
+    let lengths = [40, 32, 16].into_iter().filter(|&length| length != written.len());
+    let others = lengths.filter(|&length| padded[length..].bytes().all(|digit| digit == b'0'));
+    let others: Vec<_> = others.map(|length| padded[..length].to_owned()).collect();
+    [written].into_iter().chain(others)
+}
+
+fn below(folder: &Path, path: &Path) -> PathBuf {
+    folder.join(path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>())
+}
+
+/// Resolves `path` as `chroot` would: neither `..` nor an absolute link leads out of `root`.
+fn confine(root: &Path, path: &Path) -> PathBuf {
+    let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let (mut pending, mut inside, mut links) = (parts(path), PathBuf::new(), 0);
+    while let Some(part) = pending.pop() {
+        match Path::new(&part).components().next() {
+            Some(Component::RootDir) => inside.clear(),
+            Some(Component::ParentDir) => _ = inside.pop(),
+            Some(Component::Normal(_)) => match fs::read_link(root.join(&inside).join(&part)) {
+                // A loop. The root is a folder, so it will be refused as a file.
+                Ok(_) if links == MOST_LINKS => return root.to_owned(),
+                Ok(target) => {
+                    links += 1;
+                    pending.extend(parts(&target));
+                }
+                Err(_) => inside.push(part),
+            },
+            _ => {}
+        }
+    }
+    root.join(inside)
+}
+
+fn check<'a>(
+    option: &'static str,
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    is_folder: bool,
+) -> Result<(), SearchError> {
+    for path in paths {
+        let cause = match fs::metadata(path) {
+            Err(cause) => cause,
+            Ok(metadata) if is_folder && !metadata.is_dir() => io::Error::other("not a folder"),
+            Ok(metadata) if !is_folder && !metadata.is_file() => io::Error::other("not a regular file"),
+            Ok(_) => continue,
+        };
+        return Err(SearchError { option, path: path.clone(), cause });
+    }
+    Ok(())
+}

@@ -1,0 +1,160 @@
+//! A table of symbols with one name for each address, chosen as perf chooses it.
+
+use std::cmp::{Ordering, Reverse};
+use std::fmt;
+use std::sync::OnceLock;
+
+use unspool_flow::Offset;
+
+use super::demangle::demangle;
+use super::elf::string_at;
+use crate::recording::Bytes;
+
+const PAGE: u64 = 4096;
+
+/// In rising order of preference.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Binding {
+    Weak,
+    Local,
+    Global,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Has no type, as is usual in assembly.
+    Label,
+    Typed,
+    /// Chooses among the versions of a function when the program loads.
+    Resolver,
+}
+
+pub struct Symbol {
+    pub start: Offset,
+    pub end: Offset,
+    /// The position in [`Dso::symbols`](super::Dso::symbols).
+    pub index: u32,
+    /// The nearest earlier symbol that reaches past our start, or our own index if there is none.
+    enclosing: u32,
+    /// Runs on to a zero byte or to its end, so that loading a table touches none of its names.
+    text: Bytes,
+    /// `None` if the text is the name.
+    name: OnceLock<Option<Box<str>>>,
+    demangle: bool,
+    pub(super) binding: Binding,
+    pub(super) kind: Kind,
+}
+
+impl Symbol {
+    pub(super) fn new(start: Offset, size: u64, text: Bytes, demangle: bool) -> Symbol {
+        let end = Offset(start.0.saturating_add(size));
+        let (binding, kind) = (Binding::Global, Kind::Typed);
+        Symbol { start, end, index: 0, enclosing: 0, text, name: OnceLock::new(), demangle, binding, kind }
+    }
+
+    pub fn name(&self) -> &str {
+        let name = self.name.get_or_init(|| match str::from_utf8(self.raw()) {
+            Ok(text) => self.demangle.then(|| demangle(text)).flatten().map(Box::from),
+            Err(_) => Some(String::from_utf8_lossy(self.raw()).into()),
+        });
+        name.as_deref().unwrap_or_else(|| str::from_utf8(self.raw()).unwrap_or_default())
+    }
+
+    /// The name as the file has it.
+    pub fn mangled(&self) -> &str {
+        str::from_utf8(self.raw()).unwrap_or_else(|_| self.name())
+    }
+
+    pub(super) fn raw(&self) -> &[u8] {
+        string_at(&self.text, 0)
+    }
+
+    fn holds(&self, offset: Offset) -> bool {
+        offset == self.start || (self.start..self.end).contains(&offset)
+    }
+
+    /// Compares two symbols at one address. Names come last, as they may have to be demangled.
+    fn preference(&self, other: &Symbol) -> Ordering {
+        let standing = |symbol: &Symbol| (symbol.end > symbol.start, symbol.kind != Kind::Label, symbol.binding);
+        let spelling = |symbol: &Symbol| {
+            let name = symbol.name();
+            let is_system_call_alias = name.starts_with("SyS") || name.starts_with("compat_SyS");
+            (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len(), !is_system_call_alias)
+        };
+        let by_name = || if self.raw() == other.raw() { Ordering::Equal } else { spelling(self).cmp(&spelling(other)) };
+        standing(self).cmp(&standing(other)).then_with(by_name)
+    }
+}
+
+impl fmt::Debug for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}..{:?} {}", self.start, self.end, self.name())
+    }
+}
+
+/// Sorts `symbols`, lets those without a size reach to the next, and then keeps the best at each address.
+///
+/// The order matters: of several aliases without a size only the last gains one, and so it wins.
+pub(super) fn settle(symbols: &mut Vec<Symbol>) {
+    symbols.sort_by_cached_key(|symbol| symbol.start);
+    let mut next_start = None;
+    for symbol in symbols.iter_mut().rev() {
+        if symbol.end == symbol.start {
+            symbol.end = next_start.unwrap_or_else(|| page_after(symbol.start));
+        }
+        next_start = Some(symbol.start);
+    }
+    symbols.dedup_by(|later, kept| {
+        if later.start != kept.start {
+            return false;
+        }
+        if later.preference(kept).is_gt() {
+            std::mem::swap(later, kept);
+        }
+        if later.kind == Kind::Resolver {
+            kept.kind = Kind::Resolver;
+        }
+        true
+    });
+}
+
+/// How far the last symbol reaches if it has no size.
+pub(super) fn page_after(start: Offset) -> Offset {
+    Offset(start.0.div_ceil(PAGE).saturating_add(1).saturating_mul(PAGE))
+}
+
+#[derive(Default)]
+pub struct Symbols(Vec<Symbol>);
+
+impl Symbols {
+    /// Of several symbols at one address, the last that holds an offset names it.
+    pub fn new(mut symbols: Vec<Symbol>) -> Symbols {
+        if !symbols.is_sorted_by_key(|symbol| symbol.start) {
+            symbols.sort_by_cached_key(|symbol| symbol.start);
+        }
+        let mut open: Vec<(u32, Offset)> = Vec::new();
+        for (index, symbol) in (0..).zip(&mut symbols) {
+            while open.pop_if(|(_, end)| *end <= symbol.start).is_some() {}
+            symbol.index = index;
+            symbol.enclosing = open.last().map_or(index, |&(enclosing, _)| enclosing);
+            open.push((index, symbol.end));
+        }
+        Symbols(symbols)
+    }
+
+    pub fn all(&self) -> &[Symbol] {
+        &self.0
+    }
+
+    /// The innermost symbol that holds `offset`.
+    pub fn find(&self, offset: Offset) -> Option<&Symbol> {
+        let mut symbol = &self.0[self.0.partition_point(|symbol| symbol.start <= offset).checked_sub(1)?];
+        while !symbol.holds(offset) {
+            if symbol.enclosing == symbol.index {
+                return None;
+            }
+            symbol = &self.0[symbol.enclosing as usize];
+        }
+        Some(symbol)
+    }
+}

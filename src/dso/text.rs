@@ -1,0 +1,56 @@
+//! Reads text files with one entry on each line: kallsyms, `/proc/modules` and perf maps.
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use super::binary;
+use crate::recording::Bytes;
+
+/// The kallsyms of a large kernel has 20 MiB, and the perf map of a long-lived server a few hundred.
+const LIMIT: u64 = 1 << 30;
+
+pub struct Text(pub Bytes);
+
+impl Text {
+    /// Reads rather than maps, since files of `/proc` cannot be mapped.
+    pub fn read(path: &Path) -> io::Result<Text> {
+        let file = binary::open_regular(path)?;
+        let size = file.metadata()?.len();
+        if size > LIMIT {
+            return Err(io::Error::other(format!("it is larger than the limit of {LIMIT} bytes")));
+        }
+        let mut bytes = Vec::with_capacity(size as usize);
+        file.take(LIMIT).read_to_end(&mut bytes)?;
+        Ok(Text(bytes.into()))
+    }
+
+    /// Gives each line that is not blank to `parse`. The error describes those that it did not take.
+    pub fn parse_lines<'a>(&'a self, form: &str, mut parse: impl FnMut(&'a [u8]) -> Option<()>) -> Result<(), String> {
+        let text = self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0);
+        let lines = (1u64..).zip(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
+        let mut refused = lines.filter(|&(_, line)| !line.is_empty() && parse(line).is_none());
+        let Some((first, _)) = refused.next() else { return Ok(()) };
+        let count = refused.count() + 1;
+        Err(format!("line {first} is not UTF-8 text of the form {form}; lines skipped: {count}"))
+    }
+
+    /// Where `part`, which is a slice of this text, lies.
+    pub fn range_of(&self, part: &[u8]) -> Range<usize> {
+        let start = part.as_ptr().addr() - self.0.as_ptr().addr();
+        start..start + part.len()
+    }
+}
+
+/// Takes the first word off `line`.
+pub fn word<'a>(line: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
+    *line = rest.trim_ascii_start();
+    (!word.is_empty()).then_some(word)
+}
+
+/// A hexadecimal number, with or without `0x`.
+pub fn hexadecimal(word: &[u8]) -> Option<u64> {
+    let digits = word.strip_prefix(b"0x").or_else(|| word.strip_prefix(b"0X")).unwrap_or(word);
+    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+}

@@ -1,0 +1,105 @@
+//! The questions about what lay at an address.
+
+use unspool_flow::{Address, Offset};
+
+use super::ranges::{Span, Tree};
+use super::{Dated, HOST, Location, Machine, Map, Maps, Space, SpaceId, System, ThreadId};
+use crate::recording::{BuildId, Moment};
+
+/// Kernel code comes and goes, so it cannot be searched for by halves. Trace time lags by far fewer changes.
+const KERNEL_CHANGES_AHEAD: usize = 256;
+
+impl Machine {
+    /// Whether the host's kernel has this address.
+    pub fn is_kernel(&self, address: Address) -> bool {
+        self.systems[HOST].is_kernel(address)
+    }
+
+    /// The span ends at any change to the process's maps, the kernel's maps or the kernel's text, so the ID and
+    /// `since` together name one state of memory. With no thread, only the host's kernel and the images are seen.
+    pub fn space(&self, thread: Option<ThreadId>, moment: Moment) -> Dated<SpaceId> {
+        let (space, system) = self.memory_of(thread);
+        space.maps.at(moment).within(system.kernel_extras.at(moment)).map(|_| self.space_id(thread))
+    }
+
+    fn memory_of(&self, thread: Option<ThreadId>) -> (&Space, &System) {
+        (&self.spaces[self.space_id(thread).0 as usize], self.system_of(thread))
+    }
+
+    pub fn map(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Map> {
+        let (space, system) = self.memory_of(thread);
+        let user = || self.user_span(*space.maps.at(moment).value, address);
+        let span = match system.is_kernel(address) {
+            // Processes map the vsyscall page among the kernel's addresses.
+            true => self.kernel_span(system, *system.kernel_extras.at(moment).value, address).or(user),
+            false => user(),
+        };
+        span.or(|| self.forest.find(space.images, address)).map()
+    }
+
+    fn user_span(&self, maps: Maps, address: Address) -> Span {
+        let mapped = self.forest.find(maps.mapped, address);
+        match mapped.backing {
+            Some(backing) if !backing.is_anonymous => mapped,
+            _ => self.forest.find(maps.jitted, address).or(|| mapped),
+        }
+    }
+
+    pub(super) fn kernel_span(&self, system: &System, extras: Tree, address: Address) -> Span {
+        self.forest.find(extras, address).or(|| self.forest.find(system.kernel_text, address))
+    }
+
+    /// For an address that is not mapped at `moment`, its first later mapping before any exec.
+    ///
+    /// The time of a trace is that of its last timing packet, so code can seem to run before it is mapped.
+    pub fn next_map(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Map> {
+        let (space, system) = self.memory_of(thread);
+        if system.is_kernel(address) {
+            let mut changes = system.kernel_extras.after(moment).iter().take(KERNEL_CHANGES_AHEAD);
+            return changes.find_map(|&(_, extras)| self.kernel_span(system, extras, address).map());
+        }
+        let exec = space.execs.get(space.execs.partition_point(|&exec| exec <= moment));
+        let changes = space.maps.after(moment);
+        let changes = &changes[..changes.partition_point(|(since, _)| exec.is_none_or(|exec| since < exec))];
+        // Nothing records an unmapping, so what is mapped once stays mapped until the exec.
+        let first = changes.partition_point(|&(_, maps)| self.user_span(maps, address).backing.is_none());
+        self.user_span(changes.get(first)?.1, address).map()
+    }
+
+    pub fn locate(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Location> {
+        self.map(thread, address, moment).map(|map| Location { dso: map.dso, offset: map.offset_of(address) })
+    }
+
+    /// `None` if no mapped file has this ID.
+    pub fn locate_by_build_id(&self, build_id: &BuildId, offset: Offset) -> Option<Location> {
+        Some(Location { dso: *self.by_build_id.get(build_id)?, offset })
+    }
+
+    /// Fills `buffer` with the code at `address` as it was at `moment`, and returns how much there was.
+    pub fn read(&self, thread: Option<ThreadId>, address: Address, moment: Moment, buffer: &mut [u8]) -> usize {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.read_from_one_map(thread, address + filled as u64, moment, &mut buffer[filled..]) {
+                Some(length @ 1..) => filled += length,
+                _ => break,
+            }
+        }
+        filled
+    }
+
+    fn read_from_one_map(
+        &self,
+        thread: Option<ThreadId>,
+        address: Address,
+        moment: Moment,
+        buffer: &mut [u8],
+    ) -> Option<usize> {
+        let map = self.map(thread, address, moment)?;
+        let offset = map.offset_of(address);
+        let code = self.dso(map.dso).code().ok()?.get(usize::try_from(offset.0).ok()?..)?;
+        let length = (buffer.len().min(code.len()) as u64).min(map.end - address) as usize;
+        buffer[..length].copy_from_slice(&code[..length]);
+        self.patches(map.dso).rewind(offset, moment, &mut buffer[..length]);
+        Some(length)
+    }
+}
