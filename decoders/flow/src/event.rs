@@ -160,6 +160,10 @@ pub enum Cause {
     TooMuchCode,
     /// The 64 branches of an emulated PTWRITE are incomplete.
     BrokenPayload,
+    /// The trace starts between two sync marks, so what precedes the first cannot be read.
+    Unsynced,
+    /// The trace unit was told to leave these instructions out, and at most counted them.
+    Elided,
 }
 
 impl Cause {
@@ -228,6 +232,11 @@ pub enum Note {
     },
     /// A sample of a performance counter, written into the trace.
     Counter(Box<Registers>),
+    /// Events that the trace unit was set to watch for have happened, one for each bit.
+    Trigger(u8),
+    /// This branch was taken, but an exception came before its target ran. As in perf, the [`Event::Branch`] that
+    /// follows stands for both.
+    Preempted(Branch),
 }
 
 /// The type and the value of a datum that came with a [`Note::Control`].

@@ -237,7 +237,7 @@ impl Graphs {
     }
 
     /// The first `count` instructions of a block, as a block of their own.
-    pub(crate) fn part(&self, site: Site, count: u8) -> Result<Site, Cause> {
+    pub fn part(&self, site: Site, count: u8) -> Result<Site, Cause> {
         self.find(site.place(), self.block(site).offset, count)
     }
 

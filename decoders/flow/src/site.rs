@@ -155,7 +155,10 @@ impl Shape {
                 | bit(pops, Self::POPS)
                 | bit(!direct && !pops || last.kind == Kind::PayloadMark, Self::NEEDS_MORE)
         } else {
-            Self::TAKES_BIT | bit(last.kind == Kind::Call, Self::PUSHES) | bit(!direct, Self::NEEDS_MORE)
+            // The other kinds take an atom only on some trace units, or need more care than a quick walk gives.
+            let pushes = matches!(last.kind, Kind::Call | Kind::ExchangeCall);
+            let branches = pushes || matches!(last.kind, Kind::Jump | Kind::Return | Kind::RegisterJump);
+            bit(branches, Self::TAKES_BIT) | bit(pushes, Self::PUSHES) | bit(!direct, Self::NEEDS_MORE)
         };
         let traits = traits | bit(last.conditional, Self::CONDITIONAL) | bit(direct, Self::DIRECT);
         Shape(u32::from_le_bytes([traits as u8, instructions, size, last.kind as u8]))

@@ -1,5 +1,9 @@
 //! Instruction sets: how long an instruction is, and how it passes control on.
 
+mod a32;
+mod a64;
+mod arm;
+mod t32;
 mod x86;
 mod x86_extensions;
 
@@ -15,6 +19,12 @@ pub enum Isa {
     X86_32,
     /// 64-bit x86.
     X86_64,
+    /// 64-bit Arm.
+    A64,
+    /// 32-bit Arm.
+    A32,
+    /// Thumb, which is also all that M-profile cores run.
+    T32,
 }
 
 /// What an instruction does to the flow.
@@ -45,6 +55,16 @@ pub enum Kind {
     VmEntry,
     /// A direct jump over the mark that announces a PTWRITE emulated by conditional branches.
     PayloadMark,
+    /// Arm: a direct call from A32 to T32 or back. An A32 target is to be rounded down to a multiple of 4.
+    ExchangeCall,
+    /// Arm: an indirect branch that is neither a call nor a usual return. It has a return's flags, as in perf.
+    RegisterJump,
+    /// Arm: ISB or TSTART, which do not branch but are traced like branches.
+    Synchronize,
+    /// Arm: WFI or WFE, which some trace units trace like branches.
+    Wait,
+    /// Arm: DMB or DSB, which some trace units trace like branches.
+    Barrier,
 }
 
 impl Kind {
@@ -62,21 +82,26 @@ impl Kind {
         Kind::SystemReturn,
         Kind::VmEntry,
         Kind::PayloadMark,
+        Kind::ExchangeCall,
+        Kind::RegisterJump,
+        Kind::Synchronize,
+        Kind::Wait,
+        Kind::Barrier,
     ];
 
     /// Whether the target is in another instruction set, and so in another graph.
     pub(crate) fn switches_isa(self) -> bool {
-        false
+        self == Kind::ExchangeCall
     }
 
     #[inline]
     pub(crate) fn flags(self) -> Flags {
         Flags::BRANCH
             | match self {
-                Kind::Plain => return Flags::empty(),
+                Kind::Plain | Kind::Synchronize | Kind::Wait | Kind::Barrier => return Flags::empty(),
                 Kind::Jump | Kind::PayloadMark => Flags::empty(),
-                Kind::Call | Kind::FarCall => Flags::CALL,
-                Kind::Return | Kind::FarReturn => Flags::RETURN,
+                Kind::Call | Kind::FarCall | Kind::ExchangeCall => Flags::CALL,
+                Kind::Return | Kind::FarReturn | Kind::RegisterJump => Flags::RETURN,
                 Kind::Interrupt => Flags::CALL | Flags::INTERRUPT,
                 Kind::InterruptReturn => Flags::RETURN | Flags::INTERRUPT,
                 Kind::SystemCall => Flags::CALL | Flags::SYSTEM,
@@ -126,6 +151,9 @@ impl Isa {
             Isa::X86_16 => x86::scan(16, code, visit),
             Isa::X86_32 => x86::scan(32, code, visit),
             Isa::X86_64 => x86::scan(64, code, visit),
+            Isa::A64 => arm::scan(code, a64::decode, visit),
+            Isa::A32 => arm::scan(code, a32::decode, visit),
+            Isa::T32 => arm::scan(code, t32::decode, visit),
         }
     }
 
@@ -136,7 +164,7 @@ impl Isa {
 
     /// The bits that an address has.
     pub(crate) fn address_mask(self) -> u64 {
-        if self == Isa::X86_64 { u64::MAX } else { u32::MAX.into() }
+        if matches!(self, Isa::X86_64 | Isa::A64) { u64::MAX } else { u32::MAX.into() }
     }
 }
 
