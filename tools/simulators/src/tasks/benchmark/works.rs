@@ -1,0 +1,144 @@
+//! What is measured, against which peer, and how its output is checked.
+
+use super::recordings::{ETM, HUGE, MIXED_CYC, PT, PT_PER_THREAD, Recording, SCALE_LARGE, SCALE_SMALL};
+use crate::common::files;
+use crate::tasks::commands::read_output;
+use anyhow::{Context, Result, ensure};
+use std::fmt;
+use std::io::{self, BufRead};
+use std::path::Path;
+use std::process::Command;
+
+pub struct Work {
+    pub name: &'static str,
+    pub recordings: &'static [Recording],
+    pub arguments: &'static str,
+    pub peer: Peer,
+    pub proof: Proof,
+}
+
+pub enum Peer {
+    /// With the same arguments.
+    Perf,
+    PerfWith(&'static str),
+    Libipt,
+    ItselfWith(&'static str),
+    ItselfOn(&'static Recording),
+}
+
+/// What shows that unspool did the whole job.
+pub enum Proof {
+    SummaryHasTrueCount,
+    ReportHasTrueCount,
+    LineForEachBranch,
+    /// The truth of CoreSight counts branch instructions only, and exceptions have lines too.
+    LineForEachTakenBranch,
+    /// Within 1%, since perf is wrong on some lines.
+    AsManyLinesAsPeer,
+}
+
+const fn work(
+    name: &'static str,
+    recordings: &'static [Recording],
+    arguments: &'static str,
+    peer: Peer,
+    proof: Proof,
+) -> Work {
+    Work { name, recordings, arguments, peer, proof }
+}
+
+const SUMMARY: &str = "summary --json";
+const BRANCHES: &str = "script --itrace=b";
+
+#[rustfmt::skip]
+pub const WORKS: [Work; 12] = {
+    use {Peer::*, Proof::*};
+    [
+        work("pt-count", &PT_PER_THREAD, SUMMARY, Libipt, SummaryHasTrueCount),
+        work("pt-text", &PT, BRANCHES, Perf, LineForEachBranch),
+        work("pt-text-cyc", &[MIXED_CYC], "script --ns --itrace=b", Perf, LineForEachBranch),
+        work("pt-brstack", &PT, "script --itrace=i1000il64 -F ip,brstack", Perf, AsManyLinesAsPeer),
+        work("pt-brstackinsn", &PT, "script --itrace=i10000il32 -F ip,brstackinsn", Perf, AsManyLinesAsPeer),
+        work("pt-calls", &PT, "script --call-trace", Perf, AsManyLinesAsPeer),
+        work("pt-report", &PT, "report --stdio", PerfWith("report --stdio --itrace=i1000i"), ReportHasTrueCount),
+        work("etm-count", &ETM, SUMMARY, PerfWith("script --itrace=i100000000i -F ip"), SummaryHasTrueCount),
+        work("etm-text", &ETM, BRANCHES, Perf, LineForEachTakenBranch),
+        work("scaling", &[HUGE], "script --itrace=b -j2", ItselfWith("script --itrace=b -j1"), LineForEachBranch),
+        work("scale-count", &[SCALE_SMALL], SUMMARY, ItselfOn(&SCALE_LARGE), SummaryHasTrueCount),
+        work("scale-text", &[SCALE_SMALL], BRANCHES, ItselfOn(&SCALE_LARGE), LineForEachBranch),
+    ]
+};
+
+impl Work {
+    pub fn all_recordings(&self) -> impl Iterator<Item = &Recording> {
+        self.recordings.iter().chain(self.peer.own_recording())
+    }
+}
+
+impl Peer {
+    pub fn own_recording(&self) -> Option<&Recording> {
+        if let Peer::ItselfOn(recording) = self { Some(recording) } else { None }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Peer::Perf => write!(out, "perf"),
+            Peer::PerfWith(arguments) => write!(out, "perf {arguments}"),
+            Peer::Libipt => write!(out, "libipt's block decoder"),
+            Peer::ItselfWith(arguments) => write!(out, "unspool {arguments}"),
+            Peer::ItselfOn(recording) => write!(out, "unspool on {}", recording.name),
+        }
+    }
+}
+
+impl Proof {
+    pub fn check(&self, ours: &mut Command, peer: &mut Command, recording: &Path) -> Result<()> {
+        match self {
+            Proof::SummaryHasTrueCount => {
+                let summary: serde_json::Value = read_output(ours, |output| Ok(serde_json::from_reader(output)?))?;
+                let (found, expected) = (&summary["instructions"], truth(recording, "instructions")?);
+                ensure!(*found == expected, "{found} instructions, not {expected}");
+            }
+            Proof::ReportHasTrueCount => {
+                let report = read_output(ours, |output| Ok(io::read_to_string(output)?))?;
+                let expected = truth(recording, "instructions")?.to_string();
+                ensure!(report.contains(&expected), "the report does not give the total of {expected} instructions");
+            }
+            Proof::LineForEachBranch => {
+                let (lines, branches) = (count_lines(ours)?, truth(recording, "branches")?);
+                ensure!(lines == branches, "{lines} lines for {branches} branches");
+            }
+            Proof::LineForEachTakenBranch => {
+                let (lines, branches) = (count_lines(ours)?, truth(recording, "taken_branches")?);
+                ensure!(lines >= branches, "{lines} lines for {branches} branches");
+            }
+            Proof::AsManyLinesAsPeer => {
+                let (lines, expected) = (count_lines(ours)?, count_lines(peer)?);
+                ensure!(
+                    lines > 0 && lines.abs_diff(expected) <= expected / 100,
+                    "{lines} lines, and the peer {expected}"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn truth(recording: &Path, key: &str) -> Result<u64> {
+    let path = recording.join("truth.txt");
+    let text = files::read_text(&path)?;
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+    value.with_context(|| format!("{} has no count of {key}", path.display()))
+}
+
+fn count_lines(command: &mut Command) -> Result<u64> {
+    read_output(command, |mut output| {
+        let mut lines = 0;
+        while output.skip_until(b'\n')? > 0 {
+            lines += 1;
+        }
+        Ok(lines)
+    })
+}

@@ -1,0 +1,52 @@
+//! Builds the freestanding programs of traces/src.
+
+use super::commands::{command, repository, run_to_end};
+use anyhow::Result;
+use std::path::Path;
+
+const FLAGS: &str = "-O2 -g -Wall -Wextra -Werror -ffreestanding -nostdlib -fno-stack-protector -fcf-protection=none \
+    -Wl,--build-id -Wl,-z,max-page-size=4096";
+
+pub struct Program {
+    /// Where it goes in the build folder.
+    pub path: &'static str,
+    source: &'static str,
+    compiler: &'static str,
+    flags: &'static str,
+}
+
+const fn program(path: &'static str, source: &'static str, compiler: &'static str, flags: &'static str) -> Program {
+    Program { path, source, compiler, flags }
+}
+
+const PIE: &str = "-fpie -static-pie";
+
+pub const DEMO: Program = program("x86/demo", "demo.c", "x86_64-linux-gnu-gcc", PIE);
+pub const SORT: Program = program("x86/sort", "sort.c", "x86_64-linux-gnu-gcc", PIE);
+
+pub const X86: [Program; 4] = [
+    DEMO,
+    SORT,
+    program("x86/stacks", "stacks.c", "x86_64-linux-gnu-gcc", "-fno-pie -static"),
+    program("x86/demo32", "demo.c", "x86_64-linux-gnu-gcc", "-m32 -fno-pie -static"),
+];
+
+pub const ARM: [Program; 3] = [
+    program("arm/demo", "demo.c", "aarch64-linux-gnu-gcc", PIE),
+    program("arm/sort", "sort.c", "aarch64-linux-gnu-gcc", PIE),
+    program("arm/demo32", "demo.c", "arm-linux-gnueabihf-gcc", "-mthumb -fno-pie -static"),
+];
+
+impl Program {
+    /// Its debug data names the source relative to the top of the repository, wherever that is.
+    pub fn build(&self, folder: &Path) -> Result<()> {
+        let (top, out) = (repository(), folder.join(self.path));
+        out.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        let mut compiler = command(self.compiler, FLAGS);
+        // GCC takes the name of the current folder from PWD if that leads there, perhaps through a link.
+        compiler.current_dir(&top).env("PWD", &top).arg(format!("-ffile-prefix-map={}=.", top.display()));
+        run_to_end(
+            compiler.args(self.flags.split(' ')).arg("-o").arg(out).arg(Path::new("traces/src").join(self.source)),
+        )
+    }
+}
