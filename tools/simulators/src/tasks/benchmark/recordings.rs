@@ -56,11 +56,12 @@ pub const PT_PER_THREAD: [Recording; 3] = [
 pub const MIXED_CYC: Recording = pt("pt/bench-mixed-cyc", "--cyc", Some(40_000_000), REAL);
 pub const HUGE: Recording = pt("pt/huge-mixed", "--repeat 8", None, REAL);
 
-/// 256 CPUs, 10,000 processes and a million sideband records, and a tenth of each.
+/// 256 CPUs, 10,000 processes and a million sideband records, and a tenth of each. The few CPUs are never idle, so
+/// they need shorter slices to make their share of switch records.
 pub const SCALE_LARGE: Recording =
     pt("pt/scale-large", "--cpus 256 --repeat 5000 --aslr --slice 600 --watermark 16Ki", Some(10_000), TOYS);
 pub const SCALE_SMALL: Recording =
-    pt("pt/scale-small", "--cpus 26 --repeat 500 --aslr --slice 600 --watermark 16Ki", Some(10_000), TOYS);
+    pt("pt/scale-small", "--cpus 26 --repeat 500 --aslr --slice 410 --watermark 16Ki", Some(10_000), TOYS);
 
 pub const ETM: [Recording; 2] = [
     Recording { name: "etm/bench-gzip", recipe: Recipe::Etm("arm64/bin/gzip -9 -n -c", "short.txt") },
