@@ -1,0 +1,252 @@
+//! What ETMv4 and ETE packets mean for the flow.
+
+use unspool_flow::{Address, Cause, Code, Flags, Isa, Note, Sink};
+
+use super::SYNC_ZEROS;
+use super::packet::{Context, Location, Packet};
+use super::parser::{ATOMS, Etm4Parser, FIRST_ATOM};
+use super::speculation::{Element, Speculation};
+use crate::config::{Etm4Config, Profile, ThreadField};
+use crate::follow::{self, Exception, Follower};
+use crate::protocol::{Input, Parser, Protocol};
+use crate::reader::{Fault, Reader};
+
+/// The return address of an M-profile exception that follows another with no instruction between.
+const TAIL_CHAIN: Address = Address(0xffff_fffe);
+
+/// What the next address is for, if not for the next instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Awaited {
+    Exception { number: u16, at_target: bool },
+    Q(Option<u32>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Etm4 {
+    parser: Etm4Parser,
+    speculation: Speculation,
+    /// Whether a Trace Info has come. Packets before the first mean nothing.
+    informed: bool,
+    /// The position of the last A-sync, until its Trace Info.
+    sync: Option<u64>,
+    /// The position of the last A-sync, from its Trace Info until the address that follows.
+    restating: Option<u64>,
+    /// `None` until the first context.
+    is_64_bit: Option<bool>,
+    thread: Option<u32>,
+    awaited: Option<Awaited>,
+    /// Whether atoms and addresses mean no more than they usually do, and take effect at once.
+    is_quick: bool,
+}
+
+impl Protocol for Etm4 {
+    #[inline(always)]
+    fn advance(
+        &mut self,
+        input: &mut Input<'_>,
+        follower: &mut Follower<'_, impl Code, impl Sink>,
+    ) -> Result<(), Fault> {
+        let reader = &mut input.reader;
+        match reader.peek().filter(|_| self.is_quick) {
+            Some(FIRST_ATOM..) => {
+                let (bits, count) = gather_atoms(reader);
+                follower.atoms(bits, count);
+            }
+            Some(header @ 0x90..=0x9f) => {
+                reader.at += 1;
+                let location = self.parser.address(header, reader)?;
+                let (address, isa) = self.place(location);
+                follower.go(address, isa);
+            }
+            _ => self.take_packet(input, follower)?,
+        }
+        Ok(())
+    }
+}
+
+/// Reads atom packets for as long as they come and fit in 63 bits.
+#[inline(always)]
+fn gather_atoms(reader: &mut Reader<'_>) -> (u64, u32) {
+    const MOST_IN_A_PACKET: u32 = 24;
+    let (mut bits, mut count) = (0, 0);
+    while let Some(header @ FIRST_ATOM..) = reader.peek().filter(|_| count + MOST_IN_A_PACKET < u64::BITS) {
+        let atoms = ATOMS[usize::from(header)];
+        bits |= u64::from(atoms.bits) << count;
+        count += u32::from(atoms.count);
+        reader.at += 1;
+    }
+    (bits, count)
+}
+
+impl Etm4 {
+    pub fn new(config: Etm4Config) -> Etm4 {
+        Etm4 {
+            parser: Etm4Parser::new(config),
+            speculation: Speculation::default(),
+            informed: false,
+            sync: None,
+            restating: None,
+            is_64_bit: None,
+            thread: None,
+            awaited: None,
+            is_quick: false,
+        }
+    }
+
+    #[inline(always)]
+    fn place(&self, Location { address, thumb }: Location) -> (Address, Isa) {
+        match (self.is_64_bit, thumb) {
+            (None | Some(true), false) => (address, Isa::A64),
+            _ => (Address(address.0 & u64::from(u32::MAX)), if thumb { Isa::T32 } else { Isa::A32 }),
+        }
+    }
+
+    #[inline(never)]
+    fn take_packet(
+        &mut self,
+        input: &mut Input<'_>,
+        follower: &mut Follower<'_, impl Code, impl Sink>,
+    ) -> Result<(), Fault> {
+        let mut element = Element::new(self.parser.parse(&mut input.reader)?);
+        match element.packet {
+            Packet::Sync => self.sync = Some(input.position() - (SYNC_ZEROS as u64 + 1)),
+            Packet::TraceInfo { speculation, .. } => {
+                if !std::mem::replace(&mut self.informed, true) {
+                    self.speculation.start(speculation);
+                }
+                (element.sync, element.upcoming) = (self.sync.take(), input.upcoming_time(&self.parser));
+            }
+            // ETE may put these between an A-sync and its Trace Info.
+            Packet::Event(_) | Packet::Overflow => {}
+            _ if !self.informed => return Ok(()),
+            Packet::TraceOn => element.upcoming = input.upcoming_time(&self.parser),
+            _ => {}
+        }
+        let speculates = self.parser.config.max_speculation != 0;
+        if speculates {
+            self.speculation.push(element, &self.parser.config)?;
+            while let Some(element) = self.speculation.pop() {
+                self.execute(element, follower)?;
+            }
+        } else {
+            self.execute(element, follower)?;
+        }
+        if element.packet == Packet::Overflow {
+            *self = Etm4 { sync: self.sync, ..Etm4::new(self.parser.config) };
+        }
+        self.is_quick = !speculates && self.is_64_bit.is_some() && self.awaited.is_none() && self.restating.is_none();
+        Ok(())
+    }
+
+    fn execute(&mut self, element: Element, follower: &mut Follower<'_, impl Code, impl Sink>) -> Result<(), Fault> {
+        match element.packet {
+            Packet::Sync | Packet::Ignore | Packet::TimestampMarker | Packet::FunctionReturn => {}
+            Packet::Commit(_) | Packet::Context(None) => {}
+            // Only a trace unit that speculates has anything to cancel.
+            Packet::Cancel { .. } => return Err(Fault::Bad),
+            Packet::TraceInfo { in_transaction, .. } => {
+                self.restating = element.sync;
+                follower.forget_returns();
+                follower.set_transaction(in_transaction);
+                follower.foresee(element.upcoming);
+            }
+            Packet::TraceOn => {
+                self.awaited = None;
+                follower.pause();
+                follower.foresee(element.upcoming);
+            }
+            Packet::Overflow => follower.lose(Cause::Overflow),
+            Packet::Discard => {
+                self.awaited = None;
+                follower.pause();
+            }
+            Packet::Context(Some(context)) => self.set_context(context, follower),
+            Packet::Address(location, context) => {
+                context.into_iter().for_each(|context| self.set_context(context, follower));
+                self.address(location, follower);
+            }
+            Packet::Timestamp { time, .. } => follower.timestamp(time),
+            Packet::CycleCount { cycles, .. } => follower.cycles(cycles.unwrap_or(0)),
+            Packet::Event(events) => follower.note(Note::Trigger(events)),
+            Packet::Instrumentation { value, .. } => follower.note(Note::Payload { value, exact: false }),
+            Packet::ExceptionReturn => follower.exception_return(),
+            Packet::TransactionStart => transaction(Flags::IN_TX, follower),
+            Packet::TransactionCommit => transaction(Flags::empty(), follower),
+            Packet::TransactionFailure => {
+                transaction(Flags::TX_ABORT, follower);
+                follower.exception(Exception::TransactionFailure);
+            }
+            // The rest move the flow, which they cannot do while an address is owed.
+            _ if self.awaited.is_some() => return Err(Fault::Bad),
+            Packet::Exception { number, at_target } => self.awaited = Some(Awaited::Exception { number, at_target }),
+            Packet::Reset => follower.exception(Exception::Interrupt),
+            Packet::Q { count, location } => {
+                self.awaited = Some(Awaited::Q(count));
+                location.into_iter().for_each(|location| self.address(location, follower));
+            }
+            _ if self.is_64_bit.is_none() => drop(follower.pause()),
+            Packet::Atoms(atoms) => follower.atoms(atoms.bits.into(), atoms.count.into()),
+            Packet::SourceAddress(location) => {
+                let (address, isa) = self.place(location);
+                follower.run_to_source(address, isa);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_context(&mut self, context: Context, follower: &mut Follower<'_, impl Code, impl Sink>) {
+        let field = self.parser.config.thread;
+        self.thread = if field == ThreadField::Vmid { context.vmid } else { context.id }.or(self.thread);
+        // A host at EL2 leaves EL1 to its guests.
+        let guest = field == ThreadField::Vmid && context.level == 1;
+        follower.set_context(follow::Context {
+            thread: self.thread,
+            guest,
+            world: context.security.world(context.level),
+        });
+        // A context may follow the address that it belongs to.
+        if self.is_64_bit.replace(context.is_64_bit) != Some(context.is_64_bit)
+            && let Some((address, isa)) = follower.stated()
+        {
+            let (address, isa) = self.place(Location { address, thumb: isa == Isa::T32 });
+            follower.go(address, isa);
+        }
+    }
+
+    fn address(&mut self, location: Location, follower: &mut Follower<'_, impl Code, impl Sink>) {
+        let (address, isa) = self.place(location);
+        match self.awaited.take() {
+            Some(_) if self.is_64_bit.is_none() => drop(follower.pause()),
+            Some(Awaited::Exception { number, at_target }) => {
+                let profile = self.parser.config.profile;
+                if at_target {
+                    follower.go(address, isa);
+                } else if profile == Profile::Application || address != TAIL_CHAIN {
+                    follower.run_before(address);
+                }
+                follower.exception(classify(number, profile));
+            }
+            Some(Awaited::Q(count)) => follower.skip(count, address, isa),
+            None => follower.go(address, isa),
+        }
+        self.restating.take().into_iter().for_each(|sync| follower.restate(sync));
+    }
+}
+
+fn transaction(flags: Flags, follower: &mut Follower<'_, impl Code, impl Sink>) {
+    follower.note(Note::Transaction(flags));
+    follower.set_transaction(flags == Flags::IN_TX);
+}
+
+fn classify(number: u16, profile: Profile) -> Exception {
+    match (profile, number) {
+        (Profile::Application, 2) => Exception::Call,
+        // Reset, debug halt, system error, the two debug exceptions, IRQ and FIQ.
+        (Profile::Application, 0 | 1 | 4 | 6 | 7 | 14 | 15) => Exception::Interrupt,
+        (Profile::Application, _) => Exception::Fault,
+        (_, 11) => Exception::SystemCall,
+        // From HardFault to SecureFault.
+        (_, 3..=7) => Exception::Fault,
+        _ => Exception::Interrupt,
+    }
+}

@@ -1,0 +1,120 @@
+//! Stretches of code that the trace gives by their end or their length, and not by atoms.
+
+use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Sink, Site};
+
+use super::{Follower, Held};
+
+impl<C: Code, S: Sink> Follower<'_, C, S> {
+    /// Holds the first `count` instructions of a block.
+    fn hold_part(&mut self, site: Site, count: u8) {
+        let left = self.walker.graphs.node(site).shape().instructions() - count;
+        self.trail.held = Some(Held { site, left, taken: false, exit: Flags::empty() });
+        self.cut();
+    }
+
+    /// Walks straight on until `count` says how much of a block ran. Only blocks that `may_pass` lie on the way.
+    /// Returns the last block, if all of it ran.
+    fn run_until(
+        &mut self,
+        count: impl Fn(&Block) -> Option<u8>,
+        may_pass: impl Fn(&Self, &Block) -> bool,
+    ) -> Option<Site> {
+        while let Some(site) = self.arrive() {
+            let block = self.walker.graphs.block(site);
+            if let Some(count) = count(&block) {
+                self.hold_part(site, count);
+                return (count == block.shape.instructions()).then_some(site);
+            } else if !may_pass(self, &block) {
+                self.gap(Cause::Mismatch, block.address);
+                break;
+            }
+            self.hold(site, false);
+        }
+        None
+    }
+
+    fn is_straight_before(&self, block: &Block, address: Address) -> bool {
+        block.end() <= address && !self.rules.takes_atom(block.shape.kind())
+    }
+
+    /// All instructions before the one at `end` ran, and none of them is a waypoint.
+    pub fn run_before(&mut self, end: Address) {
+        if self.next_instruction().is_some_and(|(address, _)| address < end) {
+            let count =
+                |block: &Block| block.count_before(end).or((block.end() == end).then(|| block.shape.instructions()));
+            self.run_until(count, |follower, block| follower.is_straight_before(block, end));
+        }
+    }
+
+    /// All instructions up to the one at `last` ran, and none before that is a waypoint.
+    pub fn run_through(&mut self, last: Address) {
+        let count = |block: &Block| Some(block.count_before(last)? + 1);
+        self.run_until(count, |follower, block| follower.is_straight_before(block, last));
+    }
+
+    /// The branch at `source` was taken, and those on the way there were not.
+    pub fn run_to_source(&mut self, source: Address, isa: Isa) {
+        match self.next_instruction() {
+            Some((address, _)) if address <= source => {}
+            Some(_) => {
+                self.lose(Cause::Mismatch);
+                self.go(source, isa);
+            }
+            None => {
+                self.release();
+                self.go(source, isa);
+            }
+        }
+        let may_pass = |_: &Self, block: &Block| {
+            block.end() <= source && (block.shape.is_conditional() || !block.shape.takes_bit() || isa == Isa::T32)
+        };
+        if let Some(site) = self.run_until(|block| Some(block.count_before(source)? + 1), may_pass) {
+            self.hold(site, !self.walker.graphs.node(site).shape().flags().is_empty());
+        }
+        self.pass_seam();
+    }
+
+    /// A Q element: `count` instructions ran, if it says how many, and led to `address`.
+    /// Their path is known only if none but the last can branch.
+    pub fn skip(&mut self, count: Option<u32>, address: Address, isa: Isa) {
+        let start = self.next_instruction();
+        match start.zip(count).and_then(|(start, count)| self.straight_run(start, count, address)) {
+            Some((last, taken)) => {
+                let may_pass = |_: &Self, block: &Block| block.end() <= last;
+                if let Some(site) = self.run_until(|block| Some(block.count_before(last)? + 1), may_pass) {
+                    self.hold(site, taken);
+                }
+            }
+            None if count == Some(0) => {}
+            None => {
+                if start.is_some() {
+                    self.release();
+                }
+                self.pause();
+                self.gap(Cause::Elided, start.map_or(Address::NONE, |start| start.0));
+            }
+        }
+        self.go(address, isa);
+    }
+
+    /// The last of `count` instructions from `start` on, and whether it branched, if they lead to `to` by one path.
+    fn straight_run(&mut self, start: (Address, Isa), mut count: u32, to: Address) -> Option<(Address, bool)> {
+        let own_isa = std::mem::replace(&mut self.walker.cursor.isa, start.1);
+        let mut address = start.0;
+        let mut walk = || loop {
+            let block = self.walker.graphs.block(self.walker.look_up(address).ok()?);
+            let branches = !block.shape.flags().is_empty();
+            if let Some((start, length)) = block.instructions().nth(count.checked_sub(1)? as usize) {
+                let falls_through = block.address + (start + u64::from(length)) == to;
+                return (falls_through || branches && start == block.last())
+                    .then_some((block.address + start, !falls_through));
+            } else if branches {
+                return None;
+            }
+            (address, count) = (block.end(), count - u32::from(block.shape.instructions()));
+        };
+        let found = walk();
+        self.walker.cursor.isa = own_isa;
+        found
+    }
+}
