@@ -42,7 +42,8 @@ pub struct Options {
     pub list: bool,
 
     /// The number of CPUs
-    #[arg(long, value_name = "N", default_value_t = 2, value_parser = RangedU64ValueParser::<usize>::from(1..=MOST_CPUS))]
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=MOST_CPUS))]
     pub cpus: usize,
     /// The interval between context switches
     #[arg(long, value_name = "N", default_value = "4M", value_parser = count)]

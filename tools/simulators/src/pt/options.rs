@@ -4,6 +4,7 @@ use crate::common::clones::Clones;
 use crate::common::count::count;
 use crate::common::perf_data::Writer;
 use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
 use std::path::PathBuf;
 
@@ -48,10 +49,12 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     pub cpus: u32,
     /// The interval between context switches
-    #[arg(long, value_name = "N", default_value = "3M", default_value_if("kernel", "true", "0"), value_parser = count)]
+    #[arg(long, value_name = "N", default_value = "3M", value_parser = count)]
+    #[arg(default_value_if("kernel", "true", "0"))]
     pub slice: u64,
     /// The interval between interrupts
-    #[arg(long, value_name = "N", default_value = "200k", default_value_if("kernel", "true", "0"), value_parser = count)]
+    #[arg(long, value_name = "N", default_value = "200k", value_parser = count)]
+    #[arg(default_value_if("kernel", "true", "0"))]
     pub irq: u64,
     /// Replay the programs as N times as many processes
     #[arg(long, value_name = "N", default_value = "1", value_parser = count)]
@@ -111,13 +114,13 @@ pub struct UnitOptions {
     #[arg(long)]
     pub noretcomp: bool,
     /// As the term psb_period
-    #[arg(long, value_name = "N", default_value_t = UnitOptions::USUAL_PERIOD, value_parser = value_parser!(u64).range(..16))]
+    #[arg(long, value_name = "N", default_value_t = UnitOptions::USUAL_PERIOD, value_parser = four_bits())]
     pub psb_period: u64,
     /// As the term mtc_period
-    #[arg(long, value_name = "N", default_value_t = UnitOptions::USUAL_PERIOD, value_parser = value_parser!(u64).range(..16))]
+    #[arg(long, value_name = "N", default_value_t = UnitOptions::USUAL_PERIOD, value_parser = four_bits())]
     pub mtc_period: u64,
     /// As the term cyc_thresh
-    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u64).range(..16))]
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = four_bits())]
     pub cyc_thresh: u64,
     /// Fill long TNT packets
     #[arg(long)]
@@ -131,6 +134,10 @@ pub struct UnitOptions {
     /// Compress returns across system calls and interrupts
     #[arg(long)]
     pub keep_ret_stack: bool,
+}
+
+fn four_bits() -> RangedU64ValueParser {
+    value_parser!(u64).range(..16)
 }
 
 impl UnitOptions {
