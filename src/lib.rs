@@ -1,5 +1,6 @@
 //! A decoder for Intel PT and Arm CoreSight traces.
 
+mod decode;
 mod dso;
 mod machine;
 mod recording;

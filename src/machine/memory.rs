@@ -10,6 +10,11 @@ use crate::recording::{BuildId, Moment};
 const KERNEL_CHANGES_AHEAD: usize = 256;
 
 impl Machine {
+    /// The lowest address of the host's kernel.
+    pub fn kernel_start(&self) -> Address {
+        self.systems[super::HOST].kernel_start.unwrap_or(Address(1 << 63))
+    }
+
     /// Whether the host's kernel has this address.
     pub fn is_kernel(&self, address: Address) -> bool {
         self.systems[HOST].is_kernel(address)

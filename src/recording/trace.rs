@@ -19,6 +19,18 @@ pub struct Trace {
     pub event: Option<usize>,
 }
 
+impl Trace {
+    /// Whether the trace comes in samples of other events.
+    pub fn is_sampled(&self) -> bool {
+        matches!(&self.hardware, Hardware::IntelPt(setup) if setup.sampling)
+    }
+
+    /// Whether the sideband alone says which thread ran on a stream when.
+    pub fn follows_sideband_threads(&self) -> bool {
+        matches!(&self.hardware, Hardware::IntelPt(setup) if !setup.sampling)
+    }
+}
+
 pub enum Hardware {
     IntelPt(PtSetup),
 }

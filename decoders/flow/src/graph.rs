@@ -201,6 +201,12 @@ impl Graphs {
         &self.regions[self.places[site.place().0 as usize].graph.0 as usize]
     }
 
+    /// Where a site's block starts. Panics on the site of a filler.
+    #[inline]
+    pub fn start(&self, site: Site) -> Address {
+        self.places[site.place().0 as usize].origin + self.details[site.block()].start.load(Ordering::Relaxed)
+    }
+
     /// All about a site's block. Panics on the site of a filler.
     #[inline]
     pub fn block(&self, site: Site) -> Block {

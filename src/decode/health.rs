@@ -1,0 +1,44 @@
+//! How much of a trace could be followed, and why the rest could not.
+
+use std::collections::BTreeMap;
+
+use unspool_flow::{Cause, Gap};
+
+/// The gaps of one cause.
+#[derive(Clone, Copy, Debug)]
+pub struct GapCount {
+    pub count: u64,
+    /// The earliest in the first stream that has one.
+    pub first: Gap,
+    pub stream: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub instructions: u64,
+    pub branches: u64,
+    /// Without the stretches between snapshots, which are not faults, or lost data, which the sideband counts.
+    pub gaps: BTreeMap<Cause, GapCount>,
+    /// Segments that had to be decoded again from the true state.
+    pub repeated_segments: u64,
+}
+
+impl Health {
+    pub(super) fn note(&mut self, stream: usize, gap: Gap) {
+        if !matches!(gap.cause, Cause::Unrecorded | Cause::LostData) {
+            self.add_gaps(GapCount { count: 1, first: gap, stream });
+        }
+    }
+
+    fn add_gaps(&mut self, more: GapCount) {
+        let known = self.gaps.entry(more.first.cause).or_insert(GapCount { count: 0, ..more });
+        let earlier = std::cmp::min_by_key(*known, more, |gaps| (gaps.stream, gaps.first.position));
+        *known = GapCount { count: known.count + more.count, ..earlier };
+    }
+
+    pub(super) fn add(&mut self, other: &Health) {
+        self.instructions += other.instructions;
+        self.branches += other.branches;
+        other.gaps.values().for_each(|gaps| self.add_gaps(*gaps));
+    }
+}

@@ -1,0 +1,196 @@
+//! Streams become segments, workers decode them, and an ordered stage joins the results into one flow.
+
+mod atlas;
+mod health;
+mod lanes;
+mod merge;
+mod order;
+mod path;
+mod plan;
+mod pool;
+mod protocol;
+mod scope;
+mod seek;
+mod segment;
+mod slice;
+mod tally;
+mod turn;
+mod unordered;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use unspool_flow::{Address, Graphs, Site, Ticks};
+
+use self::atlas::Atlas;
+pub use self::health::{GapCount, Health};
+use self::lanes::Lanes;
+use self::merge::Merge;
+pub use self::path::{Path, Stretch};
+pub use self::protocol::Detail;
+pub use self::scope::Task;
+pub use self::seek::Selection;
+pub use self::slice::{Entry, Slice};
+pub use self::tally::{Counts, Tally};
+pub use self::turn::{Conveyor, Turn};
+use self::unordered::Unordered;
+use crate::dso::{Search, SearchError, Sources};
+use crate::machine::{DsoId, Location, Machine};
+use crate::recording::{Clock, Moment, Nanos, Recording, Stream};
+
+/// How the work is spread. Results never depend on it.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    pub jobs: usize,
+    /// The least size of a segment; chosen from the trace if `None`.
+    pub segment_bytes: Option<u64>,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning { jobs: std::thread::available_parallelism().map_or(1, usize::from), segment_bytes: None }
+    }
+}
+
+/// What one pass over a recording is to cover.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// Segments outside it are skipped. The rest still has to be filtered.
+    pub selection: Selection,
+    pub detail: Detail,
+    /// Leaves the trace alone, for a pass over records only.
+    pub skip_trace: bool,
+    /// The sideband records to merge into the flow, by index and in order.
+    pub records: Vec<u32>,
+    /// About how many bytes of output a block makes, which sets the size of slices.
+    pub bytes_per_block: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Search(#[from] SearchError),
+    #[error("cannot reserve 768 MiB of address space for decoded code; raise the limit that `ulimit -v` shows")]
+    NoAddressSpace,
+}
+
+/// A recording, ready to be decoded any number of times.
+pub struct Session {
+    pub recording: Recording,
+    pub machine: Machine,
+    pub sources: Sources,
+    pub graphs: Graphs,
+    pub tuning: Tuning,
+    atlas: Atlas,
+    health: Mutex<Health>,
+    /// Bytes of trace that the current pass has decoded, and that it has in all.
+    progress: [AtomicU64; 2],
+}
+
+impl Session {
+    pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, Error> {
+        Machine::add_jit_moments(&mut recording, &search)?;
+        Ok(Session {
+            sources: Sources::new(&search),
+            machine: Machine::new(&recording, search)?,
+            graphs: Graphs::new().ok_or(Error::NoAddressSpace)?,
+            recording,
+            tuning,
+            atlas: Atlas::default(),
+            health: Mutex::default(),
+            progress: Default::default(),
+        })
+    }
+
+    pub fn streams(&self) -> &[Stream] {
+        self.recording.trace.as_ref().map_or(&[], |trace| &trace.streams)
+    }
+
+    pub fn clock(&self) -> Clock {
+        self.recording.trace.as_ref().map_or(Clock::IDENTITY, |trace| trace.clock)
+    }
+
+    /// Zero stays zero, which stands for no time on both clocks.
+    #[inline]
+    pub fn nanos(&self, time: Ticks) -> Nanos {
+        if time == Ticks(0) { Nanos(0) } else { self.clock().to_nanos(time) }
+    }
+
+    pub fn ticks(&self, time: Nanos) -> Ticks {
+        if time == Nanos(0) { Ticks(0) } else { self.clock().to_ticks(time) }
+    }
+
+    /// When the record that brings about `moment` happened.
+    fn time_of(&self, moment: Moment) -> Ticks {
+        match moment {
+            Moment::END => Ticks(u64::MAX),
+            Moment(0) => Ticks(0),
+            Moment(count) => self.ticks(self.recording.sideband.time(count as usize - 1)),
+        }
+    }
+
+    /// Where an address of the flow lies.
+    pub fn locate(&self, task: Task, address: Address) -> Option<Location> {
+        task.map(&self.machine, address).map(|map| Location { dso: map.dso, offset: map.offset_of(address) })
+    }
+
+    /// Where a block starts.
+    pub fn locate_block(&self, site: Site) -> Location {
+        Location { dso: DsoId(self.graphs.region(site).owner), offset: self.graphs.block(site).offset }
+    }
+
+    /// What the latest pass over the trace found and lost.
+    pub fn health(&self) -> Health {
+        self.health.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Bytes of trace that the current pass has decoded, and that it has in all.
+    pub fn progress(&self) -> (u64, u64) {
+        self.progress.each_ref().map(|bytes| bytes.load(Ordering::Relaxed)).into()
+    }
+
+    /// Counts the instructions and branches of each thread on each stream.
+    pub fn count(&self, request: &Request) -> Vec<Tally> {
+        let lanes = Lanes::<Tally>::new(self, request);
+        let totals = || self.streams().iter().enumerate().map(|(stream, _)| Tally::empty(stream)).collect::<Vec<_>>();
+        let add = |totals: &mut Vec<Tally>, tally: Tally| {
+            totals[tally.stream].add(&tally);
+            Ok::<(), std::convert::Infallible>(())
+        };
+        let Ok(parts) = pool::run(self, Unordered::new(&lanes), lanes, totals, add);
+        let mut all = totals();
+        parts.iter().flatten().for_each(|part| all[part.stream].add(part));
+        all
+    }
+
+    /// Hands every path to `visit`, on any worker and in no order. Returns what each worker has gathered.
+    pub fn for_each_path<W: Send>(
+        &self,
+        request: &Request,
+        new_worker: impl Fn() -> W + Sync,
+        visit: impl Fn(&mut W, &Path) + Sync,
+    ) -> Vec<W> {
+        let visit = |worker: &mut W, path: Path| {
+            visit(worker, &path);
+            Ok::<(), std::convert::Infallible>(())
+        };
+        let lanes = Lanes::new(self, request);
+        let Ok(workers) = pool::run(self, Unordered::new(&lanes), lanes, new_worker, visit);
+        workers
+    }
+
+    /// Merges all streams and the requested records by time, and hands the result to `visit` in numbered slices.
+    ///
+    /// Slices are begun in order and run in parallel; a [`Turn`] or a [`Conveyor`] orders what has to be. Where they
+    /// are cut varies from run to run. After an error no more are begun. Returns what each worker has gathered.
+    pub fn for_each_slice<W: Send, E: Send>(
+        &self,
+        request: &Request,
+        new_worker: impl Fn() -> W + Sync,
+        visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
+    ) -> Result<Vec<W>, E> {
+        let visit = |worker: &mut W, cut: merge::Cut| visit(worker, &Slice::new(cut));
+        let lanes = Lanes::new(self, request);
+        pool::run(self, Merge::new(self, request, lanes.all.len()), lanes, new_worker, visit)
+    }
+}

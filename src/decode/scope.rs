@@ -1,0 +1,194 @@
+//! Answers a decoder's questions from the machine: who is running on its stream, and what code they have.
+
+use unspool_flow::{Address, Cause, Code, Cue, Isa, PlaceId, Reason, Scope, Ticks};
+
+use super::Session;
+use crate::machine::{Dated, Machine, Map, ThreadId};
+use crate::recording::{FilterAction, Hardware, Moment, Stream, Switches, Trace};
+
+/// A thread, and a moment at which it had the name and the maps that count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    thread: u32,
+    pub moment: Moment,
+}
+
+impl Task {
+    const NO_THREAD: u32 = u32::MAX;
+    /// A guest of which nothing is known. Its addresses must not be taken for the host's.
+    const UNKNOWN_GUEST: u32 = u32::MAX - 1;
+
+    pub fn new(thread: Option<ThreadId>, moment: Moment) -> Task {
+        Task { thread: thread.map_or(Task::NO_THREAD, |thread| thread.0), moment }
+    }
+
+    #[inline]
+    pub fn of(scope: &Scope) -> Task {
+        Task { thread: (scope.task >> 32) as u32, moment: Moment(scope.task as u32) }
+    }
+
+    fn pack(self) -> u64 {
+        u64::from(self.thread) << 32 | u64::from(self.moment.0)
+    }
+
+    #[inline]
+    pub fn thread(self) -> Option<ThreadId> {
+        (self.thread < Task::UNKNOWN_GUEST).then_some(ThreadId(self.thread))
+    }
+
+    /// Trace time lags, so code that runs before its mapping is on record belongs to the next mapping there.
+    pub fn map(self, machine: &Machine, address: Address) -> Option<Map> {
+        if self.thread == Task::UNKNOWN_GUEST || address == Address::NONE {
+            return None;
+        }
+        machine
+            .map(self.thread(), address, self.moment)
+            .or_else(|| machine.next_map(self.thread(), address, self.moment))
+    }
+}
+
+/// `__switch_to`, if the trace passes through it at every switch that the sideband has.
+pub(super) fn watched_address(session: &Session) -> Option<Address> {
+    let trace = session.recording.trace.as_ref().filter(|trace| trace.timed && trace.per_cpu && trace.traces_kernel)?;
+    let Hardware::IntelPt(setup) = &trace.hardware;
+    let complete = matches!(setup.switches, Switches::Tracepoint | Switches::CpuWide) && !setup.sampling;
+    complete.then(|| session.machine.switch_address())?
+}
+
+pub(super) struct StreamCode<'a> {
+    session: &'a Session,
+    trace: &'a Trace,
+    stream: &'a Stream,
+    watch: Option<Address>,
+}
+
+impl<'a> StreamCode<'a> {
+    pub fn new(session: &'a Session, trace: &'a Trace, stream: usize, watch: Option<Address>) -> StreamCode<'a> {
+        StreamCode { session, trace, stream: &trace.streams[stream], watch }
+    }
+
+    fn moment(&self, time: Ticks, position: u64) -> Moment {
+        let sideband = &self.session.recording.sideband;
+        if !self.trace.timed {
+            let bounds = &self.stream.bounds;
+            let bound = bounds.get(bounds.partition_point(|bound| bound.end <= position));
+            return bound.map_or(Moment(sideband.len() as u32), |bound| bound.moment);
+        }
+        // perf compares on the trace's clock, and the conversions round down both ways.
+        let mut moment = sideband.moment_at(self.session.nanos(time));
+        while (moment.0 as usize) < sideband.len() && self.session.time_of(Moment(moment.0 + 1)) <= time {
+            moment = sideband.moment_at(sideband.time(moment.0 as usize)).max(Moment(moment.0 + 1));
+        }
+        moment
+    }
+
+    fn thread_by_sideband(&self, cue: &Cue, moment: Moment) -> Dated<Option<ThreadId>> {
+        let (machine, pieces) = (&self.session.machine, &self.stream.pieces);
+        let piece = pieces.get(pieces.partition_point(|piece| piece.end() <= cue.position));
+        if let Some(tid) = cue.context.map(|context| context as i32).or(piece.and_then(|piece| piece.tid)) {
+            return machine.thread(tid, moment);
+        }
+        let nobody = Dated { value: None, since: Moment(0), until: Moment::END };
+        let running = self.stream.cpu.map_or(nobody, |cpu| machine.running(cpu, moment));
+        match (running.value, self.stream.tid) {
+            (None, Some(tid)) => within(machine.thread(tid, moment), &running),
+            _ => running,
+        }
+    }
+
+    /// The thread that a pass through `__switch_to` at `time` switches to. Its record may seem to lie ahead.
+    fn thread_after_switch(&self, current: Task, time: Ticks, cue: &Cue, moment: Moment) -> Dated<Option<ThreadId>> {
+        let running = self.thread_by_sideband(cue, moment);
+        if running.value != current.thread() || running.until == Moment::END {
+            return running;
+        }
+        // The flow may have been picked up between the record and this pass, and then has the new thread already.
+        let (last, next) = (self.session.time_of(running.since), self.session.time_of(running.until));
+        let Hardware::IntelPt(setup) = &self.trace.hardware;
+        let is_last = setup.mtc && last <= time && time - last < next.0.saturating_sub(time.0);
+        if is_last { running } else { self.thread_by_sideband(cue, running.until) }
+    }
+
+    fn host_thread(
+        &self,
+        current: &Scope,
+        reason: Reason,
+        time: Ticks,
+        cue: &Cue,
+        moment: Moment,
+    ) -> Dated<Option<ThreadId>> {
+        let task = Task::of(current);
+        let is_host = task.thread().is_some_and(|thread| self.session.machine.machine_pid(thread).is_none());
+        match reason {
+            _ if self.watch.is_none() || !is_host => self.thread_by_sideband(cue, moment),
+            Reason::Resumed => self.thread_by_sideband(cue, moment),
+            Reason::Watched => self.thread_after_switch(task, time, cue, moment),
+            _ => Dated { value: task.thread(), ..self.thread_by_sideband(cue, moment) },
+        }
+    }
+}
+
+/// `dated`, for as long as `other` holds too.
+fn within<T, U>(dated: Dated<T>, other: &Dated<U>) -> Dated<T> {
+    Dated { value: dated.value, since: dated.since.max(other.since), until: dated.until.min(other.until) }
+}
+
+impl Code for StreamCode<'_> {
+    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &Cue) -> Scope {
+        let machine = &self.session.machine;
+        let mut moment = self.moment(time, cue.position);
+        if self.trace.timed && *current != Scope::UNKNOWN {
+            moment = moment.max(Task::of(current).moment);
+        }
+        let mut thread = self.host_thread(current, reason, time, cue, moment);
+        moment = moment.max(thread.since);
+        if let Some(host) = thread.value.filter(|_| cue.guest) {
+            thread = within(machine.guest(host, moment), &thread);
+        }
+        let space = machine.space(thread.value, moment);
+        let mut all = within(thread, &space);
+        if let Some(thread) = all.value {
+            all = within(all, &machine.comm(thread, moment));
+        }
+
+        let (task, generation) = match all.value {
+            None if cue.guest => (Task { thread: Task::UNKNOWN_GUEST, moment: all.since }, u64::MAX - 1),
+            thread => (Task::new(thread, all.since), u64::from(space.value.0) << 32 | u64::from(space.since.0)),
+        };
+        let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };
+        let mut scope = Scope::new(task.pack(), generation, until);
+        scope.watch = self.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
+        scope
+    }
+
+    fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {
+        let task = Task::of(scope);
+        let map = task.map(&self.session.machine, address).ok_or(Cause::Unmapped)?;
+        self.session.atlas.place(self.session, map, address, task.moment, isa)
+    }
+
+    fn is_filtered_out(&mut self, scope: &Scope, address: Address) -> bool {
+        let Hardware::IntelPt(setup) = &self.trace.hardware;
+        if setup.filters.is_empty() {
+            return false;
+        }
+        let location = self.session.locate(Task::of(scope), address);
+        let holding = setup.filters.iter().filter(|filter| match (&filter.file, location) {
+            (None, _) => address.0.wrapping_sub(filter.offset) < filter.size,
+            (Some(file), Some(at)) => {
+                at.offset.0.wrapping_sub(filter.offset) < filter.size
+                    && *file == *self.session.machine.dso(at.dso).path()
+            }
+            (Some(_), None) => false,
+        });
+        let enables = |action: FilterAction| matches!(action, FilterAction::Filter | FilterAction::Start);
+        let mut traced = !setup.filters.iter().any(|filter| enables(filter.action));
+        for filter in holding {
+            if !enables(filter.action) {
+                return true;
+            }
+            traced = true;
+        }
+        !traced
+    }
+}

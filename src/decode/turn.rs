@@ -1,0 +1,187 @@
+//! Two ways for slices that run in parallel to do something in order.
+//!
+//! Neither can deadlock as long as every slice that is begun takes or passes its turn: slices are begun in order, so
+//! the earliest unfinished one never waits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+struct Line {
+    next: u64,
+    /// Later slices that need no turn.
+    passed: BTreeSet<u64>,
+    sleepers: usize,
+}
+
+/// State that each slice in turn reads and advances.
+#[derive(Default)]
+pub struct Turn<T> {
+    line: Mutex<Line>,
+    moved: Condvar,
+    state: Mutex<T>,
+}
+
+impl<T> Turn<T> {
+    pub fn new(state: T) -> Turn<T> {
+        Turn { line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+    }
+
+    /// Waits for the turn of slice `number`, uses it, and passes it on.
+    pub fn take<R>(&self, number: u64, visit: impl FnOnce(&mut T) -> R) -> R {
+        let result = self.hold(number, visit);
+        self.pass(number);
+        result
+    }
+
+    /// Waits for the turn of slice `number` and uses it, but keeps it.
+    pub fn hold<R>(&self, number: u64, visit: impl FnOnce(&mut T) -> R) -> R {
+        let mut line = lock(&self.line);
+        line.sleepers += 1;
+        line = self.moved.wait_while(line, |line| line.next < number).unwrap_or_else(PoisonError::into_inner);
+        line.sleepers -= 1;
+        drop(line);
+        visit(&mut lock(&self.state))
+    }
+
+    /// Says that slice `number` is done with its turn or needs none. Never waits.
+    pub fn pass(&self, number: u64) {
+        let line = &mut *lock(&self.line);
+        line.passed.insert(number);
+        while line.passed.remove(&line.next) {
+            line.next += 1;
+        }
+        if line.sleepers != 0 {
+            self.moved.notify_all();
+        }
+    }
+
+    pub fn into_inner(self) -> T {
+        self.state.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Belt<T> {
+    next: u64,
+    waiting: BTreeMap<u64, T>,
+    spare: Vec<T>,
+    /// Someone is delivering.
+    busy: bool,
+    failed: bool,
+    sleepers: usize,
+}
+
+/// Delivers the product of each slice in order. Whoever brings the next one delivers it and all that waited for it, so
+/// other workers go on at once, unless too much is waiting: that is how a slow reader stalls the decode.
+pub struct Conveyor<'a, T> {
+    belt: Mutex<Belt<T>>,
+    moved: Condvar,
+    #[expect(clippy::type_complexity)]
+    deliver: Mutex<Box<dyn FnMut(&mut T) -> io::Result<()> + Send + 'a>>,
+    window: u64,
+}
+
+impl<'a, T: Default> Conveyor<'a, T> {
+    /// `deliver` must leave the product empty, for it is used again.
+    pub fn new(jobs: usize, deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> Conveyor<'a, T> {
+        let belt =
+            Belt { next: 0, waiting: BTreeMap::new(), spare: Vec::new(), busy: false, failed: false, sleepers: 0 };
+        let window = 2 * jobs as u64 + 2;
+        Conveyor { belt: Mutex::new(belt), moved: Condvar::new(), deliver: Mutex::new(Box::new(deliver)), window }
+    }
+
+    fn wait_until(&self, ready: impl Fn(&Belt<T>) -> bool) -> MutexGuard<'_, Belt<T>> {
+        let mut belt = lock(&self.belt);
+        belt.sleepers += 1;
+        belt = self.moved.wait_while(belt, |belt| !belt.failed && !ready(belt)).unwrap_or_else(PoisonError::into_inner);
+        belt.sleepers -= 1;
+        belt
+    }
+
+    /// Hands over the last or only product of slice `number`, and leaves an empty one in its place.
+    /// Only the worker that meets a failure gets the error; products after it are dropped.
+    pub fn finish(&self, number: u64, product: &mut T) -> io::Result<()> {
+        let mut belt = self.wait_until(|belt| number < belt.next + self.window);
+        let full = std::mem::take(product);
+        if belt.failed {
+            return Ok(());
+        }
+        belt.waiting.insert(number, full);
+        while !belt.busy
+            && let next = belt.next
+            && let Some(mut due) = belt.waiting.remove(&next)
+        {
+            let result;
+            (belt, result) = self.deliver(belt, &mut due, 1);
+            result?;
+            belt.spare.push(due);
+        }
+        *product = belt.spare.pop().unwrap_or_default();
+        Ok(())
+    }
+
+    /// Delivers a part of what slice `number` makes, once all before it are delivered. It bounds a slice's memory.
+    pub fn flush(&self, number: u64, product: &mut T) -> io::Result<()> {
+        let belt = self.wait_until(|belt| number == belt.next && !belt.busy);
+        if belt.failed {
+            *product = T::default();
+            return Ok(());
+        }
+        self.deliver(belt, product, 0).1
+    }
+
+    fn deliver<'b>(
+        &'b self,
+        mut belt: MutexGuard<'b, Belt<T>>,
+        product: &mut T,
+        advance: u64,
+    ) -> (MutexGuard<'b, Belt<T>>, io::Result<()>) {
+        belt.busy = true;
+        drop(belt);
+        let result = lock(&self.deliver)(product);
+        let mut belt = lock(&self.belt);
+        (belt.busy, belt.failed) = (false, result.is_err());
+        belt.next += advance;
+        if belt.sleepers != 0 {
+            self.moved.notify_all();
+        }
+        (belt, result)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn turns_go_by_number_and_skip_those_passed() {
+        let turn = Turn::new(Vec::new());
+        std::thread::scope(|scope| {
+            for number in [3, 0, 2] {
+                let turn = &turn;
+                scope.spawn(move || turn.take(number, |seen| seen.push(number)));
+            }
+            turn.pass(1);
+        });
+        assert_eq!(turn.into_inner(), [0, 2, 3]);
+    }
+
+    #[test]
+    fn products_arrive_in_order() {
+        let mut seen = Vec::new();
+        let conveyor = Conveyor::new(1, |product: &mut Vec<u8>| {
+            seen.append(product);
+            Ok(())
+        });
+        conveyor.finish(1, &mut vec![3]).unwrap();
+        conveyor.flush(0, &mut vec![1]).unwrap();
+        conveyor.finish(0, &mut vec![2]).unwrap();
+        drop(conveyor);
+        assert_eq!(seen, [1, 2, 3]);
+    }
+}
