@@ -4,3 +4,4 @@ mod decode;
 mod dso;
 mod machine;
 mod recording;
+mod synth;

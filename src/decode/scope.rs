@@ -36,6 +36,16 @@ impl Task {
         (self.thread < Task::UNKNOWN_GUEST).then_some(ThreadId(self.thread))
     }
 
+    /// A number that is the same for tasks that have the same code at every address.
+    pub fn generation(self, machine: &Machine) -> u64 {
+        let space = machine.space(self.thread(), self.moment);
+        if self.thread == Task::UNKNOWN_GUEST {
+            u64::MAX - 1
+        } else {
+            u64::from(space.value.0) << 32 | u64::from(space.since.0)
+        }
+    }
+
     /// Trace time lags, so code that runs before its mapping is on record belongs to the next mapping there.
     pub fn map(self, machine: &Machine, address: Address) -> Option<Map> {
         if self.thread == Task::UNKNOWN_GUEST || address == Address::NONE {
@@ -151,12 +161,12 @@ impl Code for StreamCode<'_> {
             all = within(all, &machine.comm(thread, moment));
         }
 
-        let (task, generation) = match all.value {
-            None if cue.guest => (Task { thread: Task::UNKNOWN_GUEST, moment: all.since }, u64::MAX - 1),
-            thread => (Task::new(thread, all.since), u64::from(space.value.0) << 32 | u64::from(space.since.0)),
+        let task = match all.value {
+            None if cue.guest => Task { thread: Task::UNKNOWN_GUEST, moment: all.since },
+            thread => Task::new(thread, all.since),
         };
         let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };
-        let mut scope = Scope::new(task.pack(), generation, until);
+        let mut scope = Scope::new(task.pack(), task.generation(machine), until);
         scope.watch = self.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
         scope
     }

@@ -10,6 +10,12 @@ use crate::recording::{BuildId, Moment};
 const KERNEL_CHANGES_AHEAD: usize = 256;
 
 impl Machine {
+    /// When the thread's process last became another program; `Moment(0)` if it never did.
+    pub fn last_exec(&self, thread: ThreadId, moment: Moment) -> Moment {
+        let execs = &self.spaces[self.threads[thread.0 as usize].space.0 as usize].execs;
+        execs[..execs.partition_point(|exec| *exec <= moment)].last().copied().unwrap_or_default()
+    }
+
     /// The lowest address of the host's kernel.
     pub fn kernel_start(&self) -> Address {
         self.systems[super::HOST].kernel_start.unwrap_or(Address(1 << 63))

@@ -87,6 +87,8 @@ struct Detail {
     starts: [AtomicU64; 2],
     /// From the last instruction to its target, as an `i32`.
     target: AtomicU32,
+    /// How far in the last instruction starts.
+    last: AtomicU32,
 }
 
 /// A run of instructions of which only the last may branch, at one load address.
@@ -101,6 +103,7 @@ pub struct Block {
     pub shape: Shape,
     starts: u128,
     target: i32,
+    last: u8,
 }
 
 impl Block {
@@ -113,7 +116,7 @@ impl Block {
     /// How far in its last instruction starts.
     #[inline]
     pub fn last(&self) -> u64 {
-        self.starts.checked_ilog2().unwrap_or(0).into()
+        self.last.into()
     }
 
     /// How far in each instruction starts, with its length.
@@ -207,6 +210,12 @@ impl Graphs {
         self.places[site.place().0 as usize].origin + self.details[site.block()].start.load(Ordering::Relaxed)
     }
 
+    /// Where the last instruction of a site's block starts. Panics on the site of a filler.
+    #[inline]
+    pub fn exit(&self, site: Site) -> Address {
+        self.start(site) + self.details[site.block()].last.load(Ordering::Relaxed).into()
+    }
+
     /// All about a site's block. Panics on the site of a filler.
     #[inline]
     pub fn block(&self, site: Site) -> Block {
@@ -219,6 +228,7 @@ impl Graphs {
             shape: self.node(site).shape(),
             starts: high << 64 | low,
             target: detail.target.load(Ordering::Relaxed) as i32,
+            last: detail.last.load(Ordering::Relaxed) as u8,
         }
     }
 
@@ -314,6 +324,7 @@ impl Graphs {
         detail.start.store(start.0, Ordering::Relaxed);
         detail.starts[0].store(starts as u64, Ordering::Relaxed);
         detail.starts[1].store((starts >> 64) as u64, Ordering::Relaxed);
+        detail.last.store((size - last.length).into(), Ordering::Relaxed);
         detail.target.store(last.target.unwrap_or(0) as u32, Ordering::Relaxed);
         node.shape.store(Shape::new(isa, starts.count_ones() as u8, size, last).0, Ordering::Relaxed);
         node.links[0].store(Link::unlinked(block, false).0, Ordering::Relaxed);

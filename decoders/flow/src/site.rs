@@ -230,6 +230,12 @@ impl Shape {
         Kind::ALL[(self.0 >> 24) as usize]
     }
 
+    /// Whether [`kind`](Self::kind) is `kind`, without looking it up.
+    #[inline]
+    pub fn is(self, kind: Kind) -> bool {
+        self.0 >> 24 == kind as u32
+    }
+
     /// The flags of its last instruction as a branch.
     #[inline]
     pub fn flags(self) -> Flags {

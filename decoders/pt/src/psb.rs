@@ -24,6 +24,10 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         });
         let was_on = matches!(self.state.flow, Flow::On | Flow::Interrupted { .. });
         let derailed = stated.filter(|_| was_on).is_some_and(|address| !self.walk_to_psb(address));
+        if stated.is_some() && matches!(self.state.flow, Flow::Lost { .. }) && !derailed {
+            // No branch marks where the flow is picked up here, so this is what keeps its two sides apart.
+            self.walker.gap(Cause::Unrecorded, Address::NONE);
+        }
         self.walker.event(Event::Changed);
         self.state.returns.clear();
         self.state.asides = Asides::default();

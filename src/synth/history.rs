@@ -1,0 +1,71 @@
+//! The last taken branches of a thread, of which branch stacks are made.
+
+use std::ops::Range;
+
+use unspool_flow::{Address, Branch, Flags, Graphs};
+
+use crate::decode::Stretch;
+use crate::recording::{BranchEntry, BranchFlags};
+
+fn entry(from: Address, to: Address, flags: Flags) -> BranchEntry {
+    let (in_transaction, abort) = (flags.contains(Flags::IN_TX), flags.contains(Flags::TX_ABORT));
+    BranchEntry { from, to, flags: BranchFlags(u64::from(in_transaction) << 2 | u64::from(abort) << 3) }
+}
+
+pub fn entry_of(branch: &Branch) -> BranchEntry {
+    entry(branch.from, branch.to, branch.flags)
+}
+
+/// Adds the taken steps among `exits` to `list`, newest first, until it has `size` entries.
+#[inline]
+pub fn collect(stretch: &Stretch<'_>, exits: Range<usize>, graphs: &Graphs, size: usize, list: &mut Vec<BranchEntry>) {
+    let steps = stretch.steps_on();
+    // Whether a step is taken cannot be predicted, so they are sifted by masks and not by branches.
+    let mut end = exits.end;
+    while end > exits.start && list.len() < size {
+        let start = exits.start.max(end.saturating_sub(64));
+        let mut taken = steps[start..end].iter().fold(0u64, |mask, step| mask << 1 | u64::from(step.taken()));
+        while taken != 0 && list.len() < size {
+            let index = end - 1 - taken.trailing_zeros() as usize;
+            list.push(entry(graphs.exit(steps[index].site()), stretch.address(steps[index + 1], graphs), stretch.mode));
+            taken &= taken - 1;
+        }
+        end = start;
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct History {
+    /// Newest first.
+    entries: Vec<BranchEntry>,
+}
+
+impl History {
+    pub fn newest_first(&self) -> &[BranchEntry] {
+        &self.entries
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+    }
+
+    /// Takes `newer`, which is newest first, and leaves a spare buffer in its place.
+    #[inline]
+    pub fn extend(&mut self, newer: &mut Vec<BranchEntry>, size: usize) {
+        if !newer.is_empty() {
+            newer.extend_from_slice(&self.entries[..self.entries.len().min(size.saturating_sub(newer.len()))]);
+            std::mem::swap(&mut self.entries, newer);
+        }
+    }
+
+    /// The entries that led up to a sample at `ip`, which the trace has since run past.
+    pub fn before_sample(&self, ip: Address, kernel_start: Address) -> &[BranchEntry] {
+        let into_user = |entry: &BranchEntry| entry.to != Address::NONE && entry.to < kernel_start;
+        let start = (0..self.entries.len()).find(|&index| {
+            let entry = &self.entries[index];
+            let spans_sample = index != 0 && (entry.to..=self.entries[index - 1].from).contains(&ip);
+            into_user(entry) || ip >= kernel_start && (spans_sample || entry.from < kernel_start)
+        });
+        &self.entries[start.unwrap_or(self.entries.len())..]
+    }
+}

@@ -1,0 +1,186 @@
+//! `--itrace`: turns the flow into samples, with their branch stacks and call stacks.
+//!
+//! What a sample holds may depend on all the flow before it. Each slice therefore first boils its flow down to a
+//! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
+//! its samples from the copy, in parallel with other slices.
+
+mod filter;
+mod history;
+mod itrace;
+mod meter;
+mod moves;
+mod resolver;
+mod sample;
+mod sampler;
+mod stack;
+mod threads;
+
+use rustc_hash::FxHashMap;
+
+pub use self::filter::Filter;
+pub use self::itrace::{Itrace, Period};
+use self::meter::Meter;
+pub use self::resolver::{Resolver, Spot};
+pub use self::sample::{Sample, Samples, Stamp, What, context};
+use self::sampler::Sampler;
+use self::threads::{Digest, Threads};
+use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
+use crate::recording::{Body, Hardware, kind};
+
+/// What slices hand on to each other.
+#[derive(Default)]
+struct Carried {
+    threads: Threads,
+    meters: FxHashMap<usize, Meter>,
+    /// How many more samples are to be dropped.
+    skip: u64,
+}
+
+/// Buffers that one worker keeps from slice to slice.
+pub struct Scratch<'a> {
+    resolver: Resolver<'a>,
+    chosen: Vec<u32>,
+    hits: Vec<u64>,
+    callchain: Vec<u64>,
+    branches: Vec<crate::recording::BranchEntry>,
+}
+
+/// Makes the samples of one pass.
+pub struct Synth<'a> {
+    session: &'a Session,
+    itrace: Itrace,
+    /// The period in ticks, if it is one of time.
+    ticks: Option<u64>,
+    /// How many branches a thread remembers.
+    history: usize,
+    /// Every sample has a count of cycles, since none is exact anyway or the user does not mind.
+    loose_cycles: bool,
+    carried: Turn<Carried>,
+}
+
+impl<'a> Synth<'a> {
+    pub fn new(session: &'a Session, itrace: Itrace) -> Synth<'a> {
+        let trace = session.recording.trace.as_ref();
+        let ticks = match itrace.period {
+            _ if !itrace.has_periodic_samples() || itrace.quickness != 0 => None,
+            Period::Instructions(_) => None,
+            Period::Ticks(ticks) => Some(ticks),
+            Period::Nanoseconds(span) => Some(session.clock().span_to_ticks(span)),
+        };
+        // A recorded sample is delivered late, after the branches of the interrupt that took it.
+        let late = match trace {
+            Some(trace) if itrace.late_branch_stacks && trace.traces_kernel => 1024,
+            _ => usize::from(itrace.late_branch_stacks),
+        };
+        let counts_cycles =
+            trace.is_some_and(|trace| !matches!(&trace.hardware, Hardware::IntelPt(setup) if !setup.cyc));
+        Synth {
+            session,
+            ticks: ticks.filter(|ticks| *ticks != 0),
+            history: if itrace.branch_stacks || itrace.late_branch_stacks {
+                itrace.branch_stack_size + late
+            } else {
+                0
+            },
+            loose_cycles: itrace.approximate_ipc || !counts_cycles,
+            carried: Turn::new(Carried { skip: itrace.skip, ..Carried::default() }),
+            itrace,
+        }
+    }
+
+    pub fn scratch(&self) -> Scratch<'a> {
+        let (chosen, hits, callchain, branches) = Default::default();
+        Scratch { resolver: Resolver::new(self.session), chosen, hits, callchain, branches }
+    }
+
+    /// The pass that yields these samples within `selection`, and the records of the kinds that `shown` accepts.
+    pub fn request(&self, selection: &Selection, shown: impl Fn(u32) -> bool, bytes_per_block: usize) -> Request {
+        let sideband = &self.session.recording.sideband;
+        let is_loss = |index| matches!(sideband.record(index).body, Body::Aux(aux) if aux.is_lossy());
+        let wanted = |&index: &usize| match sideband.kind(index) {
+            kind::SAMPLE => true,
+            kind::AUX if self.itrace.lost_errors && is_loss(index) => true,
+            other => shown(other),
+        };
+        let mut selection = selection.clone();
+        // A thread's stacks are built on every CPU and from the start, and a stream's period counts every thread.
+        if self.follows_threads() || self.itrace.skip != 0 {
+            selection.cpus.clear();
+        }
+        if self.follows_threads() || self.itrace.skip != 0 || self.is_metered() || self.instruction_period() > 1 {
+            selection.times.clear();
+        }
+        if self.itrace.skip != 0 || self.is_metered() || self.instruction_period() > 1 {
+            (selection.pids, selection.tids) = Default::default();
+        }
+        Request {
+            selection,
+            detail: Detail {
+                quickness: self.itrace.quickness,
+                clock: self.ticks.is_some(),
+                cycles: self.counts_cycles(),
+            },
+            skip_trace: self.itrace.is_off(),
+            records: (0..sideband.len()).filter(wanted).map(|index| index as u32).collect(),
+            bytes_per_block,
+        }
+    }
+
+    /// About how many instruction samples a block of a few instructions makes.
+    pub fn samples_per_block(&self) -> f64 {
+        let period = self.ticks.unwrap_or(self.instruction_period());
+        if self.itrace.has_periodic_samples() { 5.0 / period as f64 } else { 0.0 }
+    }
+
+    /// A period of zero, in any unit, means every instruction.
+    fn instruction_period(&self) -> u64 {
+        match self.itrace.period {
+            Period::Instructions(count) if self.itrace.has_periodic_samples() => count.max(1),
+            _ => 1,
+        }
+    }
+
+    fn follows_calls(&self) -> bool {
+        self.itrace.callchains || self.itrace.late_callchains || self.itrace.call_depth
+    }
+
+    fn follows_threads(&self) -> bool {
+        self.follows_calls() || self.history != 0
+    }
+
+    fn counts_cycles(&self) -> bool {
+        self.itrace.ipc || self.itrace.cycles
+    }
+
+    fn is_metered(&self) -> bool {
+        self.ticks.is_some() || self.counts_cycles()
+    }
+
+    /// Sends the samples of `slice` to `sink`. It has to be called for every slice of the pass.
+    pub fn run(&self, slice: &Slice, scratch: &mut Scratch<'a>, sink: &mut impl Samples) {
+        if !self.follows_threads() && !self.is_metered() && self.itrace.skip == 0 {
+            return Sampler::new(self, &mut Carried::default(), scratch, sink).run(slice);
+        }
+        let digest = Digest::of(self, slice, scratch);
+        let entry = self.carried.take(slice.number, |carried| {
+            // What these carry on depends on each sample made, so making them is the only digest there is.
+            if carried.skip != 0 || self.counts_cycles() {
+                Sampler::new(self, carried, scratch, sink).run(slice);
+                return None;
+            }
+            let threads = carried.threads.advance(digest, self.history, &mut scratch.resolver);
+            let mut meters = FxHashMap::default();
+            if let Some(ticks) = self.ticks {
+                for stretch in slice.stretches() {
+                    let meter = carried.meters.entry(stretch.stream).or_default();
+                    meters.entry(stretch.stream).or_insert(*meter);
+                    meter.skip(&stretch, ticks, &self.session.graphs, &mut scratch.hits);
+                }
+            }
+            Some(Carried { threads, meters, skip: 0 })
+        });
+        if let Some(mut entry) = entry {
+            Sampler::new(self, &mut entry, scratch, sink).run(slice);
+        }
+    }
+}

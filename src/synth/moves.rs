@@ -1,0 +1,163 @@
+//! What a branch or an event does to a call stack.
+
+use unspool_flow::{Address, Branch, Cause, Event, Flags, Graphs, Kind, Note, Step};
+
+use super::Resolver;
+use crate::decode::{Stretch, Task};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    Call {
+        back: Address,
+    },
+    /// An interrupt, exception or system call whose handler is traced.
+    Trap {
+        back: Address,
+    },
+    Return {
+        from: Address,
+        to: Address,
+        task: Task,
+    },
+    TrapReturn {
+        to: Address,
+        task: Task,
+    },
+    /// An indirect jump into the middle of another function, as `longjmp` and unwinders make.
+    Escape {
+        to: Address,
+        task: Task,
+    },
+    /// A return to code that is not traced.
+    ReturnOut {
+        to: Address,
+    },
+    /// A trap whose handler is not traced.
+    Suspend {
+        back: Address,
+    },
+    Resume {
+        to: Address,
+        task: Task,
+    },
+    /// The flow is lost. If only for lack of code, it will probably come back to its callers.
+    Gap {
+        may_return: bool,
+    },
+    TransactionBegin,
+    TransactionAbort,
+    /// Stands for calls that went this deep and all returned.
+    Reach(usize),
+}
+
+/// A taken branch.
+#[derive(Clone, Copy)]
+pub struct Taken {
+    pub from: Address,
+    pub to: Address,
+    pub flags: Flags,
+    pub length: u8,
+    pub is_indirect: bool,
+}
+
+impl Taken {
+    /// The branch of `stretch.exits()[index]`.
+    #[inline]
+    pub fn of_step(stretch: &Stretch<'_>, index: usize, graphs: &Graphs) -> Taken {
+        let steps = stretch.steps_on();
+        let block = graphs.block(steps[index].site());
+        Taken {
+            from: block.address + block.last(),
+            to: stretch.address(steps[index + 1], graphs),
+            flags: block.shape.flags() | stretch.mode,
+            length: block.shape.size() - block.last() as u8,
+            is_indirect: !block.shape.is_direct(),
+        }
+    }
+
+    pub fn of_event(branch: &Branch) -> Taken {
+        Taken { from: branch.from, to: branch.to, flags: branch.flags, length: branch.length, is_indirect: true }
+    }
+
+    #[inline]
+    pub fn as_move(&self, task: Task, resolver: &mut Resolver<'_>) -> Option<Move> {
+        let Taken { from, to, flags, .. } = *self;
+        let back = from + self.length.into();
+        let is_trap = flags.intersects(Flags::SYSTEM | Flags::INTERRUPT | Flags::ASYNC | Flags::VM_ENTRY);
+        let returns = flags.contains(Flags::RETURN);
+        Some(if flags.contains(Flags::TX_ABORT) {
+            Move::TransactionAbort
+        } else if from == Address::NONE {
+            Move::Resume { to, task }
+        } else if returns && (to == Address::NONE || flags.contains(Flags::TRACE_END)) {
+            Move::ReturnOut { to }
+        } else if to == Address::NONE {
+            return is_trap.then_some(Move::Suspend { back });
+        } else if returns {
+            if is_trap { Move::TrapReturn { to, task } } else { Move::Return { from, to, task } }
+        } else if is_trap {
+            Move::Trap { back }
+        } else if flags.contains(Flags::CALL) {
+            // A call to the next instruction only fetches its own address.
+            return (back != to).then_some(Move::Call { back });
+        } else {
+            return (self.is_indirect && escapes(task, from, to, resolver)).then_some(Move::Escape { to, task });
+        })
+    }
+}
+
+/// Jump tables stay in their function, and tail calls and PLT stubs go to the entry of another.
+fn escapes(task: Task, from: Address, to: Address, resolver: &mut Resolver<'_>) -> bool {
+    let target = resolver.resolve(task, to);
+    target.symbol_offset().is_some_and(|offset| offset != 0 || !target.is_entry())
+        && !target.shares_function(&resolver.resolve(task, from))
+}
+
+impl Move {
+    pub fn of_event(stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<Move> {
+        match stretch.event? {
+            Event::Branch(branch) => Taken::of_event(branch).as_move(stretch.task, resolver),
+            Event::Gap(gap) if gap.cause == Cause::BrokenPayload => None,
+            Event::Gap(gap) => {
+                Some(Move::Gap { may_return: gap.cause.is_lack_of_code() || gap.cause == Cause::UnknownCaller })
+            }
+            Event::Note(_, Note::Transaction(flags)) if flags.contains(Flags::IN_TX) => Some(Move::TransactionBegin),
+            _ => None,
+        }
+    }
+}
+
+/// Lists the indices of the taken steps in `exits`, leaving out direct jumps unless `all`. It takes no branch that
+/// depends on the steps, since none could be predicted.
+#[inline]
+pub fn choose(steps: &[Step], exits: std::ops::Range<usize>, all: bool, graphs: &Graphs, chosen: &mut Vec<u32>) {
+    chosen.resize(exits.len() + 1, 0);
+    let mut count = 0;
+    for (step, index) in steps[exits.clone()].iter().zip(exits.start as u32..) {
+        let shape = graphs.node(step.site()).shape();
+        chosen[count] = index;
+        count += usize::from(step.taken() & (all | !(shape.is_direct() & shape.is(Kind::Jump))));
+    }
+    chosen.truncate(count);
+}
+
+/// Moves, less the calls that return to where they were made, which leave a stack as it was.
+#[derive(Default)]
+pub struct NetMoves(pub Vec<Move>);
+
+impl NetMoves {
+    #[inline]
+    pub fn push(&mut self, next: Move) {
+        let moves = &mut self.0;
+        let (inner, height) = match (next, &moves[..]) {
+            (Move::Return { to, .. }, &[.., Move::Call { back }]) if to == back => (1, 1),
+            (Move::Return { to, .. }, &[.., Move::Call { back }, Move::Reach(height)]) if to == back => (2, height + 1),
+            _ => return moves.push(next),
+        };
+        moves.truncate(moves.len() - inner);
+        match moves.last_mut() {
+            Some(Move::Reach(earlier)) => *earlier = height.max(*earlier),
+            _ => moves.push(Move::Reach(height)),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! One worker's cache of which file and symbol an address belongs to.
+
+use unspool_flow::Address;
+
+use crate::decode::{Session, Task};
+use crate::dso::{Dso, Symbol};
+use crate::machine::Location;
+
+const BITS: u32 = 14;
+
+/// What lies at an address.
+#[derive(Clone, Copy, Default)]
+pub struct Spot<'a> {
+    pub location: Option<Location>,
+    pub symbol: Option<&'a Symbol>,
+}
+
+impl<'a> Spot<'a> {
+    pub fn at(session: &'a Session, location: Option<Location>) -> Spot<'a> {
+        Spot { location, symbol: location.and_then(|at| session.machine.dso(at.dso).symbol(at.offset)) }
+    }
+
+    /// How far into its symbol it is.
+    pub fn symbol_offset(&self) -> Option<u64> {
+        Some(self.location?.offset - self.symbol?.start)
+    }
+
+    pub fn dso(&self, session: &'a Session) -> Option<&'a Dso> {
+        self.location.map(|at| session.machine.dso(at.dso))
+    }
+
+    /// Whether both are known to lie in one function, counting the parts that a compiler moved out as cold.
+    pub fn shares_function(&self, other: &Spot<'_>) -> bool {
+        let (Some(ours), Some(theirs)) = (self.symbol, other.symbol) else { return false };
+        let stem = |symbol: &'_ Symbol| symbol.mangled().split(".cold").next().map(str::len).unwrap_or(0);
+        self.location.map(|at| at.dso) == other.location.map(|at| at.dso)
+            && (ours.index == theirs.index || {
+                let is_split = stem(ours) != ours.mangled().len() || stem(theirs) != theirs.mangled().len();
+                is_split && ours.mangled()[..stem(ours)] == theirs.mangled()[..stem(theirs)]
+            })
+    }
+
+    /// Whether it is where calls enter a function.
+    pub fn is_entry(&self) -> bool {
+        self.symbol_offset() == Some(0) && !self.symbol.is_some_and(|symbol| symbol.mangled().contains(".cold"))
+    }
+}
+
+pub struct Resolver<'a> {
+    pub session: &'a Session,
+    /// The last task asked about, and the state of its address space.
+    recent: Option<(Task, u64)>,
+    entries: Vec<(Address, u64, Spot<'a>)>,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(session: &'a Session) -> Resolver<'a> {
+        Resolver { session, recent: None, entries: Vec::new() }
+    }
+
+    /// A number that is the same for tasks that have the same code at every address.
+    #[inline]
+    pub fn generation(&mut self, task: Task) -> u64 {
+        match self.recent {
+            Some((recent, generation)) if recent == task => generation,
+            _ => self.recent.insert((task, task.generation(&self.session.machine))).1,
+        }
+    }
+
+    #[inline]
+    pub fn resolve(&mut self, task: Task, address: Address) -> Spot<'a> {
+        let generation = self.generation(task);
+        let slot = ((address.0 ^ generation << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize;
+        match self.entries.get(slot) {
+            Some(&(known, tag, spot)) if (known, tag) == (address, generation) => spot,
+            _ => {
+                // Nothing is ever at address zero, so the empty entry is a true one.
+                self.entries.resize(1 << BITS, (Address::NONE, 0, Spot::default()));
+                let spot = Spot::at(self.session, self.session.locate(task, address));
+                self.entries[slot] = (address, generation, spot);
+                spot
+            }
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Samples, and the sink that they go to.
+
+use unspool_flow::{Address, Cause, Flags, Note};
+
+use crate::decode::{Session, Stretch, Task};
+use crate::recording::{self, BranchEntry, Moment, Nanos, Record};
+
+/// The marks in a call chain that say whose addresses follow.
+pub mod context {
+    pub const KERNEL: u64 = -128i64 as u64;
+    pub const USER: u64 = -512i64 as u64;
+    /// No address is this high.
+    pub const LOWEST: u64 = -4095i64 as u64;
+}
+
+/// Who, where and when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub task: Task,
+    /// -1 if unknown.
+    pub pid: i32,
+    /// -1 if unknown.
+    pub tid: i32,
+    pub cpu: Option<u32>,
+    /// Zero if unknown.
+    pub time: Nanos,
+}
+
+impl Stamp {
+    #[inline]
+    pub fn of_stretch(session: &Session, stretch: &Stretch<'_>) -> Stamp {
+        let machine = &session.machine;
+        let (pid, tid) = stretch.task.thread().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
+        let cpu = session.streams()[stretch.stream].cpu;
+        Stamp { task: stretch.task, pid, tid, cpu, time: session.nanos(stretch.time) }
+    }
+
+    /// As things stand once the record with this index has happened.
+    pub fn of_record(session: &Session, index: usize, record: &Record<'_>) -> Stamp {
+        let recording::Origin { pid, tid, cpu, time, machine_pid, .. } = record.origin;
+        let moment = Moment(index as u32 + 1);
+        let thread = match machine_pid {
+            Some(guest) => session.machine.guest_thread(guest, tid, moment),
+            None => session.machine.thread(tid, moment),
+        };
+        Stamp { task: Task::new(thread.value, moment), pid, tid, cpu, time }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum What<'a> {
+    Branch,
+    Instructions,
+    Cycles,
+    /// Something that the hardware reported beside the flow.
+    Note(&'a Note),
+    /// A sample that is in the recording as such, with its index there.
+    Recorded(usize, &'a Record<'a>, &'a recording::Sample<'a>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    pub stamp: &'a Stamp,
+    pub what: What<'a>,
+    pub ip: Address,
+    /// The target, if the instruction branched. For a recorded sample, whatever its event puts there.
+    pub addr: Address,
+    pub flags: Flags,
+    pub period: u64,
+    /// That of the instruction; zero if it was not decoded.
+    pub length: u8,
+    /// Instructions and cycles since the last sample of this kind that had them.
+    pub ipc: Option<(u64, u64)>,
+    /// How many calls are open after it, if calls are followed and the thread has made a branch.
+    pub depth: Option<usize>,
+    /// Innermost first, with [`context`] marks.
+    pub callchain: Option<&'a [u64]>,
+    /// Newest first.
+    pub branches: &'a [BranchEntry],
+}
+
+impl<'a> Sample<'a> {
+    #[inline]
+    pub(super) fn new(stamp: &'a Stamp, what: What<'a>, ip: Address) -> Sample<'a> {
+        let (addr, flags) = (Address::NONE, Flags::empty());
+        Sample {
+            stamp,
+            what,
+            ip,
+            addr,
+            flags,
+            period: 1,
+            length: 0,
+            ipc: None,
+            depth: None,
+            callchain: None,
+            branches: &[],
+        }
+    }
+}
+
+/// Takes the samples of a slice, in order and unfiltered.
+pub trait Samples {
+    fn sample(&mut self, sample: &Sample<'_>);
+
+    /// A gap that `--itrace=e` asks for.
+    fn gap(&mut self, _stamp: &Stamp, _cause: Cause, _address: Address) {}
+
+    /// A record that was asked for and is no sample.
+    fn record(&mut self, _index: usize, _record: &Record<'_>) {}
+
+    /// Offers the taken steps among `stretch.exits()[exits]` all at once, as branch samples that have only addresses
+    /// and flags. Returns false to get them one by one.
+    fn branches(&mut self, _stamp: &Stamp, _stretch: &Stretch<'_>, _exits: std::ops::Range<usize>) -> bool {
+        false
+    }
+}

@@ -1,0 +1,334 @@
+//! Goes through a slice in order, and makes the samples that were asked for.
+
+use std::ops::Range;
+
+use unspool_flow::{Address, Cause, Event, Flags, Note};
+
+use super::meter::{Gauge, Meter};
+use super::moves::{Move, Taken, choose};
+use super::threads::{Owner, Thread, ends_history};
+use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, history};
+use crate::decode::{Entry, Slice, Stretch};
+use crate::recording::{self, Body, Record, sample_type};
+
+pub struct Sampler<'r, 'a, S> {
+    synth: &'r Synth<'a>,
+    carried: &'r mut Carried,
+    scratch: &'r mut Scratch<'a>,
+    sink: &'r mut S,
+}
+
+impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
+    pub fn new(synth: &'r Synth<'a>, carried: &'r mut Carried, scratch: &'r mut Scratch<'a>, sink: &'r mut S) -> Self {
+        Sampler { synth, carried, scratch, sink }
+    }
+
+    pub fn run(&mut self, slice: &Slice) {
+        let (synth, session) = (self.synth, self.synth.session);
+        let (follows_threads, is_metered) = (synth.follows_threads(), synth.is_metered());
+        let (mut no_thread, mut no_meter) = (Thread::default(), Meter::default());
+        for entry in slice.entries() {
+            let stretch = match entry {
+                Entry::Flow(stretch) if stretch.event.is_none() && stretch.instructions == 0 => continue,
+                Entry::Flow(stretch) => stretch,
+                Entry::Record(index) => {
+                    self.record(index, &session.recording.sideband.record(index));
+                    continue;
+                }
+            };
+            let stamp = Stamp::of_stretch(session, &stretch);
+            let Carried { threads, meters, skip } = &mut *self.carried;
+            let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
+            let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
+            let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
+            Flow { synth, stretch: &stretch, stamp: &stamp, thread, meter, skip, scratch, sink }.run();
+        }
+    }
+
+    fn record(&mut self, index: usize, record: &Record<'_>) {
+        let stamp = Stamp::of_record(self.synth.session, index, record);
+        match &record.body {
+            Body::Sample(sample) => return self.recorded_sample(index, record, sample, &stamp),
+            Body::Aux(aux) if aux.is_lossy() && self.synth.itrace.lost_errors => {
+                self.sink.gap(&stamp, Cause::LostData, Address::NONE);
+            }
+            _ => {}
+        }
+        self.sink.record(index, record);
+    }
+
+    fn recorded_sample(&mut self, index: usize, record: &Record<'_>, recorded: &recording::Sample<'_>, stamp: &Stamp) {
+        let (session, itrace) = (self.synth.session, &self.synth.itrace);
+        let has = |field| record.origin.event.is_some_and(|event| session.recording.events[event].attr.samples(field));
+        let Scratch { callchain, branches, .. } = &mut *self.scratch;
+        callchain.clear();
+        callchain.extend(recorded.callchain.iter());
+        branches.clear();
+        branches.extend(recorded.branch_stack.iter());
+
+        let late_chain = itrace.late_callchains && !has(sample_type::CALLCHAIN);
+        let kernel_start = session.machine.kernel_start();
+        if late_chain {
+            let stack = &self.carried.threads.get(Owner::of(stamp)).stack;
+            stack.write_late_chain(recorded.ip, itrace.callchain_size, kernel_start, callchain);
+        }
+        if itrace.late_branch_stacks && !has(sample_type::BRANCH_STACK) {
+            let history = self.carried.threads.get(Owner::of(stamp)).history.before_sample(recorded.ip, kernel_start);
+            branches.extend(history.iter().take(itrace.branch_stack_size));
+        }
+        self.sink.sample(&Sample {
+            addr: recorded.addr,
+            period: recorded.period,
+            callchain: (late_chain || has(sample_type::CALLCHAIN)).then_some(callchain),
+            branches,
+            ..Sample::new(stamp, What::Recorded(index, record, recorded), recorded.ip)
+        });
+    }
+}
+
+/// A sampler at work on one stretch.
+struct Flow<'r, 'a, S> {
+    synth: &'r Synth<'a>,
+    stretch: &'r Stretch<'r>,
+    stamp: &'r Stamp,
+    thread: &'r mut Thread,
+    meter: &'r mut Meter,
+    skip: &'r mut u64,
+    scratch: &'r mut Scratch<'a>,
+    sink: &'r mut S,
+}
+
+impl<S: Samples> Flow<'_, '_, S> {
+    #[inline]
+    fn run(&mut self) {
+        if let Some(event) = self.stretch.event {
+            self.meter.observe(self.stretch);
+            self.event(event);
+        }
+        if self.stretch.instructions == 0 {
+            return;
+        }
+        let graphs = &self.synth.session.graphs;
+        let steps = self.stretch.steps_on();
+        // `before` instructions of the stream precede `steps[index]`, and the exits before `done` are dealt with.
+        let size = |index: usize| u64::from(graphs.node(steps[index].site()).shape().instructions());
+        let needs_counts = self.synth.itrace.has_periodic_samples() || self.synth.itrace.ipc;
+        let earlier = if needs_counts && self.stretch.starts_at_exit() { size(0) - 1 } else { 0 };
+        let (mut index, mut before) = (0, self.stretch.first_instruction.saturating_sub(earlier));
+        let mut done = (index, before);
+        if self.synth.itrace.has_periodic_samples() {
+            let hits = self.find_hits();
+            for &hit in &hits {
+                while before + size(index) < hit {
+                    (index, before) = (index + 1, before + size(index));
+                }
+                self.exits(done.0..index, done.1);
+                done = (index, before);
+                self.instruction(index, hit - before - 1, hit);
+            }
+            self.scratch.hits = hits;
+        }
+        self.exits(done.0..self.stretch.exits().len(), done.1);
+    }
+
+    /// The instructions to sample, numbered from one along the stream.
+    fn find_hits(&mut self) -> Vec<u64> {
+        let mut hits = std::mem::take(&mut self.scratch.hits);
+        hits.clear();
+        if let Some(ticks) = self.synth.ticks {
+            self.meter.find_hits(self.stretch, ticks, &self.synth.session.graphs, &mut hits);
+        } else {
+            let (first, period) = (self.stretch.first_instruction, self.synth.instruction_period());
+            hits.extend(
+                (first / period + 1..=(first + self.stretch.instructions) / period).map(|count| count * period),
+            );
+        }
+        hits
+    }
+
+    /// Samples the instruction that follows `nth` others in a step, and is number `hit` of the stream.
+    fn instruction(&mut self, index: usize, nth: u64, hit: u64) {
+        let (graphs, steps) = (&self.synth.session.graphs, self.stretch.steps_on());
+        let block = graphs.block(steps[index].site());
+        let (start, length) = block.instructions().nth(nth as usize).unwrap_or_default();
+        let mut sample = Sample::new(self.stamp, What::Instructions, block.address + start);
+        (sample.length, sample.flags) = (length, self.stretch.mode);
+        if start == block.last() {
+            sample.flags |= block.shape.flags();
+            if steps[index].taken() {
+                sample.addr = self.stretch.address(steps[index + 1], graphs);
+            } else if let Some(branch) = self.stretch.last_branch().filter(|_| index + 1 == self.stretch.exits().len())
+            {
+                (sample.addr, sample.flags) = (branch.to, branch.flags);
+            }
+        }
+        let since = hit - std::mem::replace(&mut self.meter.last_hit, hit).min(hit);
+        sample.period = if self.synth.ticks.is_some() { since } else { self.synth.instruction_period() };
+        self.periodic(sample, hit);
+    }
+
+    fn periodic(&mut self, sample: Sample<'_>, at: u64) {
+        if self.synth.itrace.instructions {
+            let ipc = self.read_meter(Gauge::Instructions, at);
+            self.emit_with_stacks(Sample { ipc, ..sample });
+        }
+        if self.synth.itrace.cycles
+            && let Some(counts) = self.read_meter(Gauge::Cycles, at)
+        {
+            self.emit_with_stacks(Sample { what: What::Cycles, period: counts.1, ipc: Some(counts), ..sample });
+        }
+    }
+
+    #[inline]
+    fn read_meter(&mut self, gauge: Gauge, at: u64) -> Option<(u64, u64)> {
+        self.synth.counts_cycles().then(|| self.meter.read(gauge, at, self.synth.loose_cycles))?
+    }
+
+    /// Deals with the branches of these exits, which `before` instructions of the stream precede.
+    #[inline]
+    fn exits(&mut self, exits: Range<usize>, before: u64) {
+        let (synth, itrace, graphs) = (self.synth, &self.synth.itrace, &self.synth.session.graphs);
+        if exits.is_empty() {
+            return;
+        }
+        if synth.history != 0 {
+            self.scratch.branches.clear();
+            history::collect(self.stretch, exits.clone(), graphs, synth.history, &mut self.scratch.branches);
+            self.thread.history.extend(&mut self.scratch.branches, synth.history);
+        }
+        let all = itrace.branches && !itrace.calls && !itrace.returns;
+        let is_plain = all && !synth.follows_calls() && !itrace.ipc && *self.skip == 0;
+        if (itrace.branches || synth.follows_calls())
+            && !(is_plain && self.sink.branches(self.stamp, self.stretch, exits.clone()))
+        {
+            self.exits_one_by_one(exits, before, all);
+        }
+    }
+
+    fn exits_one_by_one(&mut self, exits: Range<usize>, mut at: u64, all: bool) {
+        let (graphs, steps) = (&self.synth.session.graphs, self.stretch.steps_on());
+        let mut chosen = std::mem::take(&mut self.scratch.chosen);
+        let mut counted = exits.start;
+        choose(steps, exits, all, graphs, &mut chosen);
+        for &index in &chosen {
+            if self.synth.itrace.ipc {
+                let passed = &steps[std::mem::replace(&mut counted, index as usize + 1)..=index as usize];
+                at += passed.iter().map(|step| u64::from(graphs.node(step.site()).shape().instructions())).sum::<u64>();
+            }
+            self.branch(Taken::of_step(self.stretch, index as usize, graphs), at);
+        }
+        self.scratch.chosen = chosen;
+    }
+
+    #[inline]
+    fn branch(&mut self, taken: Taken, at: u64) {
+        let itrace = &self.synth.itrace;
+        if self.synth.follows_calls()
+            && let Some(next) = taken.as_move(self.stamp.task, &mut self.scratch.resolver)
+        {
+            self.thread.stack.apply(next, &mut self.scratch.resolver);
+        }
+        let wanted = itrace.calls && taken.flags.intersects(Flags::CALL | Flags::ASYNC | Flags::TRACE_END)
+            || itrace.returns && taken.flags.intersects(Flags::RETURN | Flags::TRACE_BEGIN)
+            || itrace.branches && !itrace.calls && !itrace.returns;
+        if wanted && !self.skips() {
+            let ipc = self.read_meter(Gauge::Branches, at);
+            let sample = Sample::new(self.stamp, What::Branch, taken.from);
+            let depth = self.depth();
+            self.sink.sample(&Sample {
+                addr: taken.to,
+                flags: taken.flags,
+                length: taken.length,
+                ipc,
+                depth,
+                ..sample
+            });
+        }
+    }
+
+    fn event(&mut self, event: &Event) {
+        let itrace = &self.synth.itrace;
+        if let Event::Branch(branch) = event {
+            if self.synth.history != 0 {
+                self.scratch.branches.clear();
+                self.scratch.branches.push(history::entry_of(branch));
+                self.thread.history.extend(&mut self.scratch.branches, self.synth.history);
+            }
+            return self.branch(Taken::of_event(branch), self.stretch.first_instruction);
+        }
+        if ends_history(Some(event)) {
+            self.thread.history.clear();
+        }
+        if self.synth.follows_calls()
+            && let Some(next) = Move::of_event(self.stretch, &mut self.scratch.resolver)
+        {
+            self.thread.stack.apply(next, &mut self.scratch.resolver);
+        }
+        match event {
+            Event::Gap(gap) if matches!(gap.cause, Cause::Unrecorded | Cause::LostData) => {}
+            Event::Gap(gap) if gap.cause == Cause::Overflow && !itrace.overflow_errors => {}
+            Event::Gap(gap) if itrace.errors => self.sink.gap(self.stamp, gap.cause, gap.address),
+            Event::Note(address, note) => self.note(*address, note),
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, address: Address, note: &Note) {
+        let itrace = &self.synth.itrace;
+        let mut sample = Sample::new(self.stamp, What::Note(note), address);
+        sample.flags = if address == Address::NONE { Flags::empty() } else { self.stretch.mode };
+        let wanted = match note {
+            Note::Visit => {
+                return self.periodic(Sample { what: What::Instructions, ..sample }, self.stretch.first_instruction);
+            }
+            // The frequency is told only once, so it is not skipped.
+            Note::Frequency(_) if itrace.power => return self.sink.sample(&Sample { flags: Flags::empty(), ..sample }),
+            Note::Sync(_) => {
+                sample.flags = Flags::empty();
+                itrace.power
+            }
+            Note::Wait(_) | Note::Sleep(_) | Note::Stopped { .. } | Note::Wake(_) => itrace.power,
+            Note::Payload { .. } => itrace.payloads,
+            Note::Transaction(flags) => {
+                sample.flags |= if flags.contains(Flags::TX_ABORT) { *flags | Flags::BRANCH } else { *flags };
+                itrace.transactions
+            }
+            Note::Interrupts { by, .. } => {
+                (sample.addr, sample.flags) =
+                    by.map_or((Address::NONE, sample.flags | Flags::INTERRUPTS_TOGGLED), |by| (by.to, by.flags));
+                itrace.interrupts
+            }
+            Note::Control { .. } => itrace.interrupts,
+            Note::Counter(_) => itrace.counters,
+            _ => false,
+        };
+        if wanted {
+            self.emit_with_stacks(sample);
+        }
+    }
+
+    #[inline]
+    fn skips(&mut self) -> bool {
+        self.skip.checked_sub(1).map(|rest| *self.skip = rest).is_some()
+    }
+
+    #[inline]
+    fn depth(&self) -> Option<usize> {
+        self.synth.follows_calls().then(|| self.thread.stack.depth())
+    }
+
+    fn emit_with_stacks(&mut self, sample: Sample<'_>) {
+        let itrace = &self.synth.itrace;
+        if self.skips() {
+            return;
+        }
+        if itrace.callchains {
+            let kernel_start = self.synth.session.machine.kernel_start();
+            self.thread.stack.write_chain(sample.ip, itrace.callchain_size, kernel_start, &mut self.scratch.callchain);
+        }
+        let history = self.thread.history.newest_first();
+        let branches = &history[..if itrace.branch_stacks { history.len().min(itrace.branch_stack_size) } else { 0 }];
+        let callchain = itrace.callchains.then_some(&self.scratch.callchain[..]);
+        self.sink.sample(&Sample { depth: self.depth(), callchain, branches, ..sample });
+    }
+}

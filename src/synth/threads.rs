@@ -1,0 +1,132 @@
+//! The branch history and call stack of every thread, and how a slice advances them without making samples.
+
+use rustc_hash::FxHashMap;
+use unspool_flow::{Cause, Event};
+
+use super::history::{self, History};
+use super::moves::{Move, NetMoves, Taken, choose};
+use super::stack::CallStack;
+use super::{Resolver, Scratch, Stamp, Synth};
+use crate::decode::{Entry, Session, Slice, Stretch};
+use crate::machine::ThreadId;
+use crate::recording::BranchEntry;
+
+/// Whose stacks a branch goes to. Every CPU has an idle thread, and they all have one number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Owner(Option<ThreadId>, Option<u32>);
+
+impl Owner {
+    #[inline]
+    pub fn of(stamp: &Stamp) -> Owner {
+        Owner(stamp.task.thread(), stamp.cpu.filter(|_| stamp.tid <= 0))
+    }
+
+    #[inline]
+    fn of_stretch(session: &Session, stretch: &Stretch<'_>) -> Owner {
+        let thread = stretch.task.thread();
+        let is_idle = thread.is_none_or(|thread| session.machine.tid(thread) <= 0);
+        Owner(thread, session.streams()[stretch.stream].cpu.filter(|_| is_idle))
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Thread {
+    pub history: History,
+    pub stack: CallStack,
+}
+
+#[derive(Default)]
+pub struct Threads(FxHashMap<Owner, Thread>);
+
+/// Whether the branches before an event have nothing to do with those after.
+pub fn ends_history(event: Option<&Event>) -> bool {
+    matches!(event, Some(Event::Gap(gap)) if gap.cause == Cause::Unrecorded)
+}
+
+#[derive(Default)]
+struct Change {
+    /// Newest first.
+    branches: Vec<BranchEntry>,
+    ends_history: bool,
+    moves: NetMoves,
+}
+
+/// What a slice does to each thread that is in it.
+pub struct Digest(FxHashMap<Owner, Change>);
+
+impl Digest {
+    pub fn of(synth: &Synth<'_>, slice: &Slice, scratch: &mut Scratch<'_>) -> Digest {
+        let mut digest = Digest(FxHashMap::default());
+        if synth.history != 0 {
+            digest.find_last_branches(synth, slice);
+        }
+        if synth.follows_calls() {
+            digest.find_moves(synth.session, slice, scratch);
+        }
+        if synth.itrace.late_callchains || synth.itrace.late_branch_stacks {
+            for entry in slice.entries() {
+                let Entry::Record(index) = entry else { continue };
+                let stamp = Stamp::of_record(synth.session, index, &synth.session.recording.sideband.record(index));
+                digest.0.entry(Owner::of(&stamp)).or_default();
+            }
+        }
+        digest
+    }
+
+    fn find_last_branches(&mut self, synth: &Synth<'_>, slice: &Slice) {
+        for stretch in slice.stretches().rev() {
+            let change = self.0.entry(Owner::of_stretch(synth.session, &stretch)).or_default();
+            if change.ends_history || change.branches.len() == synth.history {
+                continue;
+            }
+            history::collect(
+                &stretch,
+                0..stretch.exits().len(),
+                &synth.session.graphs,
+                synth.history,
+                &mut change.branches,
+            );
+            if let Some(Event::Branch(branch)) = stretch.event.filter(|_| change.branches.len() < synth.history) {
+                change.branches.push(history::entry_of(branch));
+            }
+            change.ends_history = ends_history(stretch.event);
+        }
+    }
+
+    fn find_moves(&mut self, session: &Session, slice: &Slice, Scratch { resolver, chosen, .. }: &mut Scratch<'_>) {
+        for stretch in slice.stretches() {
+            let moves = &mut self.0.entry(Owner::of_stretch(session, &stretch)).or_default().moves;
+            Move::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
+            choose(stretch.steps_on(), 0..stretch.exits().len(), false, &session.graphs, chosen);
+            for &index in chosen.iter() {
+                if let Some(next) =
+                    Taken::of_step(&stretch, index as usize, &session.graphs).as_move(stretch.task, resolver)
+                {
+                    moves.push(next);
+                }
+            }
+        }
+    }
+}
+
+impl Threads {
+    #[inline]
+    pub fn get(&mut self, owner: Owner) -> &mut Thread {
+        self.0.entry(owner).or_default()
+    }
+
+    /// Applies a digest, and returns the threads that it names as they were before.
+    pub fn advance(&mut self, digest: Digest, history: usize, resolver: &mut Resolver<'_>) -> Threads {
+        let mut before = Threads::default();
+        for (owner, mut change) in digest.0 {
+            let thread = self.get(owner);
+            before.0.insert(owner, thread.clone());
+            if change.ends_history {
+                thread.history.clear();
+            }
+            thread.history.extend(&mut change.branches, history);
+            change.moves.0.into_iter().for_each(|next| thread.stack.apply(next, resolver));
+        }
+        before
+    }
+}
