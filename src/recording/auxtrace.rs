@@ -5,7 +5,7 @@ use unspool_flow::Ticks;
 use super::cursor::{Cursor, Words};
 use super::error::DamageLog;
 use super::events::{some_cpu, some_tid};
-use super::{Bytes, Event, Header, Sideband, Trace, pt};
+use super::{Bytes, Error, Event, Header, Sideband, Trace, coresight, pt};
 
 /// `PERF_AUXTRACE_*`.
 pub(super) const INTEL_PT: u32 = 1;
@@ -66,7 +66,14 @@ pub(super) struct AuxData<'a> {
 }
 
 impl AuxData<'_> {
-    pub fn into_trace(self, log: &mut DamageLog) -> Option<Trace> {
+    pub fn into_trace(self, log: &mut DamageLog) -> Result<Option<Trace>, Error> {
+        if self.info.as_ref().is_some_and(|info| info.kind == CS_ETM) {
+            return coresight::trace(self, log);
+        }
+        Ok(self.into_other_trace(log))
+    }
+
+    fn into_other_trace(self, log: &mut DamageLog) -> Option<Trace> {
         let first_offset = self.buffers.first().map(|buffer| buffer.file_offset);
         match self.info.as_ref().map(|info| info.kind) {
             Some(INTEL_PT) => Some(pt::trace(self, log)),

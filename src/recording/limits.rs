@@ -14,6 +14,10 @@ pub const ATTR_BYTES: usize = 4096;
 /// As in perf.
 pub const CPUS: u32 = 1 << 20;
 pub const STREAMS: usize = 1 << 20;
+/// Devices in a CoreSight snapshot, and its trace sources.
+pub const SNAPSHOT_DEVICES: usize = 4096;
+/// Bytes in an ini file of a snapshot. A core with all its registers takes 20 KB.
+pub const INI_BYTES: u64 = 1 << 20;
 
 /// Compressed data may expand to [`FREE_EXPANSION`] bytes plus this many times its size.
 pub const EXPANSION: u64 = 1024;

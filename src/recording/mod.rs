@@ -6,6 +6,7 @@ mod build_id;
 mod bytes;
 mod clock;
 mod compressed;
+mod coresight;
 mod cursor;
 mod error;
 mod events;
@@ -34,6 +35,7 @@ pub use attr::{Attr, sample_type};
 pub use build_id::{BuildId, BuildIdEntry};
 pub use bytes::Bytes;
 pub use clock::Clock;
+pub use coresight::CoreSightSetup;
 pub use cursor::Words;
 pub use error::{Damage, Error};
 pub use events::{Event, Origin};
@@ -63,8 +65,11 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Opens a perf.data file or directory. `-` is standard input.
+    /// Opens a perf.data file or directory, or a CoreSight snapshot. `-` is standard input.
     pub fn open(path: &Path) -> Result<Recording, Error> {
+        if let Some(index) = coresight::snapshot::index_of(path) {
+            return coresight::snapshot::read(path, &index);
+        }
         perf_data::read(path, input::Input::open(path)?)
     }
 

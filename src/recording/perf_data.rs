@@ -35,7 +35,8 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
     let events = table.events.clone();
     let sideband = Sideband::new(entries, sources, table);
     let trace_kind = info.as_ref().map(|info| info.kind);
-    let trace = AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log);
+    let trace =
+        AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log)?;
     let (path, images, damage) = (path.to_owned(), Vec::new(), log.finish());
     let mut recording = Recording { path, events, header, sideband, trace, images, kcore_dir, damage };
     infer_features(&mut recording, trace_kind);

@@ -2,7 +2,7 @@
 
 use unspool_flow::Ticks;
 
-use super::{Bytes, Clock, Moment, PtSetup};
+use super::{Bytes, Clock, CoreSightSetup, Moment, PtSetup};
 
 pub struct Trace {
     pub hardware: Hardware,
@@ -33,6 +33,7 @@ impl Trace {
 
 pub enum Hardware {
     IntelPt(PtSetup),
+    CoreSight(CoreSightSetup),
 }
 
 /// The trace of one CPU or one thread.

@@ -7,7 +7,7 @@ use unspool_flow::{Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, I
 use crate::config::{Config, Unit};
 use crate::etm3::Etm3;
 use crate::etm4::Etm4;
-use crate::follow::{Follower, Rules, Trail};
+use crate::follow::{Follower, Rules, Trail, Wishes};
 use crate::protocol::{Foresight, Input, Protocol};
 use crate::ptm::Ptm;
 use crate::reader::{Fault, Reader, find_sync};
@@ -20,8 +20,7 @@ use crate::reader::{Fault, Reader, find_sync};
 pub struct CoreSight {
     /// From which position on each trace unit wrote the stream. Never empty.
     units: Arc<[(u64, Config)]>,
-    wants_time: bool,
-    wants_cycles: bool,
+    wishes: Wishes,
     position: u64,
     phase: Phase,
     foresight: Foresight,
@@ -45,8 +44,7 @@ impl CoreSight {
     pub fn new(config: Config) -> CoreSight {
         CoreSight {
             units: Arc::new([(0, config)]),
-            wants_time: true,
-            wants_cycles: false,
+            wishes: Wishes { time: true, cycles: false, persists: false },
             position: 0,
             phase: Phase::Starting,
             foresight: Foresight::default(),
@@ -62,13 +60,19 @@ impl CoreSight {
     }
 
     /// Whether to heed timestamps, as is the default.
-    pub fn with_time(self, wants_time: bool) -> CoreSight {
-        CoreSight { wants_time, ..self }
+    pub fn with_time(self, time: bool) -> CoreSight {
+        CoreSight { wishes: Wishes { time, ..self.wishes }, ..self }
     }
 
     /// Whether to report [`Note::Cycles`](unspool_flow::Note::Cycles), as is not the default.
-    pub fn with_cycles(self, wants_cycles: bool) -> CoreSight {
-        CoreSight { wants_cycles, ..self }
+    pub fn with_cycles(self, cycles: bool) -> CoreSight {
+        CoreSight { wishes: Wishes { cycles, ..self.wishes }, ..self }
+    }
+
+    /// Whether to go straight on after a [`Cause::Mismatch`], as OpenCSD does, and not wait for the next address.
+    /// The flow from such a gap to the next address is then a guess. The default is to wait.
+    pub fn with_persistence(self, persists: bool) -> CoreSight {
+        CoreSight { wishes: Wishes { persists, ..self.wishes }, ..self }
     }
 
     fn config_at(&self, position: u64) -> Config {
@@ -164,7 +168,7 @@ impl Decoder for CoreSight {
             return Halt::End;
         }
         let config = self.config_at(chunk.start);
-        let rules = Rules::new(config, self.wants_time, self.wants_cycles);
+        let rules = Rules::new(config, self.wishes);
         let walker = Walker::new(&mut self.cursor, graphs, targets, code, sink);
         let mut follower = Follower { trail: &mut self.trail, walker, rules };
         let foresight = rules.time.then_some(&mut self.foresight);
@@ -195,7 +199,7 @@ impl Decoder for CoreSight {
     }
 
     fn finish(&mut self, graphs: &Graphs, targets: &mut Targets, code: &mut impl Code, sink: &mut impl Sink) {
-        let rules = Rules::new(self.config_at(self.position.saturating_sub(1)), self.wants_time, self.wants_cycles);
+        let rules = Rules::new(self.config_at(self.position.saturating_sub(1)), self.wishes);
         let walker = Walker::new(&mut self.cursor, graphs, targets, code, sink);
         Follower { trail: &mut self.trail, walker, rules }.finish();
     }

@@ -73,6 +73,12 @@ fn unpack_mixed(frame: &[u8; FRAME], output: &mut impl Output) {
     }
 }
 
+/// Whether `bytes` came through a trace port. In memory, sync words occur only as whole frames.
+pub fn is_from_port(bytes: &[u8]) -> bool {
+    let is_in_barrier = |at: usize| bytes[at / FRAME * FRAME..].starts_with([FULL_SYNC; 4].as_flattened());
+    memchr::memmem::find(bytes, &FULL_SYNC).is_some_and(|at| !is_in_barrier(at))
+}
+
 /// The frames in the output of a trace port (TPIU), which starts anywhere and has sync words between and in them.
 pub fn from_port(capture: &[u8]) -> Vec<u8> {
     let mut frames = Vec::with_capacity(capture.len());
@@ -142,6 +148,7 @@ mod tests {
     fn a_port_loses_its_sync_words() {
         let capture =
             [&[9, 9, 9][..], &FULL_SYNC, &[2; 6], &HALF_SYNC, &[2; 10], &[4; 2], &FULL_SYNC, &[6; 16]].concat();
+        assert!(is_from_port(&capture) && !is_from_port(&FULL_SYNC.repeat(4)));
         assert_eq!(from_port(&capture), [[2; FRAME], [6; FRAME]].concat());
     }
 }

@@ -86,9 +86,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     #[inline(never)]
     fn atom(&mut self, executed: bool) {
-        if self.refutes_the_code() {
-            return;
-        }
+        self.check_untaken();
         while let Some(site) = self.arrive() {
             let shape = self.walker.graphs.node(site).shape();
             let is_waypoint = self.rules.takes_atom(shape.kind());
@@ -100,8 +98,8 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     }
 
     /// Reports a gap if the newest atom said of a branch without a condition that it was not taken.
-    fn refutes_the_code(&mut self) -> bool {
-        let Some(held) = self.trail.held.filter(|held| !held.taken && held.exit.is_empty()) else { return false };
+    fn check_untaken(&mut self) {
+        let Some(held) = self.trail.held.filter(|held| !held.taken && held.exit.is_empty()) else { return };
         let (graphs, shape) = (self.walker.graphs, self.walker.graphs.node(held.site).shape());
         // T32 has its conditions in IT blocks, and some cores trace a branch to the next instruction as not taken.
         let refuted = self.trail.target.is_none()
@@ -110,9 +108,12 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             && self.walker.cursor.isa != Isa::T32
             && !(shape.is_direct() && graphs.destination(held.site, true) == graphs.destination(held.site, false));
         if refuted {
-            self.lose(Cause::Mismatch);
+            let (address, isa) = (self.pause(), self.walker.cursor.isa);
+            self.gap(Cause::Mismatch, address);
+            if self.rules.persists {
+                self.go(graphs.destination(held.site, false), isa);
+            }
         }
-        refuted
     }
 
     /// One instruction ran, or failed its condition, as ETMv3 traces it.

@@ -21,7 +21,7 @@ pub(crate) enum Exception {
 
 impl Held {
     /// Whether an exception ended it, so that only the trace can say what follows.
-    fn is_preempted(&self) -> bool {
+    pub(super) fn is_preempted(&self) -> bool {
         !self.exit.is_empty() && self.exit != EXCEPTION_RETURN
     }
 }
@@ -102,7 +102,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         let (implied, stated) = (self.implied(held), self.stated());
         let Some((address, isa)) = implied.or(stated) else {
             let from = self.end(Flags::TRACE_END, Address::NONE);
-            self.gap(Cause::Mismatch, from);
+            self.abandon(from, self.walker.graphs.destination(held.site, false));
             return false;
         };
         self.leave(held, address, isa);
@@ -204,7 +204,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Tracing has paused. It goes on at the next address.
     pub fn pause(&mut self) -> Address {
         self.cut();
-        self.trail.target = None;
+        (self.trail.target, self.trail.abandoned) = (None, None);
         self.trail.due |= Due::CONTEXT | Due::FORGET_RETURNS;
         self.end(Flags::TRACE_END, Address::NONE)
     }

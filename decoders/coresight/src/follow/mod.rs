@@ -47,15 +47,24 @@ pub(crate) struct Rules {
     return_stack: bool,
     cycles: bool,
     pub time: bool,
+    pub persists: bool,
+}
+
+/// What the caller of a decoder has asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Wishes {
+    pub time: bool,
+    pub cycles: bool,
+    pub persists: bool,
 }
 
 impl Rules {
-    pub fn new(config: Config, wants_time: bool, cycles: bool) -> Rules {
+    pub fn new(config: Config, Wishes { time, cycles, persists }: Wishes) -> Rules {
         let (waits, barriers, return_stack) = match config.0 {
             Unit::Etm4(config) => (config.traces_waits, false, config.return_stack),
             Unit::Etm3(config) | Unit::Ptm(config) => (false, config.traces_barriers, config.return_stack),
         };
-        Rules { waits, barriers, return_stack, cycles, time: wants_time && config.has_timestamps() }
+        Rules { waits, barriers, return_stack, cycles, persists, time: time && config.has_timestamps() }
     }
 
     /// Whether an atom stands for an instruction of this kind: a P0 instruction in ETMv4's words, a waypoint in PTM's.
@@ -122,6 +131,8 @@ pub(crate) struct Trail {
     held: Option<Held>,
     /// What the trace has stated. Without it, the held block decides.
     target: Option<Target>,
+    /// Where the code and the trace last disagreed, if nothing has run since.
+    abandoned: Option<(Address, Isa)>,
     returns: Returns,
     due: Due,
     context: Context,
@@ -145,7 +156,17 @@ impl Trail {
             let held = trail.held.map(|held| (held.site.step(held.taken).edge(), held.left, held.exit));
             let target = trail.target.map(|target| target.locate(graphs));
             let returns: Vec<_> = trail.returns.iter().map(|target| target.locate(graphs)).collect();
-            (held, target, returns, trail.due, trail.context, trail.mode, trail.upcoming, trail.restated)
+            (
+                held,
+                target,
+                trail.abandoned,
+                returns,
+                trail.due,
+                trail.context,
+                trail.mode,
+                trail.upcoming,
+                trail.restated,
+            )
         };
         state(self) == state(other)
     }
@@ -241,6 +262,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     fn arrive(&mut self) -> Option<Site> {
         let continues = self.release();
         let stated = if continues { None } else { Some(self.trail.target.take()?.locate(self.walker.graphs)) };
+        self.trail.abandoned = None;
         if !self.trail.due.is_empty() {
             self.settle(continues);
         }
@@ -293,6 +315,13 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     fn gap(&mut self, cause: Cause, address: Address) {
         self.trail.returns.clear();
         self.walker.gap(cause, address);
+    }
+
+    /// Reports that the code cannot have made the trace. Going straight on would lead to `next`.
+    #[cold]
+    fn abandon(&mut self, address: Address, next: Address) {
+        self.gap(Cause::Mismatch, address);
+        self.trail.abandoned = self.rules.persists.then_some((next, self.walker.cursor.isa));
     }
 
     /// Atoms have been taken, so the state that a sync restated is in use.

@@ -4,6 +4,9 @@ use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Sink, Site};
 
 use super::{Follower, Held};
 
+/// A decoder that persists walks no more bytes than this to reach an exception, which bounds the work for each packet.
+const LONGEST_GUESS: u64 = 1 << 16;
+
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Holds the first `count` instructions of a block.
     fn hold_part(&mut self, site: Site, count: u8) {
@@ -25,7 +28,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
                 self.hold_part(site, count);
                 return (count == block.shape.instructions()).then_some(site);
             } else if !may_pass(self, &block) {
-                self.gap(Cause::Mismatch, block.address);
+                self.abandon(block.address, block.address);
                 break;
             }
             self.hold(site, false);
@@ -39,10 +42,21 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// All instructions before the one at `end` ran, and none of them is a waypoint.
     pub fn run_before(&mut self, end: Address) {
-        if self.next_instruction().is_some_and(|(address, _)| address < end) {
-            let count =
-                |block: &Block| block.count_before(end).or((block.end() == end).then(|| block.shape.instructions()));
-            self.run_until(count, |follower, block| follower.is_straight_before(block, end));
+        let count =
+            |block: &Block| block.count_before(end).or((block.end() == end).then(|| block.shape.instructions()));
+        match self.next_instruction() {
+            Some((address, _)) if address < end => {
+                self.run_until(count, |follower, block| follower.is_straight_before(block, end));
+            }
+            None if self.trail.held.is_some_and(|held| !held.is_preempted()) => drop(self.release()),
+            _ => {}
+        }
+        let is_near = |&(address, _): &(Address, Isa)| address < end && end - address <= LONGEST_GUESS;
+        if let Some((address, isa)) =
+            self.trail.abandoned.take().filter(|_| self.trail.target.is_none()).filter(is_near)
+        {
+            self.go(address, isa);
+            self.run_until(count, |_, block| block.end() <= end);
         }
     }
 

@@ -1,0 +1,163 @@
+//! Cuts AUXTRACE buffers where AUX records say that tracing stopped and started.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use unspool_coresight::frames::FRAME;
+
+use crate::recording::auxtrace::AuxBuffer;
+use crate::recording::error::DamageLog;
+use crate::recording::streams::RingFinder;
+use crate::recording::{Aux, Body, Bytes, Moment, Sideband, kind};
+
+/// `PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW`.
+const RAW: u64 = 0x100;
+/// perf pads a buffer to a multiple of this.
+const PADDING: u64 = 8;
+
+/// What a sink wrote between being started and being stopped.
+pub(super) struct Fragment {
+    pub bytes: Bytes,
+    pub file_offset: u64,
+    pub ring: u32,
+    /// The thread of the ring, unless it is a CPU's.
+    pub tid: Option<i32>,
+    /// The CPU of the ring, unless it is a thread's.
+    pub ring_cpu: Option<u32>,
+    /// The CPU that stopped the sink, if that is known.
+    pub cpu: Option<u32>,
+    /// That of its AUX record, or of the next one.
+    pub moment: Moment,
+    /// `None` if no AUX record of the ring says.
+    pub is_raw: Option<bool>,
+    pub ends_in_loss: bool,
+}
+
+/// The buffers of a ring, by offset, each with how much of it fragments have taken.
+#[derive(Default)]
+struct Ring {
+    buffers: Vec<(AuxBuffer, u64)>,
+    is_raw: Option<bool>,
+}
+
+fn end_of(buffer: &AuxBuffer) -> u64 {
+    buffer.offset.saturating_add(buffer.bytes.len() as u64)
+}
+
+fn fragment(buffer: &AuxBuffer, range: Range<u64>, moment: Moment, is_raw: Option<bool>) -> Fragment {
+    Fragment {
+        bytes: buffer.bytes.slice(range.start as usize..range.end as usize),
+        file_offset: buffer.file_offset + range.start,
+        ring: buffer.ring,
+        tid: buffer.tid,
+        ring_cpu: buffer.cpu,
+        cpu: buffer.cpu,
+        moment,
+        is_raw,
+        ends_in_loss: false,
+    }
+}
+
+impl Ring {
+    /// The buffer that has the most of a record's trace, and the range of it.
+    fn find(&self, aux: Aux) -> Option<(usize, Range<u64>)> {
+        // In a ring that is overwritten, a record gives its end.
+        let start = if aux.flags & Aux::OVERWRITE != 0 { aux.offset.checked_sub(aux.size) } else { Some(aux.offset) };
+        let end = start.map_or(aux.offset, |start| start.saturating_add(aux.size));
+        let after = self.buffers.partition_point(|(buffer, _)| buffer.offset <= start.unwrap_or(0));
+        let overlap = |index: usize| {
+            let (buffer, _) = self.buffers.get(index)?;
+            let to = end.min(end_of(buffer)).checked_sub(buffer.offset)?;
+            let from = match start.and_then(|start| start.checked_sub(buffer.offset)) {
+                Some(from) => from,
+                // Its start is overwritten, and what is left has to start with a frame.
+                None => (end - buffer.offset) % FRAME as u64,
+            };
+            (from < to).then_some((index, from..to))
+        };
+        [after, after.wrapping_sub(1)].into_iter().filter_map(overlap).max_by_key(|(_, range)| range.end - range.start)
+    }
+}
+
+/// In the order in which they were made. Unless `snapshot`, trace that no record tells of is kept too.
+pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, log: &mut DamageLog) -> Vec<Fragment> {
+    let finder = RingFinder::new(buffers.iter().map(|buffer| (buffer.ring, buffer.cpu, buffer.tid)));
+    let mut rings = BTreeMap::<u32, Ring>::new();
+    buffers.into_iter().for_each(|buffer| rings.entry(buffer.ring).or_default().buffers.push((buffer, 0)));
+    rings.values_mut().for_each(|ring| ring.buffers.sort_by_key(|(buffer, _)| buffer.offset));
+
+    let (mut fragments, mut strays) = (Vec::new(), Vec::new());
+    let (mut missing, mut first_missing, mut last_cpu) = (0, None, None);
+    for (index, record) in sideband.select(|kind| matches!(kind, kind::AUX | kind::AUX_OUTPUT_HW_ID)) {
+        last_cpu = record.origin.cpu.or(last_cpu);
+        let Body::Aux(aux @ Aux { size: 1.., .. }) = record.body else { continue };
+        let ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
+        let Some(((place, range), ring)) = ring.and_then(|ring| Some((ring.find(aux)?, ring))) else {
+            missing += 1;
+            first_missing.get_or_insert_with(|| sideband.share(index, sideband.raw(index)).1);
+            continue;
+        };
+        let (moment, (buffer, taken)) = (Moment(index as u32), &mut ring.buffers[place]);
+        ring.is_raw = Some(aux.flags & RAW != 0);
+        if !snapshot && range.start >= *taken + PADDING {
+            strays.push(buffer.file_offset + *taken);
+            fragments.push(fragment(buffer, *taken..range.start, moment, ring.is_raw));
+        }
+        // No byte is decoded twice, whatever the records say.
+        let range = range.start.max(*taken)..range.end;
+        if !range.is_empty() {
+            *taken = range.end;
+            let (cpu, ends_in_loss) = (buffer.cpu.or(last_cpu), aux.is_lossy());
+            fragments.push(Fragment { cpu, ends_in_loss, ..fragment(buffer, range, moment, ring.is_raw) });
+        }
+    }
+    for ring in rings.values().filter(|ring| !snapshot || ring.is_raw.is_none()) {
+        for (buffer, taken) in
+            ring.buffers.iter().filter(|(buffer, taken)| buffer.bytes.len() as u64 >= taken + PADDING)
+        {
+            strays.push(buffer.file_offset + taken);
+            fragments.push(fragment(buffer, *taken..buffer.bytes.len() as u64, Moment::END, ring.is_raw));
+        }
+    }
+    if let Some(offset) = first_missing.filter(|_| !snapshot) {
+        log.report(offset, format!("the file lacks the trace that this AUX record tells of (in all, {missing})"));
+    }
+    if let Some(&offset) = strays.first() {
+        let lost = format!("no AUX record tells of this trace, so its time is a guess (in all, {})", strays.len());
+        log.report(offset, lost);
+    }
+    fragments
+}
+
+#[cfg(test)]
+mod tests {
+    use unspool_flow::Ticks;
+
+    use super::*;
+
+    fn ring(spans: &[(u64, usize)]) -> Ring {
+        let buffer = |&(offset, len): &(u64, usize)| {
+            let bytes = vec![0; len].into();
+            (AuxBuffer { bytes, file_offset: 0, offset, reference: Ticks(0), ring: 0, tid: None, cpu: None }, 0)
+        };
+        Ring { buffers: spans.iter().map(buffer).collect(), is_raw: None }
+    }
+
+    #[test]
+    fn a_record_is_found_in_its_buffer_even_if_that_is_cut() {
+        let ring = ring(&[(0, 64), (64, 40)]);
+        let find = |offset, size| ring.find(Aux { offset, size, flags: 0 });
+        assert_eq!(
+            [find(16, 48), find(64, 16), find(80, 64)],
+            [Some((0, 16..64)), Some((1, 0..16)), Some((1, 16..40))]
+        );
+        assert_eq!(find(144, 16), None);
+    }
+
+    #[test]
+    fn in_a_snapshot_a_record_gives_its_end_and_may_have_lost_its_start() {
+        let ring = ring(&[(1024, 256)]);
+        let find = |offset, size| ring.find(Aux { offset, size, flags: Aux::OVERWRITE });
+        assert_eq!([find(1280, 64), find(1216, 4096), find(512, 64)], [Some((0, 192..256)), Some((0, 0..192)), None]);
+    }
+}

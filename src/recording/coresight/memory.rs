@@ -1,0 +1,90 @@
+//! The memory dumps of a snapshot's cores, as images.
+//!
+//! What a core sees in one security state and exception level is a *memory*. Each distinct one is numbered like a
+//! process, so that the machine can treat it as one.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use unspool_coresight::Security::{self, NonSecure, Realm, Root, Secure};
+use unspool_flow::{Address, Offset};
+
+use super::ini::{Entry, Ini, Section};
+use crate::recording::{Error, Image};
+
+const WORLDS: u8 = 16;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Dump {
+    path: PathBuf,
+    start: Address,
+    len: u64,
+    offset: Offset,
+}
+
+#[derive(Default)]
+pub(super) struct Memories {
+    pub images: Vec<Image>,
+    numbers: HashMap<Vec<Dump>, i32>,
+}
+
+impl Memories {
+    /// The number of the memory of each world of a core.
+    pub fn of_core(&mut self, core: Option<&Ini>) -> Result<Vec<i32>, Error> {
+        let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
+        let dumps =
+            sections.filter(|(_, section)| section.name.starts_with("dump")).map(|(core, section)| dump(core, section));
+        let dumps: Vec<(Dump, u16)> = dumps.collect::<Result<_, _>>()?;
+        let seen_in =
+            |world: u8| dumps.iter().filter(move |(_, worlds)| worlds >> world & 1 != 0).map(|(dump, _)| dump.clone());
+        Ok((0..WORLDS).map(|world| self.number(seen_in(world).collect())).collect())
+    }
+
+    fn number(&mut self, dumps: Vec<Dump>) -> i32 {
+        let next = self.numbers.len() as i32 + 1;
+        *self.numbers.entry(dumps).or_insert_with_key(|dumps| {
+            // Later images cover earlier ones, and the first dump of an address is the one that counts.
+            for Dump { path, start, len, offset } in dumps.iter().rev().cloned() {
+                self.images.push(Image { pid: Some(next), path, start, len, offset });
+            }
+            next
+        })
+    }
+}
+
+/// Also returns a bit for each world that sees it.
+fn dump(core: &Ini, section: &Section) -> Result<(Dump, u16), Error> {
+    let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
+    let path = core.file(&core.need_in(section, "file")?.value);
+    let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
+    let in_file = path.metadata().ok().map(|metadata| metadata.len().saturating_sub(offset));
+    let len = match (optional("length")?, in_file) {
+        // A missing file is still mapped, so that it is named if the trace enters it.
+        (0, in_file) => in_file.unwrap_or(1),
+        (stated, in_file) => stated.min(in_file.unwrap_or(stated)),
+    };
+    let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;
+    Ok((Dump { path, start, len, offset: Offset(offset) }, worlds))
+}
+
+fn worlds(core: &Ini, space: &Entry) -> Result<u16, Error> {
+    const ALL: &[u8] = &[0, 1, 2, 3];
+    let (states, levels): (&[Security], &[u8]) = match space.value.to_uppercase().as_str() {
+        "" | "ANY" | "P" => return Ok(u16::MAX),
+        "N" | "NP" => (&[NonSecure], ALL),
+        "S" | "SP" => (&[Secure], ALL),
+        "R" => (&[Realm], ALL),
+        "ROOT" => (&[Root], ALL),
+        "EL1" => (&[NonSecure, Secure, Realm], &[0, 1]),
+        "EL1N" => (&[NonSecure], &[0, 1]),
+        "EL1S" => (&[Secure], &[0, 1]),
+        "EL1R" => (&[Realm], &[0, 1]),
+        "EL2" | "EL2N" | "H" => (&[NonSecure], &[2]),
+        "EL2S" => (&[Secure], &[2]),
+        "EL2R" => (&[Realm], &[2]),
+        "EL3" => (&[NonSecure, Secure, Root], &[3]),
+        _ => return Err(core.refuse(space, "this is no memory space, such as N, S, EL1N, EL2 or EL3")),
+    };
+    let each = states.iter().flat_map(|state| levels.iter().map(|&level| 1 << state.world(level)));
+    Ok(each.sum())
+}

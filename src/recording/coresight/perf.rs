@@ -1,0 +1,134 @@
+//! Makes a [`Trace`] of the CoreSight data in a perf.data, as perf and Android's simpleperf write it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fragments::{self, Fragment};
+use super::metadata::{Metadata, Unit};
+use super::split::split;
+use super::{CoreSightSetup, Source};
+use crate::recording::auxtrace::AuxData;
+use crate::recording::error::DamageLog;
+use crate::recording::{Body, Bound, Bytes, Clock, Error, Hardware, Join, Piece, Stream, Trace, kind};
+
+/// `None` if the recording has no intact description of a trace unit.
+pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Result<Option<Trace>, Error> {
+    let Some((metadata, place)) = read_metadata(&data, log) else { return Ok(None) };
+    let per_cpu = data.buffers.iter().any(|buffer| buffer.cpu.is_some());
+    let fragments = fragments::cut(data.buffers, data.sideband, metadata.snapshot, log);
+    let mut streams = Streams { metadata: &metadata, streams: BTreeMap::new(), unknown_ids: BTreeSet::new() };
+    streams.fill(&fragments).map_err(Error::spool(&log.file))?;
+    if !streams.unknown_ids.is_empty() {
+        let lost = format!("the trace with the IDs {:?} is skipped, since no CPU has them", streams.unknown_ids);
+        log.report_with_remedy(place, lost, "that is as it should be if other sources, such as an STM, share the sink");
+    }
+
+    let (streams, sources) = streams.streams.into_values().map(|open| (open.stream, open.source)).unzip();
+    let timestamps = metadata.units.iter().any(|unit| unit.config.is_ok_and(|config| config.has_timestamps()));
+    let is_virtual = metadata.units.iter().all(|unit| unit.has_virtual_time) && data.header.clock.is_some();
+    let attrs = || data.events.iter().map(|event| &event.attr);
+    let own_attrs = || attrs().filter(|attr| attr.kind == metadata.pmu);
+    let event = attrs().position(|attr| attr.kind == metadata.pmu);
+    Ok(Some(Trace {
+        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps, code_is_dumped: false }),
+        streams,
+        clock: data.header.clock.unwrap_or(Clock::IDENTITY),
+        timed: timestamps && is_virtual && data.sideband.is_timed(),
+        per_cpu,
+        snapshot: metadata.snapshot,
+        traces_kernel: own_attrs().any(|attr| !attr.exclude_kernel()),
+        traces_user: event.is_none() || own_attrs().any(|attr| !attr.exclude_user()),
+        event,
+    }))
+}
+
+/// Also returns where it lies in the file.
+fn read_metadata(data: &AuxData<'_>, log: &mut DamageLog) -> Option<(Metadata, u64)> {
+    let info = data.info.as_ref()?;
+    let (mut metadata, place) = (Metadata::parse(info.words()), info.file_offset);
+    if let Some(fault) = metadata.fault.take() {
+        log.report(place, fault);
+    }
+    let mut refusals = BTreeMap::<String, Vec<u32>>::new();
+    for unit in &metadata.units {
+        unit.config.err().into_iter().for_each(|why| refusals.entry(why.to_string()).or_default().push(unit.cpu));
+    }
+    for (why, cpus) in refusals {
+        log.report_with_remedy(
+            place,
+            format!("the trace of the CPUs {cpus:?} is skipped: {why}"),
+            "see docs/coresight.md",
+        );
+    }
+    let mut are_known = true;
+    for (_, record) in data.sideband.select(|kind| kind == kind::AUX_OUTPUT_HW_ID) {
+        let cpu = record.origin.cpu.or_else(|| data.sideband.place_of(record.origin.id)?.cpu);
+        if let (Body::AuxOutputHwId { hw_id }, Some(cpu)) = (record.body, cpu) {
+            are_known &= metadata.assign_id(cpu, hw_id);
+        }
+    }
+    if !are_known {
+        let lost =
+            "AUX_OUTPUT_HW_ID records of an unknown version are skipped, so trace may be lost or on the wrong CPU";
+        log.report_with_remedy(place, lost, "use a newer unspool");
+    }
+    (!metadata.units.is_empty()).then_some((metadata, place))
+}
+
+struct OpenStream {
+    stream: Stream,
+    source: Source,
+    /// Whether trace was lost after its last piece.
+    has_loss: bool,
+}
+
+struct Streams<'a> {
+    metadata: &'a Metadata,
+    /// By CPU, or by ring where the trace follows threads.
+    streams: BTreeMap<u32, OpenStream>,
+    unknown_ids: BTreeSet<u8>,
+}
+
+impl Streams<'_> {
+    fn fill(&mut self, fragments: &[Fragment]) -> std::io::Result<()> {
+        let metadata = self.metadata;
+        let own_unit = |fragment: &Fragment| metadata.of_cpu(fragment.cpu).or(metadata.units.first());
+        // With no record to say, the guess is that an ETE writes to a TRBE.
+        let is_ete = |unit: &Unit| unit.config.is_ok_and(|config| config.protocol() == "ETE");
+        let is_raw = |fragment: &Fragment| fragment.is_raw.unwrap_or_else(|| own_unit(fragment).is_some_and(is_ete));
+        let frames = |fragment: &Fragment| fragment.bytes.slice(0..if is_raw(fragment) { 0 } else { usize::MAX });
+        let mut parts = split(&fragments.iter().map(frames).collect::<Vec<_>>())?.into_iter().peekable();
+        for (index, fragment) in fragments.iter().enumerate() {
+            let mut touched = Vec::new();
+            if is_raw(fragment) {
+                touched
+                    .extend(own_unit(fragment).and_then(|unit| self.append(fragment, unit, fragment.bytes.clone(), 0)));
+            }
+            while let Some(part) = parts.next_if(|part| part.buffer == index) {
+                match metadata.of_id(part.trace_id, fragment.cpu) {
+                    Some(unit) => touched.extend(self.append(fragment, unit, part.bytes, part.offset)),
+                    None => drop(self.unknown_ids.insert(part.trace_id)),
+                }
+            }
+            for key in touched.into_iter().filter(|_| fragment.ends_in_loss) {
+                self.streams.entry(key).and_modify(|open| open.has_loss = true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the key of the stream, unless the unit's trace cannot be decoded.
+    fn append(&mut self, fragment: &Fragment, unit: &Unit, bytes: Bytes, offset: usize) -> Option<u32> {
+        let config = unit.config.ok()?;
+        let cpu = fragment.ring_cpu.map(|_| unit.cpu);
+        let key = cpu.unwrap_or(fragment.ring);
+        let OpenStream { stream, source, has_loss } = self.streams.entry(key).or_insert_with(|| OpenStream {
+            stream: Stream { cpu, tid: fragment.tid, trace_id: cpu.map(|_| unit.trace_id), ..Stream::default() },
+            source: Source::starting_with(config),
+            has_loss: false,
+        });
+        let join = if std::mem::take(has_loss) { Join::AfterLoss } else { Join::Restarts };
+        source.append(stream, config, bytes, fragment.file_offset + offset as u64, join);
+        stream.bounds.push(Bound { end: stream.pieces.last().map_or(0, Piece::end), moment: fragment.moment });
+        Some(key)
+    }
+}
