@@ -1,0 +1,8 @@
+//! Tests of the decoders through their public interface.
+
+mod armv7;
+mod etm4;
+mod generated;
+mod kit;
+mod packets;
+mod simulation;
