@@ -1,5 +1,6 @@
 //! The one place that knows which decoder reads which hardware's trace.
 
+use unspool_coresight::CoreSight;
 use unspool_flow::{Address, Chunk, Code, Cursor, Decoder, Graphs, Halt, Sink, Targets};
 use unspool_pt::{Config, Depth, Errata, PtDecoder};
 
@@ -18,23 +19,27 @@ pub struct Detail {
 }
 
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "segments keep their decoders in boxes")]
 pub enum AnyDecoder {
     Pt(PtDecoder),
+    CoreSight(CoreSight),
 }
 
 macro_rules! each {
     ($any:expr, $decoder:ident => $body:expr) => {
         match $any {
             AnyDecoder::Pt($decoder) => $body,
+            AnyDecoder::CoreSight($decoder) => $body,
         }
     };
 }
 
 impl AnyDecoder {
     /// A decoder at the start of a stream.
-    pub fn new(session: &Session, trace: &Trace, _stream: usize, detail: Detail) -> AnyDecoder {
+    pub fn new(session: &Session, trace: &Trace, stream: usize, detail: Detail) -> AnyDecoder {
         match &trace.hardware {
             Hardware::IntelPt(setup) => AnyDecoder::Pt(PtDecoder::new(pt_config(session, trace, setup, detail))),
+            Hardware::CoreSight(setup) => AnyDecoder::CoreSight(setup.decoder(stream).with_cycles(detail.cycles)),
         }
     }
 }
@@ -97,6 +102,8 @@ impl Decoder for AnyDecoder {
     fn agrees(&self, other: &AnyDecoder, graphs: &Graphs) -> bool {
         match (self, other) {
             (AnyDecoder::Pt(ours), AnyDecoder::Pt(theirs)) => ours.agrees(theirs, graphs),
+            (AnyDecoder::CoreSight(ours), AnyDecoder::CoreSight(theirs)) => ours.agrees(theirs, graphs),
+            _ => false,
         }
     }
 }

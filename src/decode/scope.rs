@@ -60,7 +60,7 @@ impl Task {
 /// `__switch_to`, if the trace passes through it at every switch that the sideband has.
 pub(super) fn watched_address(session: &Session) -> Option<Address> {
     let trace = session.recording.trace.as_ref().filter(|trace| trace.timed && trace.per_cpu && trace.traces_kernel)?;
-    let Hardware::IntelPt(setup) = &trace.hardware;
+    let Hardware::IntelPt(setup) = &trace.hardware else { return None };
     let complete = matches!(setup.switches, Switches::Tracepoint | Switches::CpuWide) && !setup.sampling;
     complete.then(|| session.machine.switch_address())?
 }
@@ -114,8 +114,8 @@ impl<'a> StreamCode<'a> {
         }
         // The flow may have been picked up between the record and this pass, and then has the new thread already.
         let (last, next) = (self.session.time_of(running.since), self.session.time_of(running.until));
-        let Hardware::IntelPt(setup) = &self.trace.hardware;
-        let is_last = setup.mtc && last <= time && time - last < next.0.saturating_sub(time.0);
+        let has_fine_time = matches!(&self.trace.hardware, Hardware::IntelPt(setup) if setup.mtc);
+        let is_last = has_fine_time && last <= time && time - last < next.0.saturating_sub(time.0);
         if is_last { running } else { self.thread_by_sideband(cue, running.until) }
     }
 
@@ -178,7 +178,7 @@ impl Code for StreamCode<'_> {
     }
 
     fn is_filtered_out(&mut self, scope: &Scope, address: Address) -> bool {
-        let Hardware::IntelPt(setup) = &self.trace.hardware;
+        let Hardware::IntelPt(setup) = &self.trace.hardware else { return false };
         if setup.filters.is_empty() {
             return false;
         }
