@@ -22,9 +22,9 @@ impl Untimed {
     }
 }
 
-/// `None` if the stream is timed.
+/// `None` if the stream has a time. If that is not the sideband's, the records come first.
 pub fn of_untimed_stream(session: &Session, stream: usize) -> Option<Untimed> {
-    let trace = session.recording.trace.as_ref().filter(|trace| !trace.timed)?;
+    let trace = session.recording.trace.as_ref().filter(|trace| !trace.has_time())?;
     if trace.is_sampled() {
         return Some(Untimed::ByTask);
     }

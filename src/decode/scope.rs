@@ -69,12 +69,18 @@ pub(super) struct StreamCode<'a> {
     session: &'a Session,
     trace: &'a Trace,
     stream: &'a Stream,
+    /// In a snapshot, the process that stands for the memory of each [`Cue::world`].
+    memories: &'a [i32],
     watch: Option<Address>,
 }
 
 impl<'a> StreamCode<'a> {
     pub fn new(session: &'a Session, trace: &'a Trace, stream: usize, watch: Option<Address>) -> StreamCode<'a> {
-        StreamCode { session, trace, stream: &trace.streams[stream], watch }
+        let memories = match &trace.hardware {
+            Hardware::CoreSight(setup) => &setup.sources[stream].memories[..],
+            Hardware::IntelPt(_) => &[],
+        };
+        StreamCode { session, trace, stream: &trace.streams[stream], memories, watch }
     }
 
     fn moment(&self, time: Ticks, position: u64) -> Moment {
@@ -95,8 +101,13 @@ impl<'a> StreamCode<'a> {
     fn thread_by_sideband(&self, cue: &Cue, moment: Moment) -> Dated<Option<ThreadId>> {
         let (machine, pieces) = (&self.session.machine, &self.stream.pieces);
         let piece = pieces.get(pieces.partition_point(|piece| piece.end() <= cue.position));
-        if let Some(tid) = cue.context.map(|context| context as i32).or(piece.and_then(|piece| piece.tid)) {
-            return machine.thread(tid, moment);
+        let memory = self.memories.get(usize::from(cue.world)).copied();
+        if let Some(tid) = memory.or(cue.context.map(|context| context as i32)).or(piece.and_then(|piece| piece.tid)) {
+            let named = machine.thread(tid, moment);
+            // The trace of a thread in a PID namespace names it by a number that the sideband does not have.
+            if named.value.is_some() || self.stream.cpu.is_some() || cue.context.is_none() {
+                return named;
+            }
         }
         let nobody = Dated { value: None, since: Moment(0), until: Moment::END };
         let running = self.stream.cpu.map_or(nobody, |cpu| machine.running(cpu, moment));
@@ -152,7 +163,7 @@ impl Code for StreamCode<'_> {
         }
         let mut thread = self.host_thread(current, reason, time, cue, moment);
         moment = moment.max(thread.since);
-        if let Some(host) = thread.value.filter(|_| cue.guest) {
+        if let Some(host) = thread.value.filter(|_| cue.guest && self.memories.is_empty()) {
             thread = within(machine.guest(host, moment), &thread);
         }
         let space = machine.space(thread.value, moment);

@@ -145,6 +145,7 @@ impl<'a> Builder<'a> {
             space.images = trees.get(&None).copied().unwrap_or_default();
         }
         for (pid, tree) in trees.into_iter().filter_map(|(pid, tree)| Some((pid?, tree))) {
+            self.mention(HOST, pid, pid);
             let space = self.process(HOST, pid);
             self.space_mut(space).images = tree;
         }

@@ -73,6 +73,22 @@ impl Recording {
         perf_data::read(path, input::Input::open(path)?)
     }
 
+    /// Takes the trace's timestamps for readings of perf's clock, where the recording does not say that they are.
+    pub fn trust_timestamps(&mut self) {
+        if let Some(trace) = &mut self.trace {
+            trace.timed |= trace.has_time() && self.sideband.is_timed();
+        }
+    }
+
+    /// Decodes the trace as if it had no time.
+    pub fn ignore_timestamps(&mut self) {
+        let Some(trace) = &mut self.trace else { return };
+        trace.timed = false;
+        if let Hardware::CoreSight(setup) = &mut trace.hardware {
+            setup.timestamps = false;
+        }
+    }
+
     /// Makes each of `times` start a new moment, for changes that no record tells of. Later moments move up.
     pub fn add_moments(&mut self, mut times: Vec<Nanos>) {
         if times.is_empty() || !self.sideband.is_timed() {

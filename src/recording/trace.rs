@@ -25,6 +25,22 @@ impl Trace {
         matches!(&self.hardware, Hardware::IntelPt(setup) if setup.sampling)
     }
 
+    /// Whether the trace has a clock, perf's or another, by which its streams can be merged.
+    pub fn has_time(&self) -> bool {
+        self.timed || matches!(&self.hardware, Hardware::CoreSight(setup) if setup.timestamps)
+    }
+
+    /// Whether its clock ticks about as often as an instruction runs.
+    pub fn has_fine_clock(&self) -> bool {
+        matches!(self.hardware, Hardware::IntelPt(_))
+    }
+
+    /// Whether perf takes the edges of the trace for breaks and not for branches. Such an edge empties branch stacks,
+    /// and is listed both among calls and among returns.
+    pub fn edges_are_breaks(&self) -> bool {
+        matches!(self.hardware, Hardware::CoreSight(_))
+    }
+
     /// Whether the sideband alone says which thread ran on a stream when.
     pub fn follows_sideband_threads(&self) -> bool {
         matches!(&self.hardware, Hardware::IntelPt(setup) if !setup.sampling)

@@ -1,7 +1,8 @@
 //! What one stream's samples are measured by: its clock for periods of time, and its cycles.
 //!
 //! A period of time follows perf, so that the same instructions are sampled: it is rounded down to a power of two of
-//! ticks, and between readings of the clock each instruction counts as one tick.
+//! ticks, and between readings of the clock each instruction counts as one tick. With a coarser clock, the first
+//! instruction that is dated in each period is sampled.
 
 use unspool_flow::{Event, Flags, Graphs, Note};
 
@@ -13,6 +14,15 @@ pub enum Gauge {
     Branches,
     Instructions,
     Cycles,
+}
+
+/// A period of time.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// Never zero.
+    pub ticks: u64,
+    /// Whether an instruction counts as a tick.
+    pub is_fine: bool,
 }
 
 /// Instructions are numbered from one along the stream.
@@ -51,16 +61,24 @@ impl Meter {
     }
 
     /// Advances over a stretch whose samples are not wanted.
-    pub fn skip(&mut self, stretch: &Stretch<'_>, ticks: u64, graphs: &Graphs, hits: &mut Vec<u64>) {
+    pub fn skip(&mut self, stretch: &Stretch<'_>, pace: Pace, graphs: &Graphs, hits: &mut Vec<u64>) {
         self.observe(stretch);
         hits.clear();
-        self.find_hits(stretch, ticks, graphs, hits);
+        self.find_hits(stretch, pace, graphs, hits);
         self.last_hit = hits.last().copied().unwrap_or(self.last_hit);
     }
 
-    /// Adds the instructions of `stretch` at which a period of `ticks` is sampled.
-    pub fn find_hits(&mut self, stretch: &Stretch<'_>, ticks: u64, graphs: &Graphs, hits: &mut Vec<u64>) {
-        let period = 1 << ticks.ilog2();
+    /// Adds the instructions of `stretch` at which a period is sampled.
+    pub fn find_hits(&mut self, stretch: &Stretch<'_>, pace: Pace, graphs: &Graphs, hits: &mut Vec<u64>) {
+        if !pace.is_fine {
+            let start = stretch.time.0 - stretch.time.0 % pace.ticks;
+            if stretch.instructions != 0 && start > self.sampled_period {
+                self.sampled_period = start;
+                hits.push(stretch.first_instruction + 1);
+            }
+            return;
+        }
+        let period = 1 << pace.ticks.ilog2();
         let (mut at, end) = (stretch.first_instruction, stretch.first_instruction + stretch.instructions);
         let mut mid_block = stretch.starts_at_exit();
         let time = self.time_after(at).wrapping_add(u64::from(!self.running));

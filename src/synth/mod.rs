@@ -16,10 +16,11 @@ mod stack;
 mod threads;
 
 use rustc_hash::FxHashMap;
+use unspool_flow::Flags;
 
 pub use self::filter::Filter;
 pub use self::itrace::{Itrace, Period};
-use self::meter::Meter;
+use self::meter::{Meter, Pace};
 pub use self::resolver::{Resolver, Spot};
 pub use self::sample::{Sample, Samples, Stamp, What, context};
 use self::sampler::Sampler;
@@ -50,7 +51,9 @@ pub struct Synth<'a> {
     session: &'a Session,
     itrace: Itrace,
     /// The period in ticks, if it is one of time.
-    ticks: Option<u64>,
+    ticks: Option<Pace>,
+    /// The flags of the branches that are breaks in the flow.
+    breaks: Flags,
     /// How many branches a thread remembers.
     history: usize,
     /// Every sample has a count of cycles, since none is exact anyway or the user does not mind.
@@ -59,13 +62,23 @@ pub struct Synth<'a> {
 }
 
 impl<'a> Synth<'a> {
-    pub fn new(session: &'a Session, itrace: Itrace) -> Synth<'a> {
+    pub fn new(session: &'a Session, mut itrace: Itrace) -> Synth<'a> {
         let trace = session.recording.trace.as_ref();
+        let is_fine = trace.is_none_or(|trace| trace.has_fine_clock());
+        // With no clock at all, an instruction stands for each unit of time.
+        if let Period::Ticks(count) | Period::Nanoseconds(count) = itrace.period
+            && trace.is_some_and(|trace| !is_fine && !trace.has_time())
+        {
+            itrace.period = Period::Instructions(count);
+        }
+        let has_breaks = trace.is_some_and(|trace| trace.edges_are_breaks());
         let ticks = match itrace.period {
             _ if !itrace.has_periodic_samples() || itrace.quickness != 0 => None,
             Period::Instructions(_) => None,
             Period::Ticks(ticks) => Some(ticks),
-            Period::Nanoseconds(span) => Some(session.clock().span_to_ticks(span)),
+            Period::Nanoseconds(span) => {
+                Some(session.clock().span_to_ticks(span).max(u64::from(!is_fine && span != 0)))
+            }
         };
         // A recorded sample is delivered late, after the branches of the interrupt that took it.
         let late = match trace {
@@ -76,7 +89,8 @@ impl<'a> Synth<'a> {
             trace.is_some_and(|trace| !matches!(&trace.hardware, Hardware::IntelPt(setup) if !setup.cyc));
         Synth {
             session,
-            ticks: ticks.filter(|ticks| *ticks != 0),
+            ticks: ticks.filter(|ticks| *ticks != 0).map(|ticks| Pace { ticks, is_fine }),
+            breaks: if has_breaks { Flags::TRACE_BEGIN | Flags::TRACE_END } else { Flags::empty() },
             history: if itrace.branch_stacks || itrace.late_branch_stacks {
                 itrace.branch_stack_size + late
             } else {
@@ -128,7 +142,7 @@ impl<'a> Synth<'a> {
 
     /// About how many instruction samples a block of a few instructions makes.
     pub fn samples_per_block(&self) -> f64 {
-        let period = self.ticks.unwrap_or(self.instruction_period());
+        let period = self.ticks.map_or(self.instruction_period(), |pace| pace.ticks);
         if self.itrace.has_periodic_samples() { 5.0 / period as f64 } else { 0.0 }
     }
 

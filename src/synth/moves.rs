@@ -58,6 +58,10 @@ pub struct Taken {
     pub flags: Flags,
     pub length: u8,
     pub is_indirect: bool,
+    /// A jump that has the flags of a return.
+    is_disguised: bool,
+    /// Where a handler returns to, if the trace says.
+    back: Address,
 }
 
 impl Taken {
@@ -72,19 +76,22 @@ impl Taken {
             flags: block.shape.flags() | stretch.mode,
             length: block.shape.size() - block.last() as u8,
             is_indirect: !block.shape.is_direct(),
+            is_disguised: block.shape.is(Kind::RegisterJump),
+            back: Address::NONE,
         }
     }
 
     pub fn of_event(branch: &Branch) -> Taken {
-        Taken { from: branch.from, to: branch.to, flags: branch.flags, length: branch.length, is_indirect: true }
+        let Branch { from, to, flags, length, back, .. } = *branch;
+        Taken { from, to, flags, length, is_indirect: true, is_disguised: false, back }
     }
 
     #[inline]
     pub fn as_move(&self, task: Task, resolver: &mut Resolver<'_>) -> Option<Move> {
         let Taken { from, to, flags, .. } = *self;
-        let back = from + self.length.into();
+        let back = if self.back == Address::NONE { from + self.length.into() } else { self.back };
         let is_trap = flags.intersects(Flags::SYSTEM | Flags::INTERRUPT | Flags::ASYNC | Flags::VM_ENTRY);
-        let returns = flags.contains(Flags::RETURN);
+        let returns = flags.contains(Flags::RETURN) && !self.is_disguised;
         Some(if flags.contains(Flags::TX_ABORT) {
             Move::TransactionAbort
         } else if from == Address::NONE {
@@ -116,7 +123,9 @@ fn escapes(task: Task, from: Address, to: Address, resolver: &mut Resolver<'_>) 
 impl Move {
     pub fn of_event(stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<Move> {
         match stretch.event? {
-            Event::Branch(branch) => Taken::of_event(branch).as_move(stretch.task, resolver),
+            Event::Branch(branch) | Event::Note(_, Note::Preempted(branch)) => {
+                Taken::of_event(branch).as_move(stretch.task, resolver)
+            }
             Event::Gap(gap) if gap.cause == Cause::BrokenPayload => None,
             Event::Gap(gap) => {
                 Some(Move::Gap { may_return: gap.cause.is_lack_of_code() || gap.cause == Cause::UnknownCaller })

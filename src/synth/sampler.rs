@@ -6,7 +6,7 @@ use unspool_flow::{Address, Cause, Event, Flags, Note};
 
 use super::meter::{Gauge, Meter};
 use super::moves::{Move, Taken, choose};
-use super::threads::{Owner, Thread, ends_history};
+use super::threads::{Owner, Thread};
 use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, history};
 use crate::decode::{Entry, Slice, Stretch};
 use crate::recording::{self, Body, Record, sample_type};
@@ -228,8 +228,9 @@ impl<S: Samples> Flow<'_, '_, S> {
         {
             self.thread.stack.apply(next, &mut self.scratch.resolver);
         }
-        let wanted = itrace.calls && taken.flags.intersects(Flags::CALL | Flags::ASYNC | Flags::TRACE_END)
-            || itrace.returns && taken.flags.intersects(Flags::RETURN | Flags::TRACE_BEGIN)
+        let breaks = self.synth.breaks;
+        let wanted = itrace.calls && taken.flags.intersects(Flags::CALL | Flags::ASYNC | Flags::TRACE_END | breaks)
+            || itrace.returns && taken.flags.intersects(Flags::RETURN | Flags::TRACE_BEGIN | breaks)
             || itrace.branches && !itrace.calls && !itrace.returns;
         if wanted && !self.skips() {
             let ipc = self.read_meter(Gauge::Branches, at);
@@ -248,16 +249,17 @@ impl<S: Samples> Flow<'_, '_, S> {
 
     fn event(&mut self, event: &Event) {
         let itrace = &self.synth.itrace;
+        let ends_history = self.synth.ends_history(Some(event));
+        if ends_history {
+            self.thread.history.clear();
+        }
         if let Event::Branch(branch) = event {
-            if self.synth.history != 0 {
+            if self.synth.history != 0 && !ends_history {
                 self.scratch.branches.clear();
                 self.scratch.branches.push(history::entry_of(branch));
                 self.thread.history.extend(&mut self.scratch.branches, self.synth.history);
             }
             return self.branch(Taken::of_event(branch), self.stretch.first_instruction);
-        }
-        if ends_history(Some(event)) {
-            self.thread.history.clear();
         }
         if self.synth.follows_calls()
             && let Some(next) = Move::of_event(self.stretch, &mut self.scratch.resolver)

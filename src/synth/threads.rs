@@ -38,9 +38,15 @@ pub struct Thread {
 #[derive(Default)]
 pub struct Threads(FxHashMap<Owner, Thread>);
 
-/// Whether the branches before an event have nothing to do with those after.
-pub fn ends_history(event: Option<&Event>) -> bool {
-    matches!(event, Some(Event::Gap(gap)) if gap.cause == Cause::Unrecorded)
+impl Synth<'_> {
+    /// Whether the branches before an event have nothing to do with those after.
+    pub(super) fn ends_history(&self, event: Option<&Event>) -> bool {
+        match event {
+            Some(Event::Gap(gap)) => gap.cause == Cause::Unrecorded,
+            Some(Event::Branch(branch)) => branch.flags.intersects(self.breaks),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -86,10 +92,11 @@ impl Digest {
                 synth.history,
                 &mut change.branches,
             );
-            if let Some(Event::Branch(branch)) = stretch.event.filter(|_| change.branches.len() < synth.history) {
+            change.ends_history = synth.ends_history(stretch.event);
+            let has_room = change.branches.len() < synth.history && !change.ends_history;
+            if let Some(Event::Branch(branch)) = stretch.event.filter(|_| has_room) {
                 change.branches.push(history::entry_of(branch));
             }
-            change.ends_history = ends_history(stretch.event);
         }
     }
 

@@ -176,7 +176,11 @@ impl Decoder for CoreSight {
         follower.walker.cursor.cue.position = input.position();
         if at == 0 && chunk.join != Join::Continues {
             follower.restart();
-            self.phase = if chunk.join == Join::AfterLoss { Phase::Searching } else { Phase::Starting };
+            self.phase = Phase::Starting;
+            if chunk.join == Join::AfterLoss {
+                follower.lose(Cause::Unrecorded);
+                self.phase = Phase::Searching;
+            }
         }
         loop {
             let halt = match &mut self.phase {

@@ -103,12 +103,14 @@ pub struct Branch {
     pub flags: Flags,
     /// If the last instruction of the step before made it, the length of that; otherwise zero.
     pub length: u8,
+    /// For an exception, where the flow goes on after its handler, if the trace says; otherwise [`Address::NONE`].
+    pub back: Address,
 }
 
 impl Branch {
     /// A branch that no instruction made.
     pub fn new(from: Address, to: Address, flags: Flags) -> Branch {
-        Branch { from, to, flags: flags | Flags::BRANCH, length: 0 }
+        Branch { from, to, flags: flags | Flags::BRANCH, length: 0, back: Address::NONE }
     }
 
     /// The trace begins at `address`.

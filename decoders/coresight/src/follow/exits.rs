@@ -148,7 +148,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             }
         }
         let mut branch = Branch::new(from, to, flags | more | self.walker.cursor.mode);
-        branch.length = length;
+        (branch.length, branch.back) = (length, std::mem::take(&mut self.trail.back));
         self.walker.branch(branch);
         from
     }
@@ -179,7 +179,8 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             && held.taken
             && !held.is_preempted()
         {
-            let mut branch = Branch::new(from, to, if held.exit.is_empty() { block.shape.flags() } else { held.exit });
+            let own = if block.shape.is(Kind::RegisterJump) { Flags::BRANCH } else { block.shape.flags() };
+            let mut branch = Branch::new(from, to, if held.exit.is_empty() { own } else { held.exit });
             branch.length = length;
             self.note(Note::Preempted(branch));
         }
@@ -191,6 +192,9 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             Exception::Interrupt => Flags::CALL | Flags::INTERRUPT | Flags::ASYNC,
             Exception::TransactionFailure => Flags::TX_ABORT | Flags::ASYNC,
         };
+        if !held.is_preempted() {
+            self.trail.back = next.map_or(Address::NONE, |(address, _)| address);
+        }
         self.trail.held = Some(Held { exit: flags | Flags::BRANCH, ..held });
     }
 

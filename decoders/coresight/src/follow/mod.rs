@@ -133,6 +133,8 @@ pub(crate) struct Trail {
     target: Option<Target>,
     /// Where the code and the trace last disagreed, if nothing has run since.
     abandoned: Option<(Address, Isa)>,
+    /// Where the exception that ended the held block returns to.
+    back: Address,
     returns: Returns,
     due: Due,
     context: Context,
@@ -160,6 +162,7 @@ impl Trail {
                 held,
                 target,
                 trail.abandoned,
+                trail.back,
                 returns,
                 trail.due,
                 trail.context,
