@@ -199,6 +199,11 @@ impl SymbolTable {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+            / if self.is_64_bit { size_of::<elf::Sym64<Endianness>>() } else { size_of::<elf::Sym32<Endianness>>() }
+    }
+
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         (0..).map_while(|index| self.get(index))
     }

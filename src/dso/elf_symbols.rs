@@ -55,6 +55,7 @@ fn read(
     symbols: &mut Vec<Symbol>,
 ) {
     let Some(table) = file.section_of_kind(table_kind).map(|section| file.symbol_table(section)) else { return };
+    symbols.reserve(table.len());
     symbols.extend(table.entries().filter_map(|mut entry| {
         let section = file.sections.get(entry.section?).filter(|section| section.flags.contains(elf::SHF_ALLOC))?;
         let kind = kind_of(file, &table, &entry, section)?;

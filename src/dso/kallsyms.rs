@@ -10,7 +10,7 @@ use unspool_flow::{Address, Offset};
 
 use super::elf_symbols::is_kernel_noise;
 use super::symbols::{self, Binding, Symbol};
-use super::text::{Text, hexadecimal, word};
+use super::text::{Text, hexadecimal, is_line_end, word};
 
 /// Names both the per-CPU copies of the system call entry and, in MMAP records, their mappings.
 pub const ENTRY_TRAMPOLINE: &str = "__entry_SYSCALL_64_trampoline";
@@ -64,12 +64,12 @@ impl Kallsyms {
 
     /// Finds one symbol without parsing the rest. Hidden addresses, which read as zero, are not found.
     pub fn address_of(&self, name: &str) -> Option<Address> {
-        let text = self.text.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.text.0);
+        let text = self.text.body();
         let mut from = 0;
         loop {
             let at = from + memmem::find(text.get(from..)?, name.as_bytes())?;
-            let start = memchr::memrchr(b'\n', &text[..at]).map_or(0, |newline| newline + 1);
-            let end = memchr::memchr(b'\n', &text[at..]).map_or(text.len(), |length| at + length);
+            let start = text[..at].iter().rposition(is_line_end).map_or(0, |newline| newline + 1);
+            let end = text[at..].iter().position(is_line_end).map_or(text.len(), |length| at + length);
             if let Some(line) = Line::parse(text[start..end].trim_ascii()).filter(|line| line.name == name.as_bytes()) {
                 return Some(line.address).filter(|&address| address != Address(0));
             }

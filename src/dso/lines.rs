@@ -1,15 +1,17 @@
 //! Source lines and inlined functions, by link-time address.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use addr2line::Context;
-use gimli::{AttributeValue, DwarfPackage, UnitOffset, UnitRef};
+use addr2line::{Context, Location, LookupContinuation, LookupResult};
+use gimli::{AttributeValue, Dwarf, DwarfPackage, UnitOffset, UnitRef};
 use rustc_hash::FxHashSet;
 
 use super::demangle::demangle;
+use super::discriminators::Discriminators;
 use super::dwarf::{Companions, Reader};
 use super::elf::Elf;
+use super::object_files::ObjectFiles;
 
 /// A declaration is two references away at most: from a concrete function to the abstract one, and on to a class.
 const MOST_REFERENCES: usize = 8;
@@ -36,13 +38,17 @@ pub struct Frame {
 
 /// Units are parsed on first use, once for all workers, which takes a lock. Callers keep what they look up.
 pub struct Lines {
-    state: Mutex<State>,
-    companions: Companions,
-    package: Option<DwarfPackage<Reader>>,
+    parsed: Mutex<(Context<Reader>, State)>,
+    file: Elf,
+    object_files: OnceLock<Option<ObjectFiles>>,
 }
 
+/// All that a lookup needs beside the context, from which its results borrow.
 struct State {
-    context: Context<Reader>,
+    dwarf: Arc<Dwarf<Reader>>,
+    companions: Companions,
+    package: Option<DwarfPackage<Reader>>,
+    discriminators: Discriminators,
     files: FxHashSet<Arc<str>>,
     /// The first fault only.
     fault: Option<String>,
@@ -50,68 +56,116 @@ struct State {
 
 impl Lines {
     pub fn open(file: &Elf, companions: Companions) -> anyhow::Result<Lines> {
-        let context = Context::from_dwarf(companions.open(file)?)?;
-        let state = Mutex::new(State { context, files: FxHashSet::default(), fault: None });
-        Ok(Lines { state, package: companions.package(), companions })
+        let dwarf = Arc::new(companions.open(file)?);
+        let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
+        let (discriminators, files, fault) = Default::default();
+        let state = State { dwarf, package: companions.package(), companions, discriminators, files, fault };
+        Ok(Lines { parsed: Mutex::new((context, state)), file: file.clone(), object_files: OnceLock::new() })
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, (Context<Reader>, State)> {
+        self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn fault(&self) -> Option<String> {
-        self.lock().fault.clone()
+        self.lock().1.fault.clone()
     }
 
     pub fn line(&self, address: u64) -> Option<Line> {
-        let State { context, files, fault } = &mut *self.lock();
-        to_line(files, &noting(fault, context.find_location(address))??)
+        let (context, state) = &mut *self.lock();
+        let location = state.noting(context.find_location(address))??;
+        state.line_at(context, address, &location)
+    }
+
+    /// The path and the line as GNU addr2line gives them.
+    pub fn as_by_binutils(&self, address: u64) -> Option<(String, u32)> {
+        let Some(Line { file, line, .. }) = self.line(address) else {
+            return Some((
+                self.object_files.get_or_init(|| ObjectFiles::of(&self.file)).as_ref()?.name_at(address)?,
+                0,
+            ));
+        };
+        let (context, state) = &mut *self.lock();
+        let folder = state.unit(context, address).and_then(|unit| doubled_folder(unit, &file));
+        Some((folder.unwrap_or_default() + &file, line))
     }
 
     /// Innermost first.
     pub fn frames(&self, address: u64, demangles: bool) -> Vec<Frame> {
-        let State { context, files, fault } = &mut *self.lock();
-        let package = self.package.as_ref();
-        let unit = self.companions.complete(package, context.find_dwarf_and_unit(address), |path| {
-            fault.get_or_insert_with(|| format!("{} is missing or from another build", path.display()));
-        });
-        let found = self.companions.complete(package, context.find_frames(address), |_| {});
-        let Some(mut found) = noting(fault, found) else { return Vec::new() };
+        let (context, state) = &mut *self.lock();
+        let (unit, found) = (state.unit(context, address), state.complete(context.find_frames(address)));
+        let Some(mut found) = state.noting(found) else { return Vec::new() };
         let mut frames = Vec::new();
-        while let Some(Some(frame)) = noting(fault, found.next()) {
+        while let Some(Some(frame)) = state.noting(found.next()) {
             let mangled = frame.function.as_ref().map(|function| String::from_utf8_lossy(&function.name).into_owned());
+            let entry = unit.zip(frame.dw_die_offset);
+            let line = frame.location.and_then(|location| match frames.is_empty() {
+                true => state.line_at(context, address, &location),
+                false => state.line(&location, 0),
+            });
             frames.push(Frame {
                 function: mangled.as_deref().filter(|_| demangles).and_then(demangle).or_else(|| mangled.clone()),
                 mangled,
-                line: frame.location.and_then(|location| to_line(files, &location)),
-                declared_at: unit.zip(frame.dw_die_offset).and_then(|(unit, entry)| declaration(unit, entry)),
+                line,
+                declared_at: entry.and_then(|(unit, entry)| declaration(unit, entry)),
             });
         }
         frames
     }
 
-    /// The rows of the line tables that overlap `range`.
-    pub fn rows(&self, range: Range<u64>) -> Vec<(Range<u64>, Line)> {
-        let State { context, files, fault } = &mut *self.lock();
-        noting(fault, context.parse_lines());
-        let rows = noting(fault, context.find_location_range(range.start, range.end)).into_iter().flatten();
-        rows.filter_map(|(start, size, location)| Some((start..start.saturating_add(size), to_line(files, &location)?)))
-            .collect()
+    /// Every row of the line tables.
+    pub fn rows(&self) -> Vec<(Range<u64>, Line)> {
+        let (context, state) = &mut *self.lock();
+        state.noting(context.parse_lines());
+        let rows = state.noting(context.find_location_range(0, u64::MAX)).into_iter().flatten();
+        let row = |(start, size, location): (u64, u64, Location)| {
+            Some((start..start.saturating_add(size), state.line_at(context, start, &location)?))
+        };
+        rows.filter_map(row).collect()
     }
 }
 
-fn noting<T>(fault: &mut Option<String>, result: gimli::Result<T>) -> Option<T> {
-    result.map_err(|error| _ = fault.get_or_insert_with(|| error.to_string())).ok()
+impl State {
+    fn noting<T>(&mut self, result: gimli::Result<T>) -> Option<T> {
+        result.map_err(|error| _ = self.fault.get_or_insert_with(|| error.to_string())).ok()
+    }
+
+    fn complete<L: LookupContinuation<Buf = Reader>>(&mut self, lookup: LookupResult<L>) -> L::Output {
+        self.companions.complete(self.package.as_ref(), lookup, |path| {
+            self.fault.get_or_insert_with(|| format!("{} is missing or from another build", path.display()));
+        })
+    }
+
+    fn unit<'a>(&mut self, context: &'a Context<Reader>, address: u64) -> Option<UnitRef<'a, Reader>> {
+        self.complete(context.find_dwarf_and_unit(address))
+    }
+
+    fn line_at(&mut self, context: &Context<Reader>, address: u64, location: &Location) -> Option<Line> {
+        let unit = self.unit(context, address);
+        let discriminator = unit.and_then(|unit| self.discriminators.find(&self.dwarf, unit, address));
+        self.line(location, discriminator.unwrap_or(0))
+    }
+
+    fn line(&mut self, location: &Location, discriminator: u32) -> Option<Line> {
+        let name = location.file?;
+        let file = self.files.get(name).cloned().unwrap_or_else(|| {
+            let file = Arc::<str>::from(name);
+            self.files.insert(Arc::clone(&file));
+            file
+        });
+        Some(Line { file, line: location.line.unwrap_or(0), discriminator })
+    }
 }
 
-fn to_line(files: &mut FxHashSet<Arc<str>>, location: &addr2line::Location) -> Option<Line> {
-    let name = location.file?;
-    let file = files.get(name).cloned().unwrap_or_else(|| {
-        let file = Arc::<str>::from(name);
-        files.insert(Arc::clone(&file));
-        file
-    });
-    Some(Line { file, line: location.line.unwrap_or(0), discriminator: 0 })
+/// In DWARF 5 the first directory is the unit's own. If that is relative, binutils joins it to itself.
+fn doubled_folder(unit: UnitRef<'_, Reader>, path: &str) -> Option<String> {
+    let header = unit.line_program.as_ref().map(|program| program.header()).filter(|header| header.version() >= 5)?;
+    let folder = format!("{}/", str::from_utf8(unit.comp_dir.as_ref()?).ok()?);
+    let name = path.strip_prefix(&folder).filter(|_| !folder.starts_with('/'))?;
+    let mut in_folder = header.file_names().iter().filter(|file| file.directory_index() == 0);
+    in_folder
+        .any(|file| unit.attr_string(file.path_name()).is_ok_and(|other| *other == *name.as_bytes()))
+        .then_some(folder)
 }
 
 fn declaration(unit: UnitRef<'_, Reader>, mut offset: UnitOffset) -> Option<u32> {

@@ -4,6 +4,7 @@ mod binary;
 mod compression;
 mod debug_file;
 mod demangle;
+mod discriminators;
 mod dwarf;
 mod elf;
 mod elf_symbols;
@@ -12,6 +13,7 @@ mod kallsyms;
 mod kernel;
 mod lines;
 mod module;
+mod object_files;
 mod origin;
 mod perf_map;
 mod plt;
@@ -20,6 +22,8 @@ mod search;
 mod source_lines;
 mod sources;
 mod symbols;
+#[cfg(test)]
+pub mod tests;
 mod text;
 mod vdso;
 
@@ -201,7 +205,7 @@ impl Dso {
                 Code::Kcore(binary) | Code::Vmlinux { binary, .. } => {
                     return Some((binary.path.to_string_lossy(), offset.0));
                 }
-                Code::Absent(_) if kernel.kallsyms.is_some() || self.root == Root::ThisMachine => return None,
+                Code::Absent(_) if self.root == Root::ThisMachine || kernel.kallsyms().is_some() => return None,
                 Code::Absent(_) => offset,
             },
             Origin::Module { .. } => {
@@ -216,7 +220,7 @@ impl Dso {
     /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.
     pub fn warnings(&self) -> Vec<String> {
         let of_origin = match &self.origin {
-            Origin::Kernel(kernel) => kernel.kallsyms.as_ref().and_then(|kallsyms| kallsyms.warning()),
+            Origin::Kernel(kernel) => kernel.warning(),
             Origin::Jit(dump) => dump.damage.clone(),
             _ => None,
         };

@@ -4,6 +4,7 @@
 //! from its load address, not from the start of the file.
 
 use object::elf;
+use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
 use super::binary::{Binary, Hunt};
@@ -40,11 +41,37 @@ pub fn find(hunt: &mut Hunt, finder: &Finder, kernel: &Kernel, path: &str, start
     let binary = (hunt.by_build_id(finder, "elf"))
         .or_else(|| path.starts_with('/').then(|| hunt.by_path(&kernel.facts.root, path)).flatten())
         .or_else(|| hunt.among(installed.chain(searched)))?;
-    match binary.elf.as_ref().filter(|file| file.is_relocatable).and_then(|file| link(file, kernel, start)) {
-        Some(code) => return Some(Binary { code, ..binary }),
-        None => hunt.reject(binary.path, Rejection::Unreadable("is not a whole kernel module".into())),
+    match load(binary.elf.as_ref(), kernel, path, start) {
+        Ok(code) => return Some(Binary { code, ..binary }),
+        Err(rejection) => hunt.reject(binary.path, rejection),
     }
     None
+}
+
+fn load(file: Option<&Elf>, kernel: &Kernel, path: &str, start: Address) -> Result<Bytes, Rejection> {
+    let unreadable = |why: &str| Rejection::Unreadable(why.to_owned());
+    let file = file.filter(|file| file.is_relocatable).ok_or_else(|| unreadable("is not a kernel module"))?;
+    if !matches!(file.architecture, Architecture::X86_64 | Architecture::Aarch64) {
+        return Err(unreadable("cannot be linked, as it is for neither x86-64 nor AArch64"));
+    }
+    if let Some(name) = misplaced(file, &kernel.module_symbols(&short_name(path), start)) {
+        return Err(Rejection::Mismatch(format!("does not have {name} where kallsyms has it")));
+    }
+    link(file, kernel, start).ok_or_else(|| unreadable("has damaged sections or relocations"))
+}
+
+/// A function that shows the file to be of another build, or the kernel to have laid it out otherwise.
+fn misplaced<'a>(file: &Elf, listed: &'a [Symbol]) -> Option<&'a str> {
+    let (layout, table) = (Layout::of(file), file.symbol_table(file.section_of_kind(elf::SHT_SYMTAB)?));
+    let mut places: FxHashMap<&[u8], Vec<Option<Offset>>> = FxHashMap::default();
+    for entry in table.entries().filter(|entry| entry.kind == elf::STT_FUNC) {
+        places.entry(table.name_of(&entry)).or_default().push(layout.offset_of(&entry));
+    }
+    // Static functions may share a name, which then says nothing.
+    let differs = |symbol: &&Symbol| {
+        places.get(symbol.raw()).is_some_and(|at| at.len() == 1 && at[0].is_some_and(|at| at != symbol.start))
+    };
+    listed.iter().find(differs).map(Symbol::name)
 }
 
 pub fn symbols(file: &Elf) -> Vec<Symbol> {
@@ -110,11 +137,10 @@ fn relocations(file: &Elf) -> impl Iterator<Item = (usize, SymbolTable, impl Ite
     })
 }
 
-/// `None` if the file is damaged, or has relocations that we cannot apply.
+/// `None` if the file is damaged.
 fn link(file: &Elf, kernel: &Kernel, start: Address) -> Option<Bytes> {
     let layout = Layout::of(file);
-    let is_known = matches!(file.architecture, Architecture::X86_64 | Architecture::Aarch64);
-    if !is_known || layout.size > LARGEST.min(2 * file.bytes.len() as u64 + (1 << 20)) {
+    if layout.size > LARGEST.min(2 * file.bytes.len() as u64 + (1 << 20)) {
         return None;
     }
     let mut code = vec![0; layout.size as usize];

@@ -116,10 +116,9 @@ impl Dso {
             Origin::Anonymous { .. } => return self.perf_map().map(|path| perf_map::read(&path)).unwrap_or_default(),
             Origin::Jit(dump) => Some(dump.symbols(demangle)),
             Origin::Kernel(kernel) => Some(kernel.symbols()),
-            Origin::Module { kernel, start } => self.elf().map(module::symbols).or_else(|| {
-                let place = |address: Address| address.0.checked_sub(start.0).map(Offset);
-                Some(kernel.kallsyms_of_this_boot()?.symbols(Some(&self.short_name), place))
-            }),
+            Origin::Module { kernel, start } => {
+                Some(self.elf().map_or_else(|| kernel.module_symbols(&self.short_name, *start), module::symbols))
+            }
             Origin::KernelGenerated { size, .. } => {
                 Some(vec![Symbol::new(Offset(0), *size, self.name.clone().into_bytes().into(), false)])
             }

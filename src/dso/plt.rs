@@ -21,7 +21,10 @@ pub fn add_stubs(file: &Elf, demangle: bool, symbols: &mut Vec<Symbol>) {
         stubs.add_eager(section);
     }
     let mut made = stubs.made;
-    symbols.append(&mut made);
+    made.sort_by_key(|stub| stub.start);
+    // No symbol lies among the stubs as a rule, and then this keeps the order.
+    let after = symbols.partition_point(|symbol| symbol.start <= plt.offset);
+    symbols.splice(after..after, made);
 }
 
 struct Stubs<'a> {

@@ -56,7 +56,7 @@ impl Dso {
 
     /// Every row of the line tables, with its link-time addresses. Rows of code that the linker dropped are left out.
     pub fn line_rows(&self) -> impl Iterator<Item = (Range<u64>, Line)> {
-        let rows = self.lines().map(|lines| lines.rows(0..u64::MAX)).unwrap_or_default();
+        let rows = self.lines().map(Lines::rows).unwrap_or_default();
         rows.into_iter().filter(|(addresses, _)| self.is_code(addresses.start))
     }
 
@@ -70,10 +70,15 @@ impl Dso {
 
     /// The text of perf's `srcline`: `FILE:LINE`, or else `DSO[ADDRESS]`.
     pub fn source_line_text(&self, offset: Offset, full_path: bool) -> String {
-        match self.line(offset) {
-            Some(Line { file, line, .. }) if full_path => format!("{file}:{line}"),
-            Some(Line { file, line, .. }) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)),
-            None => format!("{}[{:x}]", self.short_name, self.link_address(offset).unwrap_or(offset.0)),
+        let address = self.link_address(offset);
+        let found = match &self.origin {
+            Origin::Jit(dump) => dump.line(offset).map(|line| (line.file.to_string(), line.line)),
+            _ => address.and_then(|address| self.lines()?.as_by_binutils(address)),
+        };
+        match found {
+            Some((file, line)) if full_path => format!("{file}:{line}"),
+            Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)),
+            None => format!("{}[{:x}]", self.short_name, address.unwrap_or(offset.0)),
         }
     }
 }

@@ -31,7 +31,7 @@ pub struct SourceFile {
 
 impl SourceFile {
     fn new(bytes: &[u8]) -> SourceFile {
-        let text = String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)).into_owned();
+        let text = String::from_utf8_lossy(bytes).into_owned();
         let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|newline| newline + 1));
         SourceFile { line_starts: starts.filter(|&start| start < text.len()).collect(), text }
     }
@@ -71,7 +71,7 @@ impl Sources {
             return None;
         }
         let read = || self.places(path.as_ref()).find_map(|place| Text::read(&place).ok()).ok_or(());
-        let file = state.recent.try_get_or_insert_ref(path, || Ok(Arc::new(SourceFile::new(&read()?.0)))).cloned();
+        let file = state.recent.try_get_or_insert_ref(path, || Ok(Arc::new(SourceFile::new(read()?.body())))).cloned();
         file.map_err(|()| state.missing.insert(path.to_owned())).ok()
     }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use unspool_flow::Offset;
 
-use super::demangle::demangle;
+use super::demangle::{self, demangle};
 use super::elf::string_at;
 use crate::recording::Bytes;
 
@@ -81,7 +81,10 @@ impl Symbol {
             let is_system_call_alias = name.starts_with("SyS") || name.starts_with("compat_SyS");
             (Reverse(name.bytes().take_while(|&byte| byte == b'_').count()), name.len(), !is_system_call_alias)
         };
-        let by_name = || if self.raw() == other.raw() { Ordering::Equal } else { spelling(self).cmp(&spelling(other)) };
+        let by_name = || match self.demangle && demangle::are_alike(self.raw(), other.raw()) {
+            true => Ordering::Equal,
+            false => spelling(self).cmp(&spelling(other)),
+        };
         standing(self).cmp(&standing(other)).then_with(by_name)
     }
 }

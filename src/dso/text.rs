@@ -25,12 +25,17 @@ impl Text {
         Ok(Text(bytes.into()))
     }
 
+    /// Without a byte order mark.
+    pub fn body(&self) -> &[u8] {
+        self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0)
+    }
+
     /// Gives each line that is not blank to `parse`. The error describes those that it did not take.
     pub fn parse_lines<'a>(&'a self, form: &str, mut parse: impl FnMut(&'a [u8]) -> Option<()>) -> Result<(), String> {
-        let text = self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0);
-        let lines = (1u64..).zip(text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
-        let mut refused = lines.filter(|&(_, line)| !line.is_empty() && parse(line).is_none());
-        let Some((first, _)) = refused.next() else { return Ok(()) };
+        let lines = self.body().split(is_line_end).map(<[u8]>::trim_ascii);
+        let mut refused = lines.filter(|line| !line.is_empty() && parse(line).is_none());
+        let Some(first) = refused.next() else { return Ok(()) };
+        let first = memchr::memchr_iter(b'\n', &self.0[..self.range_of(first).start]).count() + 1;
         let count = refused.count() + 1;
         Err(format!("line {first} is not UTF-8 text of the form {form}; lines skipped: {count}"))
     }
@@ -40,6 +45,10 @@ impl Text {
         let start = part.as_ptr().addr() - self.0.as_ptr().addr();
         start..start + part.len()
     }
+}
+
+pub fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
 }
 
 /// Takes the first word off `line`.

@@ -8,8 +8,7 @@ use super::problem::Rejection;
 use super::search::{Finder, Root};
 use crate::recording::Bytes;
 
-pub const REMEDY: &str =
-    "run `perf archive` on the traced machine, and pass the folder it unpacks to with --buildid-dir";
+pub const REMEDY: &str = "the recording does not hold the vDSO; run `perf archive` on the traced machine, and pass the folder it unpacks to with --buildid-dir";
 
 /// What tells one vDSO from another, beside its build ID.
 pub struct VdsoFacts {

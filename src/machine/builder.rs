@@ -34,7 +34,7 @@ pub(super) fn build(recording: &Recording, finder: Arc<Finder>) -> Machine {
         now: Moment(0),
         processes: FxHashMap::default(),
         files: Files::new(recording),
-        kernel: KernelState::default(),
+        kernel: KernelState::new(recording),
         jit: Pending::default(),
     };
     builder.add_system(None);

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
+use super::bpf::BpfCode;
 use super::builder::Builder;
 use super::files::{machine_of, range};
 use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{ENTRY_TRAMPOLINE, Kernel, KernelFacts, Origin};
-use crate::recording::{BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, TextPoke};
+use crate::recording::{BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
 const OUT_OF_LINE: u16 = 2;
@@ -31,7 +32,14 @@ pub(super) struct KernelState<'a> {
     pub pokes: FxHashMap<DsoId, Vec<Poke<'a>>>,
     /// Zeros for pokes to fill.
     blank: Option<Bytes>,
+    bpf: BpfCode,
     has_trampolines: bool,
+}
+
+impl KernelState<'_> {
+    pub fn new(recording: &Recording) -> Self {
+        KernelState { bpf: BpfCode::of(&recording.header), ..KernelState::default() }
+    }
 }
 
 fn is_kernel_name(name: &[u8]) -> bool {
@@ -163,7 +171,7 @@ impl<'a> Builder<'a> {
             OUT_OF_LINE => {
                 Some(self.kernel.blank.get_or_insert_with(|| vec![0; LARGEST_OUT_OF_LINE].into()).slice(0..size))
             }
-            _ => None,
+            _ => self.kernel.bpf.get(symbol.address, size),
         });
         let dso = self.add_dso(system, symbol.name, None, Origin::KernelGenerated { size: size as u64, code });
         self.cover_extra(system, addresses, Some(Backing::new(dso, symbol.address, Offset(0))));

@@ -2,6 +2,7 @@
 //!
 //! One pass over the sideband builds a read-only history, which workers query without locks.
 
+mod bpf;
 mod builder;
 mod files;
 mod guests;

@@ -1,0 +1,136 @@
+//! Source lines of a program that the C compiler builds, in each form that debug data takes.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use tempfile::{TempDir, tempdir};
+use unspool_flow::{Address, Offset};
+
+use super::elf_file::{ElfFile, X86_64, write};
+use super::{recorded, symfs};
+use crate::dso::{Dso, Finder, Kernel, KernelFacts, Origin, Search, Sources};
+
+/// `marker` is the one instruction of line 2, inlined at line 7.
+const SOURCE: &str = r#"static inline __attribute__((always_inline)) void inner(void) {
+    __asm__ volatile(".globl marker\nmarker: nop");
+}
+
+int outer(int count)
+{
+    inner();
+    for (int i = 0; i < count; i++) count -= i & 1 ? 2 : i;
+    return count;
+}
+"#;
+
+fn run(folder: &Path, command: &str) {
+    let output = Command::new("sh").args(["-c", command]).current_dir(folder).output().unwrap();
+    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn build(flags: &str, then: &str) -> (TempDir, Dso) {
+    let root = tempdir().unwrap();
+    write(root.path().join("app.c"), SOURCE);
+    run(root.path(), &format!("cc {flags} -fPIC -c app.c && cc {flags} -shared -nostdlib app.o -o app && {then}"));
+    let dso = recorded(symfs(root.path()), "/app", None);
+    (root, dso)
+}
+
+fn marker(dso: &Dso) -> Offset {
+    dso.symbols().iter().find(|symbol| symbol.name() == "marker").unwrap().start
+}
+
+#[test]
+fn every_form_of_debug_data_gives_the_same_frames() {
+    let separate = "objcopy --only-keep-debug app app.dbg && objcopy --strip-all --add-gnu-debuglink=app.dbg app";
+    let forms = [
+        ("-gdwarf-2", "true"),
+        ("-gdwarf-3", "true"),
+        ("-gdwarf-4", "true"),
+        ("-gdwarf-5", "true"),
+        ("-g", "objcopy --compress-debug-sections=zlib-gabi app"),
+        ("-g", "objcopy --compress-debug-sections=zlib-gnu app"),
+        ("-g -Wl,--build-id", separate),
+        ("-g -Wl,--build-id=none", separate),
+        ("-gdwarf-4 -gsplit-dwarf", "true"),
+        ("-gdwarf-5 -gsplit-dwarf", "true"),
+    ];
+    for (flags, then) in forms {
+        let (_root, dso) = build(flags, then);
+        let frames = dso.frames(marker(&dso)).into_iter();
+        let frames: Vec<_> = frames.map(|at| (at.function.unwrap(), at.line.unwrap().line, at.declared_at)).collect();
+        assert_eq!(frames, [("inner".to_owned(), 2, Some(1)), ("outer".to_owned(), 7, Some(5))], "{flags}; {then}");
+        assert_eq!(dso.source_line_text(marker(&dso), false), "app.c:2");
+        assert!(dso.line_rows().any(|(_, line)| line.line == 8 && line.discriminator > 0), "{flags}");
+        assert_eq!((dso.declaration_line(marker(&dso)), dso.warnings()), (Some(5), vec![]));
+    }
+}
+
+/// The texts are those of perf 7.3 with GNU addr2line 2.40.
+#[test]
+fn srcline_has_the_quirks_of_binutils() {
+    let bare = "echo 'static void hid(void) {} void open(void) { hid(); }' >bare.c";
+    let (_root, dso) = build(
+        r#"-gdwarf-5 -fdebug-prefix-map="$PWD"=."#,
+        &format!("{bare} && cc -fPIC -shared -nostdlib app.o bare.c -o app"),
+    );
+    let text =
+        |name| dso.source_line_text(dso.symbols().iter().find(|symbol| symbol.name() == name).unwrap().start, true);
+    assert_eq!(["marker", "hid", "open"].map(text), ["././app.c:2", "bare.c:0", "??:0"]);
+}
+
+#[test]
+fn a_debug_file_from_another_build_is_not_used() {
+    let then = "objcopy --only-keep-debug app app.dbg && objcopy -g --add-gnu-debuglink=app.dbg app && echo >>app.dbg";
+    let (_root, dso) = build("-g -Wl,--build-id=none", then);
+    let address = dso.link_address(marker(&dso)).unwrap();
+    assert_eq!(dso.source_line_text(marker(&dso), false), format!("app[{address:x}]"));
+}
+
+#[test]
+fn a_missing_split_unit_costs_the_functions_and_one_warning() {
+    let (_root, dso) = build("-g -gsplit-dwarf", "rm app.dwo");
+    assert_eq!(dso.line(marker(&dso)).unwrap().line, 2);
+    assert!(matches!(&dso.warnings()[..], [warning] if warning.ends_with("app.dwo is missing or from another build")));
+}
+
+#[test]
+fn damaged_debug_data_costs_the_lines_and_one_warning() {
+    let root = tempdir().unwrap();
+    let file = ElfFile::new(X86_64).code(".text", 0x1000, &[0xc3]).data(".debug_line", &[0xff; 9]);
+    file.data(".debug_info", &[0xfe; 9]).write(root.path().join("app"));
+    let dso = recorded(symfs(root.path()), "/app", None);
+    assert_eq!((dso.line(Offset(0x1000)), dso.line_rows().count(), dso.warnings().len()), (None, 0, 1));
+    assert!(dso.code().is_ok());
+}
+
+#[test]
+fn sources_are_remapped_and_missing_ones_remembered() {
+    let folder = tempdir().unwrap();
+    write(folder.path().join("my checkout/a.c"), "\u{feff}one\r\n\r\nthree");
+    write(folder.path().join("root/src/b.c"), "in symfs\n");
+    let source_maps = vec![("/build".into(), folder.path().join("my checkout"))];
+    let sources = Sources::new(&Search { source_maps, ..symfs(&folder.path().join("root")) });
+    let lines = [0, 1, 2, 3, 4].map(|number| sources.line("/build/a.c", number));
+    assert_eq!(lines.each_ref().map(Option::as_deref), [None, Some("one"), Some(""), Some("three"), None]);
+    assert_eq!(sources.line("/src/b.c", 1).unwrap(), "in symfs");
+    fs::remove_file(folder.path().join("root/src/b.c")).unwrap();
+    assert_eq!(sources.line("/src/b.c", 1).unwrap(), "in symfs");
+    assert_eq!((sources.line("/builder/a.c", 1), sources.missing()), (None, vec!["/builder/a.c".to_owned()]));
+}
+
+#[test]
+fn the_lines_of_a_module_are_relocated() {
+    let (root, _) = build("-g -ffunction-sections -fno-stack-protector", "mv app.o app.ko");
+    let finder = Arc::new(Finder::new(symfs(root.path())).unwrap());
+    let name = "[kernel.kallsyms]".to_owned();
+    let (build_id, release, reference, vmlinux, kallsyms) = Default::default();
+    let facts =
+        KernelFacts { name, build_id, release, reference, root: finder.host(), is_guest: false, vmlinux, kallsyms };
+    let origin = Origin::Module { kernel: Arc::new(Kernel::find(&finder, facts)), start: Address(0x1000) };
+    let dso = Dso::new(&finder, finder.host(), "/app.ko", None, origin);
+    let functions: Vec<_> = dso.frames(marker(&dso)).into_iter().map(|frame| frame.function.unwrap()).collect();
+    assert_eq!((functions, dso.line(marker(&dso)).unwrap().line), (vec!["inner".to_owned(), "outer".to_owned()], 2));
+}

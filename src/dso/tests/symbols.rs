@@ -1,0 +1,158 @@
+//! The names that perf gives to the addresses of a file.
+
+use tempfile::tempdir;
+use unspool_flow::Offset;
+
+use super::elf_file::{
+    AARCH64, ARM, ElfFile, FUNCTION, I386, LABEL, LOCAL_FUNCTION, LOCAL_LABEL, RESOLVER, WEAK_FUNCTION, X86_64,
+};
+use super::{listing, recorded, symfs};
+use crate::dso::demangle::demangle;
+use crate::dso::{Dso, Search};
+
+fn load(file: ElfFile, demangle: bool) -> Dso {
+    let root = tempdir().unwrap();
+    file.write(root.path().join("app"));
+    let dso = recorded(Search { demangle, ..symfs(root.path()) }, "/app", None);
+    dso.code().unwrap();
+    dso
+}
+
+fn text(machine: u16) -> ElfFile {
+    ElfFile::new(machine).code(".text", 0x1000, &[0; 0x100])
+}
+
+#[test]
+fn the_best_alias_wins_in_either_order() {
+    let pairs = [
+        (("typed", LOCAL_FUNCTION), ("label_name", LABEL)),
+        (("local", LOCAL_FUNCTION), ("weak_name", WEAK_FUNCTION)),
+        (("__global", FUNCTION), ("local_name", LOCAL_FUNCTION)),
+        (("_one", FUNCTION), ("__two_underscores", FUNCTION)),
+        (("longer", FUNCTION), ("short", FUNCTION)),
+        (("sys_read", FUNCTION), ("SyS_read", FUNCTION)),
+    ];
+    for (better, worse) in pairs {
+        for order in [[better, worse], [worse, better]] {
+            let file =
+                order.iter().fold(text(X86_64), |file, (name, info)| file.symbol(".text", name, 0x1000, 8, *info));
+            assert_eq!(listing(&load(file, true)), [format!("0x1000..0x1008 {}", better.0)]);
+        }
+    }
+}
+
+#[test]
+fn sizes_are_fixed_before_aliases_are_chosen() {
+    let file = (text(X86_64).symbol(".text", "the_better_name", 0x1000, 0, FUNCTION))
+        .symbol(".text", "_last", 0x1000, 0, LOCAL_LABEL)
+        .symbol(".text", "end", 0x1040, 0, FUNCTION)
+        .dynamic_symbol(".text", "exported", 0x1080, 4, FUNCTION);
+    assert_eq!(listing(&load(file, true)), ["0x1000..0x1040 _last", "0x1040..0x3000 end", "0x1080..0x1084 exported"]);
+}
+
+#[test]
+fn an_address_belongs_to_the_innermost_symbol() {
+    let file =
+        text(X86_64).symbol(".text", "outer", 0x1010, 0x40, FUNCTION).symbol(".text", "inner", 0x1020, 8, FUNCTION);
+    let dso = load(file, true);
+    let names =
+        [0x100f, 0x1010, 0x1027, 0x1028, 0x1050].map(|offset| dso.symbol(Offset(offset)).map(|found| found.name()));
+    assert_eq!(names, [None, Some("outer"), Some("inner"), Some("outer"), None]);
+}
+
+#[test]
+fn arm_mapping_symbols_and_thumb_bits_are_dropped() {
+    let file = (text(ARM).symbol(".text", "thumb", 0x1001, 0x20, FUNCTION))
+        .symbol(".text", "$t", 0x1000, 0, LOCAL_LABEL)
+        .symbol(".text", "$d.1", 0x1010, 0, LOCAL_LABEL);
+    assert_eq!(listing(&load(file, true)), ["0x1000..0x1020 thumb"]);
+}
+
+#[test]
+fn stubs_are_named_on_each_architecture() {
+    let sizes = [
+        (X86_64, ".rela.plt", 16, 16),
+        (I386, ".rel.plt", 16, 16),
+        (AARCH64, ".rela.plt", 32, 16),
+        (ARM, ".rel.plt", 20, 12),
+    ];
+    for (machine, table, header, entry) in sizes {
+        let file = (text(machine).code(".plt", 0x2000, &vec![0; header + 2 * entry]))
+            .symbol(".text", "_init", 0x1000, 0, FUNCTION)
+            .dynamic_symbol("", "puts", 0, 0, FUNCTION)
+            .dynamic_symbol("", "_Znwm", 0, 0, FUNCTION)
+            .relocation(table, 0x5000, 7, 1, 0)
+            .relocation(table, 0x5008, 7, 2, 0);
+        let [first, second, end] = [0, 1, 2].map(|index| 0x2000 + header + index * entry);
+        let expected = [
+            "0x1000..0x2000 _init".to_owned(),
+            format!("0x2000..{first:#x} .plt"),
+            format!("{first:#x}..{second:#x} puts@plt"),
+            format!("{second:#x}..{end:#x} operator new(unsigned long)@plt"),
+        ];
+        assert_eq!(listing(&load(file, true)), expected);
+    }
+}
+
+#[test]
+fn x86_has_second_stubs_eager_stubs_and_resolvers() {
+    // jmp *0x5010(%rip), from 0x4000; then a stub of another form.
+    let eager = [0xff, 0x25, 0x0a, 0x10, 0, 0, 0x66, 0x90, 0, 0, 0, 0, 0, 0, 0, 0];
+    let file = (text(X86_64).code(".plt", 0x2000, &[0; 48]).code(".plt.sec", 0x3000, &[0; 32]))
+        .code(".plt.got", 0x4000, &eager)
+        .symbol(".text", "strlen", 0x1000, 8, RESOLVER)
+        .dynamic_symbol("", "puts", 0, 0, FUNCTION)
+        .dynamic_symbol("", "free", 0, 0, FUNCTION)
+        .relocation(".rela.plt", 0x5008, 7, 1, 0)
+        .relocation(".rela.plt", 0x5000, 37, 0, 0x1000)
+        .relocation(".rela.dyn", 0x5010, 6, 2, 0);
+    let expected = [
+        "0x1000..0x1008 strlen",
+        "0x2000..0x2030 .plt",
+        "0x3000..0x3010 strlen@plt",
+        "0x3010..0x3020 puts@plt",
+        "0x4000..0x4008 free@plt",
+        "0x4008..0x4010 offset_0x4008@plt",
+    ];
+    assert_eq!(listing(&load(file, true)), expected);
+}
+
+#[test]
+fn demangling_can_be_turned_off() {
+    let file = text(X86_64).symbol(".text", "_ZN1a1bEv", 0x1000, 8, FUNCTION);
+    assert_eq!(listing(&load(file.clone(), false)), ["0x1000..0x1008 _ZN1a1bEv"]);
+    let dso = load(file, true);
+    assert_eq!((dso.symbols()[0].name(), dso.symbols()[0].mangled()), ("a::b()", "_ZN1a1bEv"));
+}
+
+/// The C++ names are as libstdc++'s `__cxa_demangle` gives them.
+#[test]
+fn names_are_demangled_as_by_perf() {
+    let names = [
+        ("_Z1fP3vecILj8ELln2EE", "f(vec<8u, -2l>*)"),
+        ("_Z1f1AIiJEE", "f(A<int>)"),
+        ("_Z1fSt8functionIFviEEDn", "f(std::function<void (int)>, decltype(nullptr))"),
+        ("_ZN1AC2IiEEPKcT_", "A::A<int>(char const*, int)"),
+        ("_ZNSi3getEv", "std::istream::get()"),
+        ("_ZNSoD1Ev", "std::basic_ostream<char, std::char_traits<char> >::~basic_ostream()"),
+        ("_ZThn8_N1A1fEv", "non-virtual thunk to A::f()"),
+        ("_Z1fv.cold", "f() [clone .cold]"),
+        ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+        ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+    ];
+    for (mangled, name) in names {
+        assert_eq!(demangle(mangled).as_deref(), Some(name));
+    }
+    assert_eq!(["f", "_Z", "main"].map(demangle), [None, None, None]);
+}
+
+#[test]
+fn a_stripped_file_may_hold_a_compressed_table() {
+    let mut packed = lzma_rust2::XzWriter::new(Vec::new(), lzma_rust2::XzOptions::with_preset(0)).unwrap();
+    std::io::Write::write_all(&mut packed, &text(X86_64).symbol(".text", "inner", 0x1000, 8, LOCAL_FUNCTION).bytes())
+        .unwrap();
+    let file = text(X86_64)
+        .dynamic_symbol(".text", "outer", 0x1010, 8, FUNCTION)
+        .data(".gnu_debugdata", &packed.finish().unwrap());
+    assert_eq!(listing(&load(file, true)), ["0x1000..0x1008 inner", "0x1010..0x1018 outer"]);
+}
