@@ -3,5 +3,6 @@
 mod decode;
 mod dso;
 mod machine;
+mod output;
 mod recording;
 mod synth;

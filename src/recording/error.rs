@@ -14,6 +14,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("cannot copy {} to a temporary file: {cause}; set TMPDIR to a folder with room", path.display())]
     Spool { path: PathBuf, cause: io::Error },
+    #[error("{}: {problem}; {remedy}", path.display())]
+    Invalid { path: PathBuf, problem: String, remedy: &'static str },
     #[error("{0}")]
     Refused(Damage),
 }

@@ -70,6 +70,10 @@ pub(super) struct Parts<'a> {
 }
 
 impl EventTable {
+    pub fn single(name: &str, attr: Attr) -> EventTable {
+        EventTable { events: vec![Event { name: name.to_owned(), attr, ids: Vec::new() }], ..EventTable::default() }
+    }
+
     /// Fails with the limit that the event would pass, and what that counts.
     pub fn add(&mut self, attr: Attr, ids: impl ExactSizeIterator<Item = u64>) -> Result<(), (usize, &'static str)> {
         self.id_count += ids.len();

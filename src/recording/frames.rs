@@ -87,10 +87,12 @@ impl<'a> Region<'a> {
     #[inline]
     fn ends_at(&self, offset: usize) -> bool {
         offset == self.bytes.len()
-            || self.open.is_some_and(|layout| {
-                let stated = layout.data_size != 0 && layout.data_start.checked_add(layout.data_size) == Some(offset);
-                (stated || layout.has_table_at(self.bytes, offset)) && self.known_frame(offset).is_none()
-            })
+            || offset < self.bytes.len()
+                && self.open.is_some_and(|layout| {
+                    let stated =
+                        layout.data_size != 0 && layout.data_start.checked_add(layout.data_size) == Some(offset);
+                    (stated || layout.has_table_at(self.bytes, offset)) && self.known_frame(offset).is_none()
+                })
     }
 
     /// The record at `offset` as its header states it. It may run past the end.
@@ -113,7 +115,12 @@ impl<'a> Region<'a> {
     }
 
     /// Whether records of known types run on from `offset`.
-    pub fn starts_records(&self, mut offset: usize) -> bool {
+    pub fn starts_records(&self, offset: usize) -> bool {
+        self.starts_chain(offset, true)
+    }
+
+    /// A chain that the end of the file cuts short is weak evidence, and counts only if `may_be_cut`.
+    fn starts_chain(&self, mut offset: usize, may_be_cut: bool) -> bool {
         for count in 0..CHAIN {
             if self.ends_at(offset) {
                 return true;
@@ -121,16 +128,18 @@ impl<'a> Region<'a> {
             match self.known_frame(offset) {
                 // The header of a trace buffer is too particular to be chance.
                 Some(frame) if frame.kind == kind::AUXTRACE => return true,
-                Some(frame) if frame.end > self.bytes.len() => return count > 0,
+                Some(frame) if frame.end > self.bytes.len() => return may_be_cut && count > 0,
                 Some(frame) => offset = frame.end,
-                None => return count > 0 && self.bytes.len() - offset < 8,
+                None => return may_be_cut && count > 0 && self.bytes.len() - offset < 8,
             }
         }
         true
     }
 
     fn find_records(&self, within: Range<usize>) -> Option<usize> {
-        (within.start..within.end.min(self.bytes.len())).find(|&offset| self.starts_records(offset))
+        // Nearly all records are whole words long, so a match at any other distance needs more proof.
+        let is_aligned = |offset: usize| (offset - within.start).is_multiple_of(8);
+        (within.start..within.end.min(self.bytes.len())).find(|&offset| self.starts_chain(offset, is_aligned(offset)))
     }
 
     /// Whether a record ends well at `offset`. Records of unknown types count if they lead to a known one.
@@ -159,20 +168,22 @@ impl<'a> Region<'a> {
     /// A size that is too large can end on a later record by chance.
     #[inline]
     fn swallows_records(&self, frame: &Frame) -> bool {
-        let holds_any_bytes =
-            matches!(frame.kind, kind::SAMPLE | kind::COMPRESSED | kind::COMPRESSED2 | kind::TEXT_POKE);
-        frame.record.len() > LONG && !holds_any_bytes && self.first_swallowed(frame).is_some()
+        frame.record.len() > LONG && self.holds_records(frame).is_some()
     }
 
-    /// The first record inside `frame` from which others lead exactly to its end.
-    #[cold]
-    fn first_swallowed(&self, frame: &Frame) -> Option<usize> {
-        let first = self.find_records(frame.record.start + 8..frame.end)?;
-        let mut offset = first;
+    /// Whether records lead from inside `frame` exactly to its end.
+    fn holds_records(&self, frame: &Frame) -> Option<()> {
+        let start = frame.record.start;
+        // Long samples are common, so only their first words are tried.
+        let mut offset = match frame.kind {
+            kind::SAMPLE => (start + 8..start + LONG).step_by(8).find(|&offset| self.starts_records(offset))?,
+            kind::COMPRESSED | kind::COMPRESSED2 => return None,
+            _ => self.find_records(start + 8..frame.end)?,
+        };
         while offset < frame.end {
             offset = self.frame(offset)?.end;
         }
-        (offset == frame.end).then_some(first)
+        (offset == frame.end).then_some(())
     }
 
     /// For a record that makes no sense, or that nothing sensible follows.

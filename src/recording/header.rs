@@ -19,8 +19,12 @@ pub mod feature {
     pub const CPUID: u8 = 9;
     pub const CMDLINE: u8 = 11;
     pub const EVENT_DESC: u8 = 12;
+    pub const BRANCH_STACK: u8 = 15;
     pub const PMU_MAPPINGS: u8 = 16;
+    pub const GROUP_DESC: u8 = 17;
     pub const AUXTRACE: u8 = 18;
+    pub const DIR_FORMAT: u8 = 24;
+    pub const COMPRESSED: u8 = 27;
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
+use super::layout::MAGIC;
 use super::{Bytes, Error, limits};
 
 pub(super) struct InputFile {
@@ -21,14 +22,12 @@ pub(super) struct Input {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Input, Error> {
-        let main = if path == Path::new("-") {
-            spool(Path::new("standard input"), io::stdin().lock())?
-        } else if path.is_dir() {
-            return Input::open_directory(path);
-        } else {
-            InputFile::open(path)?
+        let file = match path.join("trace.json") {
+            _ if path == Path::new("-") || !path.is_dir() => path.to_owned(),
+            bundle if bundle.is_file() && !path.join("data").exists() => bundle,
+            _ => return Input::open_directory(path),
         };
-        Ok(Input { main, more: Vec::new(), kcore_dir: None })
+        Ok(Input { main: InputFile::open(&file, MAGIC)?, more: Vec::new(), kcore_dir: None })
     }
 
     fn open_directory(path: &Path) -> Result<Input, Error> {
@@ -47,24 +46,32 @@ impl Input {
         }
         numbered.sort();
         Ok(Input {
-            main: InputFile::open(&path.join("data"))?,
-            more: numbered.iter().map(|(_, file)| InputFile::open(file)).collect::<Result<_, _>>()?,
+            main: InputFile::open_regular(&path.join("data"))?,
+            more: numbered.iter().map(|(_, file)| InputFile::open_regular(file)).collect::<Result<_, _>>()?,
             kcore_dir: Some(path.join("kcore_dir")).filter(|folder| folder.is_dir()),
         })
     }
 }
 
 impl InputFile {
-    fn open(path: &Path) -> Result<InputFile, Error> {
-        let file = File::open(path).map_err(Error::io(path))?;
-        if file.metadata().map_err(Error::io(path))?.is_file() {
-            InputFile::map(path, &file)
-        } else {
-            spool(path, file)
+    /// A file, a pipe or `-`. A pipe that does not start with `magic` may never end, so only its start is taken.
+    pub fn open(path: &Path, magic: &[u8]) -> Result<InputFile, Error> {
+        if path == Path::new("-") {
+            return spool(Path::new("standard input"), io::stdin().lock(), magic);
         }
+        let file = File::open(path).map_err(Error::io(path))?;
+        if path.is_file() { InputFile::map(path, &file) } else { spool(path, file, magic) }
     }
 
-    pub fn map(path: &Path, file: &File) -> Result<InputFile, Error> {
+    /// For a file that another names: opening a FIFO would wait for ever.
+    pub fn open_regular(path: &Path) -> Result<InputFile, Error> {
+        if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
+            return Err(Error::io(path)(io::Error::other("it is not a regular file")));
+        }
+        InputFile::map(path, &File::open(path).map_err(Error::io(path))?)
+    }
+
+    fn map(path: &Path, file: &File) -> Result<InputFile, Error> {
         let bytes = Bytes::map(file).map_err(Error::io(path))?;
         if bytes.len() as u64 >= limits::FILE_BYTES {
             return Err(Error::past_limit(path, 0, limits::FILE_BYTES, "bytes in a file"));
@@ -73,15 +80,15 @@ impl InputFile {
     }
 }
 
-/// Copies a stream to a temporary file. One that is no recording may never end, so only its start is taken.
-fn spool(path: &Path, mut stream: impl Read) -> Result<InputFile, Error> {
-    let mut magic = Vec::new();
-    stream.by_ref().take(8).read_to_end(&mut magic).map_err(Error::io(path))?;
-    if magic != super::layout::MAGIC {
-        return Ok(InputFile { path: path.to_owned(), bytes: magic.into() });
+/// Copies a stream to a temporary file.
+fn spool(path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, Error> {
+    let mut start = Vec::new();
+    stream.by_ref().take(magic.len() as u64).read_to_end(&mut start).map_err(Error::io(path))?;
+    if start != magic {
+        return Ok(InputFile { path: path.to_owned(), bytes: start.into() });
     }
     let mut file = tempfile::tempfile().map_err(Error::spool(path))?;
-    file.write_all(&magic).map_err(Error::spool(path))?;
+    file.write_all(&start).map_err(Error::spool(path))?;
     io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(path))?;
     InputFile::map(path, &file)
 }

@@ -95,6 +95,7 @@ fn check_magic(file: &InputFile) -> Result<(), Error> {
         | [0x28, 0xb5, 0x2f, 0xfd, ..]
         | [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'B', b'Z', b'h', ..] => ("it is compressed as a whole", "unpack it first, or pipe it to `-i -`"),
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => ("it is text in UTF-16", "save an LLDB bundle as UTF-8"),
         _ => ("it is not a recording, which starts with PERFILE2", "name a perf.data, or use --raw-pt for bare trace"),
     };
     Err(Error::refused(&file.path, 0, problem, remedy))
@@ -148,11 +149,12 @@ fn find_attrs(bytes: &[u8], log: &mut DamageLog) -> Option<(usize, Range<usize>)
 impl FileLayout {
     /// Whether the table of features lies at `offset`: its first section follows it, and the next follows that.
     pub fn has_table_at(&self, bytes: &[u8], offset: usize) -> bool {
+        let Some(first) = section(bytes, offset) else { return false };
         // perf leaves room in the table for sections that it then fails to write.
-        let room = word(bytes, offset).wrapping_sub(offset);
-        let follows = |section: usize| section >= word(bytes, offset) && section < 1 << 48;
+        let room = first.start.wrapping_sub(offset);
         (self.features.len().max(1) * SECTION_SIZE..=256 * SECTION_SIZE).contains(&room)
-            && (self.features.len() < 2 || follows(word(bytes, offset + SECTION_SIZE)))
+            && room.is_multiple_of(SECTION_SIZE)
+            && (self.features.len() < 2 || word(bytes, offset + SECTION_SIZE).wrapping_sub(first.end) < 8)
     }
 
     pub fn read_features(

@@ -19,6 +19,9 @@ pub const SNAPSHOT_DEVICES: usize = 4096;
 /// Bytes in an ini file of a snapshot. A core with all its registers takes 20 KB.
 pub const INI_BYTES: u64 = 1 << 20;
 
+/// Bytes in the JSON file of an LLDB bundle.
+pub const BUNDLE_BYTES: usize = 16 << 20;
+
 /// Compressed data may expand to [`FREE_EXPANSION`] bytes plus this many times its size.
 pub const EXPANSION: u64 = 1024;
 pub const FREE_EXPANSION: u64 = 64 << 20;

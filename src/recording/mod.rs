@@ -3,11 +3,13 @@
 mod attr;
 mod auxtrace;
 mod build_id;
+mod bundle;
 mod bytes;
 mod clock;
 mod compressed;
 mod coresight;
 mod cursor;
+mod encode;
 mod error;
 mod events;
 mod frames;
@@ -20,14 +22,20 @@ mod limits;
 mod overlap;
 mod perf_data;
 mod pt;
+mod raw;
 mod record;
 mod sample;
 mod scan;
 mod sideband;
 mod streams;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod time;
 mod trace;
 mod tracepoints;
+mod writer;
 
 use std::path::{Path, PathBuf};
 
@@ -37,17 +45,20 @@ pub use bytes::Bytes;
 pub use clock::Clock;
 pub use coresight::CoreSightSetup;
 pub use cursor::Words;
+pub use encode::NewSample;
 pub use error::{Damage, Error};
 pub use events::{Event, Origin};
 pub use header::{Header, feature};
 pub use image::Image;
 pub use pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
+pub use raw::RawPt;
 pub use record::{Aux, Body, Bpf, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke};
 pub use sample::{BranchEntry, BranchFlags, BranchStack, Sample};
 pub use sideband::Sideband;
 pub use time::{Moment, Nanos};
 pub use trace::{Bound, Hardware, Join, Piece, Stream, Trace};
 pub use tracepoints::{Field, Tracepoint, Tracepoints};
+pub use writer::{Description, Writer};
 
 pub struct Recording {
     /// As it was given.
@@ -65,12 +76,17 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Opens a perf.data file or directory, or a CoreSight snapshot. `-` is standard input.
+    /// Opens a perf.data file or directory, an LLDB bundle or a CoreSight snapshot. `-` is standard input.
     pub fn open(path: &Path) -> Result<Recording, Error> {
         if let Some(index) = coresight::snapshot::index_of(path) {
             return coresight::snapshot::read(path, &index);
         }
-        perf_data::read(path, input::Input::open(path)?)
+        let input = input::Input::open(path)?;
+        if bundle::is_bundle(&input.main.bytes) {
+            bundle::read(path, &input.main)
+        } else {
+            perf_data::read(path, input)
+        }
     }
 
     /// Takes the trace's timestamps for readings of perf's clock, where the recording does not say that they are.

@@ -211,6 +211,31 @@ const MISC_13: u16 = 1 << 13;
 const MISC_14: u16 = 1 << 14;
 
 impl<'a> Body<'a> {
+    /// One of [`kind`].
+    pub fn kind(&self) -> u32 {
+        match self {
+            Body::Mmap(Mmap { identity: FileIdentity::None, .. }) => kind::MMAP,
+            Body::Mmap(_) => kind::MMAP2,
+            Body::Comm(_) => kind::COMM,
+            Body::Fork(_) => kind::FORK,
+            Body::Exit(_) => kind::EXIT,
+            Body::Switch(Switch { other: None, .. }) => kind::SWITCH,
+            Body::Switch(_) => kind::SWITCH_CPU_WIDE,
+            Body::ItraceStart { .. } => kind::ITRACE_START,
+            Body::Aux(_) => kind::AUX,
+            Body::AuxOutputHwId { .. } => kind::AUX_OUTPUT_HW_ID,
+            Body::Lost { .. } => kind::LOST,
+            Body::LostSamples { .. } => kind::LOST_SAMPLES,
+            Body::Ksymbol(_) => kind::KSYMBOL,
+            Body::Bpf(_) => kind::BPF_EVENT,
+            Body::TextPoke(_) => kind::TEXT_POKE,
+            Body::Namespaces { .. } => kind::NAMESPACES,
+            Body::Cgroup { .. } => kind::CGROUP,
+            Body::Sample(_) => kind::SAMPLE,
+            Body::Other { kind } => *kind,
+        }
+    }
+
     /// `None` if the record is too short for what it states.
     #[inline]
     pub(super) fn parse(kind: u32, misc: u16, parts: &Parts<'a>) -> Option<Body<'a>> {

@@ -227,7 +227,6 @@ impl Scanner {
 
     /// `None` if the record is damaged.
     fn tool_record(&mut self, found: Found<'_>) -> Option<()> {
-        const UPDATES_NAME: u64 = 2;
         let mut body = Cursor::at(found.bytes, 8);
         match found.kind {
             kind::FINISHED_ROUND | kind::FINISHED_INIT | kind::TRACING_DATA => return Some(()),
@@ -246,7 +245,7 @@ impl Scanner {
             kind::ID_INDEX => self.events.read_id_index(body)?,
             kind::TIME_CONV => self.header.clock = Clock::from_time_conv(body),
             kind::EVENT_UPDATE => {
-                if let (UPDATES_NAME, Some(event)) = (body.u64()?, self.events.owner(body.u64()?)) {
+                if let (kind::UPDATES_NAME, Some(event)) = (body.u64()?, self.events.owner(body.u64()?)) {
                     self.events.events[event].name = text(body.0);
                 }
             }

@@ -63,6 +63,17 @@ impl Sideband {
         self.entries.sort_by_key(|entry| entry.time);
     }
 
+    /// From sound records that are not in any file.
+    pub(super) fn from_records(records: Vec<u8>, events: EventTable) -> Sideband {
+        let (mut entries, mut rest) = (Vec::new(), Cursor(&records));
+        while let Some(header) = Cursor(rest.0).u64() {
+            let (kind, offset) = (header as u32, records.len() - rest.0.len());
+            let Some(parts) = rest.take(header >> 48).and_then(|record| events.split(kind, record)) else { break };
+            entries.push(Entry::new(parts.origin.time, kind, 0, offset as u64));
+        }
+        Sideband::new(entries, vec![records.into()], events)
+    }
+
     pub fn len(&self) -> usize {
         self.entries.len()
     }

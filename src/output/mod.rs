@@ -1,0 +1,3 @@
+//! What is made of the flow: text, reports, profiles and files.
+
+pub mod sideband;
