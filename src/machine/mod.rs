@@ -12,6 +12,8 @@ mod memory;
 mod patches;
 mod ranges;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod timeline;
 
 use std::sync::Arc;

@@ -111,6 +111,11 @@ impl Forest {
         self.join(before, after)
     }
 
+    #[cfg(test)]
+    pub fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
     fn open(&self, tree: Tree) -> Option<(Node, &Edge)> {
         let node = self.nodes[tree.0.checked_sub(1)? as usize];
         Some((node, &self.edges[node.edge as usize]))
