@@ -68,11 +68,7 @@ impl Dso {
     pub fn new(finder: &Arc<Finder>, root: Root, name: &str, build_id: Option<BuildId>, origin: Origin) -> Dso {
         let short_name = match &origin {
             Origin::Module { .. } => module::short_name(name),
-            Origin::Kernel(kernel)
-                if name.contains("vmlinux") || kernel.facts.vmlinux.is_some() && !kernel.is_kcore() =>
-            {
-                "[kernel.vmlinux]".to_owned()
-            }
+            Origin::Kernel(_) if name.contains("vmlinux") => "[kernel.vmlinux]".to_owned(),
             Origin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
             _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
         };
