@@ -137,14 +137,13 @@ fn write_namespaces(out: &mut Vec<u8>, pid: i32, tid: i32, links: Words<'_>) {
 
 /// Appends the `trace` field of a tracepoint's sample, with no line end.
 pub fn write_tracepoint(out: &mut Vec<u8>, format: &Tracepoint, raw: &[u8]) {
-    let start = out.len();
-    if format.name == "sched:sched_switch" && write_sched_switch(out, format, raw).is_some() {
-        return;
-    }
-    out.truncate(start);
+    let is_switch = format.name == "sched:sched_switch";
     for (index, field) in format.fields.iter().enumerate() {
         put!(out, "{}{}=", if index == 0 { "" } else { " " }, field.name);
-        write_value(out, field, raw);
+        match field.integer(raw).filter(|_| is_switch && field.name == "prev_state") {
+            Some(state) => put!(out, "{} ==>", task_state(format, state)),
+            None => write_value(out, field, raw),
+        }
     }
 }
 
@@ -158,34 +157,18 @@ fn write_value(out: &mut Vec<u8>, field: &Field, raw: &[u8]) {
     }
 }
 
-/// The short form that perf prints with libtraceevent's plugins: `a:1 [120] S ==> b:2 [120]`.
-fn write_sched_switch(out: &mut Vec<u8>, format: &Tracepoint, raw: &[u8]) -> Option<()> {
-    let integer = |name| format.field(name)?.integer(raw);
-    write_value(out, format.field("prev_comm")?, raw);
-    put!(out, ":{} [{}] ", integer("prev_pid")?, integer("prev_prio")?);
-    let state = integer("prev_state")?;
-    let states: Vec<_> =
-        task_states(format).into_iter().filter(|&(bit, _)| state & bit != 0).map(|(_, name)| name).collect();
-    put!(out, "{} ==> ", if states.is_empty() { "R".to_owned() } else { states.join("|") });
-    write_value(out, format.field("next_comm")?, raw);
-    put!(out, ":{} [{}]", integer("next_pid")?, integer("next_prio")?);
-    Some(())
-}
-
 /// The bits of `prev_state` changed between kernels, whose formats list them as `{ 0x01, "S" }`.
-fn task_states(format: &Tracepoint) -> Vec<(i128, &str)> {
+/// The bit above them all says that the task was preempted.
+fn task_state(format: &Tracepoint, state: i128) -> String {
     let listed = format.print_format.split('{').skip(1).filter_map(|pair| {
         let (bit, name) = pair.split_once(',')?;
         let bit = bit.trim();
-        let bit = bit.strip_prefix("0x").map_or_else(|| bit.parse(), |digits| i128::from_str_radix(digits, 16));
-        Some((bit.ok()?, name.split('"').nth(1)?))
+        let bit = bit.strip_prefix("0x").map_or_else(|| bit.parse(), |digits| u64::from_str_radix(digits, 16));
+        Some((i128::from(bit.ok()?), name.split('"').nth(1)?))
     });
-    match listed.collect::<Vec<_>>() {
-        states if states.is_empty() => {
-            (0..8).map(|bit| 1 << bit).zip(["S", "D", "T", "t", "Z", "X", "x", "W"]).collect()
-        }
-        states => states,
-    }
+    let names: Vec<_> = listed.clone().filter(|&(bit, _)| state & bit != 0).map(|(_, name)| name).collect();
+    let preempted = listed.map(|(bit, _)| bit).max().is_some_and(|top| state & top << 1 != 0);
+    (if names.is_empty() { "R".to_owned() } else { names.join("|") }) + if preempted { "+" } else { "" }
 }
 
 /// Appends the lines of `buildid-list`: the recording's list of build IDs or, if it has none, the mapped files.
@@ -263,12 +246,15 @@ CGROUP cgroup: 1 /
 
     #[test]
     fn sched_switch_reads_as_in_perf() {
-        let recording = open(&PerfData::per_cpu().at(1).task(7, 8).sched_switch(3, 9, 10).pipe()).unwrap();
-        let record = recording.sideband.record(0);
-        let Body::Sample(sample) = record.body else { panic!("not a sample") };
-        let mut out = Vec::new();
-        write_tracepoint(&mut out, recording.tracepoint(&record.origin).unwrap(), sample.raw);
-        assert_eq!(out, b"prev:8 [120] S|D ==> next:10 [100]");
+        for (state, text) in [(3, "S|D"), (0x80, "I"), (0x100, "R+")] {
+            let recording = open(&PerfData::per_cpu().at(1).task(7, 8).sched_switch(state, 9, 10).pipe()).unwrap();
+            let record = recording.sideband.record(0);
+            let Body::Sample(sample) = record.body else { panic!("not a sample") };
+            let mut out = Vec::new();
+            write_tracepoint(&mut out, recording.tracepoint(&record.origin).unwrap(), sample.raw);
+            let next = "next_comm=next next_pid=10 next_prio=100";
+            assert_eq!(out, format!("prev_comm=prev prev_pid=8 prev_prio=120 prev_state={text} ==> {next}").as_bytes());
+        }
     }
 
     #[test]

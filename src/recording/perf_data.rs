@@ -28,12 +28,13 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
         read_records(&mut scanner, file, 0)?;
     }
 
-    let Scanner { events: table, header, entries, info, buffers, spool, mut log, .. } = scanner;
+    let Scanner { events: table, header, entries, info, buffers, spool, mut log, has_late_event, .. } = scanner;
     log.file.clone_from(&main.path);
     let spool = spool.finish().map_err(Error::spool(&main.path))?;
     let sources = [spool, main.bytes].into_iter().chain(more.into_iter().map(|file| file.bytes)).collect();
     let events = table.events.clone();
-    let sideband = Sideband::new(entries, sources, table);
+    let index = if has_late_event { Sideband::with_late_events } else { Sideband::new };
+    let sideband = index(entries, sources, table);
     let trace_kind = info.as_ref().map(|info| info.kind);
     let trace =
         AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log)?;

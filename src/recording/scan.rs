@@ -22,6 +22,8 @@ pub(super) struct Scanner {
     pub buffers: Vec<AuxBuffer>,
     pub spool: Spool,
     pub log: DamageLog,
+    /// Whether an ATTR record came after a record of the kernel's.
+    pub has_late_event: bool,
     files: usize,
     has_reported_stray_id: bool,
 }
@@ -68,6 +70,7 @@ impl Scanner {
             buffers: Vec::new(),
             spool: Spool::default(),
             log,
+            has_late_event: false,
             files: 0,
             has_reported_stray_id: false,
         }
@@ -209,6 +212,7 @@ impl Scanner {
     }
 
     fn attr(&mut self, found: Found<'_>) -> Result<bool, Error> {
+        self.has_late_event |= !self.entries.is_empty();
         let body = &found.bytes[8..];
         let stated = Cursor::at(body, 4).u32().unwrap_or(0) as usize;
         let is_sound = stated.is_multiple_of(8) && (LEAST_SIZE..=body.len().min(limits::ATTR_BYTES)).contains(&stated);

@@ -63,6 +63,14 @@ impl Sideband {
         self.entries.sort_by_key(|entry| entry.time);
     }
 
+    /// For records that were indexed before all events were known, and may read differently now.
+    pub(super) fn with_late_events(entries: Vec<Entry>, sources: Vec<Bytes>, events: EventTable) -> Sideband {
+        let unsorted = Sideband { entries, sources, events, timed: false };
+        let retime = |(entry, record): (&Entry, Record<'_>)| Entry { time: record.origin.time, ..*entry };
+        let entries = unsorted.entries.iter().zip(unsorted.iter()).map(retime).collect();
+        Sideband::new(entries, unsorted.sources, unsorted.events)
+    }
+
     /// From sound records that are not in any file.
     pub(super) fn from_records(records: Vec<u8>, events: EventTable) -> Sideband {
         let (mut entries, mut rest) = (Vec::new(), Cursor(&records));

@@ -142,10 +142,12 @@ impl Description<'_> {
                     record(&mut head, kind::TRACING_DATA, 0, |out| out.words(&[section.len() as u64]));
                     head.extend(section);
                 }
-                _ if (1..=MOST_IN_RECORD).contains(&section.len()) => record(&mut head, kind::FEATURE, 0, |out| {
-                    out.words(&[number.into()]);
-                    out.extend(section);
-                }),
+                // Not padded, since perf tells from the length of some sections which fields they have.
+                _ if (1..=MOST_IN_RECORD).contains(&section.len()) => {
+                    head.halves(kind::FEATURE, (16 + section.len() as u32) << 16);
+                    head.words(&[number.into()]);
+                    head.extend(section);
+                }
                 _ => {}
             }
         }

@@ -56,6 +56,16 @@ fn unknown_records_are_skipped() {
 }
 
 #[test]
+fn an_event_may_be_described_after_its_records() {
+    let mut pipe = PerfData::per_cpu().at(20).comm("a").pipe();
+    // Only a thread and an ID end this record, but by the first event it has a time of 30.
+    pipe.extend(fields().u32s(&[1, 1]).text("b").u64s(&[9, 9, 30, 30, 5]).record(kind::COMM, 0));
+    let attr = fields().u32s(&[1, 64]).u64s(&[9, 1, TID | IDENTIFIER, 0, 1 << 18, 0, 0]);
+    pipe.extend(attr.u64s(&[5]).record(kind::ATTR, 0));
+    assert_eq!(comms(&open(&pipe).unwrap()), "ba");
+}
+
+#[test]
 fn compressed_records_may_span_chunks() {
     for kind in [kind::COMPRESSED, kind::COMPRESSED2] {
         let mut data = PerfData::per_thread();

@@ -16,7 +16,11 @@ const SCHED_SWITCH_FORMAT: &str = "name: sched_switch\nID: 300\nformat:
 \tfield:char next_comm[16];\toffset:40;\tsize:16;\tsigned:0;
 \tfield:pid_t next_pid;\toffset:56;\tsize:4;\tsigned:1;
 \tfield:int next_prio;\toffset:60;\tsize:4;\tsigned:1;\n
-print fmt: \"next_pid=%d\", REC->next_pid\n";
+print fmt: \"prev_comm=%s prev_pid=%d prev_prio=%d prev_state=%s%s ==> next_comm=%s next_pid=%d next_prio=%d\", \
+REC->prev_comm, REC->prev_pid, REC->prev_prio, (REC->prev_state & 0xff) ? __print_flags(REC->prev_state & 0xff, \"|\", \
+{ 0x01, \"S\" }, { 0x02, \"D\" }, { 0x04, \"T\" }, { 0x08, \"t\" }, { 0x10, \"X\" }, { 0x20, \"Z\" }, \
+{ 0x40, \"P\" }, { 0x80, \"I\" }) : \"R\", REC->prev_state & 0x100 ? \"+\" : \"\", \
+REC->next_comm, REC->next_pid, REC->next_prio\n";
 
 impl Event {
     pub(super) fn id(self, ring: usize) -> u64 {
@@ -145,7 +149,9 @@ impl PerfData {
 
 fn tracing_data() -> Fields {
     let data = fields().bytes(b"\x17\x08\x44tracing0.6\0\0\x08").u32s(&[4096]);
-    let data = data.bytes(b"header_page\0").u64s(&[0]).bytes(b"header_event\0").u64s(&[0]).u32s(&[0, 1]);
+    let page = b"\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n";
+    let data = data.bytes(b"header_page\0").u64s(&[page.len() as u64]).bytes(page);
+    let data = data.bytes(b"header_event\0").u64s(&[0]).u32s(&[0, 1]);
     let data = data.bytes(b"sched\0").u32s(&[1]).u64s(&[SCHED_SWITCH_FORMAT.len() as u64]);
     // No kallsyms, printk formats or saved command lines.
     data.bytes(SCHED_SWITCH_FORMAT.as_bytes()).u32s(&[0, 0]).u64s(&[0]).pad()
