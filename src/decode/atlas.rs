@@ -1,5 +1,6 @@
 //! Which block graph belongs to which part of which file.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -20,7 +21,11 @@ struct Key {
 }
 
 #[derive(Default)]
-pub struct Atlas(Mutex<FxHashMap<Key, GraphId>>);
+pub struct Atlas {
+    graphs: Mutex<FxHashMap<Key, GraphId>>,
+    /// The files that were entered and have no code.
+    missing: Mutex<BTreeSet<DsoId>>,
+}
 
 impl Atlas {
     /// The graph of the code that `map` had at `address` at `moment`.
@@ -46,7 +51,10 @@ impl Atlas {
                 },
             )
         } else {
-            let code = dso.code().or(Err(Cause::NoCode { owner }))?;
+            let Ok(code) = dso.code() else {
+                self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(map.dso);
+                return Err(Cause::NoCode { owner });
+            };
             self.graph(session, Key { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
                 Region::new(Arc::new(code.clone()), mapped, isa, owner).fenced(fences(session, map.dso))
             })
@@ -54,8 +62,14 @@ impl Atlas {
         Ok(session.graphs.place(graph, offset, address))
     }
 
+    pub fn entered_files(&self) -> BTreeSet<DsoId> {
+        let mut files = self.missing.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        files.extend(self.graphs.lock().unwrap_or_else(PoisonError::into_inner).keys().map(|key| key.dso));
+        files
+    }
+
     fn graph(&self, session: &Session, key: Key, region: impl FnOnce() -> Region) -> GraphId {
-        let mut graphs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
         *graphs.entry(key).or_insert_with(|| session.graphs.add(region()))
     }
 }

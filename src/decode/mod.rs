@@ -139,6 +139,11 @@ impl Session {
         Location { dso: DsoId(self.graphs.region(site).owner), offset: self.graphs.block(site).offset }
     }
 
+    /// The files that the trace has been found to enter, whether or not their code is to be had.
+    pub fn entered_files(&self) -> impl Iterator<Item = DsoId> + use<> {
+        self.atlas.entered_files().into_iter()
+    }
+
     /// What the latest pass over the trace found and lost.
     pub fn health(&self) -> Health {
         self.health.lock().unwrap_or_else(PoisonError::into_inner).clone()

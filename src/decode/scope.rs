@@ -46,6 +46,19 @@ impl Task {
         }
     }
 
+    /// Reads code as it was for this task, and returns how many bytes there were.
+    pub fn read(self, machine: &Machine, address: Address, buffer: &mut [u8]) -> usize {
+        let Some(map) = self.map(machine, address) else { return 0 };
+        match machine.read(self.thread(), address, self.moment, buffer) {
+            // The mapping is one that is yet to come on record.
+            0 => {
+                let code = machine.dso(map.dso).code().ok().and_then(|code| code.get(map.offset_of(address).0 as usize..));
+                buffer.iter_mut().zip(code.unwrap_or_default()).map(|(to, from)| *to = *from).count()
+            }
+            count => count,
+        }
+    }
+
     /// Trace time lags, so code that runs before its mapping is on record belongs to the next mapping there.
     pub fn map(self, machine: &Machine, address: Address) -> Option<Map> {
         if self.thread == Task::UNKNOWN_GUEST || address == Address::NONE {

@@ -3,7 +3,7 @@
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, Rel, Rela, SectionHeader, Sym};
 use object::{Endianness, pod};
-use unspool_flow::Offset;
+use unspool_flow::{Isa, Offset};
 
 use crate::recording::{BuildId, Bytes};
 
@@ -15,6 +15,19 @@ pub enum Architecture {
     Arm,
     Aarch64,
     Other,
+}
+
+impl Architecture {
+    /// The instruction set that its code starts in.
+    pub fn isa(self) -> Option<Isa> {
+        match self {
+            Architecture::I386 => Some(Isa::X86_32),
+            Architecture::X86_64 => Some(Isa::X86_64),
+            Architecture::Arm => Some(Isa::A32),
+            Architecture::Aarch64 => Some(Isa::A64),
+            Architecture::Other => None,
+        }
+    }
 }
 
 /// A loadable segment.

@@ -1,3 +1,8 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod emptiness;
+pub mod losses;
+pub mod script;
 pub mod sideband;
+pub mod summary;
+mod text;

@@ -109,7 +109,7 @@ impl Attr {
         self.sample_type & fields != 0
     }
 
-    pub(super) fn default_name(&self) -> String {
+    pub fn default_name(&self) -> String {
         const HARDWARE: &str = "cycles instructions cache-references cache-misses branches branch-misses bus-cycles \
             stalled-cycles-frontend stalled-cycles-backend ref-cycles";
         const SOFTWARE: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \

@@ -30,6 +30,11 @@ impl Trace {
         self.timed || matches!(&self.hardware, Hardware::CoreSight(setup) if setup.timestamps)
     }
 
+    /// Whether the trace has timestamps at all, even if only as times within each stream.
+    pub fn has_timestamps(&self) -> bool {
+        self.has_time() || matches!(&self.hardware, Hardware::IntelPt(setup) if setup.tsc)
+    }
+
     /// Whether its clock ticks about as often as an instruction runs.
     pub fn has_fine_clock(&self) -> bool {
         matches!(self.hardware, Hardware::IntelPt(_))
@@ -50,6 +55,15 @@ impl Trace {
 pub enum Hardware {
     IntelPt(PtSetup),
     CoreSight(CoreSightSetup),
+}
+
+impl Hardware {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Hardware::IntelPt(_) => "Intel PT",
+            Hardware::CoreSight(_) => "Arm CoreSight",
+        }
+    }
 }
 
 /// The trace of one CPU or one thread.

@@ -2,7 +2,7 @@
 
 use unspool_flow::Address;
 
-use super::{Spot, Stamp};
+use super::{Resolver, Sample, Spot, Stamp};
 use crate::decode::{Selection, Session};
 
 /// An empty list excludes nothing.
@@ -35,6 +35,11 @@ impl Filter {
     #[inline]
     pub fn looks_at_code(&self) -> bool {
         !(self.dsos.is_empty() && self.symbols.is_empty() && self.addresses.is_empty())
+    }
+
+    #[inline]
+    pub fn has_code(&self, resolver: &mut Resolver<'_>, sample: &Sample<'_>) -> bool {
+        !self.looks_at_code() || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
     }
 
     pub fn has_spot(&self, session: &Session, address: Address, spot: &Spot<'_>) -> bool {

@@ -3,6 +3,8 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use crate::recording::Recording;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Instructions(u64),
@@ -154,6 +156,13 @@ impl Itrace {
             }
         }
         Ok(())
+    }
+
+    /// Sets how the trace's time is to be taken, which has to be done before the recording is indexed.
+    pub fn apply_to(&self, recording: &mut Recording) {
+        if let Some(trace) = recording.trace.as_mut().filter(|_| self.timeless) {
+            trace.timed = false;
+        }
     }
 
     pub fn has_periodic_samples(&self) -> bool {

@@ -4,6 +4,7 @@
 //! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
 //! its samples from the copy, in parallel with other slices.
 
+mod events;
 mod filter;
 mod history;
 mod itrace;
@@ -18,6 +19,7 @@ mod threads;
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
+pub use self::events::SynthEvent;
 pub use self::filter::Filter;
 pub use self::itrace::{Itrace, Period};
 use self::meter::{Meter, Pace};

@@ -1,6 +1,6 @@
 //! One worker's cache of which file and symbol an address belongs to.
 
-use unspool_flow::Address;
+use unspool_flow::{Address, Isa};
 
 use crate::decode::{Session, Task};
 use crate::dso::{Dso, Symbol};
@@ -65,6 +65,19 @@ impl<'a> Resolver<'a> {
             Some((recent, generation)) if recent == task => generation,
             _ => self.recent.insert((task, task.generation(&self.session.machine))).1,
         }
+    }
+
+    /// The bytes of the instruction at `address` as they were then. `length` is zero if it has to be worked out.
+    pub fn instruction<'b>(&mut self, task: Task, address: Address, length: u8, buffer: &'b mut [u8; Isa::LONGEST]) -> &'b [u8] {
+        let read = task.read(&self.session.machine, address, buffer);
+        let decode = || Some(self.isa(task, address)?.decode(&buffer[..read])?.length);
+        let length = Some(length).filter(|length| *length != 0).or_else(decode);
+        &buffer[..read.min(length.unwrap_or(0).into())]
+    }
+
+    /// The instruction set of the file at `address`, for code that no trace has said more about.
+    pub fn isa(&mut self, task: Task, address: Address) -> Option<Isa> {
+        self.resolve(task, address).dso(self.session)?.architecture().and_then(|architecture| architecture.isa())
     }
 
     #[inline]

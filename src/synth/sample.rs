@@ -27,12 +27,25 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// Without a time.
+    #[inline]
+    pub fn of_task(session: &Session, stream: usize, task: Task) -> Stamp {
+        let machine = &session.machine;
+        let (pid, tid) = task.thread().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
+        Stamp { task, pid, tid, cpu: session.streams()[stream].cpu, time: Nanos(0) }
+    }
+
     #[inline]
     pub fn of_stretch(session: &Session, stretch: &Stretch<'_>) -> Stamp {
+        Stamp { time: session.nanos(stretch.time), ..Stamp::of_task(session, stretch.stream, stretch.task) }
+    }
+
+    /// For a thread of a guest, its hypervisor's process and its virtual CPU, which is -1 if unknown.
+    pub fn guest(&self, session: &Session) -> Option<(i32, i32)> {
         let machine = &session.machine;
-        let (pid, tid) = stretch.task.thread().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
-        let cpu = session.streams()[stretch.stream].cpu;
-        Stamp { task: stretch.task, pid, tid, cpu, time: session.nanos(stretch.time) }
+        let guest = machine.machine_pid(self.task.thread()?)?;
+        let host = self.cpu.and_then(|cpu| machine.running(cpu, self.task.moment).value);
+        Some((guest, host.and_then(|host| machine.vcpu(host)).map_or(-1, |vcpu| vcpu as i32)))
     }
 
     /// As things stand once the record with this index has happened.
@@ -67,6 +80,8 @@ pub struct Sample<'a> {
     pub addr: Address,
     pub flags: Flags,
     pub period: u64,
+    /// A cost that the hardware measured, such as a latency.
+    pub weight: u64,
     /// That of the instruction; zero if it was not decoded.
     pub length: u8,
     /// Instructions and cycles since the last sample of this kind that had them.
@@ -90,6 +105,7 @@ impl<'a> Sample<'a> {
             addr,
             flags,
             period: 1,
+ weight: 0,
             length: 0,
             ipc: None,
             depth: None,

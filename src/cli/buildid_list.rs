@@ -1,0 +1,31 @@
+//! `unspool buildid-list`.
+
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::input::Input;
+use super::outcome::say;
+use crate::output::sideband::write_build_ids;
+
+/// List the build IDs of the files in a recording
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool buildid-list -i perf.data")]
+pub struct Arguments {
+    #[command(flatten)]
+    input: Input,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let session = self.input.open()?;
+        let mut text = Vec::new();
+        write_build_ids(&mut text, &session.recording);
+        io::stdout().write_all(&text).context("cannot write to standard output")?;
+        if text.is_empty() {
+            say("nothing to print: the recording has no build IDs; record with --buildid-mmap or without --no-buildid");
+        }
+        self.input.conclude(session)
+    }
+}

@@ -1,0 +1,194 @@
+//! `unspool script`.
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+
+use super::filters::{Filters, names};
+use super::input::Input;
+use super::outcome::{say, unbuffered_stdout, with_progress};
+use crate::decode::Session;
+use crate::output::emptiness;
+use crate::output::script::{Choices, Options, Script, Times};
+use crate::recording::kind;
+use crate::synth::Itrace;
+
+const ITRACE_HELP: &str = "\
+Which samples to make of the trace [default: cxwpoIe]
+  b, c, r      branches, calls, returns
+  i[PERIOD]    instructions, every N i (instructions), t (ticks), ns, us or ms
+  y[PERIOD]    cycles
+  e[-o][-l]    gaps, less overflows or lost data
+  p, w, x      power events and sync marks, PTWRITE, transactions
+  o, I         counter samples in the trace, interrupts and their flag
+  g[N], l[N]   with call chains, with branch stacks
+  G[N], L[N]   add call chains or branch stacks to recorded samples
+  sN           skip the first N samples
+  q, qq        only the addresses that packets state, only those at sync marks
+  A            approximate IPC
+  Z, T         ignore the trace's time, take its timestamps for perf's";
+
+/// Print a trace and its samples, with perf script's options and text
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool script -i perf.data --itrace=b -F tid,time,flags,ip,sym,addr --last 1ms")]
+pub struct Arguments {
+    #[arg(long, value_name = "LETTERS", help = ITRACE_HELP, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = Itrace::FOR_SCRIPT)]
+    itrace: Vec<String>,
+    /// Leave the trace undecoded
+    #[arg(long)]
+    no_itrace: bool,
+    /// Every instruction, with its bytes
+    #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
+    insn_trace: Option<InstructionForm>,
+    /// Calls, indented by depth
+    #[arg(long)]
+    call_trace: bool,
+    /// Calls and returns, indented by depth
+    #[arg(long)]
+    call_ret_trace: bool,
+    /// Only calls of these functions, with all that they call
+    #[arg(long, value_name = "LIST")]
+    graph_function: Vec<String>,
+    /// The fields to print, as a list or as +FIELD and -FIELD, perhaps after a type such as hw:
+    #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
+    fields: Vec<String>,
+    /// Times in nanoseconds
+    #[arg(long)]
+    ns: bool,
+    /// Times since the first line
+    #[arg(long)]
+    reltime: bool,
+    /// Times since the line before
+    #[arg(long, conflicts_with = "reltime")]
+    deltatime: bool,
+    /// Leave out call chains
+    #[arg(short = 'G', long)]
+    hide_call_graph: bool,
+    /// The most frames of a call chain to print
+    #[arg(long, value_name = "N", default_value_t = 127)]
+    max_stack: usize,
+    /// End call chains at these functions
+    #[arg(long, value_name = "LIST")]
+    stop_bt: Vec<String>,
+    /// Leave inlined functions out of call chains
+    #[arg(long)]
+    no_inline: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    shown: Shown,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum InstructionForm {
+    Raw,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sideband records")]
+struct Shown {
+    /// Print forks, names and exits
+    #[arg(long)]
+    show_task_events: bool,
+    /// Print mappings
+    #[arg(long)]
+    show_mmap_events: bool,
+    /// Print context switches
+    #[arg(long)]
+    show_switch_events: bool,
+    /// Print where records were lost
+    #[arg(long)]
+    show_lost_events: bool,
+    /// Print patches to the kernel's code
+    #[arg(long)]
+    show_text_poke_events: bool,
+    /// Print namespaces
+    #[arg(long)]
+    show_namespace_events: bool,
+    /// Print BPF programs and other generated kernel code
+    #[arg(long)]
+    show_bpf_events: bool,
+    /// Print control groups
+    #[arg(long)]
+    show_cgroup_events: bool,
+}
+
+impl Shown {
+    fn kinds(&self) -> Vec<u32> {
+        let choices: [(bool, &[u32]); 8] = [
+            (self.show_task_events, &[kind::COMM, kind::FORK, kind::EXIT]),
+            (self.show_mmap_events, &[kind::MMAP, kind::MMAP2]),
+            (self.show_switch_events, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]),
+            (self.show_lost_events, &[kind::LOST]),
+            (self.show_text_poke_events, &[kind::TEXT_POKE, kind::KSYMBOL]),
+            (self.show_namespace_events, &[kind::NAMESPACES]),
+            (self.show_bpf_events, &[kind::KSYMBOL, kind::BPF_EVENT]),
+            (self.show_cgroup_events, &[kind::CGROUP]),
+        ];
+        choices.iter().filter(|(shown, _)| *shown).flat_map(|(_, kinds)| kinds.iter().copied()).collect()
+    }
+}
+
+impl Arguments {
+    /// The letters and fields that the `--*-trace` options stand for.
+    fn shortcuts(&self) -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
+        let all = [
+            (self.insn_trace.is_some(), "i0nse", "+insn,-event,-period"),
+            (self.call_trace, "cewp", "-ip,-addr,-event,-period,+callindent"),
+            (self.call_ret_trace, "crewp", "-ip,-addr,-event,-period,+callindent,+flags"),
+        ];
+        all.into_iter().filter(|(given, ..)| *given).map(|(_, letters, fields)| (letters, fields))
+    }
+
+    fn itrace(&self) -> Result<Itrace> {
+        let mut given = self.shortcuts().map(|(letters, _)| letters).chain(self.itrace.iter().map(String::as_str)).peekable();
+        let mut itrace = Itrace::parse(if given.peek().is_none() { Itrace::FOR_SCRIPT } else { "" })?;
+        given.try_for_each(|letters| itrace.add(letters))?;
+        Ok(if self.no_itrace { Itrace::default() } else { itrace })
+    }
+
+    fn choices(&self) -> Result<Choices> {
+        let mut choices = Choices::default();
+        let mut lists = self.shortcuts().map(|(_, fields)| fields).chain(self.fields.iter().map(String::as_str));
+        lists.try_for_each(|list| choices.apply(list))?;
+        Ok(choices)
+    }
+
+    fn options(&self, session: &Session, itrace: Itrace, choices: Choices) -> Result<Options> {
+        let times = match (self.reltime, self.deltatime) {
+            (true, _) => Times::SinceFirst,
+            (_, true) => Times::SincePrevious,
+            _ => Times::Absolute,
+        };
+        Ok(Options {
+            itrace,
+            choices,
+            filter: self.filters.resolve(session, self.reltime)?,
+            records: self.shown.kinds(),
+            nanoseconds: self.ns || self.shortcuts().next().is_some(),
+            times,
+            callchains: !self.hide_call_graph,
+            max_stack: self.max_stack,
+            stop_at: names(&self.stop_bt)?,
+            graph_functions: names(&self.graph_function)?,
+            name_width: self.call_trace.then_some(50),
+        })
+    }
+
+    pub fn run(self) -> Result<()> {
+        let (itrace, choices) = (self.itrace()?, self.choices()?);
+        let mut recording = self.input.recording()?;
+        itrace.apply_to(&mut recording);
+        let session = self.input.decoding.session(recording)?;
+        let options = self.options(&session, itrace, choices)?;
+        let script = Script::new(&session, options.clone())?;
+        let written = with_progress(&session, true, || script.write(&mut unbuffered_stdout()?));
+        if written.context("cannot write to standard output")? == 0 {
+            let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);
+            say(format_args!("nothing to print: {reason}"));
+        }
+        self.input.conclude(session)
+    }
+}

@@ -1,0 +1,138 @@
+//! Says what a decode lost, why, and what to do about it.
+
+use std::collections::BTreeMap;
+
+use unspool_flow::{Address, Cause};
+
+use crate::decode::{GapCount, Session};
+use crate::machine::DsoId;
+use crate::recording::{Body, Stream, kind};
+
+/// A cause's key in `summary --json`, what happened, and the remedy.
+fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
+    const WRONG_CODE: &str = "a file is probably not the one that ran, or the code changed as it ran; \
+        pass the right files with --symfs or --search-dir, and record kernels with --kcore";
+    match cause {
+        Cause::Overflow => (
+            "overflow",
+            "the trace unit overflowed",
+            "record less: no cyc or noretcomp, a longer mtc_period, or an address filter",
+        ),
+        Cause::LostData => (
+            "lost_data",
+            "trace was lost because its buffer was full",
+            "record with a larger buffer (perf record -m,64M), with a filter, or in snapshot mode",
+        ),
+        Cause::BadPacket => ("bad_packet", "the trace is damaged", "decoding resumed at the next sync mark; copy the file again if you can"),
+        Cause::Mismatch => ("mismatch", "the trace does not match the code", WRONG_CODE),
+        Cause::EndlessLoop => ("endless_loop", "the code loops for ever without leaving trace", WRONG_CODE),
+        Cause::UnknownInstruction => ("unknown_instruction", "an instruction could not be decoded", WRONG_CODE),
+        Cause::UnknownCaller => (
+            "unknown_caller",
+            "a return led to a call that an earlier gap hid",
+            "cure that gap, or record with noretcomp",
+        ),
+        Cause::Unmapped => (
+            "unmapped",
+            "the trace went where nothing is known to be mapped",
+            "the mapping's record was lost or never made; for a raw trace, add an --image",
+        ),
+        Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file", WRONG_CODE),
+        Cause::TooMuchCode => ("too_much_code", "more than 16 million distinct blocks ran", "decode a part at a time with --time or --pid"),
+        Cause::BrokenPayload => ("broken_payload", "an emulated PTWRITE was cut short", "its value is lost, but no flow is"),
+        _ => ("other", "the flow could not be followed", "see `unspool dump` for the packets there"),
+    }
+}
+
+/// Text from a recording must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
+}
+
+pub fn describe_stream(stream: &Stream) -> String {
+    let parts = [
+        stream.cpu.map(|cpu| format!("CPU {cpu}")),
+        stream.tid.filter(|_| stream.cpu.is_none()).map(|tid| format!("thread {tid}")),
+        stream.buffer.clone(),
+        stream.trace_id.map(|id| format!("trace ID {id:#x}")),
+    ];
+    let name = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+    if name.is_empty() { "the trace".into() } else { name }
+}
+
+/// How often trace was lost, and how many other records were.
+fn recorded_losses(session: &Session) -> (u64, u64) {
+    let records = session.recording.sideband.select(|kind| matches!(kind, kind::AUX | kind::LOST | kind::LOST_SAMPLES));
+    records.fold((0, 0u64), |(trace, others), (_, record)| match record.body {
+        Body::Aux(aux) => (trace + u64::from(aux.is_lossy()), others),
+        Body::Lost { lost, .. } | Body::LostSamples { lost } => (trace, others.saturating_add(lost)),
+        _ => (trace, others),
+    })
+}
+
+/// The gaps of the latest pass.
+pub fn gaps_by_cause(session: &Session) -> BTreeMap<&'static str, u64> {
+    let mut gaps = BTreeMap::new();
+    let decoded = session.health().gaps.into_iter().map(|(cause, gaps)| (cause, gaps.count));
+    for (cause, count) in decoded.chain([(Cause::LostData, recorded_losses(session).0)]).filter(|(_, count)| *count != 0) {
+        *gaps.entry(explain(cause).0).or_default() += count;
+    }
+    gaps
+}
+
+fn count_of(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn describe_gaps(session: &Session, GapCount { count, first, stream }: GapCount) -> String {
+    let gaps = count_of(count, "gap");
+    let mut file = String::new();
+    if let Cause::NoCode { owner } = first.cause {
+        let dso = session.machine.dso(DsoId(owner));
+        match dso.code() {
+            Err(problem) => return format!("{gaps}: {problem}"),
+            Ok(_) => file = format!(" ({})", dso.path()),
+        }
+    }
+    let (_, what, mut remedy) = explain(first.cause);
+    let in_vmlinux = session.entered_files().any(|dso| session.machine.dso(dso).is_vmlinux());
+    if first.cause == Cause::Mismatch && in_vmlinux && session.machine.is_kernel(first.address) {
+        remedy = "the kernel patches itself, so a vmlinux is not the code that ran; record with --kcore";
+    }
+    let stream = &session.streams()[stream];
+    let piece = stream.pieces.iter().find(|piece| piece.end() > first.position).or(stream.pieces.last());
+    let offset = piece.map_or(0, |piece| piece.file_offset + first.position.saturating_sub(piece.start));
+    let address = if first.address == Address::NONE { String::new() } else { format!(", address {:#x}", first.address) };
+    let (path, stream) = (session.recording.path.display(), describe_stream(stream));
+    format!("{gaps}: {what}{file}, first in {path} at offset {offset:#x} ({stream}{address}); {remedy}")
+}
+
+/// What was lost, a line each, and whether any of it is flow or records and not just names.
+pub struct Losses {
+    pub lines: Vec<String>,
+    pub has_holes: bool,
+}
+
+impl Losses {
+    /// `decoded` says whether the trace was read, and so whether its losses matter.
+    pub fn of(session: &Session, decoded: bool) -> Losses {
+        let mut lines: Vec<String> = session.recording.damage.iter().map(ToString::to_string).collect();
+        let health = session.health();
+        lines.extend(health.gaps.values().map(|gaps| describe_gaps(session, *gaps)));
+        let (lost_trace, lost_records) = recorded_losses(session);
+        if lost_trace != 0 && decoded {
+            let (_, what, remedy) = explain(Cause::LostData);
+            lines.push(format!("{}: {what}; {remedy}", count_of(lost_trace, "gap")));
+        }
+        if lost_records != 0 {
+            let lost = count_of(lost_records, "record");
+            lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
+        }
+        let has_holes = !lines.is_empty();
+        let without_gaps = session.machine.dsos().iter().zip(0..).filter(|&(_, owner)| !health.gaps.contains_key(&Cause::NoCode { owner }));
+        let problems = without_gaps.filter_map(|(dso, _)| dso.status().and_then(|_| dso.code().err()));
+        lines.extend(problems.map(ToString::to_string));
+        lines.extend(session.machine.warnings());
+        Losses { lines: lines.iter().map(|line| printable(line)).collect(), has_holes }
+    }
+}

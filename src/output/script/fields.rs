@@ -1,0 +1,182 @@
+//! `-F`: which fields each type of event prints.
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Fields: u64 {
+        const COMM = 1;
+        const TID = 1 << 1;
+        const PID = 1 << 2;
+        const TIME = 1 << 3;
+        const CPU = 1 << 4;
+        const EVENT = 1 << 5;
+        const TRACE = 1 << 6;
+        const IP = 1 << 7;
+        const SYM = 1 << 8;
+        const DSO = 1 << 9;
+        const DSOFF = 1 << 10;
+        const ADDR = 1 << 11;
+        const SYMOFF = 1 << 12;
+        const PERIOD = 1 << 13;
+        const BRSTACK = 1 << 14;
+        const BRSTACKSYM = 1 << 15;
+        const BRSTACKOFF = 1 << 16;
+        const CALLINDENT = 1 << 17;
+        const INSN = 1 << 18;
+        const INSNLEN = 1 << 19;
+        const SYNTH = 1 << 20;
+        const MISC = 1 << 21;
+        const IPC = 1 << 22;
+        const MACHINE_PID = 1 << 23;
+        const VCPU = 1 << 24;
+        const FLAGS = 1 << 25;
+        const WEIGHT = 1 << 26;
+    }
+}
+
+/// perf's other fields.
+const NOT_IMPLEMENTED: &str = "iregs uregs data_src bpf-output phys_addr metric tod data_page_size code_page_size \
+    ins_lat cgroup retire_lat brcntr srcline srccode disasm brstackinsn brstackinsnlen brstackdisasm";
+
+/// The types of event that `-F TYPE:...` tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Hardware,
+    Software,
+    Tracepoint,
+    Cache,
+    Raw,
+    Breakpoint,
+    Synthesized,
+    Other,
+}
+
+impl Type {
+    pub const ALL: [Type; 8] =
+        [Type::Hardware, Type::Software, Type::Tracepoint, Type::Cache, Type::Raw, Type::Breakpoint, Type::Synthesized, Type::Other];
+
+    fn named(name: &str) -> Option<Type> {
+        let names = ["hw", "sw", "trace", "", "raw", "break", "synth"];
+        names.iter().position(|known| !known.is_empty() && *known == name).map(|index| Type::ALL[index])
+    }
+
+    fn default_fields(self) -> Fields {
+        let start = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
+        let place = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
+        match self {
+            Type::Tracepoint => start | Fields::TRACE,
+            Type::Synthesized => start | place | Fields::SYNTH,
+            Type::Raw => start | place | Fields::PERIOD | Fields::ADDR | Fields::WEIGHT,
+            _ => start | place | Fields::PERIOD,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Choice {
+    pub fields: Fields,
+    /// Those that the user named, and so must not be dropped in silence.
+    pub named: Fields,
+    pub changed: bool,
+}
+
+/// The fields of each [`Type`].
+#[derive(Clone, Debug)]
+pub struct Choices([Choice; 8]);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("-F {list}: {problem}")]
+pub struct BadFields {
+    list: String,
+    problem: String,
+}
+
+impl Default for Choices {
+    fn default() -> Choices {
+        Choices(Type::ALL.map(|kind| Choice { fields: kind.default_fields(), named: Fields::empty(), changed: false }))
+    }
+}
+
+impl Choices {
+    pub fn of(&self, kind: Type) -> Choice {
+        self.0[kind as usize]
+    }
+
+    /// Whether the user named any of `fields` for any type.
+    pub fn names_any(&self, fields: Fields) -> bool {
+        self.0.iter().any(|choice| choice.named.intersects(fields))
+    }
+
+    /// Applies the argument of one `-F`.
+    pub fn apply(&mut self, list: &str) -> Result<(), BadFields> {
+        self.try_apply(list).map_err(|problem| BadFields { list: list.into(), problem })
+    }
+
+    fn try_apply(&mut self, list: &str) -> Result<(), String> {
+        let (only, words) = match list.split_once(':') {
+            Some((kind, words)) => (Some(Type::named(kind).ok_or("the types are hw, sw, trace, raw, break and synth")?), words),
+            None if list.is_empty() => return Err("name at least one field".into()),
+            None => (None, list),
+        };
+        let words: Vec<&str> = words.split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+        let signed = words.iter().filter(|word| word.starts_with(['+', '-'])).count();
+        if signed != 0 && signed != words.len() {
+            return Err("either every field has + or -, or none has".into());
+        }
+        for (kind, choice) in Type::ALL.into_iter().zip(&mut self.0) {
+            let applies = only.is_none_or(|only| only == kind);
+            if applies && signed == 0 {
+                // As in perf, `flags` is one switch for all types, which only `-flags` turns off.
+                *choice = Choice { fields: choice.fields & Fields::FLAGS, named: Fields::empty(), changed: true };
+            }
+            for word in &words {
+                let field = field_named(word.trim_start_matches(['+', '-']))?;
+                if field == Fields::FLAGS || applies && (field != Fields::TRACE || kind == Type::Tracepoint) {
+                    choice.fields.set(field, !word.starts_with('-'));
+                    choice.named.set(field, !word.starts_with('-'));
+                    choice.changed |= field != Fields::FLAGS;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn field_named(name: &str) -> Result<Fields, String> {
+    Fields::from_name(&name.to_ascii_uppercase()).ok_or_else(|| {
+        if NOT_IMPLEMENTED.split(' ').any(|known| known == name) {
+            return format!("the field `{name}` is not implemented");
+        }
+        format!("`{name}` is no field; the fields are {}", Fields::all().names())
+    })
+}
+
+impl Fields {
+    /// As `-F` takes them.
+    pub fn names(self) -> String {
+        self.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn after(lists: &[&str]) -> Result<Choices, BadFields> {
+        let mut choices = Choices::default();
+        lists.iter().try_for_each(|list| choices.apply(list)).map(|()| choices)
+    }
+
+    #[test]
+    fn a_list_replaces_and_signs_adjust() {
+        let choices = after(&["tid,ip,sym", "-sym,+addr", "synth:comm"]).unwrap();
+        assert_eq!(choices.of(Type::Hardware).fields, Fields::TID | Fields::IP | Fields::ADDR);
+        assert_eq!(choices.of(Type::Synthesized).fields, Fields::COMM);
+    }
+
+    #[test]
+    fn what_is_wrong_is_named() {
+        for (list, named) in [("ip,+sym", "either"), ("uregs", "`uregs` is not implemented"), ("pip", "`pip` is no")] {
+            assert!(after(&[list]).unwrap_err().to_string().contains(named), "{list}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The start of a line: task, CPU and time.
+
+use super::fields::Fields;
+use crate::decode::{Session, Task};
+use crate::output::text::{Text, nine_digits};
+use crate::recording::Nanos;
+use crate::synth::Stamp;
+
+const SECOND: u64 = 1_000_000_000;
+
+/// What the start of a line is to hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Style {
+    pub fields: Fields,
+    /// A line that a call chain follows has its name unpadded.
+    pub pads_comm: bool,
+    pub nanoseconds: bool,
+}
+
+/// Everything before the time. `misc` is the text of that field.
+pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: Style, misc: &str) {
+    let (machine, fields) = (&session.machine, style.fields);
+    if let Some((guest, vcpu)) = stamp.guest(session) {
+        if fields.contains(Fields::MACHINE_PID) {
+            out.text(&format!("VM:{guest:5} "));
+        }
+        if fields.contains(Fields::VCPU) {
+            out.text(&format!("VCPU:{vcpu:03} "));
+        }
+    }
+    if fields.contains(Fields::COMM) {
+        let unnamed = format!(":{}", stamp.tid);
+        // perf forgets a thread once it has exited.
+        let is_alive = |thread: &_| machine.exit(*thread).is_none_or(|exit| exit >= stamp.task.moment);
+        let comm = stamp.task.thread().filter(is_alive).map_or(&*unnamed, |thread| machine.comm(thread, stamp.task.moment).value);
+        out.right(comm.as_bytes(), if style.pads_comm { 16 } else { 0 });
+        out.push(b' ');
+    }
+    match (fields.contains(Fields::PID), fields.contains(Fields::TID)) {
+        (true, true) => out.text(&format!("{:7}/{:<7} ", stamp.pid, stamp.tid)),
+        (true, false) => out.text(&format!("{:7} ", stamp.pid)),
+        (false, true) => out.text(&format!("{:7} ", stamp.tid)),
+        (false, false) => {}
+    }
+    if fields.contains(Fields::CPU) {
+        out.text(&format!("[{:03}] ", stamp.cpu.map_or(-1, |cpu| cpu as i32)));
+    }
+    if fields.contains(Fields::MISC) {
+        out.text(misc);
+        out.spaces(6usize.saturating_sub(misc.len()).max(1));
+    }
+}
+
+pub fn write_time(out: &mut Vec<u8>, time: Nanos, nanoseconds: bool) {
+    out.time(time, 5, nanoseconds);
+    out.text(": ");
+}
+
+/// The start of a line as it was last written, so that the next one costs a copy and at most nine digits.
+#[derive(Default)]
+pub struct Head {
+    key: Option<(Task, i32, i32, Option<u32>, u64, Style)>,
+    time: Nanos,
+    /// Followed by [`Head::SLACK`] spare bytes.
+    bytes: Vec<u8>,
+    /// Where the decimals of the time start, and where the time's colon and space end.
+    decimals: usize,
+    len: usize,
+}
+
+impl Head {
+    /// So that a copy of a fixed size can be taken.
+    pub const SLACK: usize = 128;
+
+    /// Brings it up to date. `tail` writes what is to follow, which must be the same whenever `style` is.
+    #[inline]
+    pub fn update(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
+        let key = Some((stamp.task, stamp.pid, stamp.tid, stamp.cpu, stamp.time.0 / SECOND, style));
+        let has_time = style.fields.contains(Fields::TIME);
+        if self.key != key {
+            self.key = key;
+            self.rewrite(session, stamp, style, tail);
+        } else if has_time && self.time != stamp.time {
+            let digits = nine_digits((stamp.time.0 % SECOND) as u32);
+            if style.nanoseconds {
+                self.bytes[self.decimals..][..9].copy_from_slice(&digits);
+            } else {
+                self.bytes[self.decimals..][..6].copy_from_slice(&digits[..6]);
+            }
+        }
+        self.time = stamp.time;
+    }
+
+    #[inline(never)]
+    fn rewrite(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
+        self.bytes.clear();
+        write_task(&mut self.bytes, session, stamp, style, "");
+        if style.fields.contains(Fields::TIME) {
+            write_time(&mut self.bytes, stamp.time, style.nanoseconds);
+            self.decimals = self.bytes.len() - if style.nanoseconds { 11 } else { 8 };
+        }
+        tail(&mut self.bytes);
+        self.len = self.bytes.len();
+        self.bytes.spaces(Head::SLACK);
+    }
+
+    /// Its text with the spare bytes after it, and its length without them.
+    #[inline]
+    pub fn padded(&self) -> (&[u8], usize) {
+        (&self.bytes, self.len)
+    }
+}
+
+/// One [`Head`] for each CPU, as far as they go round, since lines of different CPUs alternate.
+pub struct Heads(Vec<Head>);
+
+impl Heads {
+    const COUNT: usize = 512;
+
+    pub fn new() -> Heads {
+        Heads(std::iter::repeat_with(Head::default).take(Heads::COUNT).collect())
+    }
+
+    #[inline]
+    pub fn of(&mut self, stamp: &Stamp) -> &mut Head {
+        &mut self.0[stamp.cpu.unwrap_or(stamp.tid as u32) as usize % Heads::COUNT]
+    }
+}

@@ -1,0 +1,127 @@
+//! How each event of a recording prints: its name, and those of the chosen fields that it has.
+
+use super::fields::{Choices, Fields, Type};
+use crate::decode::Session;
+use crate::recording::{Attr, Event, Recording, sample_type};
+use crate::synth::{Itrace, SynthEvent, What};
+
+pub struct Layout {
+    pub fields: Fields,
+    /// The name, padded to the longest, and a colon.
+    pub label: String,
+    /// It prints as `from => to`.
+    pub is_branch: bool,
+    /// Its `addr` is an address of code, or of a page, and gets a symbol.
+    pub symbolises_addr: bool,
+    /// Its addresses go on lines of their own.
+    pub has_callchain: bool,
+}
+
+pub struct Layouts {
+    recorded: Vec<Layout>,
+    synthesized: Vec<Layout>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unprintable {
+    #[error("samples of `{event}` have no `{field}`; leave it out of -F{remedy}")]
+    Lacks { event: String, field: String, remedy: &'static str },
+    #[error("-F symoff needs sym too")]
+    OffsetWithoutSymbol,
+}
+
+/// Fields that need something in a sample, and whether perf prints them regardless if they are named for a trace.
+const NEEDS: [(Fields, u64, bool); 6] = [
+    (Fields::IP, sample_type::IP, false),
+    (Fields::ADDR, sample_type::ADDR, true),
+    (Fields::WEIGHT, sample_type::WEIGHT | sample_type::WEIGHT_STRUCT, true),
+    (Fields::TID.union(Fields::PID), sample_type::TID, false),
+    (Fields::TIME, sample_type::TIME, false),
+    (Fields::CPU, sample_type::CPU, true),
+];
+
+fn type_of(recording: &Recording, attr: &Attr) -> Type {
+    let is_core = |(kind, name): &(u32, String)| *kind == attr.kind && (name.starts_with("cpu") || name.starts_with("armv"));
+    match attr.kind {
+        0..=Attr::BREAKPOINT => Type::ALL[attr.kind as usize],
+        SynthEvent::ATTR_TYPE => Type::Synthesized,
+        _ if recording.header.pmu_mappings.iter().any(is_core) => Type::Raw,
+        _ => Type::Other,
+    }
+}
+
+/// The fields of a type are decided by its first event, as in perf.
+fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Choices) -> Result<Fields, Unprintable> {
+    let choice = choices.of(kind);
+    let mut fields = choice.fields;
+    fields.set(Fields::DSO, fields.intersects(Fields::DSO | Fields::DSOFF));
+    let Some(event) = first else { return Ok(fields) };
+    if fields.contains(Fields::SYMOFF) && !fields.contains(Fields::SYM) {
+        return Err(Unprintable::OffsetWithoutSymbol);
+    }
+    let trace = session.recording.trace.as_ref();
+    for (field, needed, optional) in NEEDS.into_iter().filter(|(_, needed, _)| !event.attr.samples(*needed)) {
+        let named = choice.named & field;
+        // The trace has a time of its own even where the records have none.
+        let has_own_time = needed == sample_type::TIME && trace.is_some_and(|trace| trace.has_timestamps());
+        if named.is_empty() {
+            fields -= field;
+        } else if !(optional && trace.is_some() || has_own_time) {
+            let remedy = if field == Fields::TIME { ", or record with --timestamp" } else { "" };
+            return Err(Unprintable::Lacks { event: event.name.clone(), field: named.names(), remedy });
+        }
+    }
+    if kind == Type::Tracepoint && !choice.changed && event.attr.samples(sample_type::CALLCHAIN) {
+        fields |= Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
+    }
+    Ok(fields)
+}
+
+impl Layouts {
+    pub fn new(session: &Session, itrace: &Itrace, choices: &Choices, callchains: bool) -> Result<Layouts, Unprintable> {
+        let recording = &session.recording;
+        let synthesized = SynthEvent::ALL.map(|event| (event.describe(recording, itrace), event.is_made(recording, itrace)));
+        let made = synthesized.iter().filter(|(_, is_made)| *is_made).map(|(event, _)| event);
+        let events: Vec<&Event> = recording.events.iter().chain(made).collect();
+        let width = events.iter().map(|event| event.name.len()).max().unwrap_or(0);
+
+        let mut fields = Vec::new();
+        for kind in Type::ALL {
+            let is_dummy = |attr: &Attr| (attr.kind, attr.config) == (Attr::SOFTWARE, 9);
+            let first = events.iter().find(|event| type_of(recording, &event.attr) == kind && !is_dummy(&event.attr));
+            fields.push(fields_of(session, kind, first.copied(), choices)?);
+        }
+        let layout = |Event { name, attr, .. }: &Event| {
+            let kind = type_of(recording, attr);
+            let is_branch = attr.kind == Attr::HARDWARE && attr.config & 4 != 0 && attr.sample_period == 1;
+            let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
+            let shows_target = is_branch && attr.samples(sample_type::ADDR) && !choices.of(kind).changed;
+            let gets_chain = itrace.late_callchains && kind != Type::Synthesized && attr.samples(sample_type::IP) && !is_branch;
+            Layout {
+                fields: fields[kind as usize] | if shows_target { Fields::ADDR } else { Fields::empty() },
+                label: format!("{name:>width$}: "),
+                is_branch,
+                symbolises_addr: is_branch || is_fault,
+                has_callchain: callchains && (attr.samples(sample_type::CALLCHAIN) || gets_chain),
+            }
+        };
+        let own = |event: &Event| Layout { has_callchain: callchains && event.attr.samples(sample_type::CALLCHAIN), ..layout(event) };
+        Ok(Layouts {
+            recorded: recording.events.iter().map(layout).collect(),
+            synthesized: synthesized.iter().map(|(event, _)| own(event)).collect(),
+        })
+    }
+
+    /// A record whose event is unknown goes by the first.
+    pub fn of_event(&self, event: Option<usize>) -> Option<&Layout> {
+        self.recorded.get(event.unwrap_or(0))
+    }
+
+    #[inline]
+    pub fn of_sample(&self, what: &What<'_>) -> Option<&Layout> {
+        match what {
+            What::Recorded(_, record, _) => self.of_event(record.origin.event),
+            _ => Some(&self.synthesized[SynthEvent::of(what)? as usize]),
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! The text of `perf script`.
+
+mod branches;
+mod brstack;
+mod edits;
+mod fields;
+mod flags;
+mod head;
+mod layout;
+mod line;
+mod notes;
+mod places;
+mod records;
+
+use std::io::{self, Write};
+use std::ops::Range;
+
+use unspool_flow::{Address, Cause};
+
+use self::branches::{BranchText, CACHEABLE};
+use self::edits::Editor;
+pub use self::edits::Times;
+pub use self::fields::{Choices, Fields};
+use self::head::{Heads, Style};
+use self::layout::{Layout, Layouts, Unprintable};
+use self::line::Lines;
+use self::places::Places;
+use crate::decode::{Conveyor, Session, Slice, Stretch, Turn};
+use crate::recording::Record;
+use crate::synth::{Filter, Itrace, Sample, Samples, Scratch, Stamp, Synth, What};
+
+/// A slice that has made this much text waits for its turn to write it.
+const MOST_TEXT: usize = 4 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub itrace: Itrace,
+    pub choices: Choices,
+    pub filter: Filter,
+    /// The types of sideband record to print.
+    pub records: Vec<u32>,
+    pub nanoseconds: bool,
+    pub times: Times,
+    pub callchains: bool,
+    pub max_stack: usize,
+    /// Call chains end at these functions.
+    pub stop_at: Vec<String>,
+    /// If any, only calls of these are printed, with all that they call.
+    pub graph_functions: Vec<String>,
+    /// File names are padded or cut to this many bytes.
+    pub name_width: Option<usize>,
+}
+
+pub struct Script<'a> {
+    session: &'a Session,
+    options: Options,
+    layouts: Layouts,
+    places: Places<'a>,
+}
+
+impl<'a> Script<'a> {
+    pub fn new(session: &'a Session, mut options: Options) -> Result<Script<'a>, Unprintable> {
+        let itrace = &mut options.itrace;
+        itrace.call_depth = options.choices.names_any(Fields::CALLINDENT) || !options.graph_functions.is_empty();
+        itrace.ipc = options.choices.names_any(Fields::IPC);
+        let layouts = Layouts::new(session, itrace, &options.choices, options.callchains)?;
+        Ok(Script { session, places: Places { session, name_width: options.name_width }, options, layouts })
+    }
+
+    #[inline]
+    fn style(&self, layout: &Layout) -> Style {
+        let pads_comm = !(layout.has_callchain && layout.fields.contains(Fields::IP));
+        Style { fields: layout.fields, pads_comm, nanoseconds: self.options.nanoseconds }
+    }
+
+    /// Writes the text to `out`, and returns how many bytes that was.
+    pub fn write(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
+        let (session, options) = (self.session, &self.options);
+        let synth = Synth::new(session, options.itrace.clone());
+        let request = synth.request(&options.filter.selection, |kind| options.records.contains(&kind), self.bytes_per_block(&synth));
+        let mut written = 0;
+        let conveyor = Conveyor::new(session.tuning.jobs, |text: &mut Vec<u8>| {
+            written += text.len() as u64;
+            out.write_all(text).map(|()| text.clear())
+        });
+        let editor = Turn::new(Editor::default());
+        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &conveyor));
+        session.for_each_slice(&request, new_worker, |(scratch, printer), slice| printer.print(slice, &synth, scratch))?;
+        drop(conveyor);
+        out.flush().map(|()| written)
+    }
+
+    /// A guess. It only sets the size of slices.
+    fn bytes_per_block(&self, synth: &Synth<'_>) -> usize {
+        let itrace = &self.options.itrace;
+        let stacks = 48 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
+        let branches = match (itrace.branches, itrace.calls || itrace.returns) {
+            (true, false) => 100,
+            (true, true) => 30,
+            (false, _) => 0,
+        };
+        branches + (synth.samples_per_block() * (120 + stacks) as f64) as usize
+    }
+}
+
+/// One worker's sink.
+struct Printer<'a, 'c> {
+    lines: Lines<'a>,
+    /// `None` if the fields of branches cannot be cached.
+    branches: Option<(&'a Layout, BranchText, Heads)>,
+    editor: &'a Turn<Editor>,
+    conveyor: &'a Conveyor<'c, Vec<u8>>,
+    spare: Vec<u8>,
+    slice: u64,
+    failure: io::Result<()>,
+}
+
+impl<'a, 'c> Printer<'a, 'c> {
+    fn new(script: &'a Script<'a>, editor: &'a Turn<Editor>, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
+        let cacheable = |layout: &&Layout| CACHEABLE.contains(layout.fields) && script.options.times == Times::Absolute;
+        let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
+        let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
+        Printer { lines: Lines::new(script), branches, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }
+    }
+
+    fn print(&mut self, slice: &Slice, synth: &Synth<'a>, scratch: &mut Scratch<'a>) -> io::Result<()> {
+        self.slice = slice.number;
+        if let Some((_, text, _)) = &mut self.branches {
+            text.make_room(self.lines.script.session.graphs.edges());
+        }
+        synth.run(slice, scratch, self);
+        self.edit(true);
+        let delivered = self.conveyor.finish(slice.number, &mut self.lines.draft.text);
+        std::mem::replace(&mut self.failure, Ok(())).and(delivered)
+    }
+
+    fn edit(&mut self, is_last: bool) {
+        let (options, draft) = (&self.lines.script.options, &mut self.lines.draft);
+        let has_edits = !draft.edits.is_empty();
+        if has_edits {
+            self.editor.hold(self.slice, |editor| editor.settle(&mut draft.edits, options.times));
+        }
+        if is_last {
+            self.editor.pass(self.slice);
+        }
+        if has_edits {
+            draft.fill_in(options.nanoseconds, &mut self.spare);
+        }
+    }
+
+    #[inline]
+    fn bound_text(&mut self) {
+        if self.lines.draft.text.len() > MOST_TEXT {
+            self.edit(false);
+            if let Err(error) = self.conveyor.flush(self.slice, &mut self.lines.draft.text) {
+                self.failure = Err(error);
+            }
+        }
+    }
+}
+
+impl Samples for Printer<'_, '_> {
+    fn sample(&mut self, sample: &Sample<'_>) {
+        let Script { session, options, layouts, .. } = self.lines.script;
+        let Some(layout) = layouts.of_sample(&sample.what).filter(|layout| !(layout.fields - Fields::FLAGS).is_empty()) else {
+            return;
+        };
+        if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample) {
+            self.lines.write_sample(sample, layout);
+            self.bound_text();
+        }
+    }
+
+    fn gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
+        let Script { session, options, .. } = self.lines.script;
+        if options.filter.has_stamp(session, stamp) {
+            self.lines.write_gap(stamp, cause, address);
+        }
+    }
+
+    fn record(&mut self, index: usize, record: &Record<'_>) {
+        let script = self.lines.script;
+        if script.options.records.contains(&script.session.recording.sideband.kind(index)) {
+            self.lines.write_record(index, record);
+            self.bound_text();
+        }
+    }
+
+    #[inline]
+    fn branches(&mut self, stamp: &Stamp, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
+        let script = self.lines.script;
+        let Some((layout, text, heads)) = &mut self.branches else { return false };
+        if !stretch.mode.is_empty() && layout.fields.contains(Fields::FLAGS) {
+            return false;
+        }
+        if script.options.filter.has_stamp(script.session, stamp) && !(layout.fields - Fields::FLAGS).is_empty() {
+            let head = heads.of(stamp);
+            head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
+            text.write(&mut self.lines.draft.text, head, script, stretch, exits);
+            self.bound_text();
+        }
+        true
+    }
+}

@@ -1,0 +1,69 @@
+//! Addresses with their symbols and files.
+
+use unspool_flow::Address;
+
+use super::fields::Fields;
+use crate::decode::Session;
+use crate::output::text::Text;
+use crate::synth::Spot;
+
+/// Writes what is known of an address.
+#[derive(Clone, Copy)]
+pub struct Places<'a> {
+    pub session: &'a Session,
+    /// File names are padded or cut to this many bytes.
+    pub name_width: Option<usize>,
+}
+
+impl Places<'_> {
+    /// The address, and the fields that describe it.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, fields: Fields, address: Address, spot: &Spot<'_>) {
+        out.hex(address.0, 16);
+        if fields.contains(Fields::SYM) {
+            out.push(b' ');
+            write_symbol(out, spot, fields.contains(Fields::SYMOFF));
+        }
+        self.write_file(out, fields, spot);
+    }
+
+    /// The file in parentheses, if `fields` ask for it.
+    #[inline]
+    pub fn write_file(&self, out: &mut Vec<u8>, fields: Fields, spot: &Spot<'_>) {
+        if !fields.contains(Fields::DSO) {
+            return;
+        }
+        out.text(" (");
+        let with_offset = spot.location.filter(|_| fields.contains(Fields::DSOFF));
+        match with_offset.and_then(|at| self.session.machine.dso(at.dso).printed_offset(at.offset)) {
+            Some((name, offset)) => {
+                self.write_padded(out, &name);
+                out.text("+0x");
+                out.hex(offset, 0);
+            }
+            None => self.write_file_name(out, spot),
+        }
+        out.push(b')');
+    }
+
+    #[inline]
+    pub fn write_file_name(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
+        self.write_padded(out, spot.dso(self.session).map_or("[unknown]", |dso| dso.name()));
+    }
+
+    #[inline]
+    fn write_padded(&self, out: &mut Vec<u8>, name: &str) {
+        let end = self.name_width.map(|width| out.len() + width);
+        out.text(name);
+        end.into_iter().for_each(|end| out.resize(end, b' '));
+    }
+}
+
+#[inline]
+pub fn write_symbol(out: &mut Vec<u8>, spot: &Spot<'_>, with_offset: bool) {
+    out.text(spot.symbol.map_or("[unknown]", |symbol| symbol.name()));
+    if let Some(offset) = spot.symbol_offset().filter(|_| with_offset) {
+        out.text("+0x");
+        out.hex(offset, 0);
+    }
+}

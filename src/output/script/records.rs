@@ -1,0 +1,90 @@
+//! The lines of sideband records and of gaps.
+
+use unspool_flow::{Address, Cause};
+
+use super::edits::Rule;
+use super::fields::Fields;
+use super::flags;
+use super::line::Lines;
+use super::notes::prefixed;
+use crate::decode::Task;
+use crate::output::sideband::write_record;
+use crate::output::text::Text;
+use crate::recording::{Body, Nanos, Record};
+use crate::synth::Stamp;
+
+/// perf's number and words for a cause. Tools match on them.
+fn error_of(cause: Cause) -> (u8, &'static str) {
+    match cause {
+        Cause::BadPacket => (3, "Bad packet"),
+        _ if cause.is_lack_of_code() => (5, "Failed to get instruction"),
+        Cause::Mismatch | Cause::UnknownCaller => (6, "Trace doesn't match instruction"),
+        Cause::Overflow => (7, "Overflow packet"),
+        Cause::LostData => (8, "Lost trace data"),
+        Cause::EndlessLoop => (10, "Never-ending loop (refer perf config intel-pt.max-loops)"),
+        Cause::BrokenPayload => (11, "Broken emulated ptwrite"),
+        _ => (9, "Unknown error!"),
+    }
+}
+
+impl Lines<'_> {
+    pub fn write_gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
+        let session = self.script.session;
+        let gate = match cause {
+            Cause::NoCode { owner } if session.machine.dso(crate::machine::DsoId(owner)).code().is_err() => {
+                Some(self.draft.open_gate(Rule::MissingFile(owner)))
+            }
+            _ => None,
+        };
+        let out = &mut self.draft.text;
+        out.text(" instruction trace error type 1 time ");
+        match stamp.time {
+            time if time != Nanos(0) && session.recording.trace.as_ref().is_some_and(|trace| trace.timed) => out.time(time, 0, true),
+            // That of a record in a recording without times.
+            Nanos(0) if cause == Cause::LostData => out.time(Nanos(u64::MAX), 0, true),
+            _ => out.push(b'0'),
+        }
+        if let Some((guest, vcpu)) = stamp.guest(session) {
+            out.text(&format!(" machine_pid {guest} vcpu {vcpu}"));
+        }
+        let (Stamp { pid, tid, .. }, (code, words)) = (stamp, error_of(cause));
+        let cpu = stamp.cpu.map_or(-1, |cpu| cpu as i32);
+        out.text(&format!(" cpu {cpu} pid {pid} tid {tid} ip {} code {code}: {words}\n", prefixed(address.0)));
+        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
+    }
+
+    pub fn write_record(&mut self, index: usize, record: &Record<'_>) {
+        let (script, session) = (self.script, self.script.session);
+        let mut stamp = Stamp::of_record(session, index, record);
+        if !script.options.filter.selection.has_cpu(stamp.cpu) {
+            return;
+        }
+        // The name is that of the thread that the record is about; the numbers are of the one that caused it.
+        let subject = match &record.body {
+            Body::Mmap(map) => Some((map.pid, map.tid, Nanos(0))),
+            Body::Comm(comm) => Some((comm.pid, comm.tid, Nanos(0))),
+            Body::Fork(task) | Body::Exit(task) => Some((task.pid, task.tid, task.time)),
+            _ => None,
+        };
+        let attr = session.recording.events.get(record.origin.event.unwrap_or(0)).map(|event| &event.attr);
+        if let Some((pid, tid, time)) = subject {
+            stamp.task = Task::new(session.machine.thread(tid, stamp.task.moment).value.filter(|_| tid != -1), stamp.task.moment);
+            if attr.is_some_and(|attr| !attr.sample_id_all()) {
+                stamp = Stamp { pid, tid, time, cpu: Some(0), ..stamp };
+            }
+        }
+        if attr.is_some_and(|attr| attr.sample_id_all() && !attr.samples(crate::recording::sample_type::TIME)) {
+            stamp.time = Nanos(u64::MAX);
+        }
+        if let Some(layout) = script.layouts.of_event(record.origin.event) {
+            let misc = if layout.fields.contains(Fields::MISC) { flags::misc(record) } else { String::new() };
+            self.write_start(&stamp, layout, &misc);
+        }
+        let poked = match &record.body {
+            Body::TextPoke(poke) => self.resolver.resolve(stamp.task, poke.address),
+            _ => Default::default(),
+        };
+        let symbol = poked.symbol.map(|symbol| symbol.name().as_bytes()).zip(poked.symbol_offset());
+        write_record(&mut self.draft.text, &record.body, symbol);
+    }
+}
