@@ -88,16 +88,21 @@ impl TimeFilters {
             (None, None) => return Ok(Vec::new()),
             _ if session.recording.trace.as_ref().is_some_and(|trace| !trace.timed && !trace.has_timestamps()) => None,
             (Some(ranges), _) => ranges.resolve(relative, || session.time_span()),
-            (None, Some(last)) => session.time_span().map(|span| vec![Nanos(span.end().0.saturating_sub(last))..=Nanos(u64::MAX)]),
+            (None, Some(last)) => {
+                session.time_span().map(|span| vec![Nanos(span.end().0.saturating_sub(last))..=Nanos(u64::MAX)])
+            }
         };
         let path = session.recording.path.display();
-        ranges.ok_or_else(|| anyhow!("{path} has no times, so --time and --last cannot select from it; record with timestamps"))
+        ranges.ok_or_else(|| {
+            anyhow!("{path} has no times, so --time and --last cannot select from it; record with timestamps")
+        })
     }
 }
 
 impl TaskFilters {
     pub fn resolve(&self) -> Result<Filter> {
-        let selection = Selection { cpus: self.cpu.clone(), pids: self.pid.clone(), tids: self.tid.clone(), times: Vec::new() };
+        let selection =
+            Selection { cpus: self.cpu.clone(), pids: self.pid.clone(), tids: self.tid.clone(), times: Vec::new() };
         Ok(Filter { selection, comms: names(&self.comms)?, ..Filter::default() })
     }
 }

@@ -107,8 +107,10 @@ impl Decoding {
     }
 
     fn tuning(&self) -> Result<Tuning> {
-        let bytes = std::env::var_os("UNSPOOL_SEGMENT_BYTES").map(|text| text.to_string_lossy().trim().parse::<NonZeroU64>());
-        let segment_bytes = bytes.transpose().context("UNSPOOL_SEGMENT_BYTES must be a positive number")?.map(u64::from);
+        let bytes =
+            std::env::var_os("UNSPOOL_SEGMENT_BYTES").map(|text| text.to_string_lossy().trim().parse::<NonZeroU64>());
+        let segment_bytes =
+            bytes.transpose().context("UNSPOOL_SEGMENT_BYTES must be a positive number")?.map(u64::from);
         Ok(Tuning { jobs: self.jobs.map_or_else(|| Tuning::default().jobs, usize::from), segment_bytes })
     }
 

@@ -54,7 +54,9 @@ fn filter(text: &str) -> Result<AddressFilter, String> {
 
 fn ratio(text: &str) -> Result<(u32, u32), &'static str> {
     let number = |text: &str| text.trim().parse().ok().filter(|number| *number != 0);
-    text.split_once('/').and_then(|(ebx, eax)| number(ebx).zip(number(eax))).ok_or("give two positive numbers, as in 308/2")
+    text.split_once('/')
+        .and_then(|(ebx, eax)| number(ebx).zip(number(eax)))
+        .ok_or("give two positive numbers, as in 308/2")
 }
 
 impl RawOptions {

@@ -143,7 +143,8 @@ impl Arguments {
     }
 
     fn itrace(&self) -> Result<Itrace> {
-        let mut given = self.shortcuts().map(|(letters, _)| letters).chain(self.itrace.iter().map(String::as_str)).peekable();
+        let mut given =
+            self.shortcuts().map(|(letters, _)| letters).chain(self.itrace.iter().map(String::as_str)).peekable();
         let mut itrace = Itrace::parse(if given.peek().is_none() { Itrace::FOR_SCRIPT } else { "" })?;
         given.try_for_each(|letters| itrace.add(letters))?;
         Ok(if self.no_itrace { Itrace::default() } else { itrace })

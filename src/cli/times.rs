@@ -25,7 +25,11 @@ impl TimeRanges {
     }
 
     /// The ranges in order. `span` gives that of the trace, which absolute times count from if `relative`.
-    pub fn resolve(&self, relative: bool, span: impl FnOnce() -> Option<RangeInclusive<Nanos>>) -> Option<Vec<RangeInclusive<Nanos>>> {
+    pub fn resolve(
+        &self,
+        relative: bool,
+        span: impl FnOnce() -> Option<RangeInclusive<Nanos>>,
+    ) -> Option<Vec<RangeInclusive<Nanos>>> {
         match self {
             TimeRanges::Absolute(ranges) => {
                 let origin = if relative { span()?.start().0 } else { 0 };
@@ -38,7 +42,8 @@ impl TimeRanges {
                 // Neighbouring shares must not both have the time at which they meet.
                 let end = |share: f64| if at(share) >= last.0 { u64::MAX } else { at(share).saturating_sub(1) };
                 let start = |share: f64| if share == 0.0 { 0 } else { at(share) };
-                let mut ranges: Vec<_> = shares.iter().map(|part| Nanos(start(*part.start()))..=Nanos(end(*part.end()))).collect();
+                let mut ranges: Vec<_> =
+                    shares.iter().map(|part| Nanos(start(*part.start()))..=Nanos(end(*part.end()))).collect();
                 ranges.sort_by_key(|range| *range.start());
                 Some(ranges)
             }
@@ -57,13 +62,15 @@ fn absolute(text: &str) -> Result<RangeInclusive<Nanos>, String> {
 fn share(text: &str) -> Result<RangeInclusive<f64>, String> {
     let percent = |text: &str| Some(text.trim().strip_suffix('%')?.parse::<f64>().ok()? / 100.0);
     let range = match (text.split_once('/'), text.split_once('-')) {
-        (Some((size, nth)), _) => percent(size).zip(nth.trim().parse::<u32>().ok()).map(|(size, nth)| {
-            size * (f64::from(nth) - 1.0)..=size * f64::from(nth)
-        }),
+        (Some((size, nth)), _) => percent(size)
+            .zip(nth.trim().parse::<u32>().ok())
+            .map(|(size, nth)| size * (f64::from(nth) - 1.0)..=size * f64::from(nth)),
         (None, Some((start, end))) => percent(start).zip(percent(end)).map(|(start, end)| start..=end),
         (None, None) => percent(text).map(|size| 0.0..=size),
     };
-    let is_sound = |range: &RangeInclusive<f64>| 0.0 <= *range.start() && range.start() < range.end() && *range.end() <= 1.0 + 1e-9;
+    let is_sound = |range: &RangeInclusive<f64>| {
+        0.0 <= *range.start() && range.start() < range.end() && *range.end() <= 1.0 + 1e-9
+    };
     range.filter(is_sound).ok_or(format!("`{text}` is no part of the trace, such as 10%/2 or 0%-30%"))
 }
 
@@ -114,6 +121,9 @@ mod tests {
 
     #[test]
     fn durations_have_units() {
-        assert_eq!(["5ms", "1.5 US", "2s", "7"].map(|text| duration(text).ok()), [Some(5_000_000), Some(1500), Some(2_000_000_000), None]);
+        assert_eq!(
+            ["5ms", "1.5 US", "2s", "7"].map(|text| duration(text).ok()),
+            [Some(5_000_000), Some(1500), Some(2_000_000_000), None]
+        );
     }
 }

@@ -52,7 +52,8 @@ impl Task {
         match machine.read(self.thread(), address, self.moment, buffer) {
             // The mapping is one that is yet to come on record.
             0 => {
-                let code = machine.dso(map.dso).code().ok().and_then(|code| code.get(map.offset_of(address).0 as usize..));
+                let code =
+                    machine.dso(map.dso).code().ok().and_then(|code| code.get(map.offset_of(address).0 as usize..));
                 buffer.iter_mut().zip(code.unwrap_or_default()).map(|(to, from)| *to = *from).count()
             }
             count => count,

@@ -36,13 +36,17 @@ fn of_tasks(session: &Session, filter: &Filter) -> Option<String> {
     if !session.streams().is_empty() && !session.streams().iter().any(|stream| selection.has_cpu(stream.cpu)) {
         return Some("none of the CPUs given with --cpu has any trace; `unspool summary` lists those that have".into());
     }
-    let mut threads = machine.threads().filter(|thread| selection.has_thread(machine.pid(*thread), machine.tid(*thread))).peekable();
+    let mut threads =
+        machine.threads().filter(|thread| selection.has_thread(machine.pid(*thread), machine.tid(*thread))).peekable();
     if threads.peek().is_none() && !(selection.pids.is_empty() && selection.tids.is_empty()) {
         return Some("no thread of the recording matches --pid and --tid; `unspool summary` lists them".into());
     }
     let was_named = |thread| {
-        let next = |comm: &crate::machine::Dated<_>| (comm.until != crate::recording::Moment::END).then(|| machine.comm(thread, comm.until));
-        std::iter::successors(Some(machine.comm(thread, Default::default())), next).any(|comm| filter.comms.iter().any(|name| name == comm.value))
+        let next = |comm: &crate::machine::Dated<_>| {
+            (comm.until != crate::recording::Moment::END).then(|| machine.comm(thread, comm.until))
+        };
+        std::iter::successors(Some(machine.comm(thread, Default::default())), next)
+            .any(|comm| filter.comms.iter().any(|name| name == comm.value))
     };
     (!filter.comms.is_empty() && !threads.any(was_named))
         .then(|| format!("no thread is named {}; `unspool summary` lists them", filter.comms.join(" or ")))
@@ -57,17 +61,27 @@ fn of_times(session: &Session, filter: &Filter) -> Option<String> {
         String::from_utf8_lossy(&text).into_owned()
     };
     let overlaps = ranges.iter().any(|range| range.start() <= span.end() && span.start() <= range.end());
-    (!overlaps).then(|| format!("--time lies outside the recording, which runs from {} to {}", seconds(span.start()), seconds(span.end())))
+    (!overlaps).then(|| {
+        format!(
+            "--time lies outside the recording, which runs from {} to {}",
+            seconds(span.start()),
+            seconds(span.end())
+        )
+    })
 }
 
 fn of_code(session: &Session, filter: &Filter, functions: &[String]) -> Option<String> {
     let looked_for = || session.machine.dsos().iter().filter(|dso| dso.status().is_some());
-    let names_file = |name: &String| session.machine.dsos().iter().any(|dso| [dso.short_name(), dso.name()].contains(&name.as_str()));
+    let names_file = |name: &String| {
+        session.machine.dsos().iter().any(|dso| [dso.short_name(), dso.name()].contains(&name.as_str()))
+    };
     if !filter.dsos.is_empty() && !filter.dsos.iter().any(names_file) {
         return Some(format!("no file is named {}; `unspool summary` lists those that ran", filter.dsos.join(" or ")));
     }
     let is_unknown = |names: &&[String]| {
-        !names.is_empty() && !looked_for().any(|dso| dso.symbols().iter().any(|symbol| names.iter().any(|name| name == symbol.name())))
+        !names.is_empty()
+            && !looked_for()
+                .any(|dso| dso.symbols().iter().any(|symbol| names.iter().any(|name| name == symbol.name())))
     };
     let symbols = if filter.addresses.is_empty() { &filter.symbols[..] } else { &[] };
     let unknown = [symbols, functions].into_iter().find(is_unknown)?;
@@ -78,16 +92,24 @@ fn of_samples(session: &Session, itrace: &Itrace) -> Option<String> {
     let health = session.health();
     let trace = session.recording.trace.as_ref()?;
     let reason = match itrace.period {
-        _ if !itrace.branches && !itrace.has_periodic_samples() => "the trace has none of the events that --itrace asks for".into(),
-        _ if health.instructions == 0 && !health.gaps.is_empty() => "no instruction could be decoded, for the reasons below".into(),
-        _ if health.instructions == 0 => "the trace holds no instructions there: it has no sync mark, or tracing was never on".into(),
+        _ if !itrace.branches && !itrace.has_periodic_samples() => {
+            "the trace has none of the events that --itrace asks for".into()
+        }
+        _ if health.instructions == 0 && !health.gaps.is_empty() => {
+            "no instruction could be decoded, for the reasons below".into()
+        }
+        _ if health.instructions == 0 => {
+            "the trace holds no instructions there: it has no sync mark, or tracing was never on".into()
+        }
         _ if itrace.skip != 0 => format!("--itrace=s{} skips every sample", itrace.skip),
         _ if itrace.branches => return None,
         Period::Instructions(period) if period > health.instructions / session.streams().len() as u64 => {
             format!("the period of {period} instructions is too long for a trace of {}", health.instructions)
         }
         Period::Instructions(_) => return None,
-        _ if !trace.has_timestamps() => "the period is one of time, and the trace has none; give one such as --itrace=i1000i".into(),
+        _ if !trace.has_timestamps() => {
+            "the period is one of time, and the trace has none; give one such as --itrace=i1000i".into()
+        }
         _ => "the period is longer than the trace ran at a time; give a shorter one, such as --itrace=i1000i".into(),
     };
     Some(reason)

@@ -23,7 +23,11 @@ fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
             "trace was lost because its buffer was full",
             "record with a larger buffer (perf record -m,64M), with a filter, or in snapshot mode",
         ),
-        Cause::BadPacket => ("bad_packet", "the trace is damaged", "decoding resumed at the next sync mark; copy the file again if you can"),
+        Cause::BadPacket => (
+            "bad_packet",
+            "the trace is damaged",
+            "decoding resumed at the next sync mark; copy the file again if you can",
+        ),
         Cause::Mismatch => ("mismatch", "the trace does not match the code", WRONG_CODE),
         Cause::EndlessLoop => ("endless_loop", "the code loops for ever without leaving trace", WRONG_CODE),
         Cause::UnknownInstruction => ("unknown_instruction", "an instruction could not be decoded", WRONG_CODE),
@@ -38,8 +42,14 @@ fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
             "the mapping's record was lost or never made; for a raw trace, add an --image",
         ),
         Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file", WRONG_CODE),
-        Cause::TooMuchCode => ("too_much_code", "more than 16 million distinct blocks ran", "decode a part at a time with --time or --pid"),
-        Cause::BrokenPayload => ("broken_payload", "an emulated PTWRITE was cut short", "its value is lost, but no flow is"),
+        Cause::TooMuchCode => (
+            "too_much_code",
+            "more than 16 million distinct blocks ran",
+            "decode a part at a time with --time or --pid",
+        ),
+        Cause::BrokenPayload => {
+            ("broken_payload", "an emulated PTWRITE was cut short", "its value is lost, but no flow is")
+        }
         _ => ("other", "the flow could not be followed", "see `unspool dump` for the packets there"),
     }
 }
@@ -74,7 +84,9 @@ fn recorded_losses(session: &Session) -> (u64, u64) {
 pub fn gaps_by_cause(session: &Session) -> BTreeMap<&'static str, u64> {
     let mut gaps = BTreeMap::new();
     let decoded = session.health().gaps.into_iter().map(|(cause, gaps)| (cause, gaps.count));
-    for (cause, count) in decoded.chain([(Cause::LostData, recorded_losses(session).0)]).filter(|(_, count)| *count != 0) {
+    for (cause, count) in
+        decoded.chain([(Cause::LostData, recorded_losses(session).0)]).filter(|(_, count)| *count != 0)
+    {
         *gaps.entry(explain(cause).0).or_default() += count;
     }
     gaps
@@ -102,7 +114,8 @@ fn describe_gaps(session: &Session, GapCount { count, first, stream }: GapCount)
     let stream = &session.streams()[stream];
     let piece = stream.pieces.iter().find(|piece| piece.end() > first.position).or(stream.pieces.last());
     let offset = piece.map_or(0, |piece| piece.file_offset + first.position.saturating_sub(piece.start));
-    let address = if first.address == Address::NONE { String::new() } else { format!(", address {:#x}", first.address) };
+    let address =
+        if first.address == Address::NONE { String::new() } else { format!(", address {:#x}", first.address) };
     let (path, stream) = (session.recording.path.display(), describe_stream(stream));
     format!("{gaps}: {what}{file}, first in {path} at offset {offset:#x} ({stream}{address}); {remedy}")
 }
@@ -129,7 +142,12 @@ impl Losses {
             lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
         }
         let has_holes = !lines.is_empty();
-        let without_gaps = session.machine.dsos().iter().zip(0..).filter(|&(_, owner)| !health.gaps.contains_key(&Cause::NoCode { owner }));
+        let without_gaps = session
+            .machine
+            .dsos()
+            .iter()
+            .zip(0..)
+            .filter(|&(_, owner)| !health.gaps.contains_key(&Cause::NoCode { owner }));
         let problems = without_gaps.filter_map(|(dso, _)| dso.status().and_then(|_| dso.code().err()));
         lines.extend(problems.map(ToString::to_string));
         lines.extend(session.machine.warnings());

@@ -36,7 +36,8 @@ impl<'a> Summary<'a> {
         let (mut total, mut streams) = (Counts::default(), vec![Counts::default(); tallies.len()]);
         let mut threads: BTreeMap<Option<ThreadId>, (Task, Counts)> = BTreeMap::new();
         for tally in &tallies {
-            let wanted = |(task, _): &(&Task, _)| filter.has_stamp(session, &Stamp::of_task(session, tally.stream, **task));
+            let wanted =
+                |(task, _): &(&Task, _)| filter.has_stamp(session, &Stamp::of_task(session, tally.stream, **task));
             for (task, counts) in tally.tasks.iter().filter(wanted) {
                 let (latest, sum) = threads.entry(task.thread()).or_insert((*task, Counts::default()));
                 latest.moment = latest.moment.max(task.moment);
@@ -112,7 +113,8 @@ impl<'a> Summary<'a> {
         let (recording, header) = (&self.session.recording, &self.session.recording.header);
         let trace = recording.trace.as_ref().map(|trace| format!("{}, {}", trace.hardware.name(), mode(trace)));
         let events: Vec<&str> = recording.events.iter().map(|event| event.name.as_str()).collect();
-        let host: Vec<&str> = [&header.hostname, &header.arch, &header.os_release].into_iter().flatten().map(String::as_str).collect();
+        let host: Vec<&str> =
+            [&header.hostname, &header.arch, &header.os_release].into_iter().flatten().map(String::as_str).collect();
         let facts = [
             ("Recording", recording.path.display().to_string()),
             ("Trace", trace.unwrap_or("none".into())),
@@ -120,7 +122,10 @@ impl<'a> Summary<'a> {
             ("Command", header.cmdline.join(" ")),
             ("Host", host.join(", ")),
             ("CPU", header.cpu_description.clone().unwrap_or_default()),
-            ("Samples", Some(self.samples()).filter(|count| *count != 0).map(|count| count.to_string()).unwrap_or_default()),
+            (
+                "Samples",
+                Some(self.samples()).filter(|count| *count != 0).map(|count| count.to_string()).unwrap_or_default(),
+            ),
             ("Instructions", self.total.instructions.to_string()),
             ("Branches", self.total.branches.to_string()),
             ("Gaps", self.gaps.values().sum::<u64>().to_string()),
@@ -165,7 +170,12 @@ impl fmt::Display for Summary<'_> {
             writeln!(out, "\n{:>14} {:>13} {:>12}  Thread", "Instructions", "Branches", "PID/TID")?;
         }
         for ThreadRow { pid, tid, comm, counts: Counts { instructions, branches } } in &self.threads {
-            writeln!(out, "{instructions:14} {branches:13} {:>12}  {}", format!("{pid}/{tid}"), losses::printable(comm))?;
+            writeln!(
+                out,
+                "{instructions:14} {branches:13} {:>12}  {}",
+                format!("{pid}/{tid}"),
+                losses::printable(comm)
+            )?;
         }
         let files = self.files();
         if !files.is_empty() {

@@ -88,7 +88,8 @@ mod tests {
 
     #[test]
     fn numbers_are_as_fmt_writes_them() {
-        for value in (0..64).flat_map(|shift| [0x9e37_79b9_7f4a_7c15 >> shift, (1 << shift) - 1, 10u64.pow(shift % 20)]) {
+        for value in (0..64).flat_map(|shift| [0x9e37_79b9_7f4a_7c15 >> shift, (1 << shift) - 1, 10u64.pow(shift % 20)])
+        {
             let mut text = Vec::new();
             text.hex(value, 16);
             text.hex(value, 0);

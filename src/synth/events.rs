@@ -29,8 +29,19 @@ impl SynthEvent {
     pub const ATTR_TYPE: u32 = 1 << 31;
     /// In the order in which perf declares them.
     pub const ALL: [SynthEvent; 13] = [
-        E::Branches, E::Instructions, E::Cycles, E::Transactions, E::Ptwrite, E::Cbr, E::Psb, E::Mwait, E::Pwre, E::Exstop,
-        E::Pwrx, E::Evt, E::Iflag,
+        E::Branches,
+        E::Instructions,
+        E::Cycles,
+        E::Transactions,
+        E::Ptwrite,
+        E::Cbr,
+        E::Psb,
+        E::Mwait,
+        E::Pwre,
+        E::Exstop,
+        E::Pwrx,
+        E::Evt,
+        E::Iflag,
     ];
 
     #[inline]

@@ -39,7 +39,8 @@ impl Filter {
 
     #[inline]
     pub fn has_code(&self, resolver: &mut Resolver<'_>, sample: &Sample<'_>) -> bool {
-        !self.looks_at_code() || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
+        !self.looks_at_code()
+            || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
     }
 
     pub fn has_spot(&self, session: &Session, address: Address, spot: &Spot<'_>) -> bool {

@@ -68,7 +68,13 @@ impl<'a> Resolver<'a> {
     }
 
     /// The bytes of the instruction at `address` as they were then. `length` is zero if it has to be worked out.
-    pub fn instruction<'b>(&mut self, task: Task, address: Address, length: u8, buffer: &'b mut [u8; Isa::LONGEST]) -> &'b [u8] {
+    pub fn instruction<'b>(
+        &mut self,
+        task: Task,
+        address: Address,
+        length: u8,
+        buffer: &'b mut [u8; Isa::LONGEST],
+    ) -> &'b [u8] {
         let read = task.read(&self.session.machine, address, buffer);
         let decode = || Some(self.isa(task, address)?.decode(&buffer[..read])?.length);
         let length = Some(length).filter(|length| *length != 0).or_else(decode);

@@ -105,7 +105,7 @@ impl<'a> Sample<'a> {
             addr,
             flags,
             period: 1,
- weight: 0,
+            weight: 0,
             length: 0,
             ipc: None,
             depth: None,

@@ -79,7 +79,7 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         self.sink.sample(&Sample {
             addr: recorded.addr,
             period: recorded.period,
- weight: recorded.weight,
+            weight: recorded.weight,
             callchain: (late_chain || has(sample_type::CALLCHAIN)).then_some(callchain),
             branches,
             ..Sample::new(stamp, What::Recorded(index, record, recorded), recorded.ip)

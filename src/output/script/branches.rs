@@ -103,7 +103,14 @@ impl BranchText {
         if half.key == step.key() && half.key != 0 { half } else { self.render(step, script, stretch) }
     }
 
-    pub fn write(&mut self, out: &mut Vec<u8>, head: &Head, script: &Script<'_>, stretch: &Stretch<'_>, exits: Range<usize>) {
+    pub fn write(
+        &mut self,
+        out: &mut Vec<u8>,
+        head: &Head,
+        script: &Script<'_>,
+        stretch: &Stretch<'_>,
+        exits: Range<usize>,
+    ) {
         let steps = &stretch.steps_on()[exits.start..];
         let mut taken = std::mem::take(&mut self.taken);
         if taken.len() <= exits.len() {
@@ -141,7 +148,8 @@ impl BranchText {
             let (block, mut location) = (session.graphs.block(step.site()), session.locate_block(step.site()));
             location.offset = location.offset + block.last();
             let needs_spot = fields.intersects(Fields::SYM | Fields::DSO) || script.options.filter.looks_at_code();
-            let (address, spot) = (block.address + block.last(), Spot::at(session, Some(location).filter(|_| needs_spot)));
+            let (address, spot) =
+                (block.address + block.last(), Spot::at(session, Some(location).filter(|_| needs_spot)));
             is_shown = script.options.filter.has_spot(session, address, &spot);
             if fields.contains(Fields::FLAGS) {
                 write_flags(&mut self.text, block.shape.flags());

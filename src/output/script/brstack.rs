@@ -9,13 +9,33 @@ use crate::recording::BranchFlags;
 use crate::synth::{Resolver, Sample};
 
 const KINDS: [&str; 15] = [
-    "", "COND", "UNCOND", "IND", "CALL", "IND_CALL", "RET", "SYSCALL", "SYSRET", "COND_CALL", "COND_RET", "ERET", "IRQ",
-    "SERROR", "NO_TX",
+    "",
+    "COND",
+    "UNCOND",
+    "IND",
+    "CALL",
+    "IND_CALL",
+    "RET",
+    "SYSCALL",
+    "SYSRET",
+    "COND_CALL",
+    "COND_RET",
+    "ERET",
+    "IRQ",
+    "SERROR",
+    "NO_TX",
 ];
-const NEW_KINDS: [&str; 8] = ["FAULT_ALGN", "FAULT_DATA", "FAULT_INST", "ARCH_1", "ARCH_2", "ARCH_3", "ARCH_4", "ARCH_5"];
+const NEW_KINDS: [&str; 8] =
+    ["FAULT_ALGN", "FAULT_DATA", "FAULT_INST", "ARCH_1", "ARCH_2", "ARCH_3", "ARCH_4", "ARCH_5"];
 const SPECULATION: [&str; 4] = ["-", "SPEC_WRONG_PATH", "NON_SPEC_CORRECT_PATH", "SPEC_CORRECT_PATH"];
 
-pub fn write_branch_stack(out: &mut Vec<u8>, fields: Fields, sample: &Sample<'_>, places: Places<'_>, resolver: &mut Resolver<'_>) {
+pub fn write_branch_stack(
+    out: &mut Vec<u8>,
+    fields: Fields,
+    sample: &Sample<'_>,
+    places: Places<'_>,
+    resolver: &mut Resolver<'_>,
+) {
     if fields.contains(Fields::BRSTACK) && !fields.contains(Fields::DSO) {
         for entry in sample.branches {
             out.text(" 0x");
@@ -54,7 +74,13 @@ fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
 }
 
 fn write_recorded_flags(out: &mut Vec<u8>, flags: BranchFlags) {
-    out.text(if flags.predicted() { "/P" } else if flags.mispredicted() { "/M" } else { "/-" });
+    out.text(if flags.predicted() {
+        "/P"
+    } else if flags.mispredicted() {
+        "/M"
+    } else {
+        "/-"
+    });
     out.text(if flags.in_transaction() { "/X" } else { "/-" });
     out.text(if flags.abort() { "/A/" } else { "/-/" });
     out.decimal(flags.cycles(), 0);

@@ -25,7 +25,11 @@ pub enum Rule {
     /// perf reports a file without code twice, and then no more.
     MissingFile(u32),
     /// `--graph-function`: from a call of a named function until the stack is back at that depth.
-    Graph { thread: Option<ThreadId>, depth: usize, is_named: bool },
+    Graph {
+        thread: Option<ThreadId>,
+        depth: usize,
+        is_named: bool,
+    },
     Settled(bool),
 }
 

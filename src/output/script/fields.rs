@@ -51,8 +51,16 @@ pub enum Type {
 }
 
 impl Type {
-    pub const ALL: [Type; 8] =
-        [Type::Hardware, Type::Software, Type::Tracepoint, Type::Cache, Type::Raw, Type::Breakpoint, Type::Synthesized, Type::Other];
+    pub const ALL: [Type; 8] = [
+        Type::Hardware,
+        Type::Software,
+        Type::Tracepoint,
+        Type::Cache,
+        Type::Raw,
+        Type::Breakpoint,
+        Type::Synthesized,
+        Type::Other,
+    ];
 
     fn named(name: &str) -> Option<Type> {
         let names = ["hw", "sw", "trace", "", "raw", "break", "synth"];
@@ -113,7 +121,9 @@ impl Choices {
 
     fn try_apply(&mut self, list: &str) -> Result<(), String> {
         let (only, words) = match list.split_once(':') {
-            Some((kind, words)) => (Some(Type::named(kind).ok_or("the types are hw, sw, trace, raw, break and synth")?), words),
+            Some((kind, words)) => {
+                (Some(Type::named(kind).ok_or("the types are hw, sw, trace, raw, break and synth")?), words)
+            }
             None if list.is_empty() => return Err("name at least one field".into()),
             None => (None, list),
         };

@@ -41,7 +41,8 @@ const NEEDS: [(Fields, u64, bool); 6] = [
 ];
 
 fn type_of(recording: &Recording, attr: &Attr) -> Type {
-    let is_core = |(kind, name): &(u32, String)| *kind == attr.kind && (name.starts_with("cpu") || name.starts_with("armv"));
+    let is_core =
+        |(kind, name): &(u32, String)| *kind == attr.kind && (name.starts_with("cpu") || name.starts_with("armv"));
     match attr.kind {
         0..=Attr::BREAKPOINT => Type::ALL[attr.kind as usize],
         SynthEvent::ATTR_TYPE => Type::Synthesized,
@@ -78,9 +79,15 @@ fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Cho
 }
 
 impl Layouts {
-    pub fn new(session: &Session, itrace: &Itrace, choices: &Choices, callchains: bool) -> Result<Layouts, Unprintable> {
+    pub fn new(
+        session: &Session,
+        itrace: &Itrace,
+        choices: &Choices,
+        callchains: bool,
+    ) -> Result<Layouts, Unprintable> {
         let recording = &session.recording;
-        let synthesized = SynthEvent::ALL.map(|event| (event.describe(recording, itrace), event.is_made(recording, itrace)));
+        let synthesized =
+            SynthEvent::ALL.map(|event| (event.describe(recording, itrace), event.is_made(recording, itrace)));
         let made = synthesized.iter().filter(|(_, is_made)| *is_made).map(|(event, _)| event);
         let events: Vec<&Event> = recording.events.iter().chain(made).collect();
         let width = events.iter().map(|event| event.name.len()).max().unwrap_or(0);
@@ -96,7 +103,8 @@ impl Layouts {
             let is_branch = attr.kind == Attr::HARDWARE && attr.config & 4 != 0 && attr.sample_period == 1;
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
             let shows_target = is_branch && attr.samples(sample_type::ADDR) && !choices.of(kind).changed;
-            let gets_chain = itrace.late_callchains && kind != Type::Synthesized && attr.samples(sample_type::IP) && !is_branch;
+            let gets_chain =
+                itrace.late_callchains && kind != Type::Synthesized && attr.samples(sample_type::IP) && !is_branch;
             Layout {
                 fields: fields[kind as usize] | if shows_target { Fields::ADDR } else { Fields::empty() },
                 label: format!("{name:>width$}: "),
@@ -105,7 +113,10 @@ impl Layouts {
                 has_callchain: callchains && (attr.samples(sample_type::CALLCHAIN) || gets_chain),
             }
         };
-        let own = |event: &Event| Layout { has_callchain: callchains && event.attr.samples(sample_type::CALLCHAIN), ..layout(event) };
+        let own = |event: &Event| Layout {
+            has_callchain: callchains && event.attr.samples(sample_type::CALLCHAIN),
+            ..layout(event)
+        };
         Ok(Layouts {
             recorded: recording.events.iter().map(layout).collect(),
             synthesized: synthesized.iter().map(|(event, _)| own(event)).collect(),

@@ -45,7 +45,11 @@ impl<'a> Lines<'a> {
     /// Looks an address up only if the fields will show what it finds, since that loads symbols.
     #[inline]
     fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> Spot<'a> {
-        if fields.intersects(Fields::SYM | Fields::DSO) { self.resolver.resolve(sample.stamp.task, address) } else { Spot::default() }
+        if fields.intersects(Fields::SYM | Fields::DSO) {
+            self.resolver.resolve(sample.stamp.task, address)
+        } else {
+            Spot::default()
+        }
     }
 
     pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
@@ -59,7 +63,11 @@ impl<'a> Lines<'a> {
         if layout.fields.contains(Fields::FLAGS) {
             flags::write_flags(&mut self.draft.text, sample.flags);
         }
-        if layout.is_branch { self.write_branch(sample, layout) } else { self.write_other(sample, layout) }
+        if layout.is_branch {
+            self.write_branch(sample, layout)
+        } else {
+            self.write_other(sample, layout)
+        }
         self.draft.text.push(b'\n');
         gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
     }
@@ -84,7 +92,9 @@ impl<'a> Lines<'a> {
                 let format = session.recording.tracepoint(&record.origin);
                 format.into_iter().for_each(|format| write_tracepoint(&mut self.draft.text, format, recorded.raw));
             }
-            What::Note(note) if fields.contains(Fields::SYNTH) => notes::write_note(&mut self.draft.text, session, note),
+            What::Note(note) if fields.contains(Fields::SYNTH) => {
+                notes::write_note(&mut self.draft.text, session, note)
+            }
             _ => {}
         }
         if fields.contains(Fields::ADDR) {
@@ -139,7 +149,11 @@ impl<'a> Lines<'a> {
     fn write_ipc(&mut self, sample: &Sample<'_>, fields: Fields) {
         if let Some((instructions @ 1.., cycles)) = sample.ipc.filter(|_| fields.contains(Fields::IPC)) {
             let hundredths = instructions.saturating_mul(100) / cycles;
-            self.draft.text.text(&format!(" \t IPC: {}.{:02} ({instructions}/{cycles}) ", hundredths / 100, hundredths % 100));
+            self.draft.text.text(&format!(
+                " \t IPC: {}.{:02} ({instructions}/{cycles}) ",
+                hundredths / 100,
+                hundredths % 100
+            ));
         }
     }
 
@@ -170,13 +184,20 @@ impl<'a> Lines<'a> {
             flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
             _ => return (None, Address::NONE),
         };
-        (self.resolver.resolve(sample.stamp.task, address).symbol.filter(|_| has_symbol).map(|symbol| symbol.name()), address)
+        (
+            self.resolver.resolve(sample.stamp.task, address).symbol.filter(|_| has_symbol).map(|symbol| symbol.name()),
+            address,
+        )
     }
 
     fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &Layout) -> usize {
         let name = self.function_of(sample, layout).0;
         let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
-        self.draft.open_gate(Rule::Graph { thread: sample.stamp.task.thread(), depth: sample.depth.unwrap_or(0), is_named })
+        self.draft.open_gate(Rule::Graph {
+            thread: sample.stamp.task.thread(),
+            depth: sample.depth.unwrap_or(0),
+            is_named,
+        })
     }
 
     fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &Layout) {

@@ -77,7 +77,11 @@ impl<'a> Script<'a> {
     pub fn write(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
         let (session, options) = (self.session, &self.options);
         let synth = Synth::new(session, options.itrace.clone());
-        let request = synth.request(&options.filter.selection, |kind| options.records.contains(&kind), self.bytes_per_block(&synth));
+        let request = synth.request(
+            &options.filter.selection,
+            |kind| options.records.contains(&kind),
+            self.bytes_per_block(&synth),
+        );
         let mut written = 0;
         let conveyor = Conveyor::new(session.tuning.jobs, |text: &mut Vec<u8>| {
             written += text.len() as u64;
@@ -85,7 +89,8 @@ impl<'a> Script<'a> {
         });
         let editor = Turn::new(Editor::default());
         let new_worker = || (synth.scratch(), Printer::new(self, &editor, &conveyor));
-        session.for_each_slice(&request, new_worker, |(scratch, printer), slice| printer.print(slice, &synth, scratch))?;
+        session
+            .for_each_slice(&request, new_worker, |(scratch, printer), slice| printer.print(slice, &synth, scratch))?;
         drop(conveyor);
         out.flush().map(|()| written)
     }
@@ -93,7 +98,8 @@ impl<'a> Script<'a> {
     /// A guess. It only sets the size of slices.
     fn bytes_per_block(&self, synth: &Synth<'_>) -> usize {
         let itrace = &self.options.itrace;
-        let stacks = 48 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
+        let stacks =
+            48 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
         let branches = match (itrace.branches, itrace.calls || itrace.returns) {
             (true, false) => 100,
             (true, true) => 30,
@@ -162,10 +168,12 @@ impl<'a, 'c> Printer<'a, 'c> {
 impl Samples for Printer<'_, '_> {
     fn sample(&mut self, sample: &Sample<'_>) {
         let Script { session, options, layouts, .. } = self.lines.script;
-        let Some(layout) = layouts.of_sample(&sample.what).filter(|layout| !(layout.fields - Fields::FLAGS).is_empty()) else {
+        let Some(layout) = layouts.of_sample(&sample.what).filter(|layout| !(layout.fields - Fields::FLAGS).is_empty())
+        else {
             return;
         };
-        if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample) {
+        if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample)
+        {
             self.lines.write_sample(sample, layout);
             self.bound_text();
         }

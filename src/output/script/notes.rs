@@ -8,7 +8,22 @@ use crate::recording::Hardware;
 
 const WIDTH: usize = 34;
 const CONTROL_EVENTS: [&str; 16] = [
-    "", "INTR", "IRET", "SMI", "RSM", "SIPI", "INIT", "VMENTRY", "VMEXIT", "VMEXIT_INTR", "SHUTDOWN", "", "UINTR", "UIRET", "", "",
+    "",
+    "INTR",
+    "IRET",
+    "SMI",
+    "RSM",
+    "SIPI",
+    "INIT",
+    "VMENTRY",
+    "VMEXIT",
+    "VMEXIT_INTR",
+    "SHUTDOWN",
+    "",
+    "UINTR",
+    "UIRET",
+    "",
+    "",
 ];
 const EVENT_DATA: [&str; 3] = ["PFA", "VMXQ", "VMXR"];
 
@@ -22,9 +37,13 @@ pub fn write_note(out: &mut Vec<u8>, session: &Session, note: &Note) {
     let text = match *note {
         Note::Sync(position) => format!(" psb offs: {}", prefixed(position)),
         Note::Frequency(ratio) => frequency(session, ratio.into()),
-        Note::Payload { value, exact } => format!(" IP: {} payload: {} {} ", bit(exact), prefixed(value), as_string(value)),
+        Note::Payload { value, exact } => {
+            format!(" IP: {} payload: {} {} ", bit(exact), prefixed(value), as_string(value))
+        }
         Note::Wait(word) => format!(" hints: {} extensions: {} ", prefixed(word & 0xff), prefixed(word >> 32 & 3)),
-        Note::Sleep(word) => format!(" hw: {} cstate: {} sub-cstate: {} ", word >> 7 & 1, word >> 12 & 15, word >> 8 & 15),
+        Note::Sleep(word) => {
+            format!(" hw: {} cstate: {} sub-cstate: {} ", word >> 7 & 1, word >> 12 & 15, word >> 8 & 15)
+        }
         Note::Stopped { exact } => format!(" IP: {} ", bit(exact)),
         Note::Wake(word) => {
             let reason = prefixed(word >> 8 & 15);
@@ -35,8 +54,14 @@ pub fn write_note(out: &mut Vec<u8>, session: &Session, note: &Note) {
                 Some(name) if !name.is_empty() => name.to_string(),
                 _ => format!("{prefix}{index}"),
             };
-            let data = data.iter().map(|&(kind, value)| format!(" {}: {}", name(&EVENT_DATA, kind, "EVD_"), prefixed(value)));
-            format!(" cfe: {} IP: {} vector: {vector}{}", name(&CONTROL_EVENTS, kind, ""), bit(exact), data.collect::<String>())
+            let data =
+                data.iter().map(|&(kind, value)| format!(" {}: {}", name(&EVENT_DATA, kind, "EVD_"), prefixed(value)));
+            format!(
+                " cfe: {} IP: {} vector: {vector}{}",
+                name(&CONTROL_EVENTS, kind, ""),
+                bit(exact),
+                data.collect::<String>()
+            )
         }
         Note::Interrupts { enabled, by } => {
             format!(" IFLAG: {}->{} {} branch", bit(!enabled), bit(enabled), if by.is_some() { "via" } else { "non" })

@@ -39,7 +39,9 @@ impl Lines<'_> {
         let out = &mut self.draft.text;
         out.text(" instruction trace error type 1 time ");
         match stamp.time {
-            time if time != Nanos(0) && session.recording.trace.as_ref().is_some_and(|trace| trace.timed) => out.time(time, 0, true),
+            time if time != Nanos(0) && session.recording.trace.as_ref().is_some_and(|trace| trace.timed) => {
+                out.time(time, 0, true)
+            }
             // That of a record in a recording without times.
             Nanos(0) if cause == Cause::LostData => out.time(Nanos(u64::MAX), 0, true),
             _ => out.push(b'0'),
@@ -68,7 +70,10 @@ impl Lines<'_> {
         };
         let attr = session.recording.events.get(record.origin.event.unwrap_or(0)).map(|event| &event.attr);
         if let Some((pid, tid, time)) = subject {
-            stamp.task = Task::new(session.machine.thread(tid, stamp.task.moment).value.filter(|_| tid != -1), stamp.task.moment);
+            stamp.task = Task::new(
+                session.machine.thread(tid, stamp.task.moment).value.filter(|_| tid != -1),
+                stamp.task.moment,
+            );
             if attr.is_some_and(|attr| !attr.sample_id_all()) {
                 stamp = Stamp { pid, tid, time, cpu: Some(0), ..stamp };
             }
