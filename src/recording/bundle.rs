@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use encoding_rs::UTF_8;
 use serde_json::Value;
 use unspool_flow::Address;
 
@@ -10,6 +11,7 @@ use super::encode::{Put, record};
 use super::error::DamageLog;
 use super::image::CodeFile;
 use super::input::InputFile;
+use super::layout::MAGIC;
 use super::raw::{any_setup, bare_recording, bare_trace, whole_stream};
 use super::{BuildId, Clock, CpuModel, Error, Image, Recording, Stream, Switches, Trace, kind, limits, pt};
 
@@ -17,12 +19,10 @@ const SEE_SCHEMA: &str = "`trace schema intel-pt` in LLDB shows what a bundle ho
 /// Where an x86-64 kernel lies without KASLR.
 const KERNEL_START: u64 = 0xffff_ffff_8100_0000;
 
-fn without_bom(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
-}
-
-pub(super) fn is_bundle(bytes: &[u8]) -> bool {
-    without_bom(bytes).trim_ascii_start().starts_with(b"{")
+pub(super) fn is_bundle(file: &InputFile) -> bool {
+    let is_named_so = file.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    !file.bytes.starts_with(MAGIC)
+        && (is_named_so || UTF_8.decode(&file.bytes.slice(0..256)).0.trim_start().starts_with('{'))
 }
 
 /// A value, and where it is in the file.
@@ -88,7 +88,7 @@ pub(super) fn read(path: &Path, file: &InputFile) -> Result<Recording, Error> {
         problem: format!("it is not JSON: {error}"),
         remedy: SEE_SCHEMA,
     };
-    let json: Value = serde_json::from_slice(without_bom(&file.bytes)).map_err(invalid)?;
+    let json: Value = serde_json::from_str(&UTF_8.decode(&file.bytes).0).map_err(invalid)?;
     let root = Node { value: &json, name: String::new(), file: &file.path };
     if !root.get("type").value.as_str().is_some_and(|name| name.eq_ignore_ascii_case("intel-pt")) {
         return Err(root.get("type").invalid("\"intel-pt\""));

@@ -95,7 +95,7 @@ fn check_magic(file: &InputFile) -> Result<(), Error> {
         | [0x28, 0xb5, 0x2f, 0xfd, ..]
         | [0xfd, b'7', b'z', b'X', b'Z', ..]
         | [b'B', b'Z', b'h', ..] => ("it is compressed as a whole", "unpack it first, or pipe it to `-i -`"),
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => ("it is text in UTF-16", "save an LLDB bundle as UTF-8"),
+
         _ => ("it is not a recording, which starts with PERFILE2", "name a perf.data, or use --raw-pt for bare trace"),
     };
     Err(Error::refused(&file.path, 0, problem, remedy))

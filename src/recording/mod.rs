@@ -82,11 +82,7 @@ impl Recording {
             return coresight::snapshot::read(path, &index);
         }
         let input = input::Input::open(path)?;
-        if bundle::is_bundle(&input.main.bytes) {
-            bundle::read(path, &input.main)
-        } else {
-            perf_data::read(path, input)
-        }
+        if bundle::is_bundle(&input.main) { bundle::read(path, &input.main) } else { perf_data::read(path, input) }
     }
 
     /// Takes the trace's timestamps for readings of perf's clock, where the recording does not say that they are.

@@ -59,7 +59,7 @@ fn a_bundle_of_threads_is_read_however_it_was_saved() {
         refusal(open_bundle(&folder, &text.replace("0x500", "x")))
             .contains("`processes[0].modules[0].loadAddress` must be")
     );
-    assert!(refusal(open_bundle(&folder, &text[..20])).contains("not JSON"));
+    assert!(refusal(open_bundle(&folder, &format!("// Mine\n{text}"))).contains("not JSON"));
 }
 
 #[test]
