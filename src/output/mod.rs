@@ -1,5 +1,6 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod dump;
 pub mod emptiness;
 pub mod losses;
 pub mod script;

@@ -106,6 +106,11 @@ impl Sideband {
         Moment(self.entries.partition_point(|entry| !self.timed || entry.time <= time) as u32)
     }
 
+    /// Where the record lies in its file. One that was compressed counts from the start of the expanded data.
+    pub fn offset(&self, index: usize) -> u64 {
+        self.entries[index].offset() as u64
+    }
+
     /// The whole record, header included.
     #[inline]
     pub fn raw(&self, index: usize) -> &[u8] {

@@ -12,8 +12,6 @@ use crate::recording::{Aux, Body, Bytes, Moment, Sideband, kind};
 
 /// `PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW`.
 const RAW: u64 = 0x100;
-/// perf pads a buffer to a multiple of this.
-const PADDING: u64 = 8;
 
 /// What a sink wrote between being started and being stopped.
 pub(super) struct Fragment {
@@ -42,6 +40,11 @@ struct Ring {
 
 fn end_of(buffer: &AuxBuffer) -> u64 {
     buffer.offset.saturating_add(buffer.bytes.len() as u64)
+}
+
+/// perf pads a buffer with zeros, and Linux fills what a TRBE skips with Ignore packets.
+fn holds_trace(buffer: &AuxBuffer, range: Range<u64>) -> bool {
+    buffer.bytes.slice(range.start as usize..range.end as usize).iter().any(|byte| !matches!(byte, 0 | 0x70))
 }
 
 fn fragment(buffer: &AuxBuffer, range: Range<u64>, moment: Moment, is_raw: Option<bool>) -> Fragment {
@@ -94,12 +97,12 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
         let ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
         let Some(((place, range), ring)) = ring.and_then(|ring| Some((ring.find(aux)?, ring))) else {
             missing += 1;
-            first_missing.get_or_insert_with(|| sideband.share(index, sideband.raw(index)).1);
+            first_missing.get_or_insert(sideband.offset(index));
             continue;
         };
         let (moment, (buffer, taken)) = (Moment(index as u32), &mut ring.buffers[place]);
         ring.is_raw = Some(aux.flags & RAW != 0);
-        if !snapshot && range.start >= *taken + PADDING {
+        if !snapshot && holds_trace(buffer, *taken..range.start) {
             strays.push(buffer.file_offset + *taken);
             fragments.push(fragment(buffer, *taken..range.start, moment, ring.is_raw));
         }
@@ -113,7 +116,7 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
     }
     for ring in rings.values().filter(|ring| !snapshot || ring.is_raw.is_none()) {
         for (buffer, taken) in
-            ring.buffers.iter().filter(|(buffer, taken)| buffer.bytes.len() as u64 >= taken + PADDING)
+            ring.buffers.iter().filter(|(buffer, taken)| holds_trace(buffer, *taken..u64::MAX))
         {
             strays.push(buffer.file_offset + taken);
             fragments.push(fragment(buffer, *taken..buffer.bytes.len() as u64, Moment::END, ring.is_raw));

@@ -266,9 +266,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         let continues = self.release();
         let stated = if continues { None } else { Some(self.trail.target.take()?.locate(self.walker.graphs)) };
         self.trail.abandoned = None;
-        if !self.trail.due.is_empty() {
-            self.settle(continues);
-        }
+        self.settle(continues);
         let found = match stated {
             None => self.walker.enter(),
             Some((address, isa)) => {
@@ -294,7 +292,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         if due.contains(Due::FORGET_RETURNS) {
             self.trail.returns.clear();
         }
-        if due == Due::FORGET_RETURNS {
+        if (due - Due::FORGET_RETURNS).is_empty() {
             return;
         }
         if continues {

@@ -92,6 +92,12 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Their path is known only if none but the last can branch.
     pub fn skip(&mut self, count: Option<u32>, address: Address, isa: Isa) {
         let start = self.next_instruction();
+        // The code has to be looked at in the context that it ran in.
+        if self.trail.held.is_none() {
+            self.settle(false);
+        } else if start.is_some() && !self.trail.due.is_empty() {
+            self.arrive().into_iter().for_each(|site| self.hold_part(site, 0));
+        }
         match start.zip(count).and_then(|(start, count)| self.straight_run(start, count, address)) {
             Some((last, taken)) => {
                 let may_pass = |_: &Self, block: &Block| block.end() <= last;
