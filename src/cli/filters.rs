@@ -23,10 +23,17 @@ pub struct TimeFilters {
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Selecting")]
-pub struct TaskFilters {
+pub struct CpuFilter {
     /// Only these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "LIST", value_delimiter = ',', value_parser = cpus)]
-    cpu: Vec<RangeInclusive<u32>>,
+    pub cpu: Vec<RangeInclusive<u32>>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct TaskFilters {
+    #[command(flatten)]
+    pub cpus: CpuFilter,
     /// Only these processes
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pid: Vec<i32>,
@@ -101,8 +108,12 @@ impl TimeFilters {
 
 impl TaskFilters {
     pub fn resolve(&self) -> Result<Filter> {
-        let selection =
-            Selection { cpus: self.cpu.clone(), pids: self.pid.clone(), tids: self.tid.clone(), times: Vec::new() };
+        let selection = Selection {
+            cpus: self.cpus.cpu.clone(),
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            times: Vec::new(),
+        };
         Ok(Filter { selection, comms: names(&self.comms)?, ..Filter::default() })
     }
 }

@@ -21,6 +21,9 @@ pub struct Input {
     /// The recording: a perf.data file or directory, a CoreSight snapshot, an LLDB trace.json, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     pub input: PathBuf,
+    /// Only the CoreSight sources with these trace IDs, such as 0x10,18
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = trace_id)]
+    trace_id: Vec<u8>,
     #[command(flatten)]
     pub decoding: Decoding,
     #[command(flatten)]
@@ -84,6 +87,11 @@ struct CodeOptions {
     source_map: Vec<(PathBuf, PathBuf)>,
 }
 
+fn trace_id(text: &str) -> Result<u8, std::num::ParseIntError> {
+    let text = text.trim().to_lowercase();
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16))
+}
+
 fn source_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
     text.split_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("give it as OLD=NEW")
 }
@@ -133,7 +141,11 @@ impl Decoding {
 
 impl Input {
     pub fn recording(&self) -> Result<Recording> {
-        Ok(self.raw.recording().map_or_else(|| Recording::open(&self.input), Recording::raw_pt)?)
+        let mut recording = self.raw.recording().map_or_else(|| Recording::open(&self.input), Recording::raw_pt)?;
+        if !self.trace_id.is_empty() {
+            recording.keep_sources(&self.trace_id)?;
+        }
+        Ok(recording)
     }
 
     pub fn open(&self) -> Result<Session> {

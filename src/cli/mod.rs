@@ -1,6 +1,7 @@
 //! The command line.
 
 mod buildid_list;
+mod dump;
 mod filters;
 mod input;
 mod outcome;
@@ -26,6 +27,7 @@ struct Arguments {
 enum Command {
     Script(script::Arguments),
     Summary(summary::Arguments),
+    Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
 }
 
@@ -34,6 +36,7 @@ pub fn main() -> ExitCode {
     outcome::exit_code(match Arguments::parse().command {
         Command::Script(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run(),
+        Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),
     })
 }

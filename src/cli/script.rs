@@ -37,6 +37,11 @@ pub struct Arguments {
     /// Leave the trace undecoded
     #[arg(long)]
     no_itrace: bool,
+    /// List the sideband records and the trace's packets, and decode nothing
+    #[arg(short = 'D', long)]
+    #[arg(conflicts_with_all = ["itrace", "no_itrace", "insn_trace", "call_trace", "call_ret_trace", "fields"])]
+    #[arg(conflicts_with_all = ["graph_function", "time", "last", "pid", "tid", "comms", "dsos", "symbols"])]
+    dump_raw_trace: bool,
     /// Every instruction, with its bytes
     #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
     insn_trace: Option<InstructionForm>,
@@ -179,6 +184,9 @@ impl Arguments {
     }
 
     pub fn run(self) -> Result<()> {
+        if self.dump_raw_trace {
+            return super::dump::dump(&self.input, &self.filters.tasks.cpus, true);
+        }
         let (itrace, choices) = (self.itrace()?, self.choices()?);
         let mut recording = self.input.recording()?;
         itrace.apply_to(&mut recording);

@@ -15,10 +15,14 @@ const PADDED: usize = 8;
 /// Pages are given back after this many bytes.
 const WINDOW: usize = 4 << 20;
 
-/// Lists every sideband record in the order of time, each with its CPU, time, offset and size.
-pub fn write_records(out: &mut impl Write, recording: &Recording) -> io::Result<()> {
+/// Lists the sideband records of the CPUs that are `wanted` in the order of time, each with its CPU, time, offset and size.
+pub fn write_records(
+    out: &mut impl Write,
+    recording: &Recording,
+    wanted: impl Fn(Option<u32>) -> bool,
+) -> io::Result<()> {
     let (sideband, mut text) = (&recording.sideband, Vec::new());
-    for (index, record) in sideband.select(|_| true) {
+    for (index, record) in sideband.select(|_| true).filter(|(_, record)| wanted(record.origin.cpu)) {
         text.clear();
         write_record(&mut text, &record.body, None);
         if let Some(cpu) = record.origin.cpu {

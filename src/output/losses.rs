@@ -50,6 +50,14 @@ fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
         Cause::BrokenPayload => {
             ("broken_payload", "an emulated PTWRITE was cut short", "its value is lost, but no flow is")
         }
+        Cause::Unsynced => (
+            "unsynced",
+            "trace before the first sync mark of a buffer cannot be read",
+            "that is usual where a buffer has wrapped; a larger one keeps more",
+        ),
+        Cause::Elided => {
+            ("elided", "the trace unit left instructions out (Q elements)", "record with TRCCONFIGR.QE clear")
+        }
         _ => ("other", "the flow could not be followed", "see `unspool dump` for the packets there"),
     }
 }

@@ -128,7 +128,7 @@ impl SynthEvent {
         let has_cpu = trace.is_some_and(|trace| trace.per_cpu) && source.is_none_or(|source| source.samples(CPU));
         IP | TID
             | source.map_or(0, |source| source.sample_type & (ID | STREAM_ID | IDENTIFIER))
-            | when(trace.is_some_and(|trace| trace.timed), TIME)
+            | when(trace.is_some_and(|trace| trace.has_time()), TIME)
             | when(has_cpu, CPU)
             | when(is_branch, ADDR)
             | when(matches!(self, E::Branches | E::Instructions | E::Cycles), PERIOD)

@@ -160,8 +160,10 @@ impl Itrace {
 
     /// Sets how the trace's time is to be taken, which has to be done before the recording is indexed.
     pub fn apply_to(&self, recording: &mut Recording) {
-        if let Some(trace) = recording.trace.as_mut().filter(|_| self.timeless) {
-            trace.timed = false;
+        if self.timeless {
+            recording.ignore_timestamps();
+        } else if self.trusts_timestamps {
+            recording.trust_timestamps();
         }
     }
 

@@ -23,6 +23,8 @@ fn error_of(cause: Cause) -> (u8, &'static str) {
         Cause::LostData => (8, "Lost trace data"),
         Cause::EndlessLoop => (10, "Never-ending loop (refer perf config intel-pt.max-loops)"),
         Cause::BrokenPayload => (11, "Broken emulated ptwrite"),
+        Cause::Unsynced => (4, "No sync mark yet"),
+        Cause::Elided => (12, "Instructions left out"),
         _ => (9, "Unknown error!"),
     }
 }

@@ -115,9 +115,7 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
         }
     }
     for ring in rings.values().filter(|ring| !snapshot || ring.is_raw.is_none()) {
-        for (buffer, taken) in
-            ring.buffers.iter().filter(|(buffer, taken)| holds_trace(buffer, *taken..u64::MAX))
-        {
+        for (buffer, taken) in ring.buffers.iter().filter(|(buffer, taken)| holds_trace(buffer, *taken..u64::MAX)) {
             strays.push(buffer.file_offset + taken);
             fragments.push(fragment(buffer, *taken..buffer.bytes.len() as u64, Moment::END, ring.is_raw));
         }

@@ -8,10 +8,12 @@ mod perf;
 pub(super) mod snapshot;
 mod split;
 
+use std::collections::BTreeSet;
+
 use unspool_coresight::{Config, CoreSight};
 use unspool_flow::Ticks;
 
-use super::{Bytes, Join, Piece, Stream};
+use super::{Bytes, Hardware, Join, Piece, Recording, Stream, Trace};
 pub(super) use perf::trace;
 
 /// How the trace was made.
@@ -50,6 +52,32 @@ impl Source {
             self.units.push((start, config));
         }
         stream.pieces.push(Piece { bytes, start, file_offset, join, reference: Ticks(0), tid: None });
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("no stream has the trace ID {wanted:#x}; the recording has {known}")]
+pub struct NoSuchSource {
+    wanted: u8,
+    known: String,
+}
+
+impl Recording {
+    /// Drops the streams that have none of these trace IDs.
+    pub fn keep_sources(&mut self, trace_ids: &[u8]) -> Result<(), NoSuchSource> {
+        let streams = self.trace.iter().flat_map(|trace| &trace.streams);
+        let known: BTreeSet<u8> = streams.filter_map(|stream| stream.trace_id).collect();
+        if let Some(&wanted) = trace_ids.iter().find(|id| !known.contains(id)) {
+            let known = known.iter().map(|id| format!("{id:#x}")).reduce(|list, id| format!("{list}, {id}"));
+            let known = known.unwrap_or("none, as it is no CoreSight snapshot or per-CPU CoreSight recording".into());
+            return Err(NoSuchSource { wanted, known });
+        }
+        if let Some(Trace { hardware: Hardware::CoreSight(setup), streams, .. }) = &mut self.trace {
+            let all = std::mem::take(streams).into_iter().zip(std::mem::take(&mut setup.sources));
+            (*streams, setup.sources) =
+                all.filter(|(stream, _)| stream.trace_id.is_some_and(|id| trace_ids.contains(&id))).unzip();
+        }
+        Ok(())
     }
 }
 

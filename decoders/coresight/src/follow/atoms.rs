@@ -8,6 +8,8 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Takes `count` atoms, the oldest in the lowest bit. Each runs the code up to the next waypoint.
     #[inline(always)]
     pub fn atoms(&mut self, bits: u64, count: u32) {
+        // The first atom releases the held block, of which these protocols always run all or nothing.
+        self.tell_remarks();
         // A bit above the atoms marks their end, so that the loop needs no counter.
         let mut atoms = bits | 1 << count;
         loop {

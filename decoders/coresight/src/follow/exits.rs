@@ -87,6 +87,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// If not, any target that the trace has stated is left for the flow to begin at.
     pub(super) fn release(&mut self) -> bool {
         self.cut();
+        self.tell_remarks();
         self.predict_return();
         let Some(held) = self.trail.held else { return false };
         let shape = self.walker.graphs.node(held.site).shape();
@@ -175,6 +176,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.trail.target = None;
         let Some(held) = self.trail.held else { return };
         let block = self.walker.graphs.block(held.site);
+        let mut preempted = None;
         if let Some(((to, _), (from, length))) = next.zip(self.last_instruction())
             && held.taken
             && !held.is_preempted()
@@ -182,7 +184,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             let own = if block.shape.is(Kind::RegisterJump) { Flags::BRANCH } else { block.shape.flags() };
             let mut branch = Branch::new(from, to, if held.exit.is_empty() { own } else { held.exit });
             branch.length = length;
-            self.note(Note::Preempted(branch));
+            preempted = Some(Note::Preempted(branch));
         }
         let end = block.offset + block.shape.size().into();
         let flags = match exception {
@@ -196,6 +198,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             self.trail.back = next.map_or(Address::NONE, |(address, _)| address);
         }
         self.trail.held = Some(Held { exit: flags | Flags::BRANCH, ..held });
+        preempted.into_iter().for_each(|note| self.note(note));
     }
 
     /// The newest instruction, a taken branch, returned from an exception.
@@ -208,6 +211,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Tracing has paused. It goes on at the next address.
     pub fn pause(&mut self) -> Address {
         self.cut();
+        self.tell_remarks();
         (self.trail.target, self.trail.abandoned) = (None, None);
         self.trail.due |= Due::CONTEXT | Due::FORGET_RETURNS;
         self.end(Flags::TRACE_END, Address::NONE)
@@ -231,6 +235,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// The stream has ended. As in perf, that makes no branch.
     pub fn finish(&mut self) {
         self.cut();
+        self.tell_remarks();
         let Some(held) = self.trail.held.filter(|held| held.left == 0) else { return };
         match self.implied(held).or(self.stated()).filter(|_| held.exit.is_empty()) {
             Some((address, isa)) => self.leave(held, address, isa),

@@ -8,14 +8,14 @@
 mod atoms;
 mod exits;
 mod ranges;
+mod remarks;
 mod returns;
 
-use unspool_flow::{
-    Address, Branch, Cause, Code, Event, Flags, Graphs, Isa, Kind, Note, Reason, Sink, Site, Ticks, Walker,
-};
+use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Graphs, Isa, Kind, Reason, Sink, Site, Ticks, Walker};
 
 use crate::config::{Config, Unit};
 pub(crate) use exits::Exception;
+use remarks::Remarks;
 use returns::Returns;
 
 /// A security state. With the exception level it decides which memory an address means.
@@ -135,6 +135,9 @@ pub(crate) struct Trail {
     abandoned: Option<(Address, Isa)>,
     /// Where the exception that ended the held block returns to.
     back: Address,
+    remarks: Remarks,
+    /// Whether `remarks` has any, in a form that the hot loop tests quickly.
+    has_remarks: bool,
     returns: Returns,
     due: Due,
     context: Context,
@@ -171,7 +174,7 @@ impl Trail {
                 trail.restated,
             )
         };
-        state(self) == state(other)
+        state(self) == state(other) && self.remarks == other.remarks
     }
 }
 
@@ -217,48 +220,10 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.trail.due |= Due::CONTEXT;
     }
 
-    /// Dates the newest instruction.
-    pub fn timestamp(&mut self, time: Ticks) {
-        // A clock that nobody started reads zero.
-        if !self.rules.time || time == Ticks(0) {
-            return;
-        }
-        self.trail.upcoming = None;
-        if std::mem::replace(&mut self.walker.cursor.time, time) != time {
-            self.tell(Event::Changed);
-        }
-        if time >= self.walker.cursor.scope().until {
-            self.trail.due |= Due::REFRESH;
-        }
-    }
-
-    /// So many cycles have passed up to the newest instruction.
-    #[inline]
-    pub fn cycles(&mut self, count: u32) {
-        if self.rules.cycles && count != 0 {
-            self.note(Note::Cycles { count: count.into(), exact: true });
-        }
-    }
-
     /// Says whether what runs next is in a transaction.
     pub fn set_transaction(&mut self, inside: bool) {
         self.trail.mode.set(Flags::IN_TX, inside);
         self.trail.due |= Due::REFRESH;
-    }
-
-    /// Reports something that goes with the newest instruction.
-    pub fn note(&mut self, note: Note) {
-        self.cut();
-        let address = self.last_instruction().map_or(Address::NONE, |(address, _)| address);
-        self.tell(Event::Note(address, note));
-    }
-
-    fn tell(&mut self, event: Event) {
-        self.cut();
-        match self.trail.held.filter(|held| held.left == 0) {
-            Some(held) => self.walker.event_before_exit(self.walker.graphs.node(held.site).shape(), event),
-            None => self.walker.event(event),
-        }
     }
 
     /// Releases the held block, and returns the one that runs next. The caller has to hold that.

@@ -1,0 +1,54 @@
+//! `unspool dump`.
+
+use std::io::{BufWriter, Write};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::filters::CpuFilter;
+use super::input::Input;
+use super::outcome::{say, unbuffered_stdout};
+use crate::decode::Selection;
+use crate::output::dump::{write_packets, write_records};
+use crate::recording::Stream;
+
+/// List the packets of a trace, with their offsets and bytes
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool dump -i perf.data -C 0")]
+pub struct Arguments {
+    /// List the sideband records first, as `script -D` does
+    #[arg(long)]
+    records: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    cpus: CpuFilter,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        dump(&self.input, &self.cpus, self.records)
+    }
+}
+
+pub fn dump(input: &Input, cpus: &CpuFilter, with_records: bool) -> Result<()> {
+    let session = input.open()?;
+    let selection = Selection { cpus: cpus.cpu.clone(), ..Selection::default() };
+    let wanted = |stream: &Stream| selection.has_cpu(stream.cpu);
+    let write = || {
+        let mut out = BufWriter::with_capacity(1 << 16, unbuffered_stdout()?);
+        if with_records {
+            write_records(&mut out, &session.recording, |cpu| selection.has_cpu(cpu))?;
+        }
+        session.recording.trace.iter().try_for_each(|trace| write_packets(&mut out, trace, wanted))?;
+        out.flush()
+    };
+    write().context("cannot write to standard output")?;
+    if session.streams().iter().all(|stream| stream.pieces.is_empty() || !wanted(stream)) {
+        say(format_args!(
+            "no packets: the recording has no trace{}",
+            if cpus.cpu.is_empty() { "" } else { " of those CPUs" }
+        ));
+    }
+    input.conclude(session)
+}
