@@ -91,7 +91,7 @@ pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording,
     Ok(Recording {
         path: path.to_owned(),
         events: Vec::new(),
-        header: Header { arch: Some("aarch64".to_owned()), ..Header::default() },
+        header: Header::default(),
         sideband: Sideband::default(),
         trace: Some(trace),
         images: memories.images,
