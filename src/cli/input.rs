@@ -128,6 +128,7 @@ impl Decoding {
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {
+        crate::output::file::protect(&recording.path);
         Ok(Session::new(recording, self.search(), self.tuning()?)?)
     }
 

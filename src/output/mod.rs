@@ -2,6 +2,7 @@
 
 pub mod dump;
 pub mod emptiness;
+pub mod file;
 pub mod losses;
 pub mod script;
 pub mod sideband;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use unspool_flow::{Address, Branch, Flags, Graphs};
+use unspool_flow::{Address, Branch, Event, Flags, Graphs};
 
 use crate::decode::Stretch;
 use crate::recording::{BranchEntry, BranchFlags};
@@ -10,6 +10,12 @@ use crate::recording::{BranchEntry, BranchFlags};
 fn entry(from: Address, to: Address, flags: Flags) -> BranchEntry {
     let (in_transaction, abort) = (flags.contains(Flags::IN_TX), flags.contains(Flags::TX_ABORT));
     BranchEntry { from, to, flags: BranchFlags(u64::from(in_transaction) << 2 | u64::from(abort) << 3) }
+}
+
+/// Whether a stretch is part of its thread's flow, and not just an event on a stream where that last ran.
+#[inline]
+pub fn has_flow(stretch: &Stretch<'_>) -> bool {
+    stretch.instructions != 0 || matches!(stretch.event, Some(Event::Branch(_)))
 }
 
 pub fn entry_of(branch: &Branch) -> BranchEntry {
@@ -38,11 +44,21 @@ pub fn collect(stretch: &Stretch<'_>, exits: Range<usize>, graphs: &Graphs, size
 pub struct History {
     /// Newest first.
     entries: Vec<BranchEntry>,
+    /// The stream that they ran on.
+    stream: usize,
 }
 
 impl History {
     pub fn newest_first(&self) -> &[BranchEntry] {
         &self.entries
+    }
+
+    /// As with the hardware's own branch records, and in perf, the branches stay behind when a thread changes CPU.
+    #[inline]
+    pub fn move_to(&mut self, stream: usize) {
+        if std::mem::replace(&mut self.stream, stream) != stream {
+            self.clear();
+        }
     }
 
     pub fn clear(&mut self) {

@@ -16,6 +16,13 @@ pub enum Gauge {
     Cycles,
 }
 
+/// An instruction of a stream, or what happens between it and the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Point {
+    At(u64),
+    After(u64),
+}
+
 /// A period of time.
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -39,8 +46,8 @@ pub struct Meter {
     /// The last instruction that was sampled.
     pub last_hit: u64,
     cycles: u64,
-    /// The instruction at which `cycles` is exact.
-    exact_at: Option<u64>,
+    /// The point at which `cycles` is exact.
+    exact_at: Option<Point>,
     /// The instructions and cycles at each gauge's last reading.
     gauges: [(u64, u64); 3],
 }
@@ -53,7 +60,10 @@ impl Meter {
             Some(Event::Note(_, Note::Clock(time))) => self.reading = (time.0, stretch.first_instruction),
             Some(&Event::Note(_, Note::Cycles { count, exact })) => {
                 self.cycles = self.cycles.wrapping_add(count);
-                self.exact_at = exact.then_some(stretch.first_instruction + u64::from(stretch.starts_at_exit()));
+                self.exact_at = exact.then_some(match stretch.starts_at_exit() {
+                    true => Point::At(stretch.first_instruction + 1),
+                    false => Point::After(stretch.first_instruction),
+                });
             }
             Some(Event::Branch(branch)) if branch.flags.contains(Flags::TRACE_END) => self.running = false,
             _ => {}
@@ -88,7 +98,9 @@ impl Meter {
             return;
         }
         for step in stretch.steps_on() {
-            let size = if mid_block { 1 } else { u64::from(graphs.node(step.site()).shape().instructions()) };
+            let whole = u64::from(graphs.node(step.site()).shape().instructions());
+            let size = if mid_block { 1 } else { whole };
+            mid_block &= whole > 1;
             let block_end = at + size;
             while at < block_end {
                 if !std::mem::take(&mut mid_block) {
@@ -125,11 +137,12 @@ impl Meter {
         if start < self.sampled_period { period } else { period - time % period }
     }
 
-    /// The instructions and cycles since the gauge's last reading, if cycles are known at instruction `at`.
-    pub fn read(&mut self, gauge: Gauge, at: u64, loosely: bool) -> Option<(u64, u64)> {
+    /// The instructions and cycles since the gauge's last reading, if cycles are known at `point`.
+    pub fn read(&mut self, gauge: Gauge, point: Point, loosely: bool) -> Option<(u64, u64)> {
+        let (Point::At(at) | Point::After(at)) = point;
         let last = &mut self.gauges[gauge as usize];
         let cycles = self.cycles.wrapping_sub(last.1);
-        ((loosely || self.exact_at == Some(at)) && cycles != 0)
+        ((loosely || self.exact_at == Some(point)) && cycles != 0)
             .then(|| (at - std::mem::replace(last, (at, self.cycles)).0, cycles))
     }
 }

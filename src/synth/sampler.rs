@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use unspool_flow::{Address, Cause, Event, Flags, Note};
 
-use super::meter::{Gauge, Meter};
+use super::meter::{Gauge, Meter, Point};
 use super::moves::{Move, Taken, choose};
 use super::threads::{Owner, Thread};
 use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, history};
@@ -102,6 +102,9 @@ struct Flow<'r, 'a, S> {
 impl<S: Samples> Flow<'_, '_, S> {
     #[inline]
     fn run(&mut self) {
+        if self.synth.history != 0 && history::has_flow(self.stretch) {
+            self.thread.history.move_to(self.stretch.stream);
+        }
         if let Some(event) = self.stretch.event {
             self.meter.observe(self.stretch);
             self.event(event);
@@ -165,10 +168,10 @@ impl<S: Samples> Flow<'_, '_, S> {
         }
         let since = hit - std::mem::replace(&mut self.meter.last_hit, hit).min(hit);
         sample.period = if self.synth.ticks.is_some() { since } else { self.synth.instruction_period() };
-        self.periodic(sample, hit);
+        self.periodic(sample, Point::At(hit));
     }
 
-    fn periodic(&mut self, sample: Sample<'_>, at: u64) {
+    fn periodic(&mut self, sample: Sample<'_>, at: Point) {
         if self.synth.itrace.instructions {
             let ipc = self.read_meter(Gauge::Instructions, at);
             self.emit_with_stacks(Sample { ipc, ..sample });
@@ -181,7 +184,7 @@ impl<S: Samples> Flow<'_, '_, S> {
     }
 
     #[inline]
-    fn read_meter(&mut self, gauge: Gauge, at: u64) -> Option<(u64, u64)> {
+    fn read_meter(&mut self, gauge: Gauge, at: Point) -> Option<(u64, u64)> {
         self.synth.counts_cycles().then(|| self.meter.read(gauge, at, self.synth.loose_cycles))?
     }
 
@@ -216,13 +219,13 @@ impl<S: Samples> Flow<'_, '_, S> {
                 let passed = &steps[std::mem::replace(&mut counted, index as usize + 1)..=index as usize];
                 at += passed.iter().map(|step| u64::from(graphs.node(step.site()).shape().instructions())).sum::<u64>();
             }
-            self.branch(Taken::of_step(self.stretch, index as usize, graphs), at);
+            self.branch(Taken::of_step(self.stretch, index as usize, graphs), Point::At(at));
         }
         self.scratch.chosen = chosen;
     }
 
     #[inline]
-    fn branch(&mut self, taken: Taken, at: u64) {
+    fn branch(&mut self, taken: Taken, at: Point) {
         let itrace = &self.synth.itrace;
         if self.synth.follows_calls()
             && let Some(next) = taken.as_move(self.stamp.task, &mut self.scratch.resolver)
@@ -260,7 +263,8 @@ impl<S: Samples> Flow<'_, '_, S> {
                 self.scratch.branches.push(history::entry_of(branch));
                 self.thread.history.extend(&mut self.scratch.branches, self.synth.history);
             }
-            return self.branch(Taken::of_event(branch), self.stretch.first_instruction);
+            let point = if branch.length == 0 { Point::After } else { Point::At };
+            return self.branch(Taken::of_event(branch), point(self.stretch.first_instruction));
         }
         if self.synth.follows_calls()
             && let Some(next) = Move::of_event(self.stretch, &mut self.scratch.resolver)
@@ -282,7 +286,10 @@ impl<S: Samples> Flow<'_, '_, S> {
         sample.flags = if address == Address::NONE { Flags::empty() } else { self.stretch.mode };
         let wanted = match note {
             Note::Visit => {
-                return self.periodic(Sample { what: What::Instructions, ..sample }, self.stretch.first_instruction);
+                return self.periodic(
+                    Sample { what: What::Instructions, ..sample },
+                    Point::After(self.stretch.first_instruction),
+                );
             }
             // The frequency is told only once, so it is not skipped.
             Note::Frequency(_) if itrace.power => return self.sink.sample(&Sample { flags: Flags::empty(), ..sample }),

@@ -54,6 +54,8 @@ struct Change {
     /// Newest first.
     branches: Vec<BranchEntry>,
     ends_history: bool,
+    /// The stream on which the thread last ran.
+    stream: Option<usize>,
     moves: NetMoves,
 }
 
@@ -82,6 +84,9 @@ impl Digest {
     fn find_last_branches(&mut self, synth: &Synth<'_>, slice: &Slice) {
         for stretch in slice.stretches().rev() {
             let change = self.0.entry(Owner::of_stretch(synth.session, &stretch)).or_default();
+            if history::has_flow(&stretch) {
+                change.ends_history |= *change.stream.get_or_insert(stretch.stream) != stretch.stream;
+            }
             if change.ends_history || change.branches.len() == synth.history {
                 continue;
             }
@@ -128,6 +133,7 @@ impl Threads {
         for (owner, mut change) in digest.0 {
             let thread = self.get(owner);
             before.0.insert(owner, thread.clone());
+            change.stream.into_iter().for_each(|stream| thread.history.move_to(stream));
             if change.ends_history {
                 thread.history.clear();
             }

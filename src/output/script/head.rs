@@ -30,13 +30,7 @@ pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: St
     }
     if fields.contains(Fields::COMM) {
         let unnamed = format!(":{}", stamp.tid);
-        // perf forgets a thread once it has exited.
-        let is_alive = |thread: &_| machine.exit(*thread).is_none_or(|exit| exit >= stamp.task.moment);
-        let comm = stamp
-            .task
-            .thread()
-            .filter(is_alive)
-            .map_or(&*unnamed, |thread| machine.comm(thread, stamp.task.moment).value);
+        let comm = stamp.task.thread().map_or(&*unnamed, |thread| machine.comm(thread, stamp.task.moment).value);
         out.right(comm.as_bytes(), if style.pads_comm { 16 } else { 0 });
         out.push(b' ');
     }
