@@ -97,6 +97,11 @@ fn a_period_of_time_samples_once_in_each() {
 }
 
 #[test]
+fn a_quick_decode_is_refused() {
+    assert!(refusal(on("etm-demo", "script --itrace=iq")).contains("only for Intel PT"));
+}
+
+#[test]
 fn cycle_counts_give_an_ipc() {
     // The simulated core runs an instruction in each cycle.
     let text = run(&mut on("ete-cpu", "script --itrace=i5000iA -F ip,ipc")).0;

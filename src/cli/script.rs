@@ -189,7 +189,7 @@ impl Arguments {
         }
         let (itrace, choices) = (self.itrace()?, self.choices()?);
         let mut recording = self.input.recording()?;
-        itrace.apply_to(&mut recording);
+        itrace.apply_to(&mut recording)?;
         let session = self.input.decoding.session(recording)?;
         let options = self.options(&session, itrace, choices)?;
         let script = Script::new(&session, options.clone())?;

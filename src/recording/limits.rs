@@ -14,10 +14,12 @@ pub const ATTR_BYTES: usize = 4096;
 /// As in perf.
 pub const CPUS: u32 = 1 << 20;
 pub const STREAMS: usize = 1 << 20;
-/// Devices in a CoreSight snapshot, and its trace sources.
+/// Devices in a CoreSight snapshot, and its buffers.
 pub const SNAPSHOT_DEVICES: usize = 4096;
 /// Bytes in an ini file of a snapshot. A core with all its registers takes 20 KB.
 pub const INI_BYTES: u64 = 1 << 20;
+/// Bytes in the ini files of all its devices.
+pub const SNAPSHOT_INI_BYTES: usize = 16 << 20;
 
 /// Bytes in the JSON file of an LLDB bundle.
 pub const BUNDLE_BYTES: usize = 16 << 20;

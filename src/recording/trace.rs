@@ -35,6 +35,11 @@ impl Trace {
         self.has_time() || matches!(&self.hardware, Hardware::IntelPt(setup) if setup.tsc)
     }
 
+    /// Whether it can be decoded without its code, to the addresses that it states.
+    pub fn has_quick_decode(&self) -> bool {
+        matches!(self.hardware, Hardware::IntelPt(_))
+    }
+
     /// Whether its clock ticks about as often as an instruction runs.
     pub fn has_fine_clock(&self) -> bool {
         matches!(self.hardware, Hardware::IntelPt(_))

@@ -159,12 +159,16 @@ impl Itrace {
     }
 
     /// Sets how the trace's time is to be taken, which has to be done before the recording is indexed.
-    pub fn apply_to(&self, recording: &mut Recording) {
+    pub fn apply_to(&self, recording: &mut Recording) -> Result<(), BadLetters> {
+        if self.quickness != 0 && recording.trace.as_ref().is_some_and(|trace| !trace.has_quick_decode()) {
+            return Err(BadLetters { letters: "q".into(), problem: "a quick decode is only for Intel PT".into() });
+        }
         if self.timeless {
             recording.ignore_timestamps();
         } else if self.trusts_timestamps {
             recording.trust_timestamps();
         }
+        Ok(())
     }
 
     pub fn has_periodic_samples(&self) -> bool {

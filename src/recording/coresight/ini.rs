@@ -8,6 +8,8 @@ const REMEDY: &str = "correct the file; docs/coresight.md describes a snapshot";
 
 pub(super) struct Ini {
     pub path: PathBuf,
+    /// In bytes.
+    pub len: usize,
     pub sections: Vec<Section>,
 }
 
@@ -37,7 +39,7 @@ impl Ini {
     }
 
     fn parse(path: &Path, text: &str) -> Result<Ini, Error> {
-        let mut ini = Ini { path: path.to_owned(), sections: Vec::new() };
+        let mut ini = Ini { path: path.to_owned(), len: text.len(), sections: Vec::new() };
         for line in text.split(['\n', '\r']) {
             let offset = (line.as_ptr().addr() - text.as_ptr().addr()) as u64;
             let line = without_comment(line).trim();

@@ -26,11 +26,22 @@ struct Dump {
 pub(super) struct Memories {
     pub images: Vec<Image>,
     numbers: HashMap<Vec<Dump>, i32>,
+    /// By the path of the core's file.
+    of_cores: HashMap<Option<PathBuf>, Vec<i32>>,
 }
 
 impl Memories {
     /// The number of the memory of each world of a core.
     pub fn of_core(&mut self, core: Option<&Ini>) -> Result<Vec<i32>, Error> {
+        let key = core.map(|core| core.path.clone());
+        if !self.of_cores.contains_key(&key) {
+            let numbers = self.read(core)?;
+            self.of_cores.insert(key.clone(), numbers);
+        }
+        Ok(self.of_cores[&key].clone())
+    }
+
+    fn read(&mut self, core: Option<&Ini>) -> Result<Vec<i32>, Error> {
         let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
         let dumps =
             sections.filter(|(_, section)| section.name.starts_with("dump")).map(|(core, section)| dump(core, section));

@@ -1,6 +1,6 @@
 //! Snapshot folders, as Arm's debuggers and OpenCSD write them: trace buffers, registers and dumps of memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,6 @@ pub(in crate::recording) fn index_of(path: &Path) -> Option<PathBuf> {
 
 /// A source of instruction trace.
 struct Unit<'a> {
-    device: &'a Ini,
     /// With its place among the cores.
     core: Option<(u32, &'a Ini)>,
     trace_id: u8,
@@ -38,44 +37,22 @@ struct Snapshot {
     devices: Vec<Ini>,
     /// By their names in lower case.
     device_numbers: HashMap<String, usize>,
+}
+
+/// What the buffers so far have held.
+struct Found {
+    memories: Memories,
+    streams: Vec<(Stream, Source)>,
     log: DamageLog,
 }
 
 pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording, Error> {
-    let mut snapshot = Snapshot::open(&Ini::read(index)?)?;
-    let (mut memories, mut streams, mut sources) = (Memories::default(), Vec::new(), Vec::new());
-    let mut refusals = Vec::new();
-    let metadata = &snapshot.metadata;
-    for section in
-        metadata.need("trace_buffers", "buffers")?.value.split(',').map(str::trim).filter(|name| !name.is_empty())
-    {
-        let name = &metadata.need(section, "name")?.value;
-        let units = snapshot.units(name, &mut refusals)?;
-        let Some(first) = units.first() else { continue };
-        let parts = read_buffer(metadata, section, first.trace_id)?;
-        for Unit { core, trace_id, config, device } in units {
-            let (cpu, buffer) = (core.map(|core| core.0), Some(name.clone()));
-            let mut stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
-            let mut source = Source::starting_with(config);
-            source.memories = memories.of_core(core.map(|core| core.1))?;
-            for part in parts.iter().filter(|part| part.trace_id == trace_id) {
-                source.append(&mut stream, config, part.bytes.clone(), part.offset as u64, Join::Restarts);
-            }
-            if streams.len() == limits::SNAPSHOT_DEVICES {
-                return Err(Error::past_limit(&device.path, 0, limits::SNAPSHOT_DEVICES, "trace sources"));
-            }
-            streams.push(stream);
-            sources.push(source);
-        }
+    let snapshot = Snapshot::open(&Ini::read(index)?)?;
+    let mut found = Found { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
+    for section in snapshot.buffers()? {
+        found.add_buffer(&snapshot, section)?;
     }
-    for (file, why) in refusals {
-        snapshot.log.file = file;
-        snapshot.log.report_with_remedy(
-            0,
-            format!("the trace of this source is skipped: {why}"),
-            "see docs/coresight.md",
-        );
-    }
+    let (streams, sources): (_, Vec<Source>) = found.streams.into_iter().unzip();
     let timestamps = sources.iter().any(|source| source.config_at(0).has_timestamps());
     let trace = Trace {
         hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps, code_is_dumped: true }),
@@ -94,35 +71,88 @@ pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording,
         header: Header::default(),
         sideband: Sideband::default(),
         trace: Some(trace),
-        images: memories.images,
+        images: found.memories.images,
         kcore_dir: None,
-        damage: snapshot.log.finish(),
+        damage: found.log.finish(),
     })
+}
+
+impl Found {
+    fn add_buffer(&mut self, snapshot: &Snapshot, section: &str) -> Result<(), Error> {
+        let name = &snapshot.metadata.need(section, "name")?.value;
+        let units = snapshot.units(name, &mut self.log)?;
+        let Some(first) = units.first() else { return Ok(()) };
+        let parts = read_buffer(&snapshot.metadata, section, first.trace_id)?;
+        for Unit { core, trace_id, config } in units {
+            let (cpu, buffer) = (core.map(|core| core.0), Some(name.clone()));
+            let mut stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
+            let mut source = Source::starting_with(config);
+            source.memories = self.memories.of_core(core.map(|core| core.1))?;
+            for part in parts.iter().filter(|part| part.trace_id == trace_id) {
+                source.append(&mut stream, config, part.bytes.clone(), part.offset as u64, Join::Restarts);
+            }
+            self.streams.push((stream, source));
+        }
+        Ok(())
+    }
 }
 
 impl Snapshot {
     fn open(index: &Ini) -> Result<Snapshot, Error> {
-        if index.entries("device_list").count() > limits::SNAPSHOT_DEVICES {
-            return Err(Error::past_limit(&index.path, 0, limits::SNAPSHOT_DEVICES, "devices"));
-        }
         let metadata = Ini::read(&index.file(&index.need("trace", "metadata")?.value))?;
-        let devices = index.entries("device_list").map(|entry| Ini::read(&index.file(&entry.value)));
-        let devices: Vec<Ini> = devices.collect::<Result<_, _>>()?;
-        let names = devices.iter().map(|device| Ok(device.need("device", "name")?.value.to_lowercase()));
-        let device_numbers = names.zip(0..).map(|(name, number)| Ok((name?, number))).collect::<Result<_, Error>>()?;
-        Ok(Snapshot { metadata, devices, device_numbers, log: DamageLog::new(&index.path) })
+        for (ini, section) in [(index, "device_list"), (&metadata, "source_buffers"), (&metadata, "core_trace_sources")]
+        {
+            if ini.entries(section).count() > limits::SNAPSHOT_DEVICES {
+                return Err(Error::past_limit(&ini.path, 0, limits::SNAPSHOT_DEVICES, "devices"));
+            }
+        }
+        let (mut devices, mut device_numbers, mut bytes) = (Vec::new(), HashMap::new(), 0);
+        for entry in index.entries("device_list") {
+            let device = Ini::read(&index.file(&entry.value))?;
+            bytes += device.len;
+            if bytes > limits::SNAPSHOT_INI_BYTES {
+                return Err(Error::past_limit(&index.path, 0, limits::SNAPSHOT_INI_BYTES, "bytes of ini files"));
+            }
+            device_numbers.insert(device.need("device", "name")?.value.to_lowercase(), devices.len());
+            devices.push(device);
+        }
+        Ok(Snapshot { metadata, devices, device_numbers })
+    }
+
+    /// The sections that describe buffers. No two have the same name, so each source is read once.
+    fn buffers(&self) -> Result<Vec<&str>, Error> {
+        let list = self.metadata.need("trace_buffers", "buffers")?;
+        let sections: Vec<&str> = list.value.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
+        if sections.len() > limits::SNAPSHOT_DEVICES {
+            return Err(Error::past_limit(&self.metadata.path, 0, limits::SNAPSHOT_DEVICES, "buffers"));
+        }
+        let mut names = HashSet::new();
+        for section in &sections {
+            let name = self.metadata.need(section, "name")?;
+            if !names.insert(name.value.to_lowercase()) {
+                return Err(self.metadata.refuse(name, "two buffers have this name"));
+            }
+        }
+        Ok(sections)
     }
 
     /// The sources of instruction trace that write to a buffer.
-    fn units(&self, buffer: &str, refusals: &mut Vec<(PathBuf, Unsupported)>) -> Result<Vec<Unit<'_>>, Error> {
+    fn units(&self, buffer: &str, log: &mut DamageLog) -> Result<Vec<Unit<'_>>, Error> {
         let mut units = Vec::new();
         for entry in self.metadata.entries("source_buffers").filter(|entry| entry.value.eq_ignore_ascii_case(buffer)) {
             // A snapshot may leave out some of the devices that its metadata lists.
             let Some(&number) = self.device_numbers.get(&entry.key) else { continue };
             let (device, core) = (&self.devices[number], self.core_of(&entry.key));
             match describe(device, core.map_or(Profile::Application, |core| profile(core.1)))? {
-                Some((trace_id, Ok(config))) => units.push(Unit { device, core, trace_id, config }),
-                Some((_, Err(why))) => refusals.push((device.path.clone(), why)),
+                Some((trace_id, Ok(config))) => units.push(Unit { core, trace_id, config }),
+                Some((_, Err(why))) => {
+                    log.file.clone_from(&device.path);
+                    log.report_with_remedy(
+                        0,
+                        format!("the trace of this source is skipped: {why}"),
+                        "see docs/coresight.md",
+                    );
+                }
                 None => {}
             }
         }
