@@ -8,6 +8,7 @@ mod discriminators;
 mod dwarf;
 mod elf;
 mod elf_symbols;
+mod instruction_sets;
 mod jitdump;
 mod kallsyms;
 mod kernel;
@@ -36,6 +37,7 @@ use unspool_flow::Offset;
 use self::binary::Binary;
 use self::elf::Elf;
 pub use self::elf::{Architecture, Segment};
+use self::instruction_sets::InstructionSets;
 pub use self::jitdump::{JitClock, JitDump};
 pub use self::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
 use self::kernel::Code;
@@ -62,6 +64,7 @@ pub struct Dso {
     binary: OnceLock<Result<Binary, Problem>>,
     symbols: OnceLock<(Symbols, Option<String>)>,
     lines: OnceLock<Result<Option<Lines>, String>>,
+    instruction_sets: OnceLock<InstructionSets>,
 }
 
 impl Dso {
@@ -72,7 +75,7 @@ impl Dso {
             Origin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
             _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
         };
-        let (binary, symbols, lines) = Default::default();
+        let (binary, symbols, lines, instruction_sets) = Default::default();
         Dso {
             name: name.to_owned(),
             short_name,
@@ -83,6 +86,7 @@ impl Dso {
             binary,
             symbols,
             lines,
+            instruction_sets,
         }
     }
 

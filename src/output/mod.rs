@@ -1,5 +1,6 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod disassembly;
 pub mod dump;
 pub mod emptiness;
 pub mod file;

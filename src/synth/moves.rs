@@ -1,6 +1,6 @@
 //! What a branch or an event does to a call stack.
 
-use unspool_flow::{Address, Branch, Cause, Event, Flags, Graphs, Kind, Note, Step};
+use unspool_flow::{Address, Branch, Cause, Event, Flags, Graphs, Kind, Note, Site, Step};
 
 use super::Resolver;
 use crate::decode::{Stretch, Task};
@@ -57,6 +57,7 @@ pub struct Taken {
     pub to: Address,
     pub flags: Flags,
     pub length: u8,
+    pub block: Option<Site>,
     pub is_indirect: bool,
     /// A jump that has the flags of a return.
     is_disguised: bool,
@@ -75,6 +76,7 @@ impl Taken {
             to: stretch.address(steps[index + 1], graphs),
             flags: block.shape.flags() | stretch.mode,
             length: block.shape.size() - block.last() as u8,
+            block: Some(steps[index].site()),
             is_indirect: !block.shape.is_direct(),
             is_disguised: block.shape.is(Kind::RegisterJump),
             back: Address::NONE,
@@ -83,7 +85,7 @@ impl Taken {
 
     pub fn of_event(branch: &Branch) -> Taken {
         let Branch { from, to, flags, length, back, .. } = *branch;
-        Taken { from, to, flags, length, is_indirect: true, is_disguised: false, back }
+        Taken { from, to, flags, length, block: None, is_indirect: true, is_disguised: false, back }
     }
 
     #[inline]

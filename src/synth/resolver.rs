@@ -2,6 +2,7 @@
 
 use unspool_flow::{Address, Isa};
 
+use super::Sample;
 use crate::decode::{Session, Task};
 use crate::dso::{Dso, Symbol};
 use crate::machine::Location;
@@ -83,7 +84,25 @@ impl<'a> Resolver<'a> {
 
     /// The instruction set of the file at `address`, for code that no trace has said more about.
     pub fn isa(&mut self, task: Task, address: Address) -> Option<Isa> {
-        self.resolve(task, address).dso(self.session)?.architecture().and_then(|architecture| architecture.isa())
+        let Location { dso, offset } = self.resolve(task, address).location?;
+        self.session.machine.dso(dso).isa_at(offset).or_else(|| match self.session.recording.header.arch.as_deref()? {
+            "x86_64" => Some(Isa::X86_64),
+            "i386" | "i686" => Some(Isa::X86_32),
+            "aarch64" | "arm64" => Some(Isa::A64),
+            _ => None,
+        })
+    }
+
+    /// The instruction set that a sample's instruction ran in.
+    pub fn isa_of(&mut self, sample: &Sample<'_>) -> Option<Isa> {
+        let traced = sample.block.map(|block| self.session.graphs.region(block).isa);
+        traced.or_else(|| self.isa(sample.stamp.task, sample.ip))
+    }
+
+    /// The symbol that holds `address`, and how far into it that is.
+    pub fn name(&mut self, task: Task, address: Address) -> Option<(&'a str, u64)> {
+        let spot = self.resolve(task, address);
+        spot.symbol.map(Symbol::name).zip(spot.symbol_offset())
     }
 
     #[inline]

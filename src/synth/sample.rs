@@ -1,6 +1,6 @@
 //! Samples, and the sink that they go to.
 
-use unspool_flow::{Address, Cause, Flags, Note};
+use unspool_flow::{Address, Cause, Flags, Note, Site};
 
 use crate::decode::{Session, Stretch, Task};
 use crate::recording::{self, BranchEntry, Moment, Nanos, Record};
@@ -84,6 +84,8 @@ pub struct Sample<'a> {
     pub weight: u64,
     /// That of the instruction; zero if it was not decoded.
     pub length: u8,
+    /// The block that holds the instruction, if it was decoded. [`Resolver::isa_of`](super::Resolver::isa_of) asks it.
+    pub block: Option<Site>,
     /// Instructions and cycles since the last sample of this kind that had them.
     pub ipc: Option<(u64, u64)>,
     /// How many calls are open after it, if calls are followed and the thread has made a branch.
@@ -107,6 +109,7 @@ impl<'a> Sample<'a> {
             period: 1,
             weight: 0,
             length: 0,
+            block: None,
             ipc: None,
             depth: None,
             callchain: None,

@@ -156,7 +156,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         let block = graphs.block(steps[index].site());
         let (start, length) = block.instructions().nth(nth as usize).unwrap_or_default();
         let mut sample = Sample::new(self.stamp, What::Instructions, block.address + start);
-        (sample.length, sample.flags) = (length, self.stretch.mode);
+        (sample.length, sample.block, sample.flags) = (length, Some(steps[index].site()), self.stretch.mode);
         if start == block.last() {
             sample.flags |= block.shape.flags();
             if steps[index].taken() {
@@ -244,6 +244,7 @@ impl<S: Samples> Flow<'_, '_, S> {
                 addr: taken.to,
                 flags: taken.flags,
                 length: taken.length,
+                block: taken.block,
                 ipc,
                 depth,
                 ..sample

@@ -1,0 +1,61 @@
+//! Which parts of a 32-bit Arm file are Thumb code, by the rules of "ELF for the Arm Architecture".
+
+use object::elf;
+use unspool_flow::{Isa, Offset};
+
+use super::Dso;
+use super::elf::{Architecture, Elf};
+
+#[derive(Default)]
+pub struct InstructionSets {
+    /// Where each set takes over, in order.
+    starts: Vec<(Offset, Isa)>,
+    /// The file has mapping symbols, which mark every change.
+    is_complete: bool,
+}
+
+impl InstructionSets {
+    fn read(program: &Elf, symbols: &Elf) -> InstructionSets {
+        let mut sets = InstructionSets::default();
+        let tables = [(symbols, elf::SHT_SYMTAB), (program, elf::SHT_DYNSYM)];
+        for table in tables.iter().filter_map(|(file, kind)| Some(file.symbol_table(file.section_of_kind(*kind)?))) {
+            for entry in table.entries().filter(|entry| entry.section.is_some()) {
+                let is_thumb = match table.name_of(&entry) {
+                    [b'$', letter @ (b'a' | b't')] | [b'$', letter @ (b'a' | b't'), b'.', ..] => {
+                        sets.is_complete = true;
+                        *letter == b't'
+                    }
+                    _ if entry.kind == elf::STT_FUNC => entry.value & 1 != 0,
+                    _ => continue,
+                };
+                let isa = if is_thumb { Isa::T32 } else { Isa::A32 };
+                sets.starts.extend(program.offset_of(entry.value & !1).map(|offset| (offset, isa)));
+            }
+        }
+        sets.starts.sort_by_key(|(offset, _)| *offset);
+        sets
+    }
+}
+
+impl Dso {
+    fn instruction_sets(&self) -> Option<&InstructionSets> {
+        let program = self.elf().filter(|elf| elf.architecture == Architecture::Arm)?;
+        Some(self.instruction_sets.get_or_init(|| {
+            let is_stripped = program.section_of_kind(elf::SHT_SYMTAB).is_none();
+            let debug = is_stripped.then(|| self.debug_file(".symtab")).flatten();
+            InstructionSets::read(program, debug.as_ref().unwrap_or(program))
+        }))
+    }
+
+    /// The instruction set that the file gives the code at `offset`. `None` unless it is an ELF file.
+    pub fn isa_at(&self, offset: Offset) -> Option<Isa> {
+        let Some(InstructionSets { starts, .. }) = self.instruction_sets() else { return self.architecture()?.isa() };
+        let marked = starts[..starts.partition_point(|(start, _)| *start <= offset)].last().map(|(_, isa)| *isa);
+        Some(if offset.0.is_multiple_of(4) { marked.unwrap_or(Isa::A32) } else { Isa::T32 })
+    }
+
+    /// Whether [`isa_at`](Self::isa_at) can only go by the nearest function, as in a stripped 32-bit Arm file.
+    pub fn guesses_isa(&self) -> bool {
+        self.instruction_sets().is_some_and(|sets| !sets.is_complete)
+    }
+}
