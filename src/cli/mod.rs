@@ -3,6 +3,7 @@
 mod buildid_list;
 mod dump;
 mod filters;
+mod inject;
 mod input;
 mod outcome;
 mod raw;
@@ -27,6 +28,7 @@ struct Arguments {
 enum Command {
     Script(script::Arguments),
     Summary(summary::Arguments),
+    Inject(inject::Arguments),
     Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
 }
@@ -36,6 +38,7 @@ pub fn main() -> ExitCode {
     outcome::exit_code(match Arguments::parse().command {
         Command::Script(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run(),
+        Command::Inject(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),
     })

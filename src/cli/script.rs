@@ -1,5 +1,7 @@
 //! `unspool script`.
 
+use std::num::NonZeroUsize;
+
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
@@ -7,8 +9,10 @@ use super::filters::{Filters, names};
 use super::input::Input;
 use super::outcome::{say, unbuffered_stdout, with_progress};
 use crate::decode::Session;
+use crate::output::disassembly::Syntax;
 use crate::output::emptiness;
-use crate::output::script::{Choices, Options, Script, Times};
+use crate::output::losses::printable;
+use crate::output::script::{Choices, Form, Options, Script, Times};
 use crate::recording::kind;
 use crate::synth::Itrace;
 
@@ -42,7 +46,7 @@ pub struct Arguments {
     #[arg(conflicts_with_all = ["itrace", "no_itrace", "insn_trace", "call_trace", "call_ret_trace", "fields"])]
     #[arg(conflicts_with_all = ["graph_function", "time", "last", "pid", "tid", "comms", "dsos", "symbols"])]
     dump_raw_trace: bool,
-    /// Every instruction, with its bytes
+    /// Every instruction, with its bytes or its text
     #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
     insn_trace: Option<InstructionForm>,
     /// Calls, indented by depth
@@ -76,8 +80,33 @@ pub struct Arguments {
     #[arg(long, value_name = "LIST")]
     stop_bt: Vec<String>,
     /// Leave inlined functions out of call chains
-    #[arg(long)]
+    #[arg(long, overrides_with = "inline")]
     no_inline: bool,
+    /// Show inlined functions in call chains, as is the default
+    #[arg(long)]
+    inline: bool,
+    /// Show whole paths in the field srcline
+    #[arg(long)]
+    full_source_path: bool,
+    /// Show instructions as text wherever they would be shown as bytes
+    #[arg(long)]
+    xed: bool,
+    /// How to write x86 instructions
+    #[arg(
+        short = 'M',
+        long,
+        visible_alias = "disassembler-style",
+        value_enum,
+        ignore_case = true,
+        default_value = "att"
+    )]
+    syntax: Syntax,
+    /// List only this many of the newest blocks of a branch stack; 0 lists all
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    max_blocks: usize,
+    /// Print one JSON object a line, with the chosen fields
+    #[arg(long, conflicts_with_all = ["dump_raw_trace", "reltime", "deltatime", "inline"])]
+    json: bool,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -86,9 +115,10 @@ pub struct Arguments {
     filters: Filters,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum InstructionForm {
     Raw,
+    Disasm,
 }
 
 #[derive(Args)]
@@ -140,7 +170,8 @@ impl Arguments {
     /// The letters and fields that the `--*-trace` options stand for.
     fn shortcuts(&self) -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
         let all = [
-            (self.insn_trace.is_some(), "i0nse", "+insn,-event,-period"),
+            (self.insn_trace == Some(InstructionForm::Raw), "i0nse", "+insn,-event,-period"),
+            (self.insn_trace == Some(InstructionForm::Disasm), "i0nse", "+disasm,-event,-period"),
             (self.call_trace, "cewp", "-ip,-addr,-event,-period,+callindent"),
             (self.call_ret_trace, "crewp", "-ip,-addr,-event,-period,+callindent,+flags"),
         ];
@@ -159,6 +190,9 @@ impl Arguments {
         let mut choices = Choices::default();
         let mut lists = self.shortcuts().map(|(_, fields)| fields).chain(self.fields.iter().map(String::as_str));
         lists.try_for_each(|list| choices.apply(list))?;
+        if self.xed {
+            choices.disassemble();
+        }
         Ok(choices)
     }
 
@@ -169,6 +203,7 @@ impl Arguments {
             _ => Times::Absolute,
         };
         Ok(Options {
+            form: if self.json { Form::Json } else { Form::Text },
             itrace,
             choices,
             filter: self.filters.resolve(session, self.reltime)?,
@@ -180,6 +215,10 @@ impl Arguments {
             stop_at: names(&self.stop_bt)?,
             graph_functions: names(&self.graph_function)?,
             name_width: self.call_trace.then_some(50),
+            inlined: !self.no_inline,
+            full_source_paths: self.full_source_path,
+            syntax: self.syntax,
+            max_blocks: NonZeroUsize::new(self.max_blocks),
         })
     }
 
@@ -198,6 +237,19 @@ impl Arguments {
             let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);
             say(format_args!("nothing to print: {reason}"));
         }
+        tell_of_missing_sources(&session);
         self.input.conclude(session)
+    }
+}
+
+fn tell_of_missing_sources(session: &Session) {
+    const MOST_NAMED: usize = 5;
+    let missing = session.sources.missing();
+    if !missing.is_empty() {
+        let mut names = printable(&missing[..missing.len().min(MOST_NAMED)].join(", "));
+        if missing.len() > MOST_NAMED {
+            names += &format!(" and {} more", missing.len() - MOST_NAMED);
+        }
+        say(format_args!("cannot find the source {names}; say where it is with --source-map OLD=NEW"));
     }
 }

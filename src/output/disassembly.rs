@@ -168,7 +168,8 @@ fn arm_reference(isa: Isa, code: &[u8], address: Address, mnemonic: &str, operan
     let last_number = || {
         let text = operands.rsplit_once('#')?.1.trim_end_matches(']');
         let digits = text.trim_start_matches('-');
-        let value = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
+        let value =
+            digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16)).ok()?;
         Some(if text.starts_with('-') { value.wrapping_neg() } else { value })
     };
     if isa.decode(code)?.target.is_some() {

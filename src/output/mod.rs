@@ -4,6 +4,7 @@ pub mod disassembly;
 pub mod dump;
 pub mod emptiness;
 pub mod file;
+pub mod inject;
 pub mod losses;
 pub mod script;
 pub mod sideband;

@@ -72,6 +72,10 @@ impl Attr {
     pub const RAW: u32 = 4;
     pub const BREAKPOINT: u32 = 5;
 
+    /// In `branch_sample_type`: a branch stack has branches of every kind.
+    pub const BRANCH_ANY: u64 = 1 << 3;
+    /// In `branch_sample_type`: a branch stack has only the calls that have not returned.
+    pub const BRANCH_CALL_STACK: u64 = 1 << 11;
     /// In `branch_sample_type`: a branch stack has an index before its entries.
     pub const BRANCH_HW_INDEX: u64 = 1 << 17;
     /// In `branch_sample_type`: a branch stack has counters after its entries.

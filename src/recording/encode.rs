@@ -6,7 +6,7 @@ use super::sample_type::*;
 use super::{Attr, BranchEntry, Origin, kind};
 
 /// The most that the 16 bits of a record's size allow.
-const MOST_RECORD_BYTES: usize = 0xfff8;
+pub(super) const MOST_RECORD_BYTES: usize = 0xfff8;
 const PATH_MAX: usize = 4096;
 
 pub(super) trait Put {
@@ -117,6 +117,33 @@ impl NewSample<'_> {
             let trailing = REGS_USER | STACK_USER | DATA_SRC | TRANSACTION | REGS_INTR | PHYS_ADDR | AUX | CGROUP;
             let count = (attr.sample_type & (trailing | DATA_PAGE_SIZE | CODE_PAGE_SIZE)).count_ones() as usize;
             zeros(out, count + usize::from(attr.samples(WEIGHT | WEIGHT_STRUCT)));
+        });
+    }
+}
+
+/// A gap in the trace that is to be written.
+pub struct NewError<'a> {
+    pub origin: Origin,
+    pub ip: Address,
+    pub code: u8,
+    pub message: &'a str,
+}
+
+impl NewError<'_> {
+    /// Appends a `perf_record_auxtrace_error` of the first form that has a time.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        const INSTRUCTION_TRACE: u32 = 1;
+        const HAS_TIME: u32 = 1;
+        const MESSAGE_SIZE: usize = 64;
+        let Origin { pid, tid, cpu, time, .. } = self.origin;
+        record(out, kind::AUXTRACE_ERROR, 0, |out| {
+            out.halves(INSTRUCTION_TRACE, self.code.into());
+            out.halves(cpu.unwrap_or(u32::MAX), pid as u32);
+            out.halves(tid as u32, HAS_TIME);
+            out.words(&[self.ip.0, time.0]);
+            let end = out.len() + MESSAGE_SIZE;
+            out.extend(self.message.bytes().take(MESSAGE_SIZE - 1));
+            out.resize(end, 0);
         });
     }
 }

@@ -1,5 +1,6 @@
 //! Recordings on disk, as sideband records and trace streams.
 
+mod amend;
 mod attr;
 mod auxtrace;
 mod build_id;
@@ -45,7 +46,7 @@ pub use bytes::Bytes;
 pub use clock::Clock;
 pub use coresight::CoreSightSetup;
 pub use cursor::Words;
-pub use encode::NewSample;
+pub use encode::{NewError, NewSample};
 pub use error::{Damage, Error};
 pub use events::{Event, Origin};
 pub use header::{Header, feature};

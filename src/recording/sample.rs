@@ -73,6 +73,11 @@ impl BranchFlags {
         (self.0 >> 4) as u16
     }
 
+    /// perf's own bit, which it sets in stacks made from Arm SPE.
+    pub fn not_taken(self) -> bool {
+        self.0 >> 33 & 1 != 0
+    }
+
     /// `PERF_BR_*`.
     pub fn kind(self) -> u8 {
         (self.0 >> 20) as u8 & 15
@@ -127,7 +132,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-fn skip_counts(input: &mut Cursor<'_>, read_format: u64) -> Option<()> {
+pub(super) fn skip_counts(input: &mut Cursor<'_>, read_format: u64) -> Option<()> {
     const TIMES: u64 = 0b11;
     const ID_AND_LOST: u64 = 0b1_0100;
     const GROUP: u64 = 0b1000;

@@ -62,21 +62,49 @@ impl<'a> Writer<'a> {
         Ok(writer)
     }
 
-    /// Appends whole records, which must come in order of time.
-    pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
+    /// Appends whole records, which must come in order of time. How they are divided among calls makes no difference.
+    pub fn append(&mut self, mut records: &[u8]) -> io::Result<()> {
+        while let Some(last) = (self.round_start + ROUND_BYTES).checked_sub(self.data_size + 1)
+            && last < records.len() as u64
+        {
+            let mut end = 0;
+            while end as u64 <= last {
+                end += Cursor::at(records, end + 6).u16().map_or(records.len(), |size| size.max(8).into());
+            }
+            let (round, rest) = records.split_at(end.min(records.len()));
+            self.write(round)?;
+            self.finish_round()?;
+            records = rest;
+        }
+        self.write(records)
+    }
+
+    /// Adds to those of the description. In a pipe they follow the records so far.
+    pub fn add_build_ids(&mut self, entries: &[BuildIdEntry]) -> io::Result<()> {
+        match &mut self.form {
+            _ if entries.is_empty() => {}
+            Form::File { features, .. } => {
+                features.entry(feature::BUILD_ID).or_default().extend(build_id_records(entries))
+            }
+            Form::Pipe(out) => out.write_all(&build_id_records(entries))?,
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, records: &[u8]) -> io::Result<()> {
         match &mut self.form {
             Form::File { out, .. } => out.write_all(records)?,
             Form::Pipe(out) => out.write_all(records)?,
         }
         self.data_size += records.len() as u64;
-        if self.data_size - self.round_start < ROUND_BYTES { Ok(()) } else { self.finish_round() }
+        Ok(())
     }
 
     fn finish_round(&mut self) -> io::Result<()> {
         let mut round = Vec::new();
         record(&mut round, kind::FINISHED_ROUND, 0, |_| {});
         self.round_start = self.data_size;
-        self.append(&round)
+        self.write(&round)
     }
 
     pub fn finish(mut self) -> io::Result<()> {
@@ -170,7 +198,7 @@ impl Description<'_> {
         let mut features: BTreeMap<_, _> = kept.map(|(&number, section)| (number, section.to_vec())).collect();
         features.insert(EVENT_DESC, self.event_names());
         if !self.build_ids.is_empty() {
-            features.insert(BUILD_ID, self.build_id_records());
+            features.insert(BUILD_ID, build_id_records(self.build_ids));
         }
         if self.events.iter().any(|event| event.attr.samples(sample_type::BRANCH_STACK)) {
             features.insert(BRANCH_STACK, Vec::new());
@@ -189,21 +217,6 @@ impl Description<'_> {
             out.extend((event.ids.len() as u32).to_le_bytes());
             out.extend(counted_text(&event.name));
             out.words(&event.ids);
-        }
-        out
-    }
-
-    fn build_id_records(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        for entry in self.build_ids {
-            let (mut field, id) = ([0; 24], entry.id.as_bytes());
-            field[..id.len()].copy_from_slice(id);
-            field[20] = id.len() as u8;
-            record(&mut out, kind::BUILD_ID, entry.cpumode as u16 | MISC_HAS_SIZE, |out| {
-                out.extend(entry.pid.to_le_bytes());
-                out.extend(field);
-                out.text(entry.path.as_os_str().as_bytes());
-            });
         }
         out
     }
@@ -230,6 +243,21 @@ impl Description<'_> {
             .flat_map(|record| record.iter().copied())
             .collect()
     }
+}
+
+fn build_id_records(entries: &[BuildIdEntry]) -> Vec<u8> {
+    let mut out = Vec::new();
+    for entry in entries {
+        let (mut field, id) = ([0; 24], entry.id.as_bytes());
+        field[..id.len()].copy_from_slice(id);
+        field[20] = id.len() as u8;
+        record(&mut out, kind::BUILD_ID, entry.cpumode as u16 | MISC_HAS_SIZE, |out| {
+            out.extend(entry.pid.to_le_bytes());
+            out.extend(field);
+            out.text(entry.path.as_os_str().as_bytes());
+        });
+    }
+    out
 }
 
 fn counted_text(text: &str) -> Vec<u8> {

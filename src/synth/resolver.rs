@@ -85,11 +85,13 @@ impl<'a> Resolver<'a> {
     /// The instruction set of the file at `address`, for code that no trace has said more about.
     pub fn isa(&mut self, task: Task, address: Address) -> Option<Isa> {
         let Location { dso, offset } = self.resolve(task, address).location?;
-        self.session.machine.dso(dso).isa_at(offset).or_else(|| match self.session.recording.header.arch.as_deref()? {
-            "x86_64" => Some(Isa::X86_64),
-            "i386" | "i686" => Some(Isa::X86_32),
-            "aarch64" | "arm64" => Some(Isa::A64),
-            _ => None,
+        self.session.machine.dso(dso).isa_at(offset).or_else(|| {
+            match self.session.recording.header.arch.as_deref()? {
+                "x86_64" => Some(Isa::X86_64),
+                "i386" | "i686" => Some(Isa::X86_32),
+                "aarch64" | "arm64" => Some(Isa::A64),
+                _ => None,
+            }
         })
     }
 

@@ -7,9 +7,9 @@ use unspool_flow::{Address, Cause, Event, Flags, Note};
 use super::meter::{Gauge, Meter, Point};
 use super::moves::{Move, Taken, choose};
 use super::threads::{Owner, Thread};
-use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, history};
+use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, context, history};
 use crate::decode::{Entry, Slice, Stretch};
-use crate::recording::{self, Body, Record, sample_type};
+use crate::recording::{self, Attr, Body, Record, sample_type};
 
 pub struct Sampler<'r, 'a, S> {
     synth: &'r Synth<'a>,
@@ -65,6 +65,17 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         callchain.extend(recorded.callchain.iter());
         branches.clear();
         branches.extend(recorded.branch_stack.iter());
+
+        let attr = record.origin.event.map(|event| &session.recording.events[event].attr);
+        if attr.is_some_and(|attr| attr.branch_sample_type & Attr::BRANCH_CALL_STACK != 0)
+            && let Some(mark) = callchain.iter().position(|address| *address == context::USER)
+        {
+            // The hardware has kept the calls in user space, where frame pointers may not have.
+            let left_at = callchain.get(mark + 1).filter(|_| session.machine.is_kernel(recorded.ip));
+            let innermost = left_at.copied().unwrap_or(recorded.ip.0);
+            callchain.truncate(mark + 1);
+            callchain.extend([innermost].into_iter().chain(branches.iter().map(|call| call.from.0)));
+        }
 
         let late_chain = itrace.late_callchains && !has(sample_type::CALLCHAIN);
         let kernel_start = session.machine.kernel_start();

@@ -73,20 +73,25 @@ fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
     if flags.0 == 0 { out.text("/-/-/-/0//- ") } else { write_recorded_flags(out, flags) }
 }
 
+pub fn kind_name(flags: BranchFlags) -> &'static str {
+    let new_kind = NEW_KINDS.get(usize::from(flags.new_kind())).unwrap_or(&"(null)");
+    KINDS.get(usize::from(flags.kind())).unwrap_or(new_kind)
+}
+
 fn write_recorded_flags(out: &mut Vec<u8>, flags: BranchFlags) {
     out.text(if flags.predicted() {
         "/P"
-    } else if flags.mispredicted() {
+    } else if flags.mispredicted() || flags.not_taken() {
         "/M"
     } else {
         "/-"
     });
+    out.text(if flags.not_taken() { "N" } else { "" });
     out.text(if flags.in_transaction() { "/X" } else { "/-" });
     out.text(if flags.abort() { "/A/" } else { "/-/" });
     out.decimal(flags.cycles(), 0);
     out.push(b'/');
-    let new_kind = NEW_KINDS.get(usize::from(flags.new_kind())).unwrap_or(&"(null)");
-    out.text(KINDS.get(usize::from(flags.kind())).unwrap_or(new_kind));
+    out.text(kind_name(flags));
     out.push(b'/');
     out.text(SPECULATION[usize::from(flags.speculation() & 3)]);
     out.push(b' ');

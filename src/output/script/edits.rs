@@ -30,6 +30,11 @@ pub enum Rule {
         depth: usize,
         is_named: bool,
     },
+    /// `srccode`: a line of source is shown when the thread comes to it from another.
+    NewLine {
+        thread: Option<ThreadId>,
+        line: u32,
+    },
     Settled(bool),
 }
 
@@ -54,6 +59,7 @@ pub struct Editor {
     reference_time: Option<Nanos>,
     missing: FxHashMap<u32, u8>,
     graphs: FxHashMap<Option<ThreadId>, usize>,
+    source_lines: FxHashMap<Option<ThreadId>, u32>,
 }
 
 impl Draft {
@@ -134,6 +140,7 @@ impl Editor {
                 *told = told.saturating_add(1);
                 *told <= 2
             }
+            Rule::NewLine { thread, line } => self.source_lines.insert(thread, line) != Some(line),
             Rule::Graph { thread, depth, is_named } => match self.graphs.get(&thread) {
                 Some(&entry) => depth > entry || self.graphs.remove(&thread).is_none(),
                 None => is_named && self.graphs.insert(thread, depth).is_none(),

@@ -1,7 +1,7 @@
 //! `-F`: which fields each type of event prints.
 
 bitflags::bitflags! {
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub struct Fields: u64 {
         const COMM = 1;
         const TID = 1 << 1;
@@ -30,12 +30,18 @@ bitflags::bitflags! {
         const VCPU = 1 << 24;
         const FLAGS = 1 << 25;
         const WEIGHT = 1 << 26;
+        const DISASM = 1 << 27;
+        const BRSTACKINSN = 1 << 28;
+        const BRSTACKINSNLEN = 1 << 29;
+        const BRSTACKDISASM = 1 << 30;
+        const SRCLINE = 1 << 31;
+        const SRCCODE = 1 << 32;
     }
 }
 
 /// perf's other fields.
 const NOT_IMPLEMENTED: &str = "iregs uregs data_src bpf-output phys_addr metric tod data_page_size code_page_size \
-    ins_lat cgroup retire_lat brcntr srcline srccode disasm brstackinsn brstackinsnlen brstackdisasm";
+    ins_lat cgroup retire_lat brcntr";
 
 /// The types of event that `-F TYPE:...` tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +120,15 @@ impl Choices {
         self.0.iter().any(|choice| choice.named.intersects(fields))
     }
 
+    /// Shows as text whatever instructions would be shown as bytes.
+    pub fn disassemble(&mut self) {
+        for Choice { fields, .. } in &mut self.0 {
+            fields.set(Fields::DISASM, fields.intersects(Fields::INSN | Fields::DISASM));
+            fields.set(Fields::BRSTACKDISASM, fields.intersects(Fields::LISTINGS));
+            fields.remove(Fields::INSN);
+        }
+    }
+
     /// Applies the argument of one `-F`.
     pub fn apply(&mut self, list: &str) -> Result<(), BadFields> {
         self.try_apply(list).map_err(|problem| BadFields { list: list.into(), problem })
@@ -161,6 +176,9 @@ fn field_named(name: &str) -> Result<Fields, String> {
 }
 
 impl Fields {
+    /// Each of these lists the instructions of a branch stack.
+    pub const LISTINGS: Fields = Fields::BRSTACKINSN.union(Fields::BRSTACKINSNLEN).union(Fields::BRSTACKDISASM);
+
     /// As `-F` takes them.
     pub fn names(self) -> String {
         self.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect::<Vec<_>>().join(", ")

@@ -1,5 +1,7 @@
 //! The start of a line: task, CPU and time.
 
+use std::borrow::Cow;
+
 use super::fields::Fields;
 use crate::decode::{Session, Task};
 use crate::output::text::{Text, nine_digits};
@@ -17,9 +19,16 @@ pub struct Style {
     pub nanoseconds: bool,
 }
 
+/// perf forgets a thread once it has exited.
+pub fn comm<'a>(session: &'a Session, stamp: &Stamp) -> Cow<'a, str> {
+    let (machine, moment) = (&session.machine, stamp.task.moment);
+    let thread = stamp.task.thread().filter(|thread| machine.exit(*thread).is_none_or(|exit| exit >= moment));
+    thread.map_or_else(|| format!(":{}", stamp.tid).into(), |thread| machine.comm(thread, moment).value.into())
+}
+
 /// Everything before the time. `misc` is the text of that field.
 pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: Style, misc: &str) {
-    let (machine, fields) = (&session.machine, style.fields);
+    let fields = style.fields;
     if let Some((guest, vcpu)) = stamp.guest(session) {
         if fields.contains(Fields::MACHINE_PID) {
             out.text(&format!("VM:{guest:5} "));
@@ -29,9 +38,7 @@ pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: St
         }
     }
     if fields.contains(Fields::COMM) {
-        let unnamed = format!(":{}", stamp.tid);
-        let comm = stamp.task.thread().map_or(&*unnamed, |thread| machine.comm(thread, stamp.task.moment).value);
-        out.right(comm.as_bytes(), if style.pads_comm { 16 } else { 0 });
+        out.right(comm(session, stamp).as_bytes(), if style.pads_comm { 16 } else { 0 });
         out.push(b' ');
     }
     match (fields.contains(Fields::PID), fields.contains(Fields::TID)) {

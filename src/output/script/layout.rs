@@ -7,6 +7,7 @@ use crate::synth::{Itrace, SynthEvent, What};
 
 pub struct Layout {
     pub fields: Fields,
+    pub name: String,
     /// The name, padded to the longest, and a colon.
     pub label: String,
     /// It prints as `from => to`.
@@ -15,6 +16,8 @@ pub struct Layout {
     pub symbolises_addr: bool,
     /// Its addresses go on lines of their own.
     pub has_callchain: bool,
+    /// Its branch stacks leave out no kind of branch.
+    pub has_every_branch: bool,
 }
 
 pub struct Layouts {
@@ -28,6 +31,10 @@ pub enum Unprintable {
     Lacks { event: String, field: String, remedy: &'static str },
     #[error("-F symoff needs sym too")]
     OffsetWithoutSymbol,
+    #[error("-F srcline and srccode need ip too")]
+    SourceWithoutAddress,
+    #[error("-F {0} needs branch stacks with every branch; record with `perf record -b`, or record a trace")]
+    NoBranchStacks(String),
 }
 
 /// Fields that need something in a sample, and whether perf prints them regardless if they are named for a trace.
@@ -51,6 +58,11 @@ fn type_of(recording: &Recording, attr: &Attr) -> Type {
     }
 }
 
+/// A stack that was made from a trace states no kinds.
+fn has_every_branch(attr: &Attr) -> bool {
+    attr.branch_sample_type & !Attr::BRANCH_HW_INDEX == 0 || attr.branch_sample_type & Attr::BRANCH_ANY != 0
+}
+
 /// The fields of a type are decided by its first event, as in perf.
 fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Choices) -> Result<Fields, Unprintable> {
     let choice = choices.of(kind);
@@ -60,7 +72,14 @@ fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Cho
     if fields.contains(Fields::SYMOFF) && !fields.contains(Fields::SYM) {
         return Err(Unprintable::OffsetWithoutSymbol);
     }
+    if fields.intersects(Fields::SRCLINE | Fields::SRCCODE) && !fields.contains(Fields::IP) {
+        return Err(Unprintable::SourceWithoutAddress);
+    }
     let trace = session.recording.trace.as_ref();
+    let can_list = |Event { attr, .. }: &Event| attr.samples(sample_type::BRANCH_STACK) && has_every_branch(attr);
+    if fields.intersects(Fields::LISTINGS) && trace.is_none() && !session.recording.events.iter().any(can_list) {
+        return Err(Unprintable::NoBranchStacks((fields & Fields::LISTINGS).names()));
+    }
     for (field, needed, optional) in NEEDS.into_iter().filter(|(_, needed, _)| !event.attr.samples(*needed)) {
         let named = choice.named & field;
         // The trace has a time of its own even where the records have none.
@@ -107,6 +126,8 @@ impl Layouts {
                 itrace.late_callchains && kind != Type::Synthesized && attr.samples(sample_type::IP) && !is_branch;
             Layout {
                 fields: fields[kind as usize] | if shows_target { Fields::ADDR } else { Fields::empty() },
+                name: name.clone(),
+                has_every_branch: has_every_branch(attr),
                 label: format!("{name:>width$}: "),
                 is_branch,
                 symbolises_addr: is_branch || is_fault,

@@ -1,27 +1,37 @@
 //! The line of one sample, field by field in perf's order.
 
-use unspool_flow::{Address, Flags, Isa};
+use unspool_flow::{Address, Flags};
 
+use super::chains::FrameText;
 use super::edits::{Draft, Edit, Rule, Times};
 use super::fields::Fields;
 use super::head::{self, Heads};
+use super::instruction::Disassembly;
 use super::layout::Layout;
-use super::{Script, brstack, flags, notes};
+use super::listing::Runs;
+use super::source::Source;
+use super::{Form, Script, brstack, flags, notes};
 use crate::output::sideband::write_tracepoint;
 use crate::output::text::Text;
-use crate::synth::{Resolver, Sample, Spot, Stamp, What, context};
+use crate::synth::{Resolver, Sample, Spot, Stamp, What};
 
 /// Writes samples into a draft.
 pub struct Lines<'a> {
     pub script: &'a Script<'a>,
     pub draft: Draft,
     pub resolver: Resolver<'a>,
+    pub source: Source<'a>,
+    pub frames: FrameText,
+    pub runs: Runs,
+    pub disassembly: Disassembly,
     heads: Heads,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(script: &'a Script<'a>) -> Lines<'a> {
-        Lines { script, draft: Draft::default(), resolver: Resolver::new(script.session), heads: Heads::new() }
+        let (resolver, source, heads) = (Resolver::new(script.session), Source::new(script), Heads::new());
+        let (draft, frames, runs, disassembly) = Default::default();
+        Lines { script, draft, resolver, source, frames, runs, disassembly, heads }
     }
 
     /// Everything up to and including the time.
@@ -44,8 +54,8 @@ impl<'a> Lines<'a> {
 
     /// Looks an address up only if the fields will show what it finds, since that loads symbols.
     #[inline]
-    fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> Spot<'a> {
-        if fields.intersects(Fields::SYM | Fields::DSO) {
+    pub fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> Spot<'a> {
+        if fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE) {
             self.resolver.resolve(sample.stamp.task, address)
         } else {
             Spot::default()
@@ -54,6 +64,15 @@ impl<'a> Lines<'a> {
 
     pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
         let gate = (!self.script.options.graph_functions.is_empty()).then(|| self.open_graph_gate(sample, layout));
+        match self.script.options.form {
+            Form::Text => self.write_text(sample, layout),
+            Form::Json => self.write_json_sample(sample, layout),
+        }
+        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
+    }
+
+    #[inline]
+    fn write_text(&mut self, sample: &Sample<'_>, layout: &Layout) {
         let misc = match sample.what {
             What::Recorded(_, record, _) if layout.fields.contains(Fields::MISC) => flags::misc(record),
             _ => String::new(),
@@ -69,7 +88,10 @@ impl<'a> Lines<'a> {
             self.write_other(sample, layout)
         }
         self.draft.text.push(b'\n');
-        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
+        if layout.fields.contains(Fields::SRCCODE) {
+            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.source.write_code(&mut self.draft, sample.stamp.task.thread(), location);
+        }
     }
 
     fn write_branch(&mut self, sample: &Sample<'_>, layout: &Layout) {
@@ -82,7 +104,8 @@ impl<'a> Lines<'a> {
             self.write_addr(sample, layout);
         }
         self.write_ipc(sample, layout.fields);
-        self.write_instruction(sample, layout.fields);
+        self.write_source_line(sample, layout);
+        self.write_instruction(sample, layout);
     }
 
     fn write_other(&mut self, sample: &Sample<'_>, layout: &Layout) {
@@ -104,10 +127,11 @@ impl<'a> Lines<'a> {
             self.draft.text.decimal(sample.weight, 16);
         }
         self.write_ip(sample, layout);
+        self.write_source_line(sample, layout);
         if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
             brstack::write_branch_stack(&mut self.draft.text, fields, sample, self.script.places, &mut self.resolver);
         }
-        self.write_instruction(sample, fields);
+        self.write_instruction(sample, layout);
         self.write_ipc(sample, fields);
     }
 
@@ -124,17 +148,13 @@ impl<'a> Lines<'a> {
         self.script.places.write(&mut self.draft.text, layout.fields, sample.ip, &spot);
     }
 
-    fn write_callchain(&mut self, sample: &Sample<'_>, chain: &[u64], fields: Fields) {
-        let options = &self.script.options;
-        self.draft.text.push(b'\n');
-        for &address in chain.iter().filter(|address| **address < context::LOWEST).take(options.max_stack) {
-            let spot = self.resolver.resolve(sample.stamp.task, Address(address));
-            self.draft.text.push(b'\t');
-            self.script.places.write(&mut self.draft.text, fields, Address(address), &spot);
-            self.draft.text.push(b'\n');
-            if options.stop_at.iter().any(|name| spot.symbol.is_some_and(|symbol| symbol.name() == name)) {
-                break;
-            }
+    /// A call chain has one for each frame instead.
+    #[inline]
+    fn write_source_line(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        if layout.fields.contains(Fields::SRCLINE | Fields::IP) && !(layout.has_callchain && sample.callchain.is_some())
+        {
+            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.source.write_line(&mut self.draft.text, "\n  ", location);
         }
     }
 
@@ -154,25 +174,6 @@ impl<'a> Lines<'a> {
                 hundredths / 100,
                 hundredths % 100
             ));
-        }
-    }
-
-    #[inline]
-    fn write_instruction(&mut self, sample: &Sample<'_>, fields: Fields) {
-        if !fields.intersects(Fields::INSN | Fields::INSNLEN) {
-            return;
-        }
-        let mut bytes = [0; Isa::LONGEST];
-        let code = self.resolver.instruction(sample.stamp.task, sample.ip, sample.length, &mut bytes);
-        let out = &mut self.draft.text;
-        if fields.contains(Fields::INSNLEN) {
-            out.text(" ilen: ");
-            out.decimal(code.len(), 0);
-        }
-        if fields.contains(Fields::INSN) && !code.is_empty() {
-            out.text(" insn:");
-            let digit = |value: u8| b"0123456789abcdef"[usize::from(value & 15)];
-            code.iter().for_each(|&byte| out.extend_from_slice(&[b' ', digit(byte >> 4), digit(byte)]));
         }
     }
 

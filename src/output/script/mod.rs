@@ -2,17 +2,24 @@
 
 mod branches;
 mod brstack;
+mod chains;
 mod edits;
 mod fields;
 mod flags;
 mod head;
+mod instruction;
+mod json;
 mod layout;
 mod line;
+mod listing;
 mod notes;
 mod places;
 mod records;
+mod runs;
+mod source;
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::ops::Range;
 
 use unspool_flow::{Address, Cause};
@@ -24,7 +31,11 @@ pub use self::fields::{Choices, Fields};
 use self::head::{Heads, Style};
 use self::layout::{Layout, Layouts, Unprintable};
 use self::line::Lines;
+pub use self::notes::clock_rates;
 use self::places::Places;
+pub use self::records::error_of;
+use self::source::LineNumbers;
+use super::disassembly::Syntax;
 use crate::decode::{Conveyor, Session, Slice, Stretch, Turn};
 use crate::recording::Record;
 use crate::synth::{Filter, Itrace, Sample, Samples, Scratch, Stamp, Synth, What};
@@ -32,8 +43,15 @@ use crate::synth::{Filter, Itrace, Sample, Samples, Scratch, Stamp, Synth, What}
 /// A slice that has made this much text waits for its turn to write it.
 const MOST_TEXT: usize = 4 << 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Text,
+    Json,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
+    pub form: Form,
     pub itrace: Itrace,
     pub choices: Choices,
     pub filter: Filter,
@@ -49,6 +67,12 @@ pub struct Options {
     pub graph_functions: Vec<String>,
     /// File names are padded or cut to this many bytes.
     pub name_width: Option<usize>,
+    /// Call chains show inlined functions.
+    pub inlined: bool,
+    pub full_source_paths: bool,
+    pub syntax: Syntax,
+    /// How many of the newest blocks of a branch stack to list.
+    pub max_blocks: Option<NonZeroUsize>,
 }
 
 pub struct Script<'a> {
@@ -56,6 +80,7 @@ pub struct Script<'a> {
     options: Options,
     layouts: Layouts,
     places: Places<'a>,
+    line_numbers: LineNumbers,
 }
 
 impl<'a> Script<'a> {
@@ -64,7 +89,8 @@ impl<'a> Script<'a> {
         itrace.call_depth = options.choices.names_any(Fields::CALLINDENT) || !options.graph_functions.is_empty();
         itrace.ipc = options.choices.names_any(Fields::IPC);
         let layouts = Layouts::new(session, itrace, &options.choices, options.callchains)?;
-        Ok(Script { session, places: Places { session, name_width: options.name_width }, options, layouts })
+        let places = Places { session, name_width: options.name_width };
+        Ok(Script { session, options, layouts, places, line_numbers: LineNumbers::default() })
     }
 
     #[inline]
@@ -98,8 +124,9 @@ impl<'a> Script<'a> {
     /// A guess. It only sets the size of slices.
     fn bytes_per_block(&self, synth: &Synth<'_>) -> usize {
         let itrace = &self.options.itrace;
+        let entry = if self.options.choices.names_any(Fields::LISTINGS) { 400 } else { 48 };
         let stacks =
-            48 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
+            entry * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
         let branches = match (itrace.branches, itrace.calls || itrace.returns) {
             (true, false) => 100,
             (true, true) => 30,
@@ -123,7 +150,8 @@ struct Printer<'a, 'c> {
 
 impl<'a, 'c> Printer<'a, 'c> {
     fn new(script: &'a Script<'a>, editor: &'a Turn<Editor>, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
-        let cacheable = |layout: &&Layout| CACHEABLE.contains(layout.fields) && script.options.times == Times::Absolute;
+        let is_plain = script.options.times == Times::Absolute && script.options.form == Form::Text;
+        let cacheable = |layout: &&Layout| CACHEABLE.contains(layout.fields) && is_plain;
         let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
         let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
         Printer { lines: Lines::new(script), branches, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }

@@ -72,12 +72,17 @@ pub fn write_note(out: &mut Vec<u8>, session: &Session, note: &Note) {
     out.spaces(WIDTH.saturating_sub(text.len()));
 }
 
-fn frequency(session: &Session, ratio: u64) -> String {
+/// The nominal frequency as a multiple of the bus clock, and the bus clock in kHz. Each is zero if unknown.
+pub fn clock_rates(session: &Session) -> (u64, u64) {
     let nominal = match session.recording.trace.as_ref().map(|trace| &trace.hardware) {
         Some(Hardware::IntelPt(setup)) => u64::from(setup.max_non_turbo_ratio),
         _ => 0,
     };
-    let bus_khz = session.clock().span_to_ticks(1_000_000_000).checked_div(nominal).unwrap_or(0) / 1000;
+    (nominal, session.clock().span_to_ticks(1_000_000_000).checked_div(nominal).unwrap_or(0) / 1000)
+}
+
+fn frequency(session: &Session, ratio: u64) -> String {
+    let (nominal, bus_khz) = clock_rates(session);
     let share = (1000 * ratio).checked_div(nominal).map(|permille| format!("({:3}%) ", (permille + 5) / 10));
     format!(" cbr: {ratio:2} freq: {:4} MHz {}", (ratio * bus_khz + 500) / 1000, share.unwrap_or_default())
 }

@@ -2,6 +2,7 @@
 
 use unspool_flow::{Address, Cause};
 
+use super::Form;
 use super::edits::Rule;
 use super::fields::Fields;
 use super::flags;
@@ -14,7 +15,7 @@ use crate::recording::{Body, Nanos, Record};
 use crate::synth::Stamp;
 
 /// perf's number and words for a cause. Tools match on them.
-fn error_of(cause: Cause) -> (u8, &'static str) {
+pub fn error_of(cause: Cause) -> (u8, &'static str) {
     match cause {
         Cause::BadPacket => (3, "Bad packet"),
         _ if cause.is_lack_of_code() => (5, "Failed to get instruction"),
@@ -38,7 +39,15 @@ impl Lines<'_> {
             }
             _ => None,
         };
-        let out = &mut self.draft.text;
+        match self.script.options.form {
+            Form::Text => self.write_error(stamp, cause, address),
+            Form::Json => self.write_json_gap(stamp, cause, address),
+        }
+        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
+    }
+
+    fn write_error(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
+        let (session, out) = (self.script.session, &mut self.draft.text);
         out.text(" instruction trace error type 1 time ");
         match stamp.time {
             time if time != Nanos(0) && session.recording.trace.as_ref().is_some_and(|trace| trace.timed) => {
@@ -54,7 +63,6 @@ impl Lines<'_> {
         let (Stamp { pid, tid, .. }, (code, words)) = (stamp, error_of(cause));
         let cpu = stamp.cpu.map_or(-1, |cpu| cpu as i32);
         out.text(&format!(" cpu {cpu} pid {pid} tid {tid} ip {} code {code}: {words}\n", prefixed(address.0)));
-        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
     }
 
     pub fn write_record(&mut self, index: usize, record: &Record<'_>) {
@@ -83,10 +91,18 @@ impl Lines<'_> {
         if attr.is_some_and(|attr| attr.sample_id_all() && !attr.samples(crate::recording::sample_type::TIME)) {
             stamp.time = Nanos(u64::MAX);
         }
-        if let Some(layout) = script.layouts.of_event(record.origin.event) {
+        let layout = script.layouts.of_event(record.origin.event);
+        if script.options.form == Form::Json {
+            return self.write_json_record(&stamp, layout.map_or(Fields::empty(), |layout| layout.fields), record);
+        }
+        if let Some(layout) = layout {
             let misc = if layout.fields.contains(Fields::MISC) { flags::misc(record) } else { String::new() };
             self.write_start(&stamp, layout, &misc);
         }
+        self.write_body(&stamp, record);
+    }
+
+    pub fn write_body(&mut self, stamp: &Stamp, record: &Record<'_>) {
         let poked = match &record.body {
             Body::TextPoke(poke) => self.resolver.resolve(stamp.task, poke.address),
             _ => Default::default(),

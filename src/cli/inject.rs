@@ -1,0 +1,65 @@
+//! `unspool inject`.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::filters::Filters;
+use super::input::Input;
+use super::outcome::{say, unbuffered_stdout, with_progress};
+use crate::output::emptiness;
+use crate::output::file::write_atomically;
+use crate::output::inject::Injection;
+use crate::synth::Itrace;
+
+/// Write a perf.data in which samples replace the trace, for perf, llvm-profgen and AutoFDO
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool inject -i perf.data -o lbr.data --itrace=i1000il --strip")]
+pub struct Arguments {
+    /// The new recording, or - for standard output
+    #[arg(short, long, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+    /// Which samples to make of the trace, in the letters of `unspool script --help`
+    #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = Itrace::FOR_SAMPLING, default_missing_value = Itrace::FOR_SAMPLING)]
+    itrace: Vec<String>,
+    /// Leave out recorded samples and context switches
+    #[arg(long)]
+    strip: bool,
+    /// For perf's sake: the build IDs of the files that ran are always written
+    #[arg(short, long)]
+    build_ids: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let to_stdout = self.output.as_os_str() == "-";
+        ensure!(!to_stdout || !io::stdout().is_terminal(), "a recording is not for a terminal; name a file with -o");
+        let mut itrace = Itrace::default();
+        self.itrace.iter().try_for_each(|letters| itrace.add(letters))?;
+        let mut recording = self.input.recording()?;
+        ensure!(
+            recording.images.is_empty() && !recording.events.is_empty(),
+            "{} has no records of mappings, without which no tool can read samples; inject takes only a perf.data",
+            recording.path.display()
+        );
+        itrace.apply_to(&mut recording)?;
+        let session = self.input.decoding.session(recording)?;
+        let filter = self.filters.resolve(&session, false)?;
+        let injection = Injection { session: &session, itrace: &itrace, filter: &filter, strip: self.strip };
+        let samples = with_progress(&session, false, || match to_stdout {
+            true => injection.write_pipe(&mut unbuffered_stdout()?).context("cannot write to standard output"),
+            false => Ok(write_atomically(&self.output, |file| injection.write_to(file))?),
+        })?;
+        if samples == 0 {
+            say(format_args!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+        }
+        self.input.conclude(session)
+    }
+}

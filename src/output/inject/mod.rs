@@ -1,0 +1,201 @@
+//! A perf.data in which samples stand for the trace.
+
+mod events;
+mod payloads;
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use unspool_flow::{Address, Cause};
+
+use self::events::Events;
+use super::script::error_of;
+use crate::decode::{Conveyor, Session, Slice};
+use crate::recording::{BuildIdEntry, CpuMode, Description, Nanos, NewError, NewSample, Origin, Record, Writer, kind};
+use crate::synth::{Filter, Itrace, Resolver, Sample, Samples, Stamp, Synth, SynthEvent, What};
+
+/// A slice that has made this many bytes waits for its turn to write them.
+const MOST_BYTES: usize = 4 << 20;
+
+pub struct Injection<'a> {
+    pub session: &'a Session,
+    pub itrace: &'a Itrace,
+    pub filter: &'a Filter,
+    /// Leaves out recorded samples and context switches.
+    pub strip: bool,
+}
+
+impl Injection<'_> {
+    /// Writes the form that suits `file`, and returns how many samples that took.
+    pub fn write_to(&self, file: &mut File) -> io::Result<u64> {
+        if !file.metadata()?.is_file() {
+            return self.write_pipe(file);
+        }
+        let events = Events::new(&self.session.recording, self.itrace);
+        self.write(Writer::file(file, &self.describe(&events))?, &events)
+    }
+
+    /// Writes the form that needs no seeking, and returns how many samples that took.
+    pub fn write_pipe(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
+        let events = Events::new(&self.session.recording, self.itrace);
+        self.write(Writer::pipe(out, &self.describe(&events))?, &events)
+    }
+
+    fn describe<'d>(&'d self, events: &'d Events) -> Description<'d> {
+        let header = &self.session.recording.header;
+        Description { header, events: &events.all, build_ids: &header.build_ids }
+    }
+
+    fn keeps(&self, kind: u32) -> bool {
+        match kind {
+            kind::AUX | kind::ITRACE_START | kind::AUX_OUTPUT_HW_ID => false,
+            kind::SAMPLE | kind::SWITCH | kind::SWITCH_CPU_WIDE => !self.strip,
+            _ => true,
+        }
+    }
+
+    fn write(&self, mut writer: Writer<'_>, events: &Events) -> io::Result<u64> {
+        let (session, itrace) = (self.session, self.itrace);
+        let synth = Synth::new(session, itrace.clone());
+        let sample_size = 64 + 24 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size;
+        let bytes_per_block =
+            64 * usize::from(itrace.branches) + (synth.samples_per_block() * sample_size as f64) as usize;
+        let request = synth.request(&self.filter.selection, |kind| self.keeps(kind), bytes_per_block);
+        let conveyor = Conveyor::new(session.tuning.jobs, |records: &mut Vec<u8>| {
+            writer.append(records).map(|()| records.clear())
+        });
+        let new_worker = || (synth.scratch(), Encoder::new(self, events, &conveyor));
+        let workers = session.for_each_slice(&request, new_worker, |(scratch, encoder), slice: &Slice| {
+            encoder.slice = slice.number;
+            synth.run(slice, scratch, encoder);
+            let delivered = conveyor.finish(slice.number, &mut encoder.records);
+            std::mem::replace(&mut encoder.failure, Ok(())).and(delivered)
+        })?;
+        let samples = workers.into_iter().map(|(_, encoder)| encoder.samples).sum();
+        drop(conveyor);
+        writer.add_build_ids(&self.found_build_ids())?;
+        writer.finish().map(|()| samples)
+    }
+
+    /// Those of the files that the trace entered, where the recording's own list lacks them.
+    fn found_build_ids(&self) -> Vec<BuildIdEntry> {
+        let recorded = &self.session.recording.header.build_ids;
+        let files = self.session.entered_files().map(|id| self.session.machine.dso(id));
+        let new = files.filter(|dso| !recorded.iter().any(|entry| entry.path.as_os_str() == dso.path()));
+        new.filter_map(|dso| {
+            let cpumode = if dso.is_kernel() { CpuMode::Kernel } else { CpuMode::User };
+            Some(BuildIdEntry { path: dso.path().into(), id: *dso.build_id()?, cpumode, pid: -1 })
+        })
+        .collect()
+    }
+}
+
+/// One worker's sink.
+struct Encoder<'a, 'c> {
+    injection: &'a Injection<'a>,
+    events: &'a Events,
+    conveyor: &'a Conveyor<'c, Vec<u8>>,
+    resolver: Resolver<'a>,
+    records: Vec<u8>,
+    payload: Vec<u8>,
+    samples: u64,
+    slice: u64,
+    failure: io::Result<()>,
+}
+
+impl<'a, 'c> Encoder<'a, 'c> {
+    fn new(injection: &'a Injection<'a>, events: &'a Events, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
+        let (resolver, (records, payload, samples, slice)) = (Resolver::new(injection.session), Default::default());
+        Encoder { injection, events, conveyor, resolver, records, payload, samples, slice, failure: Ok(()) }
+    }
+
+    fn bound_records(&mut self) {
+        if self.records.len() > MOST_BYTES
+            && let Err(error) = self.conveyor.flush(self.slice, &mut self.records)
+        {
+            self.failure = Err(error);
+        }
+    }
+
+    /// Readers sort by time, so a sample without one on the records' clock takes that of the record before it.
+    fn origin(&self, &Stamp { task, pid, tid, cpu, time }: &Stamp) -> Origin {
+        let sideband = &self.injection.session.recording.sideband;
+        let latest = || (task.moment.0 as usize).min(sideband.len()).checked_sub(1).map(|index| sideband.time(index));
+        let time = if self.events.borrows_times { latest().unwrap_or(Nanos(0)) } else { time };
+        Origin { pid, tid, cpu, time, ..Origin::UNKNOWN }
+    }
+
+    fn synthesized(&mut self, sample: &Sample<'_>, kind: SynthEvent) {
+        let Some(event) = self.events.synthesized(kind) else { return };
+        let session = self.injection.session;
+        let is_kernel = session.machine.is_kernel(if sample.ip == Address::NONE { sample.addr } else { sample.ip });
+        let mode = match (sample.stamp.guest(session), is_kernel) {
+            (None, true) => CpuMode::Kernel,
+            (None, false) => CpuMode::User,
+            (Some(_), true) => CpuMode::GuestKernel,
+            (Some(_), false) => CpuMode::GuestUser,
+        };
+        self.payload.clear();
+        if let What::Note(note) = sample.what {
+            payloads::write(&mut self.payload, session, note);
+        }
+        let new = NewSample {
+            origin: Origin { id: event.ids[0], ..self.origin(sample.stamp) },
+            misc: mode as u16,
+            ip: sample.ip,
+            addr: sample.addr,
+            period: sample.period,
+            callchain: sample.callchain.unwrap_or_default(),
+            raw: &self.payload,
+            branches: sample.branches,
+        };
+        new.encode(&mut self.records, &event.attr);
+        self.samples += 1;
+    }
+
+    fn copy(&mut self, index: usize, record: &Record<'_>, sample: Option<&Sample<'_>>) {
+        let recording = &self.injection.session.recording;
+        let (raw, event) = (recording.sideband.raw(index), record.origin.event.unwrap_or(0));
+        let (callchain, branches) =
+            sample.map_or((&[][..], &[][..]), |it| (it.callchain.unwrap_or_default(), it.branches));
+        record.amend(
+            &mut self.records,
+            raw,
+            &recording.events[event].attr,
+            &self.events.all[event],
+            callchain,
+            branches,
+        );
+    }
+}
+
+impl Samples for Encoder<'_, '_> {
+    fn sample(&mut self, sample: &Sample<'_>) {
+        let Injection { session, filter, strip, .. } = *self.injection;
+        if !filter.has_stamp(session, sample.stamp) || !filter.has_code(&mut self.resolver, sample) {
+            return;
+        }
+        if let Some(kind) = SynthEvent::of(&sample.what) {
+            self.synthesized(sample, kind);
+        } else if let (What::Recorded(index, record, _), false) = (sample.what, strip) {
+            self.copy(index, record, Some(sample));
+            self.samples += 1;
+        }
+        self.bound_records();
+    }
+
+    fn gap(&mut self, stamp: &Stamp, cause: Cause, ip: Address) {
+        if self.injection.filter.has_stamp(self.injection.session, stamp) {
+            let (code, message) = error_of(cause);
+            NewError { origin: self.origin(stamp), ip, code, message }.encode(&mut self.records);
+            self.bound_records();
+        }
+    }
+
+    fn record(&mut self, index: usize, record: &Record<'_>) {
+        if self.injection.keeps(self.injection.session.recording.sideband.kind(index)) {
+            self.copy(index, record, None);
+            self.bound_records();
+        }
+    }
+}

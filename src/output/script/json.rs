@@ -1,0 +1,255 @@
+//! `--json`: one object a line, whose keys are the chosen fields.
+
+use unspool_flow::{Address, Cause, Isa};
+
+use super::fields::Fields;
+use super::layout::Layout;
+use super::line::Lines;
+use super::records::error_of;
+use super::{brstack, flags, head, notes};
+use crate::output::disassembly::write_bytes;
+use crate::output::sideband::write_tracepoint;
+use crate::output::text::Text;
+use crate::recording::{BranchEntry, Record};
+use crate::synth::{Sample, Stamp, What};
+
+/// Every value is followed by a comma, which closing its object or array takes back.
+trait Json {
+    fn key(&mut self, prefix: &str, name: &str) -> &mut Self;
+    fn number(&mut self, value: Option<impl itoa::Integer>);
+    fn boolean(&mut self, value: bool);
+    /// As a string, since many readers keep only 53 bits of a number.
+    fn address(&mut self, address: u64);
+    fn string(&mut self, text: Option<&str>);
+    /// Makes a string of the text from `start` on, less the padding around it.
+    fn quote_from(&mut self, start: usize);
+    fn close(&mut self, bracket: &str);
+}
+
+impl Json for Vec<u8> {
+    #[inline]
+    fn key(&mut self, prefix: &str, name: &str) -> &mut Self {
+        ["\"", prefix, name, "\":"].iter().for_each(|part| self.text(part));
+        self
+    }
+
+    fn number(&mut self, value: Option<impl itoa::Integer>) {
+        match value {
+            Some(value) => self.decimal(value, 0),
+            None => self.text("null"),
+        }
+        self.push(b',');
+    }
+
+    fn boolean(&mut self, value: bool) {
+        self.text(if value { "true," } else { "false," });
+    }
+
+    fn address(&mut self, address: u64) {
+        self.text("\"0x");
+        self.hex(address, 0);
+        self.text("\",");
+    }
+
+    fn string(&mut self, text: Option<&str>) {
+        // Writing to memory cannot fail.
+        let _ = serde_json::to_writer(&mut *self, &text);
+        self.push(b',');
+    }
+
+    fn quote_from(&mut self, start: usize) {
+        let text = self.split_off(start);
+        self.string(Some(String::from_utf8_lossy(&text).trim()));
+    }
+
+    fn close(&mut self, bracket: &str) {
+        self.pop_if(|last| *last == b',');
+        self.text(bracket);
+    }
+}
+
+impl Lines<'_> {
+    pub fn write_json_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let (session, fields) = (self.script.session, layout.fields);
+        self.open_object("sample", sample.stamp, fields);
+        if fields.contains(Fields::PERIOD) {
+            self.draft.text.key("", "period").number(Some(sample.period));
+        }
+        if fields.contains(Fields::EVENT) {
+            self.draft.text.key("", "event").string(Some(&layout.name));
+        }
+        if fields.contains(Fields::FLAGS) {
+            self.quoted("flags", |lines| flags::write_flags(&mut lines.draft.text, sample.flags));
+        }
+        if let What::Recorded(_, record, recorded) = sample.what {
+            if fields.contains(Fields::MISC) {
+                self.draft.text.key("", "misc").string(Some(&flags::misc(record)));
+            }
+            if let Some(format) =
+                session.recording.tracepoint(&record.origin).filter(|_| fields.contains(Fields::TRACE))
+            {
+                self.quoted("trace", |lines| write_tracepoint(&mut lines.draft.text, format, recorded.raw));
+            }
+        }
+        if let (What::Note(note), true) = (sample.what, fields.contains(Fields::SYNTH)) {
+            self.quoted("synth", |lines| notes::write_note(&mut lines.draft.text, session, note));
+        }
+        if fields.contains(Fields::IP) {
+            self.place(sample, ("ip", ""), sample.ip, fields);
+        }
+        if fields.contains(Fields::ADDR) {
+            let fields = if layout.symbolises_addr { fields - Fields::SRCLINE } else { Fields::empty() };
+            self.place(sample, ("addr", "addr_"), sample.addr, fields);
+        }
+        self.measures(sample, fields);
+        self.code(sample, fields);
+        self.stacks(sample, layout);
+        self.draft.text.close("}\n");
+    }
+
+    pub fn write_json_gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
+        self.open_object("error", stamp, Fields::PID | Fields::TID | Fields::CPU | Fields::TIME);
+        let (out, (code, message)) = (&mut self.draft.text, error_of(cause));
+        out.key("", "ip").address(address.0);
+        out.key("", "code").number(Some(code));
+        out.key("", "message").string(Some(message));
+        out.close("}\n");
+    }
+
+    pub fn write_json_record(&mut self, stamp: &Stamp, fields: Fields, record: &Record<'_>) {
+        self.open_object("record", stamp, fields);
+        self.quoted("text", |lines| lines.write_body(stamp, record));
+        self.draft.text.close("}\n");
+    }
+
+    fn quoted(&mut self, name: &str, write: impl FnOnce(&mut Self)) {
+        let start = self.draft.text.key("", name).len();
+        write(self);
+        self.draft.text.quote_from(start);
+    }
+
+    fn open_object(&mut self, kind: &str, stamp: &Stamp, fields: Fields) {
+        let (session, out) = (self.script.session, &mut self.draft.text);
+        out.push(b'{');
+        out.key("", "type").string(Some(kind));
+        if fields.contains(Fields::COMM) {
+            out.key("", "comm").string(Some(&head::comm(session, stamp)));
+        }
+        let guest = fields.intersects(Fields::MACHINE_PID | Fields::VCPU).then(|| stamp.guest(session)).flatten();
+        let numbers = [
+            (Fields::MACHINE_PID, "machine_pid", guest.map(|(pid, _)| pid)),
+            (Fields::VCPU, "vcpu", guest.map(|(_, vcpu)| vcpu)),
+            (Fields::PID, "pid", Some(stamp.pid)),
+            (Fields::TID, "tid", Some(stamp.tid)),
+            (Fields::CPU, "cpu", stamp.cpu.map(|cpu| cpu as i32)),
+        ];
+        for (_, name, value) in numbers.into_iter().filter(|(field, ..)| fields.contains(*field)) {
+            out.key("", name).number(value.filter(|value| *value != -1));
+        }
+        if fields.contains(Fields::TIME) {
+            out.key("", "time").number(Some(stamp.time.0).filter(|time| !matches!(*time, 0 | u64::MAX)));
+        }
+    }
+
+    /// The address under `name`, and what `fields` say of it under keys that start with `prefix`.
+    fn place(&mut self, sample: &Sample<'_>, (name, prefix): (&str, &str), address: Address, fields: Fields) {
+        let (session, spot) = (self.script.session, self.spot(fields, sample, address));
+        let out = &mut self.draft.text;
+        out.key("", name).address(address.0);
+        if fields.contains(Fields::SYM) {
+            out.key(prefix, "sym").string(spot.symbol.map(|symbol| symbol.name()));
+        }
+        if fields.contains(Fields::SYMOFF) {
+            out.key(prefix, "symoff").number(spot.symbol_offset());
+        }
+        if fields.contains(Fields::DSO) {
+            out.key(prefix, "dso").string(spot.dso(session).map(|dso| dso.name()));
+        }
+        if fields.contains(Fields::DSOFF) {
+            out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0));
+        }
+        if fields.contains(Fields::SRCLINE) {
+            out.key(prefix, "srcline").string(spot.location.map(|at| self.source.line(at)));
+        }
+    }
+
+    fn measures(&mut self, sample: &Sample<'_>, fields: Fields) {
+        let out = &mut self.draft.text;
+        if fields.contains(Fields::WEIGHT) {
+            out.key("", "weight").number(Some(sample.weight));
+        }
+        if fields.contains(Fields::CALLINDENT) {
+            out.key("", "depth").number(sample.depth);
+        }
+        if let Some((instructions, cycles)) = sample.ipc.filter(|_| fields.contains(Fields::IPC)) {
+            out.key("", "instructions").number(Some(instructions));
+            out.key("", "cycles").number(Some(cycles));
+        }
+    }
+
+    fn code(&mut self, sample: &Sample<'_>, fields: Fields) {
+        let (task, mut bytes) = (sample.stamp.task, [0; Isa::LONGEST]);
+        if fields.intersects(Fields::INSN | Fields::INSNLEN) {
+            let code = self.resolver.instruction(task, sample.ip, sample.length, &mut bytes);
+            if fields.contains(Fields::INSNLEN) {
+                self.draft.text.key("", "insnlen").number(Some(code.len()));
+            }
+            if fields.contains(Fields::INSN) {
+                self.quoted("insn", |lines| write_bytes(&mut lines.draft.text, code));
+            }
+        }
+        if fields.contains(Fields::DISASM) {
+            self.quoted("disasm", |lines| lines.write_disassembly(sample, ""));
+        }
+        if fields.contains(Fields::SRCCODE) {
+            let code = self.resolver.resolve(task, sample.ip).location.and_then(|at| self.source.code(at));
+            self.draft.text.key("", "srccode").string(code.map(|code| &*code.text));
+        }
+    }
+
+    fn stacks(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let fields = layout.fields;
+        if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
+            self.draft.text.key("", "callchain").push(b'[');
+            for address in self.script.frames_of(chain) {
+                self.draft.text.push(b'{');
+                self.place(sample, ("ip", ""), address, fields);
+                self.draft.text.close("},");
+                if self.script.stops_at(self.resolver.name(sample.stamp.task, address).map(|(name, _)| name)) {
+                    break;
+                }
+            }
+            self.draft.text.close("],");
+        }
+        if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
+            let mut shown = fields & (Fields::DSO | Fields::DSOFF);
+            shown.set(Fields::SYM | Fields::SYMOFF, fields.contains(Fields::BRSTACKSYM));
+            shown.set(Fields::DSOFF, fields.intersects(Fields::DSOFF | Fields::BRSTACKOFF));
+            self.draft.text.key("", "brstack").push(b'[');
+            sample.branches.iter().for_each(|entry| self.branch_entry(sample, entry, shown));
+            self.draft.text.close("],");
+        }
+        if fields.intersects(Fields::LISTINGS) {
+            self.quoted("brstackinsn", |lines| lines.write_listing(sample, layout, fields - Fields::SRCCODE));
+        }
+    }
+
+    fn branch_entry(&mut self, sample: &Sample<'_>, &BranchEntry { from, to, flags }: &BranchEntry, fields: Fields) {
+        self.draft.text.push(b'{');
+        self.place(sample, ("from", "from_"), from, fields);
+        self.place(sample, ("to", "to_"), to, fields);
+        let out = &mut self.draft.text;
+        if flags.predicted() || flags.mispredicted() {
+            out.key("", "predicted").boolean(flags.predicted());
+        }
+        let marks = [(flags.not_taken(), "not_taken"), (flags.in_transaction(), "in_tx"), (flags.abort(), "abort")];
+        marks.iter().filter(|(is_set, _)| *is_set).for_each(|(_, name)| out.key("", name).boolean(true));
+        if flags.cycles() != 0 {
+            out.key("", "cycles").number(Some(flags.cycles()));
+        }
+        if flags.kind() != 0 {
+            out.key("", "kind").string(Some(brstack::kind_name(flags)));
+        }
+        out.close("},");
+    }
+}

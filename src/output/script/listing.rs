@@ -1,0 +1,121 @@
+//! `brstackinsn` and its kin: the instructions that ran between the branches of a branch stack.
+//!
+//! A run of instructions is rendered once for each state of memory. What depends on the sample is left as marks.
+
+use rustc_hash::FxHashMap;
+use unspool_flow::Address;
+
+use super::fields::Fields;
+use super::layout::Layout;
+use super::line::Lines;
+use super::runs::{Ending, Label, Mark, Renderer, Run, Span};
+use crate::output::text::Text;
+use crate::recording::BranchFlags;
+use crate::synth::Sample;
+
+/// When all runs outgrow this many bytes, they are dropped and rendered again.
+const MOST_BYTES: usize = 64 << 20;
+/// How far to list if the sample lies before the last branch's target.
+const BYTES_AHEAD: u64 = 128;
+
+#[derive(Default)]
+pub struct Runs {
+    /// By generation, span and fields.
+    known: FxHashMap<(u64, Span, Fields), Run>,
+    bytes: usize,
+}
+
+/// What one sample's listing carries from run to run.
+struct Progress<'s> {
+    sample: &'s Sample<'s>,
+    fields: Fields,
+    generation: u64,
+    label: Option<Label>,
+    cycles: u64,
+}
+
+impl Lines<'_> {
+    pub fn write_listing(&mut self, sample: &Sample<'_>, layout: &Layout, fields: Fields) {
+        let most = self.script.options.max_blocks.map_or(usize::MAX, |blocks| blocks.get().saturating_add(1));
+        let entries = &sample.branches[..sample.branches.len().min(most)];
+        let (Some(newest), Some(oldest)) = (entries.first(), entries.last()) else { return };
+        let (machine, generation) = (&self.script.session.machine, self.resolver.generation(sample.stamp.task));
+        let progress = &mut Progress { sample, fields, generation, label: None, cycles: 0 };
+        self.draft.text.push(b'\n');
+        self.write_run(progress, Span { start: oldest.from, end: oldest.from, ending: Ending::First }, oldest.flags);
+
+        let mut older = entries.len() - 1;
+        while older > 0 {
+            let start = entries[older].to;
+            older -= 1;
+            // Where the kernel's branches were filtered out, its return is there and the entry into it is not.
+            let (end, zero) = (entries[older].from, Address::NONE);
+            if older > 0 && start != zero && end != zero && machine.is_kernel(start) != machine.is_kernel(end) {
+                older -= 1;
+            }
+            let span = Span { start, end: entries[older].from, ending: Ending::Branch };
+            self.write_run(progress, span, entries[older].flags);
+        }
+
+        if newest.from != sample.ip && !newest.flags.abort() {
+            let (start, flags) = (newest.to, BranchFlags::default());
+            let end = if sample.ip < start { start + BYTES_AHEAD } else { sample.ip };
+            let ending = Ending::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
+            if !self.write_run(progress, Span { start, end, ending }, flags) {
+                self.write_run(progress, Span { start: sample.ip, end: sample.ip, ending: Ending::Alone }, flags);
+            }
+        }
+    }
+
+    /// `flags` are those of the branch that ends it. Returns whether there was code to list.
+    #[inline]
+    fn write_run(&mut self, progress: &mut Progress<'_>, span: Span, flags: BranchFlags) -> bool {
+        let Lines { script, draft, resolver, source, runs, .. } = self;
+        let Progress { sample, fields, generation, .. } = *progress;
+        if runs.bytes > MOST_BYTES {
+            *runs = Runs::default();
+        }
+        let run = runs.known.entry((generation, span, fields)).or_insert_with(|| {
+            let run = Renderer::new(script, resolver, source, sample.stamp.task, fields).render(span);
+            runs.bytes += size_of::<(u64, Span, Fields, Run)>() + run.text.len() + size_of_val(&*run.marks);
+            run
+        });
+        let mut copied = 0;
+        for (at, mark) in &run.marks {
+            match mark {
+                Mark::Label { label, .. } if !progress.label.is_some_and(|last| last == *label) => {
+                    progress.label = Some(*label);
+                    continue;
+                }
+                Mark::Verdict { .. } if flags.0 == 0 => continue,
+                _ => draft.text.extend_from_slice(&run.text[std::mem::replace(&mut copied, *at)..*at]),
+            }
+            match *mark {
+                Mark::Label { end, .. } => copied = end,
+                Mark::Verdict { instructions } => write_verdict(&mut draft.text, flags, instructions, progress),
+                Mark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
+            }
+        }
+        draft.text.extend_from_slice(&run.text[copied..]);
+        run.has_code
+    }
+}
+
+/// What the hardware said of a branch.
+fn write_verdict(out: &mut Vec<u8>, flags: BranchFlags, instructions: u32, progress: &mut Progress<'_>) {
+    let words = [
+        (flags.predicted(), " PRED"),
+        (flags.mispredicted(), " MISPRED"),
+        (flags.in_transaction(), " INTX"),
+        (flags.abort(), " ABORT"),
+    ];
+    words.iter().filter(|(applies, _)| *applies).for_each(|(_, word)| out.text(word));
+    let cycles = flags.cycles();
+    if cycles != 0 {
+        progress.cycles += u64::from(cycles);
+        out.text(&format!(" {cycles} cycles [{}]", progress.cycles));
+        if instructions != 0 {
+            out.text(&format!(" {:.2} IPC", instructions as f32 / f32::from(cycles)));
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Renders a run of instructions that no taken branch interrupts, for a listing of a branch stack.
+
+use unspool_flow::{Address, Isa, Kind};
+
+use super::Script;
+use super::fields::Fields;
+use super::source::Source;
+use crate::decode::Task;
+use crate::machine::{DsoId, Location};
+use crate::output::disassembly::{Disassembler, write_bytes};
+use crate::output::text::Text;
+use crate::synth::Resolver;
+
+/// As in perf, ends that lie further apart are taken not to belong together.
+const LONGEST_RUN: u64 = (16 << 10) - Isa::LONGEST as u64;
+/// A branch's instruction is padded to this.
+const WIDTH: usize = 30;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub start: Address,
+    /// The last instruction.
+    pub end: Address,
+    pub ending: Ending,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Ending {
+    /// The oldest branch, with nothing before it.
+    First,
+    Branch,
+    /// From the newest branch's target towards the sample.
+    Sample {
+        is_at_end: bool,
+        stops_at_jumps: bool,
+    },
+    /// The sampled instruction, where the way to it is unknown.
+    Alone,
+}
+
+/// A file, and the index of one of its symbols.
+pub type Label = (DsoId, u32);
+
+pub enum Mark {
+    /// The text up to `end` is left out if the last label was the same.
+    Label { label: Label, end: usize },
+    /// The flags of the last branch go here.
+    Verdict { instructions: u32 },
+    /// This instruction's source goes here.
+    Source(Location),
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub text: Vec<u8>,
+    /// Each with its place in the text, in order.
+    pub marks: Vec<(usize, Mark)>,
+    pub has_code: bool,
+}
+
+pub struct Renderer<'r, 'a> {
+    script: &'a Script<'a>,
+    resolver: &'r mut Resolver<'a>,
+    source: &'r mut Source<'a>,
+    task: Task,
+    fields: Fields,
+    label: Option<Label>,
+    run: Run,
+}
+
+impl<'r, 'a> Renderer<'r, 'a> {
+    pub fn new(
+        script: &'a Script<'a>,
+        resolver: &'r mut Resolver<'a>,
+        source: &'r mut Source<'a>,
+        task: Task,
+        fields: Fields,
+    ) -> Self {
+        Renderer { script, resolver, source, task, fields, label: None, run: Run::default() }
+    }
+
+    pub fn render(mut self, span: Span) -> Run {
+        if let Ending::Sample { .. } = span.ending {
+            self.label(span.start);
+        }
+        let Some((isa, code)) = self.read(span) else { return self.run };
+        self.run.has_code = true;
+        match span.ending {
+            Ending::First | Ending::Branch => self.up_to_branch(isa, &code, span),
+            Ending::Sample { is_at_end, stops_at_jumps } => {
+                self.up_to_sample(isa, &code, span, is_at_end, stops_at_jumps)
+            }
+            Ending::Alone => self.up_to_sample(isa, &code, span, true, false),
+        }
+        self.run
+    }
+
+    fn read(&mut self, Span { start, end, ending }: Span) -> Option<(Isa, Vec<u8>)> {
+        let session = self.script.session;
+        let size = end.0.checked_sub(start.0).filter(|size| *size <= LONGEST_RUN)? as usize;
+        if session.machine.is_kernel(start) != session.machine.is_kernel(end) {
+            return None;
+        }
+        let mut code = vec![0; size + Isa::LONGEST];
+        let read = Some(self.task.read(&session.machine, start, &mut code)).filter(|read| *read != 0)?;
+        code.truncate(read);
+        let stated = self.resolver.isa(self.task, start)?;
+        // Without mapping symbols, the right set is the one in which the run ends with a branch.
+        let is_guess = self.resolver.resolve(self.task, start).dso(session)?.guesses_isa();
+        let ends_with_branch = |isa: &Isa| {
+            let last = code.get(size..).filter(|_| *isa == Isa::T32 || (start.0 | end.0).is_multiple_of(4));
+            last.and_then(|last| isa.decode(last)).is_some_and(|last| last.kind != Kind::Plain)
+        };
+        let candidates = [stated, Isa::T32, Isa::A32].into_iter();
+        let found =
+            candidates.filter(|_| is_guess && matches!(ending, Ending::First | Ending::Branch)).find(ends_with_branch);
+        Some((found.unwrap_or(stated), code))
+    }
+
+    fn up_to_branch(&mut self, isa: Isa, code: &[u8], Span { start, end, ending }: Span) {
+        let (mut offset, mut instructions) = (0, 1);
+        while offset < code.len() {
+            let address = start + offset as u64;
+            self.label(address);
+            if address == end {
+                return self.branch(
+                    isa,
+                    &code[offset..],
+                    address,
+                    if ending == Ending::First { 0 } else { instructions },
+                );
+            }
+            let length @ 1.. = self.line(isa, &code[offset..], address) else { break };
+            self.mark_source(address);
+            (offset, instructions) = (offset + length, instructions + 1);
+        }
+        self.run.text.text("\tmismatch of LBR data and executable\n");
+    }
+
+    fn up_to_sample(&mut self, isa: Isa, code: &[u8], span: Span, is_at_end: bool, stops_at_jumps: bool) {
+        let mut offset = 0;
+        while offset as u64 <= span.end - span.start {
+            let (address, rest) = (span.start + offset as u64, &code[offset..]);
+            let length @ 1.. = self.line(isa, rest, address) else { break };
+            // A taken branch would be in the stack, so the stack must have stopped before the sample was taken.
+            if stops_at_jumps && !(is_at_end && address == span.end) && always_branches(isa, rest) {
+                return self.run.text.text("\t... not reaching sample ...\n");
+            }
+            self.mark_source(address);
+            offset += length;
+        }
+    }
+
+    /// Names the function at `address`, if it is another than the last.
+    fn label(&mut self, address: Address) {
+        let spot = self.resolver.resolve(self.task, address);
+        let (Some(location), Some(symbol)) = (spot.location, spot.symbol) else { return };
+        let label = (location.dso, symbol.index);
+        if self.label.replace(label) == Some(label) {
+            return;
+        }
+        let (start, out) = (self.run.text.len(), &mut self.run.text);
+        match location.offset - symbol.start {
+            0 => out.text(&format!("\t{}:", symbol.name())),
+            offset => out.text(&format!("\t{}+{offset}:", symbol.name())),
+        }
+        if self.fields.contains(Fields::SRCLINE) {
+            self.source.write_line(out, "\t", spot.location);
+        }
+        out.push(b'\n');
+        self.run.marks.push((start, Mark::Label { label, end: out.len() }));
+    }
+
+    /// Writes the address and the instruction. Returns its length, which is zero if it is none, and its text's.
+    fn instruction(&mut self, isa: Isa, code: &[u8], address: Address) -> (usize, usize) {
+        let out = &mut self.run.text;
+        out.text(&format!("\t{:016x}\t", address.0));
+        let start = out.len();
+        let mut length = isa.decode(code).map_or(0, |instruction| instruction.length.into());
+        if length == 0 {
+            out.text("<bad>");
+        } else if self.fields.contains(Fields::BRSTACKDISASM) {
+            let disassembler = Disassembler { syntax: self.script.options.syntax, shows_addresses: true };
+            length = disassembler.write(out, isa, &code[..length], address, |to| self.resolver.name(self.task, to));
+        } else {
+            out.text("insn: ");
+            write_bytes(out, &code[..length]);
+            out.push(b' ');
+        }
+        (length, out.len() - start)
+    }
+
+    fn line(&mut self, isa: Isa, code: &[u8], address: Address) -> usize {
+        let (length, _) = self.instruction(isa, code, address);
+        if self.fields.contains(Fields::BRSTACKINSNLEN) {
+            self.run.text.text(&format!("\tilen: {length}"));
+        }
+        self.run.text.push(b'\n');
+        length
+    }
+
+    fn branch(&mut self, isa: Isa, code: &[u8], address: Address, instructions: u32) {
+        let (length, width) = self.instruction(isa, code, address);
+        let out = &mut self.run.text;
+        out.spaces(WIDTH.saturating_sub(width));
+        out.push(b'\t');
+        if self.fields.contains(Fields::BRSTACKINSNLEN) {
+            out.text(&format!("ilen: {length}\t"));
+        }
+        if self.fields.contains(Fields::SRCLINE) {
+            self.source.write_line(out, " srcline: ", self.resolver.resolve(self.task, address).location);
+            out.push(b'\t');
+        }
+        out.push(b'#');
+        self.run.marks.push((out.len(), Mark::Verdict { instructions }));
+        out.push(b'\n');
+        self.mark_source(address);
+    }
+
+    fn mark_source(&mut self, address: Address) {
+        if self.fields.contains(Fields::SRCCODE)
+            && let Some(location) = self.resolver.resolve(self.task, address).location
+        {
+            self.run.marks.push((self.run.text.len(), Mark::Source(location)));
+        }
+    }
+}
+
+/// In Thumb code an `it` before it may make any branch conditional.
+fn always_branches(isa: Isa, code: &[u8]) -> bool {
+    let passes_on = |kind| matches!(kind, Kind::Plain | Kind::Synchronize | Kind::Wait | Kind::Barrier);
+    isa != Isa::T32 && isa.decode(code).is_some_and(|found| !found.conditional && !passes_on(found.kind))
+}

@@ -1,0 +1,80 @@
+//! The `srcline` and `srccode` fields. Debug data is behind a lock, so each worker keeps what it has looked up.
+
+use std::sync::{Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+
+use super::Script;
+use super::edits::{Draft, Rule};
+use crate::dso::Line;
+use crate::machine::{Location, ThreadId};
+use crate::output::text::Text;
+
+/// Gives each line of source a number that all workers share.
+#[derive(Default)]
+pub struct LineNumbers(Mutex<FxHashMap<Line, u32>>);
+
+impl LineNumbers {
+    fn of(&self, line: Line) -> u32 {
+        let mut numbers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = numbers.len() as u32;
+        *numbers.entry(Line { discriminator: 0, ..line }).or_insert(next)
+    }
+}
+
+pub struct Code {
+    /// From [`LineNumbers`].
+    id: u32,
+    line: u32,
+    pub text: String,
+}
+
+pub struct Source<'a> {
+    script: &'a Script<'a>,
+    lines: FxHashMap<Location, String>,
+    code: FxHashMap<Location, Option<Code>>,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(script: &'a Script<'a>) -> Source<'a> {
+        Source { script, lines: FxHashMap::default(), code: FxHashMap::default() }
+    }
+
+    /// `FILE:LINE`, or else `DSO[ADDRESS]`.
+    pub fn line(&mut self, at: Location) -> &str {
+        let Script { session, options, .. } = self.script;
+        let look_up = || session.machine.dso(at.dso).source_line_text(at.offset, options.full_source_paths);
+        self.lines.entry(at).or_insert_with(look_up)
+    }
+
+    /// Writes nothing, not even `prefix`, where nothing is mapped.
+    pub fn write_line(&mut self, out: &mut Vec<u8>, prefix: &str, location: Option<Location>) {
+        if let Some(location) = location {
+            out.text(prefix);
+            out.text(self.line(location));
+        }
+    }
+
+    pub fn code(&mut self, at: Location) -> Option<&Code> {
+        let Script { session, line_numbers, .. } = self.script;
+        let look_up = || {
+            let line = session.machine.dso(at.dso).line(at.offset).filter(|line| line.line != 0)?;
+            let text = session.sources.line(&line.file, line.line)?;
+            Some(Code { line: line.line, id: line_numbers.of(line), text })
+        };
+        self.code.entry(at).or_insert_with(look_up).as_ref()
+    }
+
+    /// The text of the line, unless it is the one that this thread was last shown.
+    pub fn write_code(&mut self, draft: &mut Draft, thread: Option<ThreadId>, location: Option<Location>) {
+        let Some(code) = location.and_then(|location| self.code(location)) else { return };
+        let gate = draft.open_gate(Rule::NewLine { thread, line: code.id });
+        let start = draft.text.len();
+        draft.text.push(b'|');
+        draft.text.decimal(code.line, 0);
+        draft.text.spaces((start + 9).saturating_sub(draft.text.len()) + 1);
+        draft.text.text(&code.text);
+        draft.text.push(b'\n');
+        draft.close_gate(gate);
+    }
+}
