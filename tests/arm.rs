@@ -229,6 +229,15 @@ fn faults_in_a_snapshot_are_named() {
     let notes = run(&mut unspool("summary", edited("TRCCONFIGR=0x1", "TRCCONFIGR=0x30007").path())).1;
     assert!(notes.contains("etm0.ini") && notes.contains("data trace is not supported"), "{notes}");
     for (from, to, named) in [
+        ("etm1=ETB", "etm1=ETR", "etm1=ETR is skipped: no buffer"),
+        ("name=cpu1", "name=cpu9", "cpu1=etm1 is skipped: no core"),
+        ("code.bin", "lost.bin", "file=lost.bin is skipped"),
+    ] {
+        let notes = run(&mut unspool("summary", edited(from, to).path())).1;
+        assert!(notes.contains(named), "{notes}");
+    }
+    for (from, to, named) in [
+        ("=ETB\nfile", "=\nfile", "name=: the value is missing"),
         ("0x488", "48B", "trcidr2=48B: this is no number"),
         ("=coresight", "=stm", "format=stm"),
         ("TRCIDR0", "TRCIDR9", "no `TRCIDR0` under [regs]"),

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::recording::error::DamageLog;
 use crate::recording::{Error, limits};
 
 const REMEDY: &str = "correct the file; docs/coresight.md describes a snapshot";
@@ -72,7 +73,17 @@ impl Ini {
 
     pub fn need(&self, section: &str, key: &str) -> Result<&Entry, Error> {
         let entry = self.entries(section).find(|entry| entry.has_key(key));
-        entry.ok_or_else(|| self.error(0, format!("there is no `{key}` under [{section}]")))
+        self.filled(entry.ok_or_else(|| self.error(0, format!("there is no `{key}` under [{section}]")))?)
+    }
+
+    pub fn filled<'a>(&self, entry: &'a Entry) -> Result<&'a Entry, Error> {
+        if entry.value.is_empty() { Err(self.refuse(entry, "the value is missing")) } else { Ok(entry) }
+    }
+
+    /// Reports an entry that has no effect.
+    pub fn skip(&self, entry: &Entry, problem: &str, log: &mut DamageLog) {
+        log.file.clone_from(&self.path);
+        log.report_with_remedy(entry.offset, format!("{}={} is skipped: {problem}", entry.key, entry.value), REMEDY);
     }
 
     pub fn need_in<'a>(&self, section: &'a Section, key: &str) -> Result<&'a Entry, Error> {

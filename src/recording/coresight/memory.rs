@@ -10,6 +10,7 @@ use unspool_coresight::Security::{self, NonSecure, Realm, Root, Secure};
 use unspool_flow::{Address, Offset};
 
 use super::ini::{Entry, Ini, Section};
+use crate::recording::error::DamageLog;
 use crate::recording::{Error, Image};
 
 const WORLDS: u8 = 16;
@@ -32,19 +33,20 @@ pub(super) struct Memories {
 
 impl Memories {
     /// The number of the memory of each world of a core.
-    pub fn of_core(&mut self, core: Option<&Ini>) -> Result<Vec<i32>, Error> {
+    pub fn of_core(&mut self, core: Option<&Ini>, log: &mut DamageLog) -> Result<Vec<i32>, Error> {
         let key = core.map(|core| core.path.clone());
         if !self.of_cores.contains_key(&key) {
-            let numbers = self.read(core)?;
+            let numbers = self.read(core, log)?;
             self.of_cores.insert(key.clone(), numbers);
         }
         Ok(self.of_cores[&key].clone())
     }
 
-    fn read(&mut self, core: Option<&Ini>) -> Result<Vec<i32>, Error> {
+    fn read(&mut self, core: Option<&Ini>, log: &mut DamageLog) -> Result<Vec<i32>, Error> {
         let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
-        let dumps =
-            sections.filter(|(_, section)| section.name.starts_with("dump")).map(|(core, section)| dump(core, section));
+        let dumps = sections
+            .filter(|(_, section)| section.name.starts_with("dump"))
+            .map(|(core, section)| dump(core, section, log));
         let dumps: Vec<(Dump, u16)> = dumps.collect::<Result<_, _>>()?;
         let seen_in =
             |world: u8| dumps.iter().filter(move |(_, worlds)| worlds >> world & 1 != 0).map(|(dump, _)| dump.clone());
@@ -64,14 +66,19 @@ impl Memories {
 }
 
 /// Also returns a bit for each world that sees it.
-fn dump(core: &Ini, section: &Section) -> Result<(Dump, u16), Error> {
+fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<(Dump, u16), Error> {
     let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
-    let path = core.file(&core.need_in(section, "file")?.value);
+    let name = core.filled(core.need_in(section, "file")?)?;
+    let path = core.file(&name.value);
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
     let in_file = path.metadata().ok().map(|metadata| metadata.len().saturating_sub(offset));
     let len = match (optional("length")?, in_file) {
-        // A missing file is still mapped, so that it is named if the trace enters it.
-        (0, in_file) => in_file.unwrap_or(1),
+        (0, Some(in_file)) => in_file,
+        (0, None) => {
+            core.skip(name, "there is no such file", log);
+            0
+        }
+        // A missing file of known length is still mapped, so that it is named if the trace enters it.
         (stated, in_file) => stated.min(in_file.unwrap_or(stated)),
     };
     let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;

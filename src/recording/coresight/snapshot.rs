@@ -49,7 +49,9 @@ struct Found {
 pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording, Error> {
     let snapshot = Snapshot::open(&Ini::read(index)?)?;
     let mut found = Found { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
-    for section in snapshot.buffers()? {
+    let (sections, names) = snapshot.buffers()?;
+    snapshot.check_names(&names, &mut found.log);
+    for section in sections {
         found.add_buffer(&snapshot, section)?;
     }
     let (streams, sources): (_, Vec<Source>) = found.streams.into_iter().unzip();
@@ -80,14 +82,14 @@ pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording,
 impl Found {
     fn add_buffer(&mut self, snapshot: &Snapshot, section: &str) -> Result<(), Error> {
         let name = &snapshot.metadata.need(section, "name")?.value;
-        let units = snapshot.units(name, &mut self.log)?;
+        let units = snapshot.units(&name.to_lowercase(), &mut self.log)?;
         let Some(first) = units.first() else { return Ok(()) };
         let parts = read_buffer(&snapshot.metadata, section, first.trace_id)?;
         for Unit { core, trace_id, config } in units {
             let (cpu, buffer) = (core.map(|core| core.0), Some(name.clone()));
             let mut stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
             let mut source = Source::starting_with(config);
-            source.memories = self.memories.of_core(core.map(|core| core.1))?;
+            source.memories = self.memories.of_core(core.map(|core| core.1), &mut self.log)?;
             for part in parts.iter().filter(|part| part.trace_id == trace_id) {
                 source.append(&mut stream, config, part.bytes.clone(), part.offset as u64, Join::Restarts);
             }
@@ -108,7 +110,7 @@ impl Snapshot {
         }
         let (mut devices, mut device_numbers, mut bytes) = (Vec::new(), HashMap::new(), 0);
         for entry in index.entries("device_list") {
-            let device = Ini::read(&index.file(&entry.value))?;
+            let device = Ini::read(&index.file(&index.filled(entry)?.value))?;
             bytes += device.len;
             if bytes > limits::SNAPSHOT_INI_BYTES {
                 return Err(Error::past_limit(&index.path, 0, limits::SNAPSHOT_INI_BYTES, "bytes of ini files"));
@@ -119,8 +121,8 @@ impl Snapshot {
         Ok(Snapshot { metadata, devices, device_numbers })
     }
 
-    /// The sections that describe buffers. No two have the same name, so each source is read once.
-    fn buffers(&self) -> Result<Vec<&str>, Error> {
+    /// The sections that describe buffers, and the buffers' names in lower case. No two are the same.
+    fn buffers(&self) -> Result<(Vec<&str>, HashSet<String>), Error> {
         let list = self.metadata.need("trace_buffers", "buffers")?;
         let sections: Vec<&str> = list.value.split(',').map(str::trim).filter(|name| !name.is_empty()).collect();
         if sections.len() > limits::SNAPSHOT_DEVICES {
@@ -133,14 +135,29 @@ impl Snapshot {
                 return Err(self.metadata.refuse(name, "two buffers have this name"));
             }
         }
-        Ok(sections)
+        Ok((sections, names))
     }
 
-    /// The sources of instruction trace that write to a buffer.
+    /// Reports the links in the metadata that lead nowhere.
+    fn check_names(&self, buffers: &HashSet<String>, log: &mut DamageLog) {
+        let is_device = |name: &str| self.device_numbers.contains_key(&name.to_lowercase());
+        for entry in self.metadata.entries("source_buffers") {
+            if !is_device(&entry.key) {
+                self.metadata.skip(entry, "no device has that name", log);
+            } else if !buffers.contains(&entry.value.to_lowercase()) {
+                self.metadata.skip(entry, "no buffer has that name", log);
+            }
+        }
+        let links = self.metadata.entries("core_trace_sources");
+        for entry in links.filter(|entry| is_device(&entry.value) && !is_device(&entry.key)) {
+            self.metadata.skip(entry, "no core has that name, so the source has no code", log);
+        }
+    }
+
+    /// The sources of instruction trace that write to the buffer with this name in lower case.
     fn units(&self, buffer: &str, log: &mut DamageLog) -> Result<Vec<Unit<'_>>, Error> {
         let mut units = Vec::new();
-        for entry in self.metadata.entries("source_buffers").filter(|entry| entry.value.eq_ignore_ascii_case(buffer)) {
-            // A snapshot may leave out some of the devices that its metadata lists.
+        for entry in self.metadata.entries("source_buffers").filter(|entry| entry.value.to_lowercase() == buffer) {
             let Some(&number) = self.device_numbers.get(&entry.key) else { continue };
             let (device, core) = (&self.devices[number], self.core_of(&entry.key));
             match describe(device, core.map_or(Profile::Application, |core| profile(core.1)))? {
