@@ -6,6 +6,7 @@ pub mod emptiness;
 pub mod file;
 pub mod inject;
 pub mod losses;
+mod payloads;
 pub mod script;
 pub mod sideband;
 pub mod summary;

@@ -80,7 +80,7 @@ pub(super) fn text(bytes: &[u8]) -> String {
 pub struct Words<'a>(&'a [[u8; 8]]);
 
 impl<'a> Words<'a> {
-    pub(super) fn new(bytes: &'a [u8]) -> Words<'a> {
+    pub fn new(bytes: &'a [u8]) -> Words<'a> {
         Words(bytes.as_chunks().0)
     }
 

@@ -30,7 +30,8 @@ pub struct Description<'a> {
 pub struct Writer<'a> {
     form: Form<'a>,
     data_size: u64,
-    round_start: u64,
+    /// The size of the data at which this round ends.
+    round_end: u64,
 }
 
 enum Form<'a> {
@@ -57,14 +58,19 @@ impl<'a> Writer<'a> {
     }
 
     fn start(form: Form<'a>, description: &Description<'_>) -> io::Result<Writer<'a>> {
-        let mut writer = Writer { form, data_size: 0, round_start: 0 };
+        let mut writer = Writer { form, data_size: 0, round_end: ROUND_BYTES };
         writer.append(&description.tool_records())?;
         Ok(writer)
     }
 
+    /// Lets records come in any order, at the price that perf reads them all before it sorts them.
+    pub fn allow_any_order(&mut self) {
+        self.round_end = u64::MAX;
+    }
+
     /// Appends whole records, which must come in order of time. How they are divided among calls makes no difference.
     pub fn append(&mut self, mut records: &[u8]) -> io::Result<()> {
-        while let Some(last) = (self.round_start + ROUND_BYTES).checked_sub(self.data_size + 1)
+        while let Some(last) = self.round_end.checked_sub(self.data_size + 1)
             && last < records.len() as u64
         {
             let mut end = 0;
@@ -103,7 +109,7 @@ impl<'a> Writer<'a> {
     fn finish_round(&mut self) -> io::Result<()> {
         let mut round = Vec::new();
         record(&mut round, kind::FINISHED_ROUND, 0, |_| {});
-        self.round_start = self.data_size;
+        self.round_end = self.data_size + ROUND_BYTES;
         self.write(&round)
     }
 

@@ -13,7 +13,7 @@ pub struct Events {
     /// Each has an ID, which starts its samples and ends its other records.
     pub all: Vec<Event>,
     /// The records have times, and the trace has none that can be set against them.
-    pub borrows_times: bool,
+    pub has_other_clock: bool,
     /// By [`SynthEvent`], an index into `all`.
     places: [Option<usize>; SynthEvent::ALL.len()],
 }
@@ -22,13 +22,14 @@ impl Events {
     pub fn new(recording: &Recording, itrace: &Itrace) -> Events {
         let mut all = recording.events.clone();
         all.iter_mut().for_each(|event| adapt_recorded(&mut event.attr, itrace));
-        let borrows_times = recording.sideband.is_timed() && recording.trace.as_ref().is_some_and(|trace| !trace.timed);
+        let has_other_clock =
+            recording.sideband.is_timed() && recording.trace.as_ref().is_some_and(|trace| !trace.timed);
         let places = SynthEvent::ALL.map(|kind| {
             kind.is_made(recording, itrace).then(|| {
                 let mut event = kind.describe(recording, itrace);
                 let attr = &mut event.attr;
                 attr.sample_type |= if attr.kind == SynthEvent::ATTR_TYPE { RAW } else { 0 };
-                attr.sample_type |= if borrows_times { TIME } else { 0 };
+                attr.sample_type |= if has_other_clock { TIME } else { 0 };
                 attr.branch_sample_type = if attr.samples(BRANCH_STACK) { Attr::BRANCH_ANY } else { 0 };
                 all.push(event);
                 all.len() - 1
@@ -42,7 +43,7 @@ impl Events {
                 event.ids.extend(free.next());
             }
         }
-        Events { all, borrows_times, places }
+        Events { all, has_other_clock, places }
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! A perf.data in which samples stand for the trace.
 
 mod events;
-mod payloads;
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -9,6 +8,7 @@ use std::io::{self, Write};
 use unspool_flow::{Address, Cause};
 
 use self::events::Events;
+use super::payloads;
 use super::script::error_of;
 use crate::decode::{Conveyor, Session, Slice};
 use crate::recording::{BuildIdEntry, CpuMode, Description, Nanos, NewError, NewSample, Origin, Record, Writer, kind};
@@ -56,6 +56,9 @@ impl Injection<'_> {
 
     fn write(&self, mut writer: Writer<'_>, events: &Events) -> io::Result<u64> {
         let (session, itrace) = (self.session, self.itrace);
+        if events.has_other_clock {
+            writer.allow_any_order();
+        }
         let synth = Synth::new(session, itrace.clone());
         let sample_size = 64 + 24 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size;
         let bytes_per_block =
@@ -90,6 +93,21 @@ impl Injection<'_> {
     }
 }
 
+/// Readers find a sample's name and code by its time. If that of the trace would lead them astray, the sample takes
+/// the time of the last record that it has to follow.
+fn fitting_time(session: &Session, &Stamp { task, time, .. }: &Stamp, ip: Address) -> Nanos {
+    let (machine, sideband) = (&session.machine, &session.recording.sideband);
+    let (Some(thread), then) = (task.thread(), sideband.moment_at(time)) else { return time };
+    let is_alive = |moment| machine.exit(thread).is_none_or(|exit| exit > moment);
+    let (comm, space) = (machine.comm(thread, task.moment), machine.space(Some(thread), task.moment));
+    let fits = time != Nanos(0)
+        && is_alive(then)
+        && (comm.since..comm.until).contains(&then)
+        && machine.locate(Some(thread), ip, then) == session.locate(task, ip);
+    let last_record = comm.since.max(space.since).0.checked_sub(1).filter(|_| !fits);
+    last_record.map_or(time, |index| sideband.time(index as usize))
+}
+
 /// One worker's sink.
 struct Encoder<'a, 'c> {
     injection: &'a Injection<'a>,
@@ -117,19 +135,17 @@ impl<'a, 'c> Encoder<'a, 'c> {
         }
     }
 
-    /// Readers sort by time, so a sample without one on the records' clock takes that of the record before it.
-    fn origin(&self, &Stamp { task, pid, tid, cpu, time }: &Stamp) -> Origin {
-        let sideband = &self.injection.session.recording.sideband;
-        let latest = || (task.moment.0 as usize).min(sideband.len()).checked_sub(1).map(|index| sideband.time(index));
-        let time = if self.events.borrows_times { latest().unwrap_or(Nanos(0)) } else { time };
-        Origin { pid, tid, cpu, time, ..Origin::UNKNOWN }
+    fn origin(&self, stamp: &Stamp, ip: Address) -> Origin {
+        let time =
+            if self.events.has_other_clock { fitting_time(self.injection.session, stamp, ip) } else { stamp.time };
+        Origin { pid: stamp.pid, tid: stamp.tid, cpu: stamp.cpu, time, ..Origin::UNKNOWN }
     }
 
     fn synthesized(&mut self, sample: &Sample<'_>, kind: SynthEvent) {
         let Some(event) = self.events.synthesized(kind) else { return };
         let session = self.injection.session;
-        let is_kernel = session.machine.is_kernel(if sample.ip == Address::NONE { sample.addr } else { sample.ip });
-        let mode = match (sample.stamp.guest(session), is_kernel) {
+        let address = if sample.ip == Address::NONE { sample.addr } else { sample.ip };
+        let mode = match (sample.stamp.guest(session), session.machine.is_kernel(address)) {
             (None, true) => CpuMode::Kernel,
             (None, false) => CpuMode::User,
             (Some(_), true) => CpuMode::GuestKernel,
@@ -140,7 +156,7 @@ impl<'a, 'c> Encoder<'a, 'c> {
             payloads::write(&mut self.payload, session, note);
         }
         let new = NewSample {
-            origin: Origin { id: event.ids[0], ..self.origin(sample.stamp) },
+            origin: Origin { id: event.ids[0], ..self.origin(sample.stamp, address) },
             misc: mode as u16,
             ip: sample.ip,
             addr: sample.addr,
@@ -187,7 +203,7 @@ impl Samples for Encoder<'_, '_> {
     fn gap(&mut self, stamp: &Stamp, cause: Cause, ip: Address) {
         if self.injection.filter.has_stamp(self.injection.session, stamp) {
             let (code, message) = error_of(cause);
-            NewError { origin: self.origin(stamp), ip, code, message }.encode(&mut self.records);
+            NewError { origin: self.origin(stamp, ip), ip, code, message }.encode(&mut self.records);
             self.bound_records();
         }
     }

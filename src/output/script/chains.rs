@@ -8,7 +8,7 @@ use unspool_flow::Address;
 use super::Script;
 use super::fields::Fields;
 use super::line::Lines;
-use crate::dso::{Frame, Line};
+use crate::dso::{Dso, Frame, Line};
 use crate::output::text::Text;
 use crate::synth::{Sample, Spot, context};
 
@@ -23,15 +23,20 @@ struct Rendered {
 
 #[derive(Default)]
 pub struct FrameText {
-    /// By generation, address and fields.
-    known: FxHashMap<(u64, Address, Fields), Rendered>,
+    /// By generation, address, whether that is said to be in user space, and fields.
+    known: FxHashMap<(u64, Address, bool, Fields), Rendered>,
     text: Vec<u8>,
 }
 
 impl Script<'_> {
-    /// The addresses of a chain that are to be shown.
-    pub(super) fn frames_of<'c>(&self, chain: &'c [u64]) -> impl Iterator<Item = Address> + use<'c> {
-        chain.iter().copied().filter(|address| *address < context::LOWEST).take(self.options.max_stack).map(Address)
+    /// The addresses of a chain that are to be shown, each with whether the chain says that it is user space's.
+    pub(super) fn frames_of<'c>(&self, chain: &'c [u64]) -> impl Iterator<Item = (Address, bool)> + use<'c> {
+        let mut is_user = false;
+        let frames = chain.iter().filter_map(move |&word| {
+            is_user = if word < context::LOWEST { is_user } else { word == context::USER };
+            (word < context::LOWEST).then_some((Address(word), is_user))
+        });
+        frames.take(self.options.max_stack)
     }
 
     /// The functions that were inlined at `spot`, innermost first, and the line of the outermost one's call.
@@ -59,10 +64,13 @@ impl Lines<'_> {
         }
         let generation = self.resolver.generation(sample.stamp.task);
         self.draft.text.push(b'\n');
-        for address in self.script.frames_of(chain) {
-            let key = (generation, address, fields);
+        for (address, is_user) in self.script.frames_of(chain) {
+            let key = (generation, address, is_user, fields);
             let frame = self.frames.known.get(&key).cloned().unwrap_or_else(|| {
                 let (start, spot) = (self.frames.text.len(), self.resolver.resolve(sample.stamp.task, address));
+                // A walk along frame pointers that are none ends in any number at all, even a kernel's address.
+                let is_stray = is_user && spot.dso(self.script.session).is_some_and(Dso::is_kernel);
+                let spot = if is_stray { Spot::default() } else { spot };
                 let ends_chain = self.render_frame(address, &spot, fields);
                 self.frames
                     .known

@@ -91,8 +91,8 @@ impl Lines<'_> {
                 self.quoted("trace", |lines| write_tracepoint(&mut lines.draft.text, format, recorded.raw));
             }
         }
-        if let (What::Note(note), true) = (sample.what, fields.contains(Fields::SYNTH)) {
-            self.quoted("synth", |lines| notes::write_note(&mut lines.draft.text, session, note));
+        if fields.contains(Fields::SYNTH) {
+            self.quoted("synth", |lines| notes::write_synth(&mut lines.draft.text, session, &sample.what));
         }
         if fields.contains(Fields::IP) {
             self.place(sample, ("ip", ""), sample.ip, fields);
@@ -211,7 +211,7 @@ impl Lines<'_> {
         let fields = layout.fields;
         if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
             self.draft.text.key("", "callchain").push(b'[');
-            for address in self.script.frames_of(chain) {
+            for (address, _) in self.script.frames_of(chain) {
                 self.draft.text.push(b'{');
                 self.place(sample, ("ip", ""), address, fields);
                 self.draft.text.close("},");

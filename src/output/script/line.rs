@@ -115,9 +115,7 @@ impl<'a> Lines<'a> {
                 let format = session.recording.tracepoint(&record.origin);
                 format.into_iter().for_each(|format| write_tracepoint(&mut self.draft.text, format, recorded.raw));
             }
-            What::Note(note) if fields.contains(Fields::SYNTH) => {
-                notes::write_note(&mut self.draft.text, session, note)
-            }
+            _ if fields.contains(Fields::SYNTH) => notes::write_synth(&mut self.draft.text, session, &sample.what),
             _ => {}
         }
         if fields.contains(Fields::ADDR) {

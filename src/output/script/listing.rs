@@ -42,7 +42,7 @@ impl Lines<'_> {
         let (machine, generation) = (&self.script.session.machine, self.resolver.generation(sample.stamp.task));
         let progress = &mut Progress { sample, fields, generation, label: None, cycles: 0 };
         self.draft.text.push(b'\n');
-        self.write_run(progress, Span { start: oldest.from, end: oldest.from, ending: Ending::First }, oldest.flags);
+        self.write_run(progress, Span::new(oldest.from, oldest.from, Ending::First), oldest.flags);
 
         let mut older = entries.len() - 1;
         while older > 0 {
@@ -53,7 +53,7 @@ impl Lines<'_> {
             if older > 0 && start != zero && end != zero && machine.is_kernel(start) != machine.is_kernel(end) {
                 older -= 1;
             }
-            let span = Span { start, end: entries[older].from, ending: Ending::Branch };
+            let span = Span::new(start, entries[older].from, Ending::Branch);
             self.write_run(progress, span, entries[older].flags);
         }
 
@@ -61,8 +61,9 @@ impl Lines<'_> {
             let (start, flags) = (newest.to, BranchFlags::default());
             let end = if sample.ip < start { start + BYTES_AHEAD } else { sample.ip };
             let ending = Ending::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
-            if !self.write_run(progress, Span { start, end, ending }, flags) {
-                self.write_run(progress, Span { start: sample.ip, end: sample.ip, ending: Ending::Alone }, flags);
+            let isa = sample.block.map(|block| self.script.session.graphs.region(block).isa);
+            if !self.write_run(progress, Span { start, end, ending, isa }, flags) {
+                self.write_run(progress, Span { start: sample.ip, end: sample.ip, ending: Ending::Alone, isa }, flags);
             }
         }
     }

@@ -31,7 +31,6 @@ pub use self::fields::{Choices, Fields};
 use self::head::{Heads, Style};
 use self::layout::{Layout, Layouts, Unprintable};
 use self::line::Lines;
-pub use self::notes::clock_rates;
 use self::places::Places;
 pub use self::records::error_of;
 use self::source::LineNumbers;

@@ -3,8 +3,9 @@
 use unspool_flow::Note;
 
 use crate::decode::Session;
+use crate::output::payloads;
 use crate::output::text::Text;
-use crate::recording::Hardware;
+use crate::synth::What;
 
 const WIDTH: usize = 34;
 const CONTROL_EVENTS: [&str; 16] = [
@@ -32,11 +33,25 @@ pub fn prefixed(value: u64) -> String {
     if value == 0 { "0".into() } else { format!("{value:#x}") }
 }
 
-pub fn write_note(out: &mut Vec<u8>, session: &Session, note: &Note) {
+/// Writes nothing for a sample of another kind.
+pub fn write_synth(out: &mut Vec<u8>, session: &Session, what: &What<'_>) {
+    match *what {
+        What::Note(note) => write_note(out, note, |ratio| payloads::frequency(session, ratio)),
+        What::Recorded(_, record, sample) => {
+            let event = record.origin.event.map(|event| &session.recording.events[event]);
+            if let Some(note) = event.and_then(|event| payloads::read(&event.attr, sample.raw)) {
+                write_note(out, &note, |_| payloads::read_frequency(sample.raw).unwrap_or_default());
+            }
+        }
+        _ => {}
+    }
+}
+
+fn write_note(out: &mut Vec<u8>, note: &Note, rates: impl FnOnce(u8) -> (u64, u64)) {
     let bit = u8::from;
     let text = match *note {
         Note::Sync(position) => format!(" psb offs: {}", prefixed(position)),
-        Note::Frequency(ratio) => frequency(session, ratio.into()),
+        Note::Frequency(ratio) => frequency(ratio.into(), rates(ratio)),
         Note::Payload { value, exact } => {
             format!(" IP: {} payload: {} {} ", bit(exact), prefixed(value), as_string(value))
         }
@@ -72,19 +87,9 @@ pub fn write_note(out: &mut Vec<u8>, session: &Session, note: &Note) {
     out.spaces(WIDTH.saturating_sub(text.len()));
 }
 
-/// The nominal frequency as a multiple of the bus clock, and the bus clock in kHz. Each is zero if unknown.
-pub fn clock_rates(session: &Session) -> (u64, u64) {
-    let nominal = match session.recording.trace.as_ref().map(|trace| &trace.hardware) {
-        Some(Hardware::IntelPt(setup)) => u64::from(setup.max_non_turbo_ratio),
-        _ => 0,
-    };
-    (nominal, session.clock().span_to_ticks(1_000_000_000).checked_div(nominal).unwrap_or(0) / 1000)
-}
-
-fn frequency(session: &Session, ratio: u64) -> String {
-    let (nominal, bus_khz) = clock_rates(session);
+fn frequency(ratio: u64, (khz, nominal): (u64, u64)) -> String {
     let share = (1000 * ratio).checked_div(nominal).map(|permille| format!("({:3}%) ", (permille + 5) / 10));
-    format!(" cbr: {ratio:2} freq: {:4} MHz {}", (ratio * bus_khz + 500) / 1000, share.unwrap_or_default())
+    format!(" cbr: {ratio:2} freq: {:4} MHz {}", khz.saturating_add(500) / 1000, share.unwrap_or_default())
 }
 
 /// A payload that is a short string, padded with zeros, is shown as that too.

@@ -22,6 +22,8 @@ pub struct Span {
     /// The last instruction.
     pub end: Address,
     pub ending: Ending,
+    /// If the trace has said which it is.
+    pub isa: Option<Isa>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,6 +38,12 @@ pub enum Ending {
     },
     /// The sampled instruction, where the way to it is unknown.
     Alone,
+}
+
+impl Span {
+    pub fn new(start: Address, end: Address, ending: Ending) -> Span {
+        Span { start, end, ending, isa: None }
+    }
 }
 
 /// A file, and the index of one of its symbols.
@@ -95,7 +103,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         self.run
     }
 
-    fn read(&mut self, Span { start, end, ending }: Span) -> Option<(Isa, Vec<u8>)> {
+    fn read(&mut self, Span { start, end, ending, isa }: Span) -> Option<(Isa, Vec<u8>)> {
         let session = self.script.session;
         let size = end.0.checked_sub(start.0).filter(|size| *size <= LONGEST_RUN)? as usize;
         if session.machine.is_kernel(start) != session.machine.is_kernel(end) {
@@ -104,6 +112,9 @@ impl<'r, 'a> Renderer<'r, 'a> {
         let mut code = vec![0; size + Isa::LONGEST];
         let read = Some(self.task.read(&session.machine, start, &mut code)).filter(|read| *read != 0)?;
         code.truncate(read);
+        if let Some(isa) = isa {
+            return Some((isa, code));
+        }
         let stated = self.resolver.isa(self.task, start)?;
         // Without mapping symbols, the right set is the one in which the run ends with a branch.
         let is_guess = self.resolver.resolve(self.task, start).dso(session)?.guesses_isa();
@@ -117,7 +128,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         Some((found.unwrap_or(stated), code))
     }
 
-    fn up_to_branch(&mut self, isa: Isa, code: &[u8], Span { start, end, ending }: Span) {
+    fn up_to_branch(&mut self, isa: Isa, code: &[u8], Span { start, end, ending, .. }: Span) {
         let (mut offset, mut instructions) = (0, 1);
         while offset < code.len() {
             let address = start + offset as u64;
