@@ -47,6 +47,11 @@ impl Clock {
         Ticks(self.span_to_ticks(time.0.wrapping_sub(self.zero)))
     }
 
+    /// The nanoseconds in so many ticks.
+    pub fn span_to_nanos(self, ticks: u64) -> u64 {
+        u64::try_from((u128::from(ticks) * u128::from(self.mult)) >> self.shift).unwrap_or(u64::MAX)
+    }
+
     /// The ticks in a length of time.
     #[inline]
     pub fn span_to_ticks(self, nanoseconds: u64) -> u64 {

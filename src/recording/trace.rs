@@ -40,6 +40,14 @@ impl Trace {
         matches!(self.hardware, Hardware::IntelPt(_))
     }
 
+    /// Whether the trace counts cycles.
+    pub fn has_cycles(&self) -> bool {
+        match &self.hardware {
+            Hardware::IntelPt(setup) => setup.cyc,
+            Hardware::CoreSight(setup) => setup.sources.iter().any(|source| source.config_at(0).has_cycles()),
+        }
+    }
+
     /// Whether its clock ticks about as often as an instruction runs.
     pub fn has_fine_clock(&self) -> bool {
         matches!(self.hardware, Hardware::IntelPt(_))

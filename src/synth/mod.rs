@@ -4,8 +4,12 @@
 //! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
 //! its samples from the copy, in parallel with other slices.
 
+mod calltree;
+mod counts;
 mod events;
 mod filter;
+mod function;
+mod group;
 mod history;
 mod itrace;
 mod meter;
@@ -19,8 +23,12 @@ mod threads;
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
+pub use self::calltree::{CallNode, CallTree, MOST_STACKS, WHOLE_STACKS, Weight};
+pub use self::counts::{BranchCount, EdgeCounts, FileCounts, InstructionCount, RangeCount, WHOLE_FILE};
 pub use self::events::SynthEvent;
 pub use self::filter::Filter;
+pub use self::function::{Function, UNKNOWN};
+pub use self::group::{Group, Grouping};
 pub use self::itrace::{Itrace, Period};
 use self::meter::{Meter, Pace};
 pub use self::resolver::{Resolver, Spot};

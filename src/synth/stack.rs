@@ -37,6 +37,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// An address in the caller. A call that never returns can be the last instruction of its function.
+    fn site(&self) -> Address {
+        Address(self.back.0.wrapping_sub(u64::from(self.opener == Opener::Call)))
+    }
+
     fn resumes_at(&self, address: Address) -> bool {
         self.back == address || self.opener != Opener::Call && self.back.0.abs_diff(address.0) <= TRAP_SLACK
     }
@@ -62,11 +67,22 @@ impl CallStack {
         self.frames.len()
     }
 
+    /// An address in each caller, outermost first.
+    pub fn sites(&self) -> impl Iterator<Item = Address> {
+        self.frames.iter().map(Frame::site)
+    }
+
+    /// Whether `to` is where the innermost caller goes on.
+    #[inline]
+    pub fn returns_to(&self, to: Address) -> bool {
+        self.frames.back().is_some_and(|frame| frame.back == to)
+    }
+
     #[inline]
     pub fn apply(&mut self, next: Move, resolver: &mut Resolver<'_>) {
         match next {
             Move::Call { back } => self.push(Frame { back, opener: Opener::Call }),
-            Move::Return { to, .. } if self.frames.back().is_some_and(|frame| frame.back == to) => {
+            Move::Return { to, .. } if self.returns_to(to) => {
                 self.frames.pop_back();
             }
             _ => self.apply_rare(next, resolver),
@@ -122,11 +138,9 @@ impl CallStack {
     /// Goes back to the innermost activation of the function that holds `to`.
     fn unwind_into(&mut self, to: Address, task: Task, resolver: &mut Resolver<'_>) -> bool {
         let target = resolver.resolve(task, to);
-        // A call that never returns can be the last instruction of its function.
-        let site = |frame: &Frame| Address(frame.back.0.wrapping_sub(u64::from(frame.opener == Opener::Call)));
         target.symbol.is_some()
             && !target.is_entry()
-            && self.unwind(|f| resolver.resolve(task, site(f)).shares_function(&target))
+            && self.unwind(|f| resolver.resolve(task, f.site()).shares_function(&target))
     }
 
     fn park(&mut self) {

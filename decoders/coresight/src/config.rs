@@ -89,6 +89,7 @@ pub(crate) struct Etm4Config {
     pub vmid_bytes: u8,
     pub thread: ThreadField,
     pub max_speculation: u32,
+    pub counts_cycles: bool,
     pub cycle_counts_commit: bool,
     pub transaction_start_commits: bool,
     pub q_elements: bool,
@@ -147,6 +148,7 @@ impl Config {
             vmid_bytes: if matches!(vmid_bytes, 1 | 2 | 4) { vmid_bytes } else { 0 },
             thread: if bit(configr, 7) && bit(configr, 15) { ThreadField::Vmid } else { ThreadField::ContextId },
             max_speculation: idr8,
+            counts_cycles: bit(configr, 4),
             cycle_counts_commit: !(bit(idr0, 29) && bit(idr0, 7)),
             transaction_start_commits: !bit(idr0, 30),
             q_elements: idr0 >> 15 & 3 != 0,
@@ -193,6 +195,14 @@ impl Config {
         match self.0 {
             Unit::Etm4(config) => config.timestamps,
             Unit::Etm3(config) | Unit::Ptm(config) => config.timestamps,
+        }
+    }
+
+    /// Whether the trace has counts of cycles.
+    pub fn has_cycles(&self) -> bool {
+        match self.0 {
+            Unit::Etm4(config) => config.counts_cycles,
+            Unit::Etm3(config) | Unit::Ptm(config) => config.cycle_accurate,
         }
     }
 

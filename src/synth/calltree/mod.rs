@@ -1,0 +1,141 @@
+//! Whole call stacks by function, with the exact instructions and calls of each and its share of time and cycles.
+//!
+//! Memory follows the number of distinct stacks. Where there are more than [`MOST_STACKS`], the depth is halved until
+//! they fit: a stack keeps its outermost frames and its innermost function, so each function's own figures stay exact.
+
+mod climber;
+mod spread;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::AddAssign;
+
+use self::climber::Climber;
+use self::spread::Spreads;
+use super::threads::{Digest, Threads};
+use super::{Filter, Function, Group, Grouping, Itrace, Synth};
+use crate::decode::{Detail, Request, Selection, Session, Turn};
+
+pub const MOST_STACKS: usize = 4 << 20;
+/// The most callers that a stack can keep.
+pub const WHOLE_STACKS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub instructions: u64,
+    /// Entries at the function's first instruction: by call, tail call, signal or any other way but its own loop.
+    pub calls: u64,
+    /// Zero if the trace has no time.
+    pub nanoseconds: u64,
+    /// Zero if the trace counts none.
+    pub cycles: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Weight) {
+        self.instructions += other.instructions;
+        self.calls += other.calls;
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.cycles = self.cycles.saturating_add(other.cycles);
+    }
+}
+
+/// One distinct stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallNode {
+    /// The index of its caller's node.
+    pub parent: Option<u32>,
+    pub function: Function,
+    /// What the function did itself, without its callees.
+    pub own: Weight,
+}
+
+#[derive(Debug, Default)]
+pub struct CallTree {
+    /// Depth first, with the callees of each node in order of function.
+    pub nodes: Vec<CallNode>,
+    /// The depth at which stacks were cut, if there were too many.
+    pub cut_at: Option<usize>,
+}
+
+impl CallTree {
+    /// Keeps `depth` callers of each function, up to [`WHOLE_STACKS`]. With none, it follows no calls and is faster.
+    /// A filter on code selects stacks by their innermost function.
+    pub fn new(session: &Session, filter: &Filter, depth: usize) -> CallTree {
+        CallTree::by_group(session, filter, Grouping::default(), depth).pop_first().unwrap_or_default().1
+    }
+
+    pub fn by_group<'a>(
+        session: &'a Session,
+        filter: &Filter,
+        grouping: Grouping,
+        depth: usize,
+    ) -> BTreeMap<Group<'a>, CallTree> {
+        let depth = depth.min(WHOLE_STACKS);
+        let synth = Synth::new(session, Itrace { call_depth: depth != 0, ..Itrace::default() });
+        // Time is spread over all that a stream ran, and a thread's stack is built on every CPU.
+        let cpus = if depth == 0 { filter.selection.cpus.clone() } else { Vec::new() };
+        let request = Request {
+            selection: Selection { cpus, ..Selection::default() },
+            detail: Detail { cycles: true, ..Detail::default() },
+            ..Request::default()
+        };
+        let carried = Turn::new((Threads::default(), Spreads::new(session)));
+        let new_worker = || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session));
+        let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads), slice| {
+            let digest = Digest::of(&synth, slice, scratch);
+            spreads.read(slice);
+            let threads = carried.take(slice.number, |(threads, earlier)| {
+                spreads.follow(earlier);
+                threads.advance(digest, 0, &mut scratch.resolver)
+            });
+            climber.climb(slice, threads, spreads);
+            Ok::<(), Infallible>(())
+        });
+        let trees = workers.into_iter().map(|(climber, ..)| climber.finish());
+        trees.reduce(tree::Tree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
+    }
+
+    pub fn total(&self) -> Weight {
+        let mut total = Weight::default();
+        self.nodes.iter().for_each(|node| total += node.own);
+        total
+    }
+
+    /// The weight of each node with that of its callees.
+    pub fn inclusive(&self) -> Vec<Weight> {
+        let mut weights: Vec<_> = self.nodes.iter().map(|node| node.own).collect();
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if let Some(parent) = node.parent {
+                let weight = weights[index];
+                weights[parent as usize] += weight;
+            }
+        }
+        weights
+    }
+
+    /// A node and its callers, innermost first.
+    pub fn stack(&self, index: usize) -> impl Iterator<Item = &CallNode> {
+        std::iter::successors(self.nodes.get(index), |node| self.nodes.get(node.parent? as usize))
+    }
+
+    /// Each function's own weight, and that of all stacks that hold it, however often.
+    pub fn functions(&self) -> BTreeMap<Function, (Weight, Weight)> {
+        let mut sums = rustc_hash::FxHashMap::<Function, (Weight, Weight, usize)>::default();
+        let mut open: Vec<usize> = Vec::new();
+        for (index, (node, inclusive)) in self.nodes.iter().zip(self.inclusive()).enumerate() {
+            while let Some(closed) = open.pop_if(|last| node.parent != Some(*last as u32)) {
+                sums.entry(self.nodes[closed].function).or_default().2 -= 1;
+            }
+            let (own, all, activations) = sums.entry(node.function).or_default();
+            *own += node.own;
+            if *activations == 0 {
+                *all += inclusive;
+            }
+            *activations += 1;
+            open.push(index);
+        }
+        sums.into_iter().map(|(function, (own, all, _))| (function, (own, all))).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! One worker's counts: an increment for each step, and a hash table for what that cannot hold.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+use unspool_flow::{Branch, Event, Flags, Kind, Note, Step};
+
+use super::{BlockCount, BranchCount, EdgeCounts};
+use crate::decode::{Path, Session, Stretch};
+use crate::machine::Location;
+use crate::synth::group::Sorter;
+use crate::synth::{Filter, Group, Grouping, Resolver};
+
+/// How often an edge was followed by the block that followed it first.
+#[derive(Clone, Copy, Default)]
+struct Slot {
+    /// See [`successor`]. Zero if the slot is free.
+    successor: u32,
+    /// A full slot passes further counts to the hash table.
+    count: u32,
+}
+
+const NOT_TAKEN: u32 = 2;
+
+/// Names what followed a step: an odd number for each block, or [`NOT_TAKEN`].
+#[inline]
+fn successor(step: Step, next: Step) -> u32 {
+    std::hint::select_unpredictable(step.taken(), next.edge() as u32 | 1, NOT_TAKEN)
+}
+
+/// A step, at any of its load addresses, and the one after it.
+#[derive(Clone, Copy)]
+struct Pair {
+    step: Step,
+    next: Step,
+    count: u64,
+}
+
+#[derive(Default)]
+struct Sums {
+    /// By edge and successor.
+    pairs: FxHashMap<(u32, u32), Pair>,
+    /// Branches whose target is known by its address only.
+    branches: FxHashMap<(Option<Location>, Option<Location>, Flags), u64>,
+    gaps: FxHashMap<Location, u64>,
+}
+
+impl Sums {
+    #[inline]
+    fn add(&mut self, pair: Pair) {
+        let key = (pair.step.edge() as u32, successor(pair.step, pair.next));
+        self.pairs.entry(key).or_insert(Pair { count: 0, ..pair }).count += pair.count;
+    }
+}
+
+pub struct Counter<'a> {
+    session: &'a Session,
+    sorter: Sorter<'a>,
+    resolver: Resolver<'a>,
+    /// By edge.
+    slots: Vec<Slot>,
+    /// Those that have a slot.
+    holders: Vec<(Step, Step)>,
+    /// Whose counts `slots` and `sums` hold.
+    group: Group<'a>,
+    sums: Sums,
+    others: FxHashMap<Group<'a>, Sums>,
+}
+
+impl<'a> Counter<'a> {
+    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> Counter<'a> {
+        let (slots, holders, group, sums, others) = Default::default();
+        let (sorter, resolver) = (Sorter::new(session, filter, grouping), Resolver::new(session));
+        Counter { session, sorter, resolver, slots, holders, group, sums, others }
+    }
+
+    pub fn add(&mut self, path: &Path) {
+        self.slots.resize(self.session.graphs.edges(), Slot::default());
+        for stretch in path.stretches() {
+            if self.sorter.turns_to(&stretch)
+                && let Some(group) = self.sorter.group().filter(|group| *group != self.group)
+            {
+                self.empty_slots();
+                let sums = std::mem::replace(&mut self.sums, self.others.remove(&group).unwrap_or_default());
+                self.others.insert(std::mem::replace(&mut self.group, group), sums);
+            }
+            if self.sorter.admits(&stretch) {
+                self.add_event(&stretch);
+                self.add_steps(&stretch);
+            }
+        }
+    }
+
+    #[inline]
+    fn add_steps(&mut self, stretch: &Stretch<'_>) {
+        let steps = stretch.steps_on();
+        for (index, &step) in stretch.exits().iter().enumerate() {
+            let next = steps.get(index + 1).copied().unwrap_or(step);
+            let slot = &mut self.slots[step.edge()];
+            if slot.successor == successor(step, next) && slot.count != u32::MAX {
+                slot.count += 1;
+            } else {
+                self.add_rare(stretch, step, next);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_rare(&mut self, stretch: &Stretch<'_>, step: Step, next: Step) {
+        let slot = &mut self.slots[step.edge()];
+        if step.taken() && next.as_filler().is_some() {
+            let to = self.resolver.resolve(stretch.task, stretch.address(next, &self.session.graphs)).location;
+            let (from, flags) = exit_of(self.session, step);
+            *self.sums.branches.entry((Some(from), to, flags)).or_default() += 1;
+            self.sums.add(Pair { step: step.site().step(false), next, count: 1 });
+        } else if slot.successor == 0 {
+            *slot = Slot { successor: successor(step, next), count: 1 };
+            self.holders.push((step, next));
+        } else {
+            self.sums.add(Pair { step, next, count: 1 });
+        }
+    }
+
+    #[inline]
+    fn add_event(&mut self, stretch: &Stretch<'_>) {
+        let mut locate = |address| self.resolver.resolve(stretch.task, address).location;
+        match stretch.event {
+            Some(Event::Branch(branch) | Event::Note(_, Note::Preempted(branch))) => {
+                let Branch { from, to, flags, .. } = *branch;
+                let modes = Flags::IN_TX | Flags::INTERRUPTS_OFF | Flags::INTERRUPTS_TOGGLED;
+                *self.sums.branches.entry((locate(from), locate(to), flags - modes)).or_default() += 1;
+            }
+            Some(Event::Gap(gap)) => {
+                locate(gap.address).into_iter().for_each(|at| *self.sums.gaps.entry(at).or_default() += 1)
+            }
+            _ => {}
+        }
+    }
+
+    fn empty_slots(&mut self) {
+        for (step, next) in self.holders.drain(..) {
+            let count = std::mem::take(&mut self.slots[step.edge()]).count.into();
+            self.sums.add(Pair { step, next, count });
+        }
+    }
+
+    /// Adds its counts to those of `groups`, which are then out of order.
+    pub fn finish(mut self, groups: &mut BTreeMap<Group<'a>, EdgeCounts>) {
+        let session = self.session;
+        for (step, next) in self.holders.into_iter().filter(|(step, _)| step.as_filler().is_none()) {
+            let pair = Pair { step, next, count: self.slots[step.edge()].count.into() };
+            add_pair(session, groups.entry(self.group).or_default(), pair);
+        }
+        self.others.insert(self.group, self.sums);
+        for (group, sums) in self.others {
+            for pair in sums.pairs.into_values().filter(|pair| pair.step.as_filler().is_none()) {
+                add_pair(session, groups.entry(group).or_default(), pair);
+            }
+            for ((from, to, flags), count) in sums.branches.into_iter().filter(|((.., flags), _)| !flags.is_empty()) {
+                groups.entry(group).or_default().add_branch(BranchCount { from, to, flags, count });
+            }
+            for (at, count) in sums.gaps {
+                let file = groups.entry(group).or_default().files.entry(at.dso).or_default();
+                *file.gaps.entry(at.offset).or_default() += count;
+            }
+        }
+    }
+}
+
+fn add_pair(session: &Session, counts: &mut EdgeCounts, Pair { step, next, count }: Pair) {
+    let (graphs, site) = (&session.graphs, step.site());
+    let block = BlockCount { block: graphs.block(site), isa: graphs.region(site).isa, count };
+    let (from, flags) = exit_of(session, step);
+    counts.files.entry(from.dso).or_default().blocks.push(block);
+    if step.taken() && !flags.is_empty() {
+        counts.add_branch(BranchCount { from: Some(from), to: Some(session.locate_block(next.site())), flags, count });
+    }
+}
+
+/// Where the last instruction of a step lies, and what kind of branch it is, if any.
+fn exit_of(session: &Session, step: Step) -> (Location, Flags) {
+    let (block, start) = (session.graphs.block(step.site()), session.locate_block(step.site()));
+    let flags = if block.shape.is(Kind::RegisterJump) { Flags::BRANCH } else { block.shape.flags() };
+    (Location { offset: start.offset + block.last(), ..start }, flags)
+}

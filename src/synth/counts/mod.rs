@@ -1,0 +1,203 @@
+//! How often every instruction ran and every branch was taken, by file offset and summed over load addresses.
+
+mod counter;
+mod ranges;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use unspool_flow::{Block, Flags, Isa, Offset};
+
+use self::counter::Counter;
+pub use self::ranges::RangeCount;
+use super::{Filter, Group, Grouping, Spot};
+use crate::decode::{Request, Session};
+use crate::dso::Symbol;
+use crate::machine::{DsoId, Location};
+
+/// No block spans more bytes than this.
+const LONGEST_BLOCK: u64 = u8::MAX as u64;
+pub const WHOLE_FILE: Range<Offset> = Offset(0)..Offset(u64::MAX);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct InstructionCount {
+    pub offset: Offset,
+    pub length: u8,
+    pub isa: Isa,
+    /// It is a branch that may fall through.
+    pub is_conditional: bool,
+    pub count: u64,
+}
+
+/// A taken branch. An end is `None` where it is not traced or nothing is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchCount {
+    pub from: Option<Location>,
+    pub to: Option<Location>,
+    pub flags: Flags,
+    pub count: u64,
+}
+
+impl BranchCount {
+    /// Whether a jump, call or return made it, and not an interrupt, a system call or the start of the trace.
+    pub fn is_ordinary(&self) -> bool {
+        let traps = Flags::SYSTEM | Flags::INTERRUPT | Flags::ASYNC | Flags::TX_ABORT | Flags::VM_ENTRY;
+        self.from.is_some() && !self.flags.intersects(traps)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct BlockCount {
+    block: Block,
+    isa: Isa,
+    count: u64,
+}
+
+/// What ran of one file.
+#[derive(Default)]
+pub struct FileCounts {
+    /// How many instructions ran in it.
+    pub total: u64,
+    /// By offset. They overlap.
+    blocks: Vec<BlockCount>,
+    /// The branches that start in it, by source and then target.
+    outgoing: Vec<BranchCount>,
+    /// Those that end in it, by target and then source.
+    incoming: Vec<BranchCount>,
+    /// How often the flow was lost just before each instruction.
+    gaps: BTreeMap<Offset, u64>,
+}
+
+fn within<'a, T>(sorted: &'a [T], offsets: &Range<Offset>, key: impl Fn(&T) -> Option<Offset>) -> &'a [T] {
+    let rest = &sorted[sorted.partition_point(|item| key(item) < Some(offsets.start))..];
+    &rest[..rest.partition_point(|item| key(item) < Some(offsets.end))]
+}
+
+/// Makes one of each run of items with the same key.
+fn sum_equals<T, K: Eq>(sorted: &mut Vec<T>, key: impl Fn(&T) -> K, count: impl Fn(&mut T) -> &mut u64) {
+    sorted.dedup_by(|later, kept| {
+        let is_same = key(later) == key(kept);
+        if is_same {
+            *count(kept) += *count(later);
+        }
+        is_same
+    });
+}
+
+impl FileCounts {
+    /// The instructions that ran and start within `offsets`, in order.
+    pub fn instructions(&self, offsets: Range<Offset>) -> Vec<InstructionCount> {
+        let reach = Offset(offsets.start.0.saturating_sub(LONGEST_BLOCK))..offsets.end;
+        let mut all = Vec::new();
+        for &BlockCount { block, isa, count } in within(&self.blocks, &reach, |it| Some(it.block.offset)) {
+            let each = block.instructions().map(|(start, length)| {
+                let is_conditional = start == block.last() && block.shape.is_conditional();
+                InstructionCount { offset: block.offset + start, length, isa, is_conditional, count }
+            });
+            all.extend(each.filter(|instruction| offsets.contains(&instruction.offset)));
+        }
+        // Versions of patched code may have different instructions at one offset.
+        let key = |it: &InstructionCount| (it.offset, it.length, it.isa as u8, it.is_conditional);
+        all.sort_by_key(key);
+        sum_equals(&mut all, key, |it| &mut it.count);
+        all
+    }
+
+    /// The taken branches whose source is within `offsets`, by source and then target.
+    pub fn branches_from(&self, offsets: Range<Offset>) -> &[BranchCount] {
+        within(&self.outgoing, &offsets, |branch| branch.from.map(|at| at.offset))
+    }
+
+    /// The taken branches whose target is within `offsets`, by target and then source.
+    pub fn branches_to(&self, offsets: Range<Offset>) -> &[BranchCount] {
+        within(&self.incoming, &offsets, |branch| branch.to.map(|at| at.offset))
+    }
+
+    /// How often the instruction at `offset` branched.
+    pub fn taken(&self, offset: Offset) -> u64 {
+        self.branches_from(offset..offset + 1).iter().filter(|it| it.is_ordinary()).map(|it| it.count).sum()
+    }
+
+    /// How often a function of this file was entered, by whatever means. A loop back to its start does not count.
+    pub fn entries(&self, symbol: &Symbol) -> u64 {
+        let start = symbol.start..symbol.start + 1;
+        let ran: u64 = self.instructions(start.clone()).iter().map(|instruction| instruction.count).sum();
+        let loops = |branch: &&BranchCount| {
+            let is_inside = |(from, to): (Location, Location)| {
+                from.dso == to.dso && (symbol.start..symbol.end).contains(&from.offset)
+            };
+            branch.is_ordinary()
+                && !branch.flags.contains(Flags::CALL)
+                && branch.from.zip(branch.to).is_some_and(is_inside)
+        };
+        ran.saturating_sub(self.branches_to(start).iter().filter(loops).map(|branch| branch.count).sum())
+    }
+}
+
+/// The exact counts of one pass.
+#[derive(Default)]
+pub struct EdgeCounts {
+    pub files: BTreeMap<DsoId, FileCounts>,
+}
+
+impl EdgeCounts {
+    /// A block counts at the time of its last instruction, and a branch passes a filter on code by either end.
+    pub fn new(session: &Session, filter: &Filter) -> EdgeCounts {
+        EdgeCounts::by_group(session, filter, Grouping::default()).pop_first().unwrap_or_default().1
+    }
+
+    pub fn by_group<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> BTreeMap<Group<'a>, EdgeCounts> {
+        let request = Request { selection: filter.selection.clone(), ..Request::default() };
+        let counters = session.for_each_path(&request, || Counter::new(session, filter, grouping), Counter::add);
+        let mut groups = BTreeMap::<_, EdgeCounts>::new();
+        counters.into_iter().for_each(|counter| counter.finish(&mut groups));
+        for counts in groups.values_mut() {
+            if filter.looks_at_code() {
+                counts.retain(|at| at.is_some() && filter.has_linked(session, &Spot::at(session, at)));
+            }
+            counts.sort();
+        }
+        groups
+    }
+
+    /// How many instructions ran.
+    pub fn total(&self) -> u64 {
+        self.files.values().map(|file| file.total).sum()
+    }
+
+    /// Every taken branch, once.
+    pub fn branches(&self) -> impl Iterator<Item = &BranchCount> {
+        let files = self.files.values();
+        files.flat_map(|file| file.outgoing.iter().chain(file.incoming.iter().filter(|branch| branch.from.is_none())))
+    }
+
+    fn add_branch(&mut self, branch: BranchCount) {
+        if let Some(from) = branch.from {
+            self.files.entry(from.dso).or_default().outgoing.push(branch);
+        }
+        if let Some(to) = branch.to {
+            self.files.entry(to.dso).or_default().incoming.push(branch);
+        }
+    }
+
+    fn retain(&mut self, keeps: impl Fn(Option<Location>) -> bool) {
+        for (&dso, file) in &mut self.files {
+            file.blocks.retain(|it| keeps(Some(Location { dso, offset: it.block.offset })));
+            file.outgoing.retain(|branch| keeps(branch.from) || keeps(branch.to));
+            file.incoming.retain(|branch| keeps(branch.from) || keeps(branch.to));
+        }
+    }
+
+    fn sort(&mut self) {
+        fn sum_by<K: Ord>(branches: &mut Vec<BranchCount>, key: impl Fn(&BranchCount) -> K) {
+            branches.sort_unstable_by_key(&key);
+            sum_equals(branches, key, |branch| &mut branch.count);
+        }
+        for file in self.files.values_mut() {
+            file.total = file.blocks.iter().map(|it| it.count * u64::from(it.block.shape.instructions())).sum();
+            file.blocks.sort_unstable_by_key(|it| it.block.offset);
+            sum_by(&mut file.outgoing, |branch| (branch.from, branch.to, branch.flags.bits()));
+            sum_by(&mut file.incoming, |branch| (branch.to, branch.from, branch.flags.bits()));
+        }
+    }
+}
