@@ -1,6 +1,9 @@
 //! The command line.
 
+mod archive;
+mod as_perf;
 mod buildid_list;
+mod completions;
 mod dump;
 mod filters;
 mod inject;
@@ -8,6 +11,7 @@ mod input;
 mod outcome;
 mod raw;
 mod script;
+mod stand_in;
 mod summary;
 mod times;
 
@@ -31,15 +35,29 @@ enum Command {
     Inject(inject::Arguments),
     Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
+    Archive(archive::Arguments),
+    AsPerf(as_perf::Arguments),
+    Completions(completions::Completions),
+    Manual(completions::Manual),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    outcome::exit_code(match Arguments::parse().command {
+    let result = if stand_in::is_called_perf() { stand_in::run() } else { run(Arguments::parse().command) };
+    result.unwrap_or_else(|error| outcome::exit_code(Err(error)))
+}
+
+fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let result = match command {
         Command::Script(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run(),
         Command::Inject(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),
-    })
+        Command::Archive(arguments) => arguments.run(),
+        Command::AsPerf(arguments) => return arguments.run(),
+        Command::Completions(arguments) => arguments.run(),
+        Command::Manual(arguments) => arguments.run(),
+    };
+    result.map(|()| ExitCode::SUCCESS)
 }

@@ -2,6 +2,9 @@
 
 use std::num::NonZeroUsize;
 
+use std::ffi::OsString;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
@@ -82,6 +85,15 @@ pub struct Arguments {
     /// Leave inlined functions out of call chains
     #[arg(long, overrides_with = "inline")]
     no_inline: bool,
+    /// End each branch stack where its thread's last one began, so that no branch is counted twice
+    #[arg(long)]
+    disjoint_stacks: bool,
+    /// Let this shared library choose the samples, through perf's dlfilter interface
+    #[arg(long, value_name = "FILE", conflicts_with = "dump_raw_trace")]
+    dlfilter: Option<PathBuf>,
+    /// An argument for the filter; may be repeated
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true, requires = "dlfilter")]
+    dlarg: Vec<OsString>,
     /// Show inlined functions in call chains, as is the default
     #[arg(long)]
     inline: bool,
@@ -183,6 +195,7 @@ impl Arguments {
             self.shortcuts().map(|(letters, _)| letters).chain(self.itrace.iter().map(String::as_str)).peekable();
         let mut itrace = Itrace::parse(if given.peek().is_none() { Itrace::FOR_SCRIPT } else { "" })?;
         given.try_for_each(|letters| itrace.add(letters))?;
+        itrace.disjoint_stacks = self.disjoint_stacks;
         Ok(if self.no_itrace { Itrace::default() } else { itrace })
     }
 
@@ -232,6 +245,10 @@ impl Arguments {
         let session = self.input.decoding.session(recording)?;
         let options = self.options(&session, itrace, choices)?;
         let script = Script::new(&session, options.clone())?;
+        if let Some(file) = &self.dlfilter {
+            with_progress(&session, true, || script.write_filtered(file, &self.dlarg, &mut unbuffered_stdout()?))?;
+            return self.input.conclude(session);
+        }
         let written = with_progress(&session, true, || script.write(&mut unbuffered_stdout()?));
         if written.context("cannot write to standard output")? == 0 {
             let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);

@@ -36,7 +36,7 @@ pub use self::turn::{Conveyor, Turn};
 use self::unordered::Unordered;
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
-use crate::recording::{Clock, Moment, Nanos, Recording, Stream};
+use crate::recording::{Clock, Moment, Nanos, Recording, Stream, files};
 
 /// How the work is spread. Results never depend on it.
 #[derive(Clone, Copy, Debug)]
@@ -89,9 +89,14 @@ pub struct Session {
 
 impl Session {
     pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, Error> {
+        let sources = Sources::new(&search);
+        let search = match files::archive_of(&recording.path) {
+            Some(archive) => search.within(archive),
+            None => search,
+        };
         Machine::add_jit_moments(&mut recording, &search)?;
         Ok(Session {
-            sources: Sources::new(&search),
+            sources,
             machine: Machine::new(&recording, search)?,
             graphs: Graphs::new().ok_or(Error::NoAddressSpace)?,
             recording,

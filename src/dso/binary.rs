@@ -1,6 +1,5 @@
 //! Opens the files that may hold some code, and takes the first that is the right one.
 
-use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -8,7 +7,7 @@ use super::compression::Compression;
 use super::elf::Elf;
 use super::problem::{Attempts, Problem, Rejection};
 use super::search::{Finder, Root};
-use crate::recording::{BuildId, Bytes};
+use crate::recording::{BuildId, Bytes, files};
 
 /// The kernel adds this to the name of a file that was removed or replaced before it was mapped or listed.
 const DELETED: &str = " (deleted)";
@@ -42,7 +41,7 @@ impl<'a> Hunt<'a> {
     /// Tries the build-ID cache and then the search folders.
     pub fn by_build_id(&mut self, finder: &Finder, leaf: &str) -> Option<Binary> {
         let build_id = self.build_id?;
-        let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| path.exists());
+        let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| files::exists(path));
         let found = self.among(cached).or_else(|| self.among(finder.with_build_id(build_id)));
         self.attempts.absent.extend(finder.cache().map(Path::to_owned));
         self.attempts.absent.extend(finder.search.search_dirs.iter().cloned());
@@ -57,7 +56,7 @@ impl<'a> Hunt<'a> {
         }
         let undeleted = path.strip_suffix(DELETED).unwrap_or(path);
         let others = [root.resolve_freely(undeleted), root.resolve(path)].into_iter().flatten();
-        self.among(root.resolve(undeleted)).or_else(|| self.among(others.filter(|path| path.exists())))
+        self.among(root.resolve(undeleted)).or_else(|| self.among(others.filter(|path| files::exists(path))))
     }
 
     /// For files that carry no build ID of their own.
@@ -76,7 +75,7 @@ impl<'a> Hunt<'a> {
         if self.attempts.absent.contains(&path) || self.attempts.rejected.iter().any(|(tried, _)| *tried == path) {
             return None;
         }
-        match open(&path).and_then(|bytes| self.expand(&path, bytes)) {
+        match files::map(&path).and_then(|bytes| self.expand(&path, bytes)) {
             Ok(bytes) => return self.try_bytes(path, bytes),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 self.attempts.absent.push(path);
@@ -131,15 +130,6 @@ impl<'a> Hunt<'a> {
     }
 }
 
-/// Opens only regular files: a recording can name a device or a pipe, where opening alone may block.
-pub fn open_regular(path: &Path) -> io::Result<File> {
-    if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
-}
-
-pub fn open(path: &Path) -> io::Result<Bytes> {
-    Bytes::map(&open_regular(path)?)
-}
-
 pub fn open_elf(path: &Path) -> Option<Elf> {
-    Elf::parse(open(path).ok()?).ok()
+    Elf::parse(files::map(path).ok()?).ok()
 }

@@ -32,14 +32,18 @@ pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &
 }
 
 pub fn places_by_build_id(finder: &Finder, root: &Root, build_id: &BuildId) -> Vec<PathBuf> {
+    root.resolve(installed_path(build_id)).into_iter().chain(finder.with_build_id(build_id)).collect()
+}
+
+/// Where a distribution puts the debug file with this build ID.
+pub fn installed_path(build_id: &BuildId) -> PathBuf {
     let id = build_id.to_string();
     let (first, rest) = id.split_at(2);
-    let installed = root.resolve(format!("{DEBUG_ROOT}/.build-id/{first}/{rest}.debug"));
-    installed.into_iter().chain(finder.with_build_id(build_id)).collect()
+    format!("{DEBUG_ROOT}/.build-id/{first}/{rest}.debug").into()
 }
 
 /// The name and the checksum in `.gnu_debuglink`.
-fn debug_link(elf: &Elf) -> Option<(PathBuf, u32)> {
+pub fn debug_link(elf: &Elf) -> Option<(PathBuf, u32)> {
     let data = elf.data(elf.section(".gnu_debuglink")?);
     let name = Path::new(str::from_utf8(string_at(&data, 0)).ok()?).file_name()?;
     Some((name.into(), elf.endian.read_u32(*data.last_chunk()?)))

@@ -88,6 +88,27 @@ impl Companions {
         DwarfPackage::load(|id: SectionId| load(&file, id.dwo_name()), load(&file, None).ok()?).ok()
     }
 
+    /// All that the debug data in `file` draws on, each with a path below the root at which it would be found.
+    pub fn files(&self, file: &Elf) -> Vec<(PathBuf, Bytes)> {
+        let supplement = self.supplement(file).and_then(|elf| Some((debug_file::installed_path(&elf.build_id?), elf)));
+        let mut package = self.recorded.clone().into_os_string();
+        package.push(".dwp");
+        let package = self.places(package.as_ref()).next().map(|elf| (package.into(), elf));
+        let units = self.open(file).into_iter().flat_map(|dwarf| {
+            let mut headers = dwarf.units();
+            let headers: Vec<_> = std::iter::from_fn(|| headers.next().ok()?).collect();
+            headers.into_iter().filter_map(move |header| {
+                let unit = dwarf.unit(header).ok()?;
+                let name = dwarf.attr_string(&unit, unit.dwo_name().ok()??).ok()?;
+                let text = |part: &Reader| PathBuf::from(&*String::from_utf8_lossy(part));
+                let path: PathBuf = unit.comp_dir.iter().chain([&name]).map(text).collect();
+                let elf = self.places(&path).next()?;
+                Some((self.recorded.with_file_name(path), elf))
+            })
+        });
+        supplement.into_iter().chain(package).chain(units).map(|(path, elf)| (path, elf.bytes)).collect()
+    }
+
     /// Runs a lookup to its end, giving it the split units that it asks for. `missing` hears of those not found.
     pub fn complete<L: LookupContinuation<Buf = Reader>>(
         &self,

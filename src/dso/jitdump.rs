@@ -10,12 +10,11 @@ use object::{Endian, Endianness};
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
-use super::binary;
 use super::elf::string_at;
 use super::lines::Line;
 use super::search::{Finder, Root};
 use super::symbols::Symbol;
-use crate::recording::Bytes;
+use crate::recording::{Bytes, files};
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
@@ -74,8 +73,8 @@ impl JitDump {
     pub fn find(finder: &Finder, root: &Root, recorded: &str) -> Result<JitDump, String> {
         let mut places = root.resolve(recorded).into_iter().chain(finder.named_like(recorded.as_ref()));
         let remedy = "pass the folder that holds it with --search-dir";
-        let path = places.find(|path| path.exists()).ok_or_else(|| format!("{recorded}: not found; {remedy}"))?;
-        let bytes = binary::open(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let path = places.find(|path| files::exists(path)).ok_or_else(|| format!("{recorded}: not found; {remedy}"))?;
+        let bytes = files::map(&path).map_err(|error| format!("{}: {error}", path.display()))?;
         JitDump::parse(path.clone(), bytes)
             .ok_or_else(|| format!("{}: not a jitdump file of version 1", path.display()))
     }

@@ -58,6 +58,10 @@ impl<'a> Line<'a> {
 }
 
 impl Kallsyms {
+    pub fn bytes(&self) -> crate::recording::Bytes {
+        self.text.0.clone()
+    }
+
     pub fn new(path: PathBuf, text: Text) -> Kallsyms {
         Kallsyms { path, text, table: OnceLock::new() }
     }

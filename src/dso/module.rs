@@ -15,7 +15,7 @@ use super::kernel::Kernel;
 use super::problem::Rejection;
 use super::search::Finder;
 use super::symbols::Symbol;
-use crate::recording::Bytes;
+use crate::recording::{Bytes, files};
 
 pub const REMEDY: &str = "record with `perf record --kcore`, or pass a folder that holds the module with --search-dir";
 
@@ -36,7 +36,8 @@ pub fn find(hunt: &mut Hunt, finder: &Finder, kernel: &Kernel, path: &str, start
     let plain = path.rsplit_once(".ko").map_or(path.to_owned(), |(stem, _)| format!("{stem}.ko"));
     let packed = Compression::OF_MODULES.iter().map(|(ending, _)| format!("{plain}{ending}"));
     let spellings: Vec<_> = [plain.clone()].into_iter().chain(packed).collect();
-    let installed = spellings.iter().filter_map(|path| kernel.facts.root.resolve(path)).filter(|path| path.exists());
+    let installed =
+        spellings.iter().filter_map(|path| kernel.facts.root.resolve(path)).filter(|path| files::exists(path));
     let searched = spellings.iter().flat_map(|path| finder.named_like(path.as_ref()));
     let binary = (hunt.by_build_id(finder, "elf"))
         .or_else(|| path.starts_with('/').then(|| hunt.by_path(&kernel.facts.root, path)).flatten())

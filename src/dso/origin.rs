@@ -15,7 +15,7 @@ use super::search::Root;
 use super::symbols::Symbol;
 use super::vdso::VdsoFacts;
 use super::{Dso, debug_file, elf_symbols, module, perf_map, vdso};
-use crate::recording::Bytes;
+use crate::recording::{Bytes, files};
 
 /// How many other paths of one build ID are tried.
 pub const MOST_PATHS: usize = 16;
@@ -83,7 +83,7 @@ impl Dso {
         let container = Root::Folder(format!("/proc/{pid}/root").into());
         let may_be_contained = self.root == Root::ThisMachine && self.build_id.is_some();
         let contained =
-            || may_be_contained.then(|| container.resolve(&self.name)).flatten().filter(|path| path.exists());
+            || may_be_contained.then(|| container.resolve(&self.name)).flatten().filter(|path| files::exists(path));
         // A file that is asked for by --symfs goes before the cache, whose copy may be stripped.
         let given = (self.root != Root::ThisMachine).then(|| hunt.by_path(&self.root, &self.name)).flatten();
         (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
@@ -99,10 +99,10 @@ impl Dso {
         }
     }
 
-    fn perf_map(&self) -> Option<PathBuf> {
+    pub(super) fn perf_map(&self) -> Option<PathBuf> {
         let Origin::Anonymous { pid: Some(_) } = self.origin else { return None };
         let mut places = self.root.resolve(&self.name).into_iter().chain(self.finder.named_like(self.name.as_ref()));
-        places.find(|path| path.exists())
+        places.find(|path| files::exists(path))
     }
 
     /// The symbols, and a warning if they were damaged.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::binary;
 use super::compression::Compression;
-use crate::recording::BuildId;
+use crate::recording::{BuildId, files};
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -109,7 +109,7 @@ impl Finder {
             [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
         });
         // Before Linux 4.8 an entry was the file itself.
-        entries.map(|entry| if entry.is_file() { entry } else { entry.join(leaf) }).collect()
+        entries.map(|entry| if files::is_file(&entry) { entry } else { entry.join(leaf) }).collect()
     }
 
     pub(super) fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
@@ -182,7 +182,7 @@ impl Root {
 }
 
 pub(super) fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths = files::entries(folder).unwrap_or_default();
     paths.sort();
     paths
 }
@@ -229,7 +229,7 @@ fn check<'a>(
     paths: impl IntoIterator<Item = &'a PathBuf>,
     is_folder: bool,
 ) -> Result<(), SearchError> {
-    for path in paths {
+    for path in paths.into_iter().filter(|path| files::archive_of(path).is_none()) {
         let cause = match fs::metadata(path) {
             Err(cause) => cause,
             Ok(metadata) if is_folder && !metadata.is_dir() => io::Error::other("not a folder"),

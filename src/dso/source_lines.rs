@@ -8,7 +8,7 @@ use super::dwarf::Companions;
 use super::lines::{Frame, Line, Lines};
 use super::{Dso, Origin};
 
-const LINE_SECTIONS: [&str; 2] = [".debug_line", ".zdebug_line"];
+pub(super) const LINE_SECTIONS: [&str; 2] = [".debug_line", ".zdebug_line"];
 
 impl Dso {
     fn lines(&self) -> Option<&Lines> {

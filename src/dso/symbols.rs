@@ -87,6 +87,15 @@ impl Symbol {
         };
         standing(self).cmp(&standing(other)).then_with(by_name)
     }
+
+    /// `STB_LOCAL`, `STB_GLOBAL` or `STB_WEAK`.
+    pub fn elf_binding(&self) -> u8 {
+        match self.binding {
+            Binding::Local => 0,
+            Binding::Global => 1,
+            Binding::Weak => 2,
+        }
+    }
 }
 
 impl fmt::Debug for Symbol {

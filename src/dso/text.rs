@@ -4,8 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use super::binary;
-use crate::recording::Bytes;
+use crate::recording::{Bytes, files};
 
 /// The kallsyms of a large kernel has 20 MiB, and the perf map of a long-lived server a few hundred.
 const LIMIT: u64 = 1 << 30;
@@ -15,7 +14,10 @@ pub struct Text(pub Bytes);
 impl Text {
     /// Reads rather than maps, since files of `/proc` cannot be mapped.
     pub fn read(path: &Path) -> io::Result<Text> {
-        let file = binary::open_regular(path)?;
+        if let Some(member) = files::member(path) {
+            return member.map(Text);
+        }
+        let file = files::open_regular(path)?;
         let size = file.metadata()?.len();
         if size > LIMIT {
             return Err(io::Error::other(format!("it is larger than the limit of {LIMIT} bytes")));

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::builder::Builder;
 use super::{Dated, HOST, Machine, Space, SystemId, ThreadId};
 use crate::dso::{Root, loaded_modules};
-use crate::recording::{Moment, Record};
+use crate::recording::{Moment, Record, files};
 
 /// The machine of a guest whose files were given without saying which guest they are for.
 const ANY_GUEST: i32 = 0;
@@ -55,7 +55,7 @@ impl Builder<'_> {
     pub(super) fn root(&self, system: SystemId) -> Root {
         let Some(pid) = self.machine.systems[system].machine_pid else { return self.finder.host() };
         let mount = self.finder.search.guest_mount.as_ref().map(|mount| mount.join(pid.to_string()));
-        mount.filter(|folder| folder.is_dir()).map_or(Root::Unknown, Root::Folder)
+        mount.filter(|folder| files::is_folder(folder)).map_or(Root::Unknown, Root::Folder)
     }
 
     pub(super) fn guest_system(&mut self, machine_pid: i32) -> SystemId {
@@ -85,7 +85,8 @@ impl Builder<'_> {
         let mut processes: Vec<_> = self.processes.iter().filter(|((system, _), _)| *system == HOST).collect();
         processes.sort();
         for (pid, host_space) in processes.into_iter().map(|(&(_, pid), &space)| (pid, space)).collect::<Vec<_>>() {
-            let is_mounted = search.guest_mount.as_ref().is_some_and(|mount| mount.join(pid.to_string()).is_dir());
+            let is_mounted =
+                search.guest_mount.as_ref().is_some_and(|mount| files::is_folder(&mount.join(pid.to_string())));
             let system = match self.machine.guests.systems.get(&pid) {
                 Some(&system) => system,
                 None if is_mounted => self.add_mounted_guest(pid),
@@ -103,7 +104,7 @@ impl Builder<'_> {
     fn add_mounted_guest(&mut self, pid: i32) -> SystemId {
         let system = self.guest_system(pid);
         let root = self.root(system);
-        if root.resolve("/proc/kcore").is_some_and(|kcore| kcore.exists()) {
+        if root.resolve("/proc/kcore").is_some_and(|kcore| files::exists(&kcore)) {
             return system;
         }
         let (modules, warning) = root.resolve("/proc/modules").map(|path| loaded_modules(&path)).unwrap_or_default();

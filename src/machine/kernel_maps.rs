@@ -15,7 +15,7 @@ use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{ENTRY_TRAMPOLINE, Kernel, KernelFacts, Origin};
-use crate::recording::{BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke};
+use crate::recording::{BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, files};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
 const OUT_OF_LINE: u16 = 2;
@@ -146,7 +146,7 @@ impl<'a> Builder<'a> {
         // `perf inject --guest-data` puts a guest's copy beside the host's.
         let injected = self.recording.path.join(format!("kcore_dir__{pid}/kallsyms"));
         let own = [Some(injected), self.root(system).resolve("/proc/kallsyms")].into_iter().flatten();
-        let kallsyms = own.filter(|path| path.exists()).chain(search.guest_kallsyms.clone());
+        let kallsyms = own.filter(|path| files::exists(path)).chain(search.guest_kallsyms.clone());
         (search.guest_vmlinux.clone(), kallsyms.collect())
     }
 

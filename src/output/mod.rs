@@ -1,6 +1,8 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod archive;
 pub mod disassembly;
+pub mod dlfilter;
 pub mod dump;
 pub mod emptiness;
 pub mod file;
@@ -11,3 +13,8 @@ pub mod script;
 pub mod sideband;
 pub mod summary;
 mod text;
+
+/// Something that perf does and we do not. It is found before any output, so the stand-in can still run the real perf.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} is not implemented")]
+pub struct NotImplemented(pub String);

@@ -150,12 +150,12 @@ impl NewError<'_> {
 
 impl Attr {
     /// At least that of the version that has `branch_sample_type`.
-    pub(super) fn encoded_size(&self) -> usize {
+    pub fn encoded_size(&self) -> usize {
         self.raw.len().max(80).next_multiple_of(8)
     }
 
     /// The raw bytes, at a size no less than [`Attr::encoded_size`], with the values that the fields now have.
-    pub(super) fn encode(&self, size: usize) -> Vec<u8> {
+    pub fn encode(&self, size: usize) -> Vec<u8> {
         let mut raw = self.raw.clone();
         raw.resize(size.max(120), 0);
         let words = [

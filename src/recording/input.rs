@@ -1,11 +1,11 @@
 //! Gets at the bytes of a recording: a file, a directory of files, or a pipe.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use super::layout::MAGIC;
-use super::{Bytes, Error, limits};
+use super::{Bytes, Error, files, limits};
 
 pub(super) struct InputFile {
     pub path: PathBuf,
@@ -23,23 +23,22 @@ pub(super) struct Input {
 impl Input {
     pub fn open(path: &Path) -> Result<Input, Error> {
         let file = match path.join("trace.json") {
-            _ if path == Path::new("-") || !path.is_dir() => path.to_owned(),
-            bundle if bundle.is_file() && !path.join("data").exists() => bundle,
+            _ if path == Path::new("-") || !files::is_folder(path) => path.to_owned(),
+            bundle if files::is_file(&bundle) && !files::exists(&path.join("data")) => bundle,
             _ => return Input::open_directory(path),
         };
         Ok(Input { main: InputFile::open(&file, MAGIC)?, more: Vec::new(), kcore_dir: None })
     }
 
     fn open_directory(path: &Path) -> Result<Input, Error> {
-        if !path.join("data").is_file() {
+        if !files::is_file(&path.join("data")) {
             let remedy = "name a perf.data file, or a directory that `perf record --kcore` or `--threads` made";
             return Err(Error::refused(path, 0, "this directory has no file called `data`", remedy));
         }
         let mut numbered = Vec::new();
-        for entry in fs::read_dir(path).map_err(Error::io(path))? {
-            let file = entry.map_err(Error::io(path))?.path();
+        for file in files::entries(path).map_err(Error::io(path))? {
             let number = file.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            numbered.extend(number.filter(|_| file.is_file()).map(|number| (number, file)));
+            numbered.extend(number.filter(|_| files::is_file(&file)).map(|number| (number, file)));
         }
         if numbered.len() > limits::DATA_FILES {
             return Err(Error::past_limit(path, 0, limits::DATA_FILES, "data files"));
@@ -48,7 +47,7 @@ impl Input {
         Ok(Input {
             main: InputFile::open_regular(&path.join("data"))?,
             more: numbered.iter().map(|(_, file)| InputFile::open_regular(file)).collect::<Result<_, _>>()?,
-            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| folder.is_dir()),
+            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| files::is_folder(folder)),
         })
     }
 }
@@ -59,20 +58,19 @@ impl InputFile {
         if path == Path::new("-") {
             return spool(Path::new("standard input"), io::stdin().lock(), magic);
         }
-        let file = File::open(path).map_err(Error::io(path))?;
-        if path.is_file() { InputFile::map(path, &file) } else { spool(path, file, magic) }
+        if files::is_file(path) {
+            return InputFile::open_regular(path);
+        }
+        spool(path, File::open(path).map_err(Error::io(path))?, magic)
     }
 
     /// For a file that another names: opening a FIFO would wait for ever.
     pub fn open_regular(path: &Path) -> Result<InputFile, Error> {
-        if !fs::metadata(path).map_err(Error::io(path))?.is_file() {
-            return Err(Error::io(path)(io::Error::other("it is not a regular file")));
-        }
-        InputFile::map(path, &File::open(path).map_err(Error::io(path))?)
+        InputFile::new(path, files::map(path))
     }
 
-    fn map(path: &Path, file: &File) -> Result<InputFile, Error> {
-        let bytes = Bytes::map(file).map_err(Error::io(path))?;
+    fn new(path: &Path, bytes: io::Result<Bytes>) -> Result<InputFile, Error> {
+        let bytes = bytes.map_err(Error::io(path))?;
         if bytes.len() as u64 >= limits::FILE_BYTES {
             return Err(Error::past_limit(path, 0, limits::FILE_BYTES, "bytes in a file"));
         }
@@ -90,7 +88,7 @@ fn spool(path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, 
     let mut file = tempfile::tempfile().map_err(Error::spool(path))?;
     file.write_all(&start).map_err(Error::spool(path))?;
     io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(path))?;
-    InputFile::map(path, &file)
+    InputFile::new(path, Bytes::map(&file).inspect(|bytes| files::note(path, bytes)))
 }
 
 /// A temporary file for records that cannot be read in place, because they were compressed or had to be repaired.

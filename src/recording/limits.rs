@@ -24,6 +24,13 @@ pub const SNAPSHOT_INI_BYTES: usize = 16 << 20;
 /// Bytes in the JSON file of an LLDB bundle.
 pub const BUNDLE_BYTES: usize = 16 << 20;
 
+/// Headers in an archive, of which a member has up to three.
+pub const ARCHIVE_HEADERS: usize = 1 << 20;
+/// Bytes in a header that holds a long name or other attributes.
+pub const ARCHIVE_HEADER_BYTES: u64 = 1 << 16;
+/// Twice what Linux allows: a recorded path lies below folders of the archive's own.
+pub const ARCHIVE_PATH_BYTES: usize = 8192;
+
 /// Compressed data may expand to [`FREE_EXPANSION`] bytes plus this many times its size.
 pub const EXPANSION: u64 = 1024;
 pub const FREE_EXPANSION: u64 = 64 << 20;

@@ -1,6 +1,7 @@
 //! Recordings on disk, as sideband records and trace streams.
 
 mod amend;
+pub mod archive;
 mod attr;
 mod auxtrace;
 mod build_id;
@@ -13,6 +14,7 @@ mod cursor;
 mod encode;
 mod error;
 mod events;
+pub mod files;
 mod frames;
 mod header;
 mod image;
@@ -22,6 +24,7 @@ mod layout;
 mod limits;
 mod overlap;
 mod perf_data;
+mod probe;
 mod pt;
 mod raw;
 mod record;
@@ -51,6 +54,7 @@ pub use error::{Damage, Error};
 pub use events::{Event, Origin};
 pub use header::{Header, feature};
 pub use image::Image;
+pub use probe::Probe;
 pub use pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
 pub use raw::RawPt;
 pub use record::{Aux, Body, Bpf, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke};
@@ -77,8 +81,16 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// Opens a perf.data file or directory, an LLDB bundle or a CoreSight snapshot. `-` is standard input.
+    /// Opens a perf.data file or directory, an LLDB bundle, a CoreSight snapshot or an archive of one.
+    /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Recording, Error> {
+        let Some(archive) = archive::Archive::open(path)? else { return Recording::open_unpacked(path) };
+        let mut recording = Recording::open_unpacked(&archive.recording)?;
+        recording.damage.splice(0..0, archive.damage);
+        Ok(recording)
+    }
+
+    fn open_unpacked(path: &Path) -> Result<Recording, Error> {
         if let Some(index) = coresight::snapshot::index_of(path) {
             return coresight::snapshot::read(path, &index);
         }

@@ -21,6 +21,12 @@ pub struct Sample<'a> {
     /// With `WEIGHT_STRUCT`, three fields of 32, 16 and 16 bits.
     pub weight: u64,
     pub data_src: u64,
+    pub stream_id: u64,
+    pub transaction: u64,
+    pub phys_addr: u64,
+    pub cgroup: u64,
+    pub data_page_size: u64,
+    pub code_page_size: u64,
     /// The trace that led up to the sample.
     pub aux: &'a [u8],
 }
@@ -103,7 +109,9 @@ impl<'a> Sample<'a> {
         sample.ip = Address(input.u64_if(attr.samples(IP), 0)?);
         skip(&mut input, TID | TIME)?;
         sample.addr = Address(input.u64_if(attr.samples(ADDR), 0)?);
-        skip(&mut input, ID | STREAM_ID | CPU)?;
+        skip(&mut input, ID)?;
+        sample.stream_id = input.u64_if(attr.samples(STREAM_ID), 0)?;
+        skip(&mut input, CPU)?;
         sample.period = input.u64_if(attr.samples(PERIOD), attr.sample_period)?;
         if attr.samples(READ) {
             skip_counts(&mut input, attr.read_format)?;
@@ -123,9 +131,12 @@ impl<'a> Sample<'a> {
         input.u64_if(stack != 0, 0)?;
         sample.weight = input.u64_if(attr.samples(WEIGHT | WEIGHT_STRUCT), 0)?;
         sample.data_src = input.u64_if(attr.samples(DATA_SRC), 0)?;
-        skip(&mut input, TRANSACTION)?;
+        sample.transaction = input.u64_if(attr.samples(TRANSACTION), 0)?;
         skip_registers(&mut input, attr.samples(REGS_INTR), attr.sample_regs_intr)?;
-        skip(&mut input, PHYS_ADDR | CGROUP | DATA_PAGE_SIZE | CODE_PAGE_SIZE)?;
+        sample.phys_addr = input.u64_if(attr.samples(PHYS_ADDR), 0)?;
+        sample.cgroup = input.u64_if(attr.samples(CGROUP), 0)?;
+        sample.data_page_size = input.u64_if(attr.samples(DATA_PAGE_SIZE), 0)?;
+        sample.code_page_size = input.u64_if(attr.samples(CODE_PAGE_SIZE), 0)?;
         let len = input.u64_if(attr.samples(AUX), 0)?;
         sample.aux = input.take(len)?;
         Some(sample)

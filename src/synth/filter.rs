@@ -21,14 +21,16 @@ pub struct Filter {
 impl Filter {
     #[inline]
     pub fn has_stamp(&self, session: &Session, stamp: &Stamp) -> bool {
+        self.selection.has_time(stamp.time) && self.selection.has_cpu(stamp.cpu) && self.has_task(session, stamp)
+    }
+
+    #[inline]
+    pub fn has_task(&self, session: &Session, stamp: &Stamp) -> bool {
         let has_comm = || {
             let comm = stamp.task.thread().map(|thread| session.machine.comm(thread, stamp.task.moment).value);
             self.comms.iter().any(|wanted| Some(wanted.as_str()) == comm)
         };
-        self.selection.has_time(stamp.time)
-            && self.selection.has_cpu(stamp.cpu)
-            && self.selection.has_thread(stamp.pid, stamp.tid)
-            && (self.comms.is_empty() || has_comm())
+        self.selection.has_thread(stamp.pid, stamp.tid) && (self.comms.is_empty() || has_comm())
     }
 
     /// Whether [`has_spot`](Self::has_spot) can be false.

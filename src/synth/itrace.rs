@@ -38,6 +38,8 @@ pub struct Itrace {
     /// Branch stacks for recorded samples that have none.
     pub late_branch_stacks: bool,
     pub branch_stack_size: usize,
+    /// A branch stack holds only what its thread has done since its last one. No letter asks for it.
+    pub disjoint_stacks: bool,
     pub skip: u64,
     pub quickness: u8,
     pub approximate_ipc: bool,
@@ -74,6 +76,7 @@ impl Default for Itrace {
             branch_stacks: false,
             late_branch_stacks: false,
             branch_stack_size: 64,
+            disjoint_stacks: false,
             skip: 0,
             quickness: 0,
             approximate_ipc: false,

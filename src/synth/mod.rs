@@ -29,7 +29,7 @@ pub use self::events::SynthEvent;
 pub use self::filter::Filter;
 pub use self::function::{Function, UNKNOWN};
 pub use self::group::{Group, Grouping};
-pub use self::itrace::{Itrace, Period};
+pub use self::itrace::{BadLetters, Itrace, Period};
 use self::meter::{Meter, Pace};
 pub use self::resolver::{Resolver, Spot};
 pub use self::sample::{Sample, Samples, Stamp, What, context};
@@ -188,7 +188,7 @@ impl<'a> Synth<'a> {
         let digest = Digest::of(self, slice, scratch);
         let entry = self.carried.take(slice.number, |carried| {
             // What these carry on depends on each sample made, so making them is the only digest there is.
-            if carried.skip != 0 || self.counts_cycles() {
+            if carried.skip != 0 || self.counts_cycles() || self.itrace.disjoint_stacks {
                 Sampler::new(self, carried, scratch, sink).run(slice);
                 return None;
             }

@@ -352,5 +352,8 @@ impl<S: Samples> Flow<'_, '_, S> {
         let branches = &history[..if itrace.branch_stacks { history.len().min(itrace.branch_stack_size) } else { 0 }];
         let callchain = itrace.callchains.then_some(&self.scratch.callchain[..]);
         self.sink.sample(&Sample { depth: self.depth(), callchain, branches, ..sample });
+        if itrace.disjoint_stacks {
+            self.thread.history.clear();
+        }
     }
 }

@@ -5,6 +5,7 @@ mod brstack;
 mod chains;
 mod edits;
 mod fields;
+mod filtered;
 mod flags;
 mod head;
 mod instruction;
@@ -27,7 +28,7 @@ use unspool_flow::{Address, Cause};
 use self::branches::{BranchText, CACHEABLE};
 use self::edits::Editor;
 pub use self::edits::Times;
-pub use self::fields::{Choices, Fields};
+pub use self::fields::{BadFields, Choices, Fields};
 use self::head::{Heads, Style};
 use self::layout::{Layout, Layouts, Unprintable};
 use self::line::Lines;
@@ -35,9 +36,10 @@ use self::places::Places;
 pub use self::records::error_of;
 use self::source::LineNumbers;
 use super::disassembly::Syntax;
-use crate::decode::{Conveyor, Session, Slice, Stretch, Turn};
+use crate::decode::{Conveyor, Selection, Session, Slice, Stretch, Turn};
+use crate::output::dlfilter::Dlfilter;
 use crate::recording::Record;
-use crate::synth::{Filter, Itrace, Sample, Samples, Scratch, Stamp, Synth, What};
+use crate::synth::{Filter, Itrace, Sample, Samples, Stamp, Synth, What};
 
 /// A slice that has made this much text waits for its turn to write it.
 const MOST_TEXT: usize = 4 << 20;
@@ -100,10 +102,15 @@ impl<'a> Script<'a> {
 
     /// Writes the text to `out`, and returns how many bytes that was.
     pub fn write(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
+        self.write_through(None, out)
+    }
+
+    fn write_through(&self, dlfilter: Option<&Dlfilter<'a>>, out: &mut (impl Write + Send)) -> io::Result<u64> {
         let (session, options) = (self.session, &self.options);
         let synth = Synth::new(session, options.itrace.clone());
+        let everything = Selection::default();
         let request = synth.request(
-            &options.filter.selection,
+            if dlfilter.is_some_and(|dlfilter| dlfilter.sees_all) { &everything } else { &options.filter.selection },
             |kind| options.records.contains(&kind),
             self.bytes_per_block(&synth),
         );
@@ -113,9 +120,16 @@ impl<'a> Script<'a> {
             out.write_all(text).map(|()| text.clear())
         });
         let editor = Turn::new(Editor::default());
-        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &conveyor));
-        session
-            .for_each_slice(&request, new_worker, |(scratch, printer), slice| printer.print(slice, &synth, scratch))?;
+        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &conveyor), dlfilter.map(Dlfilter::sieve));
+        session.for_each_slice(&request, new_worker, |(scratch, printer, sieve), slice| {
+            printer.print(slice, |printer| match sieve {
+                Some(sieve) => sieve.run(slice.number, printer, |sink| synth.run(slice, scratch, sink)),
+                None => {
+                    synth.run(slice, scratch, printer);
+                    Ok(())
+                }
+            })
+        })?;
         drop(conveyor);
         out.flush().map(|()| written)
     }
@@ -156,15 +170,15 @@ impl<'a, 'c> Printer<'a, 'c> {
         Printer { lines: Lines::new(script), branches, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }
     }
 
-    fn print(&mut self, slice: &Slice, synth: &Synth<'a>, scratch: &mut Scratch<'a>) -> io::Result<()> {
+    fn print(&mut self, slice: &Slice, make: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         self.slice = slice.number;
         if let Some((_, text, _)) = &mut self.branches {
             text.make_room(self.lines.script.session.graphs.edges());
         }
-        synth.run(slice, scratch, self);
+        let made = make(self);
         self.edit(true);
         let delivered = self.conveyor.finish(slice.number, &mut self.lines.draft.text);
-        std::mem::replace(&mut self.failure, Ok(())).and(delivered)
+        std::mem::replace(&mut self.failure, Ok(())).and(delivered).and(made)
     }
 
     fn edit(&mut self, is_last: bool) {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::recording::error::DamageLog;
+use crate::recording::files;
 use crate::recording::{Error, limits};
 
 const REMEDY: &str = "correct the file; docs/coresight.md describes a snapshot";
@@ -30,12 +31,11 @@ pub(super) struct Entry {
 
 impl Ini {
     pub fn read(path: &Path) -> Result<Ini, Error> {
-        let metadata = path.metadata().map_err(Error::io(path))?;
-        if !metadata.is_file() || metadata.len() > limits::INI_BYTES {
+        let bytes = files::map(path).map_err(Error::io(path))?;
+        if bytes.len() as u64 > limits::INI_BYTES {
             let problem = format!("this is no regular file of at most {} bytes", limits::INI_BYTES);
             return Err(Error::refused(path, 0, problem, REMEDY));
         }
-        let bytes = std::fs::read(path).map_err(Error::io(path))?;
         Ini::parse(path, &encoding_rs::UTF_8.decode(&bytes).0)
     }
 

@@ -11,6 +11,7 @@ use unspool_flow::{Address, Offset};
 
 use super::ini::{Entry, Ini, Section};
 use crate::recording::error::DamageLog;
+use crate::recording::files;
 use crate::recording::{Error, Image};
 
 const WORLDS: u8 = 16;
@@ -71,7 +72,7 @@ fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<(Dump, u16
     let name = core.filled(core.need_in(section, "file")?)?;
     let path = core.file(&name.value);
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
-    let in_file = path.metadata().ok().map(|metadata| metadata.len().saturating_sub(offset));
+    let in_file = files::map(&path).ok().map(|bytes| (bytes.len() as u64).saturating_sub(offset));
     let len = match (optional("length")?, in_file) {
         (0, Some(in_file)) => in_file,
         (0, None) => {

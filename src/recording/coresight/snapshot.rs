@@ -1,7 +1,6 @@
 //! Snapshot folders, as Arm's debuggers and OpenCSD write them: trace buffers, registers and dumps of memory.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use unspool_coresight::{Config, Etm3Registers, Etm4Registers, Profile, Unsupported, frames};
@@ -11,7 +10,8 @@ use super::memory::Memories;
 use super::split::{Part, split};
 use super::{CoreSightSetup, Source};
 use crate::recording::error::DamageLog;
-use crate::recording::{Bytes, Clock, Error, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
+use crate::recording::files;
+use crate::recording::{Clock, Error, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
 
 const INDEX: &str = "snapshot.ini";
 /// A DSTREAM probe ends each block of its capture with 8 bytes of its own.
@@ -21,7 +21,7 @@ const DSTREAM_DATA: usize = DSTREAM_BLOCK - 8;
 /// The `snapshot.ini` that `path` is or holds.
 pub(in crate::recording) fn index_of(path: &Path) -> Option<PathBuf> {
     let is_ini = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ini"));
-    Some(if is_ini && !path.is_dir() { path.to_owned() } else { path.join(INDEX) }).filter(|index| index.exists())
+    Some(if is_ini && !path.is_dir() { path.to_owned() } else { path.join(INDEX) }).filter(|index| files::exists(index))
 }
 
 /// A source of instruction trace.
@@ -225,10 +225,10 @@ fn describe(device: &Ini, profile: Profile) -> Result<Option<Description>, Error
 fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<Part>, Error> {
     let (name, format) = (metadata.need(section, "file")?, metadata.need(section, "format")?);
     let path = metadata.file(&name.value);
-    if !path.metadata().map_err(Error::io(&path))?.is_file() {
+    if files::exists(&path) && !files::is_file(&path) {
         return Err(metadata.refuse(name, "this is no regular file"));
     }
-    let bytes = File::open(&path).and_then(|file| Bytes::map(&file)).map_err(Error::io(&path))?;
+    let bytes = files::map(&path).map_err(Error::io(&path))?;
     let frames = match format.value.to_lowercase().as_str() {
         "source_data" if bytes.is_empty() => return Ok(Vec::new()),
         "source_data" => return Ok(vec![Part { buffer: 0, offset: 0, trace_id: only_id, bytes }]),

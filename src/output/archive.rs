@@ -1,0 +1,204 @@
+//! Packs a recording, with the files that its trace and samples touch, in a tar file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use tar::{EntryType, Header};
+use unspool_flow::{Address, Cause};
+
+use crate::decode::{Selection, Session, Stretch};
+use crate::dso::{Packed, Place};
+use crate::machine::DsoId;
+use crate::recording::archive::place;
+use crate::recording::{Bytes, Recording, files};
+use crate::synth::{Itrace, Sample, Samples, Stamp, Synth};
+
+/// Pages are given back after each part of this size, so that memory does not grow with the recording.
+const PART_BYTES: usize = 8 << 20;
+
+/// What an archive is to hold, in order.
+#[derive(Default)]
+pub struct Contents {
+    files: Vec<(PathBuf, Bytes)>,
+    names: BTreeSet<PathBuf>,
+    /// Each entry of `.build-id`, and the folder that it leads to from the top of the cache.
+    links: BTreeMap<PathBuf, PathBuf>,
+}
+
+impl Contents {
+    /// `read` holds the files that were read to open the recording. They come first: a cut archive can be made up for
+    /// with code from elsewhere, but not with trace.
+    pub fn of_recording(recording: &Recording, mut read: BTreeMap<PathBuf, Bytes>) -> Result<Contents> {
+        let mut contents = Contents::default();
+        let path = &recording.path;
+        let is_folder = files::is_folder(path);
+        if !read.values().any(|bytes| bytes.starts_with(b"PERFILE2")) {
+            let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
+            let images =
+                recording.images.iter().filter_map(|image| Some((image.path.clone(), files::map(&image.path).ok()?)));
+            read.extend(images);
+            for (file, bytes) in read {
+                let index = if recording.events.is_empty() { "snapshot.ini" } else { "trace.json" };
+                let name = if file == *path { Path::new(index) } else { name_below(folder, &file)? };
+                contents.add(Path::new(place::FOLDER).join(name), bytes);
+            }
+        } else if is_folder {
+            for (file, bytes) in read.into_iter().chain(kernel_copies(path)?) {
+                contents.add(Path::new(place::PERF_DATA).join(name_below(path, &file)?), bytes);
+            }
+        } else {
+            read.into_values().for_each(|bytes| contents.add(place::PERF_DATA.into(), bytes));
+        }
+        Ok(contents)
+    }
+
+    fn add(&mut self, name: PathBuf, bytes: Bytes) {
+        if self.names.insert(name.clone()) {
+            self.files.push((name, bytes));
+        }
+    }
+
+    /// Decodes the trace to learn which files it needs.
+    pub fn add_code(&mut self, session: &Session) {
+        let (touched, dsos) = (touched_files(session), session.machine.dsos());
+        let touches_kernel = touched.iter().any(|&id| session.machine.dso(id).is_kernel());
+        // Even a jitdump file that is never entered says what lies where, and a module is linked against its kernel.
+        let needed = dsos.iter().zip(0..).filter(|(dso, index)| {
+            touched.contains(&DsoId(*index)) || dso.is_jit_dump() || touches_kernel && dso.is_kernel_proper()
+        });
+        for dso in needed.map(|(dso, _)| dso) {
+            let copy = dso.found_at().filter(|_| dso.is_kernel_proper());
+            if !copy.is_some_and(|copy| copy.starts_with(&session.recording.path)) {
+                dso.packed().into_iter().for_each(|packed| self.add_packed(packed));
+            }
+        }
+    }
+
+    fn add_packed(&mut self, Packed { place, bytes }: Packed) {
+        let name = match place {
+            Place::Path(path) => path,
+            Place::Cache { name, id, leaf } => {
+                let id = id.to_string();
+                let link = Path::new(place::CACHE).join(".build-id").join(&id[..2]).join(&id[2..]);
+                Path::new(place::CACHE).join(self.links.entry(link).or_insert_with(|| name.join(id))).join(leaf)
+            }
+        };
+        self.add(name, bytes);
+    }
+
+    /// How many files there are, and their bytes.
+    pub fn size(&self) -> (usize, u64) {
+        (self.files.len(), self.files.iter().map(|(_, bytes)| bytes.len() as u64).sum())
+    }
+
+    /// Headers have no times or owners, so the same input gives the same bytes.
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut builder = tar::Builder::new(out);
+        for (name, bytes) in &self.files {
+            let mut header = header(EntryType::Regular, bytes.len() as u64);
+            builder.append_data(&mut header, name, Releasing { bytes, position: 0 })?;
+        }
+        for (name, folder) in &self.links {
+            builder.append_link(&mut header(EntryType::Symlink, 0), name, Path::new("../..").join(folder))?;
+        }
+        builder.into_inner()?.flush()
+    }
+}
+
+fn header(kind: EntryType, size: u64) -> Header {
+    let mut header = Header::new_gnu();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_mode(0o644);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
+fn name_below<'a>(folder: &Path, file: &'a Path) -> Result<&'a Path> {
+    let is_plain =
+        |name: &&Path| name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+    file.strip_prefix(folder).ok().filter(is_plain).with_context(|| {
+        format!("{} lies outside the recording's folder; copy it there, and name it by a relative path", file.display())
+    })
+}
+
+/// What `perf record --kcore` and `perf inject --guest-data` put in a recording's folder.
+fn kernel_copies(recording: &Path) -> Result<Vec<(PathBuf, Bytes)>> {
+    let list = |folder: &Path| files::entries(folder).with_context(|| format!("cannot read {}", folder.display()));
+    let is_copy =
+        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"kcore_dir"));
+    let mut paths = BTreeSet::new();
+    for folder in list(recording)?.into_iter().filter(|path| is_copy(path) && files::is_folder(path)) {
+        paths.extend(list(&folder)?.into_iter().filter(|path| files::is_file(path)));
+    }
+    let map = |path: PathBuf| {
+        let bytes = files::map(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok((path, bytes))
+    };
+    paths.into_iter().map(map).collect()
+}
+
+struct Releasing<'a> {
+    bytes: &'a Bytes,
+    position: usize,
+}
+
+impl io::Read for Releasing<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = (&self.bytes[self.position..]).read(buffer)?;
+        let part = self.position / PART_BYTES;
+        self.position += count;
+        if self.position / PART_BYTES != part {
+            self.bytes.release(part * PART_BYTES..(part + 1) * PART_BYTES);
+        }
+        Ok(count)
+    }
+}
+
+/// The files that the trace enters, and those in which any other address that could be printed lies.
+fn touched_files(session: &Session) -> BTreeSet<DsoId> {
+    let synth = Synth::new(session, Itrace::parse("bxwpoIe").unwrap_or_default());
+    let request = synth.request(&Selection::default(), |_| false, 1);
+    let new_worker = || (synth.scratch(), Touched { session, files: BTreeSet::new() });
+    let Ok(workers) = session.for_each_slice(&request, new_worker, |(scratch, touched), slice| {
+        synth.run(slice, scratch, touched);
+        Ok::<(), std::convert::Infallible>(())
+    });
+    workers.into_iter().flat_map(|(_, touched)| touched.files).chain(session.entered_files()).collect()
+}
+
+struct Touched<'a> {
+    session: &'a Session,
+    files: BTreeSet<DsoId>,
+}
+
+impl Touched<'_> {
+    fn touch(&mut self, stamp: &Stamp, address: Address) {
+        self.files.extend(self.session.locate(stamp.task, address).map(|at| at.dso));
+    }
+}
+
+impl Samples for Touched<'_> {
+    fn sample(&mut self, sample: &Sample<'_>) {
+        let callers = sample.callchain.into_iter().flatten().map(|&address| Address(address));
+        let branches = sample.branches.iter().flat_map(|entry| [entry.from, entry.to]);
+        // In a recorded sample it may be an address in a file of data, which is not ours to pass on.
+        let target = (!sample.flags.is_empty()).then_some(sample.addr);
+        for address in [sample.ip].into_iter().chain(target).chain(callers).chain(branches) {
+            self.touch(sample.stamp, address);
+        }
+    }
+
+    fn gap(&mut self, stamp: &Stamp, _: Cause, address: Address) {
+        self.touch(stamp, address);
+    }
+
+    /// These lie within the files that the trace enters.
+    fn branches(&mut self, _: &Stamp, _: &Stretch<'_>, _: Range<usize>) -> bool {
+        true
+    }
+}

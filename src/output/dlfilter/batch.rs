@@ -1,0 +1,128 @@
+//! Samples, gaps and records that wait for the filter's turn.
+
+use std::ops::Range;
+
+use unspool_flow::{Address, Cause, Note};
+
+use super::Selected;
+use crate::decode::Session;
+use crate::recording::{Body, BranchEntry, Moment, Nanos};
+use crate::synth::{Sample, Stamp, What};
+
+/// A batch of this many bytes is full.
+const MOST_BYTES: usize = 8 << 20;
+
+/// What a [`Held`] sample has in place of its own stamp.
+static NO_STAMP: std::sync::LazyLock<Stamp> = std::sync::LazyLock::new(|| Stamp {
+    task: crate::decode::Task::new(None, Moment(0)),
+    pid: -1,
+    tid: -1,
+    cpu: None,
+    time: Nanos(0),
+});
+
+enum Kind {
+    Plain(What<'static>),
+    Note(Box<Note>),
+    Recorded(usize),
+}
+
+/// A sample that borrows nothing.
+pub struct Held {
+    stamp: Stamp,
+    kind: Kind,
+    values: Sample<'static>,
+    callchain: Option<Range<u32>>,
+    branches: Range<u32>,
+    pub selected: Selected,
+}
+
+pub enum Item {
+    Sample(Held),
+    Gap(Stamp, Cause, Address),
+    Record(usize),
+}
+
+#[derive(Default)]
+pub struct Batch {
+    pub items: Vec<Item>,
+    callchains: Vec<u64>,
+    branches: Vec<BranchEntry>,
+}
+
+fn append<T: Copy>(all: &mut Vec<T>, more: &[T]) -> Range<u32> {
+    all.extend_from_slice(more);
+    (all.len() - more.len()) as u32..all.len() as u32
+}
+
+fn part<'a, T>(all: &'a [T], range: &Range<u32>) -> &'a [T] {
+    &all[range.start as usize..range.end as usize]
+}
+
+impl Batch {
+    pub fn hold(&mut self, sample: &Sample<'_>, selected: Selected) {
+        let kind = match sample.what {
+            What::Branch => Kind::Plain(What::Branch),
+            What::Instructions => Kind::Plain(What::Instructions),
+            What::Cycles => Kind::Plain(What::Cycles),
+            What::Note(note) => Kind::Note(Box::new(note.clone())),
+            What::Recorded(index, ..) => Kind::Recorded(index),
+        };
+        let Sample { ip, addr, flags, period, weight, length, block, ipc, depth, .. } = *sample;
+        let (stamp, what, callchain, branches) = (&*NO_STAMP, What::Branch, None, &[][..]);
+        self.items.push(Item::Sample(Held {
+            stamp: *sample.stamp,
+            kind,
+            values: Sample {
+                stamp,
+                what,
+                ip,
+                addr,
+                flags,
+                period,
+                weight,
+                length,
+                block,
+                ipc,
+                depth,
+                callchain,
+                branches,
+            },
+            callchain: sample.callchain.map(|chain| append(&mut self.callchains, chain)),
+            branches: append(&mut self.branches, sample.branches),
+            selected,
+        }));
+    }
+
+    /// Shows `visit` the sample as it was.
+    pub fn with_sample<R: Default>(&self, session: &Session, held: &Held, visit: impl FnOnce(&Sample<'_>) -> R) -> R {
+        let record;
+        let what = match &held.kind {
+            Kind::Plain(what) => *what,
+            Kind::Note(note) => What::Note(note),
+            Kind::Recorded(index) => {
+                record = session.recording.sideband.record(*index);
+                let Body::Sample(recorded) = &record.body else { return R::default() };
+                What::Recorded(*index, &record, recorded)
+            }
+        };
+        let callchain = held.callchain.as_ref().map(|range| part(&self.callchains, range));
+        visit(&Sample {
+            stamp: &held.stamp,
+            what,
+            callchain,
+            branches: part(&self.branches, &held.branches),
+            ..held.values
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        size_of_val(&*self.items) + size_of_val(&*self.callchains) + size_of_val(&*self.branches) > MOST_BYTES
+    }
+
+    pub fn clear(&mut self) {
+        self.items.clear();
+        self.callchains.clear();
+        self.branches.clear();
+    }
+}

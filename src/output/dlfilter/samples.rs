@@ -1,0 +1,180 @@
+//! Our samples and events in the form that a filter sees.
+
+use std::ffi::CString;
+use std::ptr::null;
+
+use unspool_flow::{Address, Note};
+
+use super::abi::CSample;
+use super::context::c_string;
+use crate::decode::Session;
+use crate::recording::{self, Attr, CpuMode, Event, Hardware, sample_type};
+use crate::synth::{Itrace, Sample, SynthEvent, What};
+
+/// perf numbers the events that it synthesises from this far above the trace's own.
+const SYNTHESIZED_IDS: u64 = 1_000_000_000;
+/// More than any `perf_event_attr` has, so that a filter built with newer headers reads zeros.
+const ATTR_WORDS: usize = 512;
+
+struct Description {
+    name: CString,
+    attr: Attr,
+    /// Made on first use.
+    attr_words: Vec<u64>,
+    /// Zero for a recorded event, whose samples have their own.
+    id: u64,
+}
+
+/// Those of [`SynthEvent::ALL`], and then those of the recording.
+pub struct Events(Vec<Description>);
+
+/// Holds what a [`CSample`] points to.
+#[derive(Default)]
+pub struct Buffers {
+    branches: Vec<[u64; 3]>,
+    raw: Vec<u64>,
+}
+
+impl Events {
+    pub fn new(session: &Session, itrace: &Itrace) -> Events {
+        let recording = &session.recording;
+        let describe =
+            |Event { name, attr, .. }, id| Description { name: c_string(&name), attr, attr_words: vec![], id };
+        let traced = recording.trace.as_ref().and_then(|trace| recording.events.get(trace.event?)?.ids.first());
+        let mut next = traced.map_or(SYNTHESIZED_IDS, |id| id.wrapping_add(SYNTHESIZED_IDS));
+        let synthesized = SynthEvent::ALL.map(|event| {
+            let id = next;
+            next = next.wrapping_add(event.is_made(recording, itrace).into());
+            describe(event.describe(recording, itrace), id)
+        });
+        Events(synthesized.into_iter().chain(recording.events.iter().map(|event| describe(event.clone(), 0))).collect())
+    }
+
+    /// `None` for a sample that belongs to no event.
+    pub fn index_of(&self, what: &What<'_>) -> Option<usize> {
+        let index = match what {
+            What::Recorded(_, record, _) => SynthEvent::ALL.len() + record.origin.event.unwrap_or(0),
+            _ => SynthEvent::of(what)? as usize,
+        };
+        (index < self.0.len()).then_some(index)
+    }
+
+    pub fn attr(&mut self, event: usize) -> &mut [u64] {
+        let Description { attr, attr_words, .. } = &mut self.0[event];
+        if attr_words.is_empty() {
+            let bytes = attr.encode(attr.encoded_size());
+            attr_words.extend(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)));
+            attr_words.resize(ATTR_WORDS, 0);
+        }
+        attr_words
+    }
+
+    /// It points into `sample` and `buffers`.
+    pub fn convert(&self, session: &Session, event: usize, sample: &Sample<'_>, buffers: &mut Buffers) -> CSample {
+        let (Description { name, attr, id, .. }, stamp) = (&self.0[event], sample.stamp);
+        let guest = stamp.guest(session);
+        let (recorded, id, misc) = match sample.what {
+            What::Recorded(_, record, recorded) => (*recorded, record.origin.id, record.misc),
+            _ => {
+                let recorded = recording::Sample { stream_id: *id, ..Default::default() };
+                (recorded, *id, cpumode(session, sample, guest.is_some()) as u16)
+            }
+        };
+        let (raw_data, raw_size) = match sample.what {
+            What::Note(note) => raw_note(session, note, &mut buffers.raw),
+            _ => (pointer(recorded.raw), recorded.raw.len()),
+        };
+        buffers.branches.clear();
+        buffers.branches.extend(sample.branches.iter().map(|entry| [entry.from.0, entry.to.0, entry.flags.0]));
+        let callchain = sample.callchain.unwrap_or_default();
+        let (insn_cnt, cyc_cnt) = sample.ipc.unwrap_or_default();
+        let weights = if attr.samples(sample_type::WEIGHT_STRUCT) { sample.weight & !0xffff_ffff } else { 0 };
+        CSample {
+            size: size_of::<CSample>() as u32,
+            ins_lat: (weights >> 32) as u16,
+            p_stage_cyc: (weights >> 48) as u16,
+            ip: sample.ip.0,
+            pid: stamp.pid,
+            tid: stamp.tid,
+            time: stamp.time.0,
+            addr: sample.addr.0,
+            id,
+            stream_id: recorded.stream_id,
+            period: sample.period,
+            weight: sample.weight - weights,
+            transaction: recorded.transaction,
+            insn_cnt,
+            cyc_cnt,
+            cpu: stamp.cpu.map_or(-1, |cpu| cpu as i32),
+            flags: sample.flags.bits().into(),
+            data_src: recorded.data_src,
+            phys_addr: recorded.phys_addr,
+            data_page_size: recorded.data_page_size,
+            code_page_size: recorded.code_page_size,
+            cgroup: recorded.cgroup,
+            cpumode: CpuMode::from_misc(misc) as u8,
+            addr_correlates_sym: (attr.samples(sample_type::ADDR) && has_code_in_addr(attr)).into(),
+            misc,
+            raw_size: raw_size as u32,
+            raw_data,
+            brstack_nr: buffers.branches.len() as u64,
+            brstack: pointer(&buffers.branches),
+            raw_callchain_nr: callchain.len() as u64,
+            raw_callchain: pointer(callchain),
+            event: name.as_ptr(),
+            machine_pid: guest.map_or(0, |(pid, _)| pid),
+            vcpu: guest.map_or(0, |(_, vcpu)| vcpu),
+        }
+    }
+}
+
+fn pointer<T>(items: &[T]) -> *const T {
+    if items.is_empty() { null() } else { items.as_ptr() }
+}
+
+/// Every branch, or page faults.
+fn has_code_in_addr(attr: &Attr) -> bool {
+    attr.kind == Attr::HARDWARE && attr.config & 4 != 0 && attr.sample_period == 1
+        || attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6)
+}
+
+fn cpumode(session: &Session, sample: &Sample<'_>, is_guest: bool) -> CpuMode {
+    let address = if sample.ip == Address::NONE { sample.addr } else { sample.ip };
+    match (is_guest, session.machine.is_kernel(address)) {
+        (false, false) => CpuMode::User,
+        (false, true) => CpuMode::Kernel,
+        (true, false) => CpuMode::GuestUser,
+        (true, true) => CpuMode::GuestKernel,
+    }
+}
+
+/// perf's `perf_synth_intel_*` structures. Each starts with four bytes of padding that are not part of the raw data.
+fn raw_note(session: &Session, note: &Note, words: &mut Vec<u64>) -> (*const u8, usize) {
+    words.clear();
+    match *note {
+        Note::Payload { value, exact } => words.extend([exact.into(), value]),
+        Note::Sync(word) | Note::Wait(word) | Note::Sleep(word) | Note::Wake(word) => words.extend([0, word]),
+        Note::Stopped { exact } => words.push(exact.into()),
+        Note::Frequency(ratio) => words.extend(frequency(session, ratio.into())),
+        Note::Control { kind, vector, exact, ref data } => {
+            words.push(u64::from(kind) | u64::from(exact) << 7 | u64::from(vector) << 8 | (data.len() as u64) << 16);
+            words.extend(data.iter().flat_map(|&(kind, value)| [kind.into(), value]));
+        }
+        Note::Interrupts { enabled, by } => {
+            words.extend([u64::from(enabled) | u64::from(by.is_some()) << 1, by.map_or(0, |branch| branch.to.0)]);
+        }
+        _ => return (null(), 0),
+    }
+    words[0] <<= 32;
+    (words.as_ptr().cast::<u8>().wrapping_add(4), 8 * words.len() - 4)
+}
+
+/// The ratio with the nominal one, and kilohertz.
+fn frequency(session: &Session, ratio: u64) -> [u64; 2] {
+    let nominal = match session.recording.trace.as_ref().map(|trace| &trace.hardware) {
+        Some(Hardware::IntelPt(setup)) => u64::from(setup.max_non_turbo_ratio),
+        _ => 0,
+    };
+    let bus_khz = session.clock().span_to_ticks(1_000_000_000).checked_div(nominal).unwrap_or(0) / 1000;
+    [ratio | nominal << 16, (ratio * bus_khz) & 0xffff_ffff]
+}
