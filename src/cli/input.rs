@@ -122,6 +122,10 @@ impl Decoding {
         Ok(Tuning { jobs: self.jobs.map_or_else(|| Tuning::default().jobs, usize::from), segment_bytes })
     }
 
+    pub fn with_symfs(&self, root: PathBuf) -> Decoding {
+        Decoding { code: CodeOptions { symfs: Some(root), ..self.code.clone() }, ..self.clone() }
+    }
+
     /// Opens one of the recordings of a command that takes several.
     pub fn open(&self, path: &Path) -> Result<Session> {
         self.session(Recording::open(path)?)

@@ -1,9 +1,11 @@
 //! The command line.
 
+mod annotate;
 mod archive;
 mod as_perf;
 mod buildid_list;
 mod completions;
+mod diff;
 mod dump;
 mod filters;
 mod inject;
@@ -32,6 +34,8 @@ struct Arguments {
 enum Command {
     Script(script::Arguments),
     Summary(summary::Arguments),
+    Annotate(annotate::Arguments),
+    Diff(diff::Arguments),
     Inject(inject::Arguments),
     Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
@@ -51,6 +55,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let result = match command {
         Command::Script(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run(),
+        Command::Annotate(arguments) => arguments.run(),
+        Command::Diff(arguments) => arguments.run(),
         Command::Inject(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),

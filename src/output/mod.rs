@@ -1,11 +1,14 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod annotate;
 pub mod archive;
+pub mod diff;
 pub mod disassembly;
 pub mod dlfilter;
 pub mod dump;
 pub mod emptiness;
 pub mod file;
+pub mod html;
 pub mod inject;
 pub mod losses;
 mod payloads;

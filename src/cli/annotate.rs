@@ -1,0 +1,74 @@
+//! `unspool annotate`.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+
+use super::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
+use super::input::Input;
+use super::outcome::{say, with_progress};
+use crate::decode::Session;
+use crate::output::annotate::{self, Extent, Listing};
+use crate::output::disassembly::Syntax;
+use crate::output::emptiness;
+use crate::output::losses::printable;
+use crate::synth::{EdgeCounts, Filter, Itrace};
+
+/// Show a function's instructions among its source lines, with exact counts and where its branches went
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool annotate -i perf.data handle_request")]
+pub struct Arguments {
+    /// The function, demangled or not [default: those that ran the most instructions]
+    symbol: Option<String>,
+    /// How many functions to show if none is named
+    #[arg(long, value_name = "N", default_value = "5", conflicts_with = "symbol")]
+    top: NonZeroUsize,
+    /// Also show long stretches of code that did not run, and every target of an indirect branch
+    #[arg(long)]
+    all: bool,
+    /// The syntax of x86 instructions
+    #[arg(short = 'M', long, value_name = "SYNTAX", default_value = "att", ignore_case = true)]
+    disassembler_style: Syntax,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    times: TimeFilters,
+    #[command(flatten)]
+    tasks: TaskFilters,
+    /// Only these files, by path or name
+    #[arg(short, long, value_name = "LIST", help_heading = "Selecting")]
+    dsos: Vec<String>,
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let session = self.input.open()?;
+        let filters = Filters { times: self.times.clone(), tasks: self.tasks.clone(), code: CodeFilters::default() };
+        let filter = Filter { dsos: super::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
+        let printed = self.print(&session, &filter);
+        // What was lost may be why the symbol is unknown.
+        let concluded = self.input.conclude(session);
+        printed.and(concluded)
+    }
+
+    fn print(&self, session: &Session, filter: &Filter) -> Result<()> {
+        let counts = with_progress(session, false, || EdgeCounts::new(session, filter));
+        if counts.total() == 0 {
+            return Err(anyhow!("nothing ran: {}", emptiness::explain(session, filter, &Itrace::parse("b")?, &[])));
+        }
+        let functions = match &self.symbol {
+            Some(name) => annotate::named(session, &counts, name.trim()).map_err(anyhow::Error::msg)?,
+            None => annotate::hottest(session, &counts).into_iter().take(self.top.get()).collect(),
+        };
+        let extent = if self.all { Extent::All } else { Extent::Folded };
+        let list = |function| Listing::new(session, &counts, function, extent, self.disassembler_style);
+        let listings: Vec<_> = functions.into_iter().filter_map(list).map(|listing| listing.to_string()).collect();
+        io::stdout().write_all(listings.join("\n").as_bytes()).context("cannot write to standard output")?;
+        if let Some(path) = session.sources.missing().first() {
+            say(format_args!("some sources were not found, such as {}; give --source-map OLD=NEW", printable(path)));
+        }
+        Ok(())
+    }
+}

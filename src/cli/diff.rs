@@ -1,0 +1,109 @@
+//! `unspool diff`.
+
+use std::io::{self, Write};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::filters::Filters;
+use super::input::Decoding;
+use super::outcome::{say, with_progress};
+use crate::decode::Session;
+use crate::machine::ThreadId;
+use crate::output::diff::{self, Changes, Measure};
+use crate::output::emptiness;
+use crate::synth::{CallTree, Itrace};
+
+/// Compare two recordings: which functions changed, or where their paths part
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  unspool diff old.data new.data\n  unspool diff good.data bad.data --first-divergence"
+)]
+pub struct Arguments {
+    /// The recording to compare with
+    a: PathBuf,
+    /// The recording whose changes are shown
+    b: PathBuf,
+    /// Show where two runs of one binary first take different paths
+    #[arg(long, conflicts_with_all = ["sort", "top", "time", "last", "cpu", "pid", "tid", "comms", "dsos", "symbols"])]
+    first_divergence: bool,
+    /// Compare only this thread of A with that thread of B
+    #[arg(long, value_name = "TID,TID", value_parser = thread_pair, conflicts_with = "tid")]
+    threads: Option<[i32; 2]>,
+    /// Which change orders the functions
+    #[arg(short, long, value_name = "KEY", default_value = "instructions", ignore_case = true)]
+    sort: Measure,
+    /// How many functions to show
+    #[arg(long, value_name = "N", default_value = "40")]
+    top: NonZeroUsize,
+    #[command(flatten)]
+    decoding: Decoding,
+    /// Like --symfs, for B alone
+    #[arg(long, value_name = "DIR", help_heading = "Finding code")]
+    symfs_b: Option<PathBuf>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+fn thread_pair(text: &str) -> Result<[i32; 2], &'static str> {
+    let parse = |(a, b): (&str, &str)| Some([a.trim().parse().ok()?, b.trim().parse().ok()?]);
+    text.split_once(',').and_then(parse).ok_or("give a thread ID of A and one of B, such as 4000,4107")
+}
+
+impl Arguments {
+    pub fn run(self) -> Result<()> {
+        let of_b = self.symfs_b.clone().map_or_else(|| self.decoding.clone(), |root| self.decoding.with_symfs(root));
+        let sessions = [&self.decoding.open(&self.a)?, &of_b.open(&self.b)?];
+        if self.first_divergence { self.find_divergence(sessions) } else { self.compare_functions(sessions) }
+    }
+
+    fn conclude(&self, [a, b]: [&Session; 2]) -> Result<()> {
+        self.decoding.conclude(a).and(self.decoding.conclude(b))
+    }
+
+    fn compare_functions(&self, sessions: [&Session; 2]) -> Result<()> {
+        let changes = Changes::new(
+            sessions,
+            &[self.tree(sessions[0], 0)?, self.tree(sessions[1], 1)?],
+            self.sort,
+            self.top.get(),
+        );
+        ensure!(self.sort != Measure::Time || changes.is_timed(), "--sort time needs times in both recordings");
+        io::stdout().write_all(changes.to_string().as_bytes()).context("cannot write to standard output")?;
+        self.conclude(sessions)
+    }
+
+    fn tree(&self, session: &Session, side: usize) -> Result<CallTree> {
+        let mut filter = self.filters.resolve(session, false)?;
+        filter.selection.tids.extend(self.threads.map(|tids| tids[side]));
+        let tree = with_progress(session, false, || CallTree::new(session, &filter, 0));
+        if tree.nodes.is_empty() {
+            let reason = emptiness::explain(session, &filter, &Itrace::parse("b")?, &[]);
+            say(format_args!("nothing ran in {}: {reason}", session.recording.path.display()));
+        }
+        Ok(tree)
+    }
+
+    fn find_divergence(&self, sessions: [&Session; 2]) -> Result<()> {
+        let [a, b] = [0, 1].map(|side| self.chosen_threads(sessions[side], side));
+        // Only the pass that found the threads has seen all that was lost.
+        let concluded = self.conclude(sessions);
+        diff::write_divergences(&mut io::stdout(), sessions, [a?, b?]).context("cannot write to standard output")?;
+        concluded
+    }
+
+    fn chosen_threads(&self, session: &Session, side: usize) -> Result<Vec<ThreadId>> {
+        let mut threads = with_progress(session, false, || diff::threads_that_ran(session));
+        let wanted = self.threads.map(|tids| tids[side]);
+        threads.retain(|&thread| wanted.is_none_or(|tid| tid == session.machine.tid(thread)));
+        let which = wanted.map_or("no known thread".into(), |tid| format!("no thread {tid}"));
+        ensure!(
+            !threads.is_empty(),
+            "{which} ran in {}; `unspool summary` lists what did",
+            session.recording.path.display()
+        );
+        Ok(threads)
+    }
+}

@@ -1,0 +1,236 @@
+//! A function's instructions among its source lines, with how often each ran and where its branches went.
+
+mod choice;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use unspool_flow::{Address, Isa, Kind, Offset};
+
+pub use self::choice::{hottest, named};
+use super::disassembly::{Disassembler, Syntax};
+use super::losses::printable;
+use crate::decode::Session;
+use crate::dso::{Dso, Line};
+use crate::machine::{DsoId, Location};
+use crate::synth::{EdgeCounts, FileCounts, Function, InstructionCount, Spot, WHOLE_FILE};
+
+/// More bytes than this that did not run are folded into one row.
+const LONGEST_UNFOLDED: u64 = 32;
+const MOST_TARGETS: usize = 8;
+
+/// How much of a function is listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    All,
+    /// What ran, and short stretches of what did not.
+    Folded,
+    /// Like `Folded`, but with at most this many of the instructions that ran.
+    Hottest(usize),
+}
+
+pub enum Row {
+    /// The text is empty if the file was not found.
+    Source { place: String, text: String },
+    /// `branch` says how often a conditional one was taken.
+    Instruction { address: u64, count: u64, text: String, branch: String },
+    /// Where the indirect branch above went.
+    Target(String),
+    /// Stands for code that is left out.
+    Fold(String),
+}
+
+pub struct Listing {
+    title: String,
+    pub rows: Vec<Row>,
+}
+
+fn link_address(dso: &Dso, offset: Offset) -> u64 {
+    dso.link_address(offset).unwrap_or(offset.0)
+}
+
+fn code_at(dso: &Dso, offset: Offset) -> &[u8] {
+    dso.code().ok().and_then(|code| code.get(usize::try_from(offset.0).ok()?..)).unwrap_or_default()
+}
+
+/// Such as `main+0x1c`, or the address in its file if it has no symbol.
+pub fn place_name(session: &Session, at: Location) -> String {
+    let spot = Spot::at(session, Some(at));
+    match spot.symbol.zip(spot.symbol_offset()) {
+        Some((symbol, 0)) => symbol.name().into(),
+        Some((symbol, distance)) => format!("{}+{distance:#x}", symbol.name()),
+        None => format!("{:#x}", link_address(session.machine.dso(at.dso), at.offset)),
+    }
+}
+
+/// Such as `demo.c:44`.
+pub fn source_place(line: &Line) -> String {
+    format!("{}:{}", line.file.rsplit('/').next().unwrap_or_default(), line.line)
+}
+
+/// The instruction as its file has it, and its length, which is zero if the bytes are none.
+pub fn instruction_text(session: &Session, at: Location, isa: Isa, syntax: Syntax) -> (String, u64) {
+    let dso = session.machine.dso(at.dso);
+    let symbol_at = |address: Address| {
+        let offset =
+            dso.link_address(at.offset).map_or(Some(Offset(address.0)), |_| dso.offset_of_link_address(address.0))?;
+        dso.symbol(offset).map(|symbol| (symbol.name(), offset - symbol.start))
+    };
+    let (mut text, address) = (Vec::new(), Address(link_address(dso, at.offset)));
+    let disassembler = Disassembler { syntax, shows_addresses: true };
+    let length = disassembler.write(&mut text, isa, code_at(dso, at.offset), address, symbol_at);
+    (String::from_utf8_lossy(&text).replace("+0x0 [", " ["), length as u64)
+}
+
+/// Only all is 100%, and only none is 0%.
+fn share(part: u64, whole: u64) -> String {
+    let percent = 100.0 * part as f64 / whole.max(1) as f64;
+    match percent {
+        _ if part == 0 || part == whole => format!("{percent:.0}%"),
+        ..0.05 => "<0.1%".into(),
+        99.95.. => ">99.9%".into(),
+        _ => format!("{percent:.1}%"),
+    }
+}
+
+impl Listing {
+    /// `None` if nothing of the function ran.
+    pub fn new(
+        session: &Session,
+        counts: &EdgeCounts,
+        function: Function,
+        extent: Extent,
+        syntax: Syntax,
+    ) -> Option<Listing> {
+        let (dso, symbol) = (function.dso?, function.symbol(session));
+        let file = counts.files.get(&dso)?;
+        let mut ran = file.instructions(symbol.map_or(WHOLE_FILE, |symbol| symbol.start..symbol.end));
+        ran.retain(|it| symbol.is_some() || session.machine.dso(dso).symbol(it.offset).is_none());
+        let total: u64 = ran.iter().map(|it| it.count).sum();
+        let calls = symbol.map(|symbol| format!(", {} calls", file.entries(symbol))).unwrap_or_default();
+        let (name, path) = (function.name(session), session.machine.dso(dso).path());
+        let title = format!("{name} in {path}: {total} instructions ({}){calls}", share(total, counts.total()));
+
+        let mut lister =
+            Lister { session, dso, file, syntax, extent, line: None, rows: Vec::new(), folded: "did not run" };
+        if symbol.is_none() {
+            (lister.extent, lister.folded) = (Extent::Folded, "have a symbol or did not run");
+        }
+        if let Extent::Hottest(most) = extent
+            && ran.len() > most
+        {
+            ran.sort_by_key(|it| Reverse(it.count));
+            ran.truncate(most);
+            ran.sort_by_key(|it| it.offset);
+            lister.folded = "ran less or not at all";
+        }
+        let (first, last) = (*ran.first()?, *ran.last()?);
+        let mut reached = symbol.map_or(first.offset, |symbol| symbol.start);
+        for instruction in ran {
+            lister.fill(reached, instruction.offset, instruction.isa);
+            lister.add(instruction);
+            reached = reached.max(instruction.offset + instruction.length.into());
+        }
+        lister.fill(reached, symbol.map_or(reached, |symbol| symbol.end), last.isa);
+        Some(Listing { title, rows: lister.rows })
+    }
+}
+
+struct Lister<'a> {
+    session: &'a Session,
+    dso: DsoId,
+    file: &'a FileCounts,
+    syntax: Syntax,
+    extent: Extent,
+    /// What is known of the code between the instructions that are listed as having run.
+    folded: &'static str,
+    line: Option<Line>,
+    rows: Vec<Row>,
+}
+
+impl Lister<'_> {
+    /// Lists or folds the code between two instructions that ran.
+    fn fill(&mut self, mut offset: Offset, end: Offset, isa: Isa) {
+        let unfolds = offset < end
+            && (self.extent == Extent::All || end - offset <= LONGEST_UNFOLDED)
+            && self.file.instructions(offset..end).is_empty();
+        while unfolds && offset < end {
+            let (text, length) = instruction_text(self.session, Location { dso: self.dso, offset }, isa, self.syntax);
+            if length == 0 || length > end - offset {
+                break;
+            }
+            self.push(offset, 0, text, String::new());
+            offset = offset + length;
+        }
+        if offset < end {
+            self.rows.push(Row::Fold(format!("... {} bytes that {}", end - offset, self.folded)));
+            self.line = None;
+        }
+    }
+
+    fn add(&mut self, InstructionCount { offset, isa, is_conditional, count, .. }: InstructionCount) {
+        let (text, _) = instruction_text(self.session, Location { dso: self.dso, offset }, isa, self.syntax);
+        let taken = is_conditional.then(|| self.file.taken(offset));
+        let branch = taken.map(|taken| format!("taken {taken} ({})", share(taken, count)));
+        self.push(offset, count, text, branch.unwrap_or_default());
+        let decoded = isa.decode(code_at(self.session.machine.dso(self.dso), offset));
+        let branches = [Kind::Jump, Kind::Call, Kind::Return, Kind::RegisterJump, Kind::FarCall, Kind::FarReturn];
+        if decoded.is_some_and(|it| it.target.is_none() && branches.contains(&it.kind)) {
+            self.add_targets(offset, count);
+        }
+    }
+
+    fn add_targets(&mut self, offset: Offset, count: u64) {
+        let mut sums = BTreeMap::<_, u64>::new();
+        for branch in self.file.branches_from(offset..offset + 1).iter().filter(|branch| branch.is_ordinary()) {
+            *sums.entry(branch.to).or_default() += branch.count;
+        }
+        let mut targets: Vec<_> = sums.into_iter().collect();
+        targets.sort_by_key(|(_, times)| Reverse(*times));
+        let shown = if self.extent == Extent::All { targets.len() } else { targets.len().min(MOST_TARGETS) };
+        let name = |to: Location| match to.dso == self.dso {
+            true => place_name(self.session, to),
+            false => format!("{} in {}", place_name(self.session, to), self.session.machine.dso(to.dso).short_name()),
+        };
+        let row = |name: String, times: u64| Row::Target(format!("=> {name}: {times} ({})", share(times, count)));
+        self.rows.extend(targets[..shown].iter().map(|(to, times)| row(to.map_or("[untraced]".into(), name), *times)));
+        if shown < targets.len() {
+            let times = targets[shown..].iter().map(|(_, times)| times).sum();
+            self.rows.push(row(format!("{} more", targets.len() - shown), times));
+        }
+    }
+
+    fn push(&mut self, offset: Offset, count: u64, text: String, branch: String) {
+        let dso = self.session.machine.dso(self.dso);
+        let is_new =
+            |line: &Line| self.line.as_ref().is_none_or(|old| (old.line, &old.file) != (line.line, &line.file));
+        if let Some(line) = dso.line(offset).filter(|line| line.line != 0 && is_new(line)) {
+            let source = self.session.sources.line(&line.file, line.line).unwrap_or_default();
+            self.rows.push(Row::Source { place: source_place(&line), text: source.trim().replace('\t', " ") });
+            self.line = Some(line);
+        }
+        self.rows.push(Row::Instruction { address: link_address(dso, offset), count, text, branch });
+    }
+}
+
+impl fmt::Display for Listing {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let addresses =
+            self.rows.iter().map(|row| if let Row::Instruction { address, .. } = row { *address } else { 0 });
+        let width = format!("{:x}", addresses.max().unwrap_or(0)).len().max("Address".len());
+        writeln!(out, "{}\n\n{:>12}  {:>width$}", printable(&self.title), "Count", "Address")?;
+        for row in &self.rows {
+            let line = match row {
+                Row::Source { place, text } => format!("{:14}{place}  {text}", ""),
+                Row::Instruction { address, count, text, branch } => {
+                    format!("{count:12}  {address:width$x}:  {text:36}  {branch}")
+                }
+                Row::Target(text) => format!("{:14}{:width$}     {text}", "", ""),
+                Row::Fold(text) => format!("{:14}{text}", ""),
+            };
+            writeln!(out, "{}", printable(line.trim_end()))?;
+        }
+        Ok(())
+    }
+}

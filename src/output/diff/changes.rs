@@ -1,0 +1,164 @@
+//! Functions by how much more or less they did themselves in B than in A.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use super::SIDES;
+use crate::decode::Session;
+use crate::dso::Dso;
+use crate::machine::DsoId;
+use crate::output::losses::printable;
+use crate::synth::{CallTree, UNKNOWN, Weight};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Measure {
+    Instructions,
+    Calls,
+    Time,
+}
+
+impl Measure {
+    fn change(self, weights: &[Weight; 2]) -> i128 {
+        let [a, b] = weights.map(|weight| match self {
+            Measure::Instructions => weight.instructions,
+            Measure::Calls => weight.calls,
+            Measure::Time => weight.nanoseconds,
+        });
+        i128::from(b) - i128::from(a)
+    }
+}
+
+struct Row<'a> {
+    function: &'a str,
+    file: String,
+    weights: [Weight; 2],
+}
+
+pub struct Changes<'a> {
+    sessions: [&'a Session; 2],
+    totals: [Weight; 2],
+    /// The functions that changed, most first.
+    rows: Vec<Row<'a>>,
+    unchanged: usize,
+    top: usize,
+}
+
+/// A file of A, its counterpart in B, or both.
+type Files = [Option<DsoId>; 2];
+
+/// Files are counterparts if they have one build ID. Of the rest, those are whose path, or else name, is theirs alone.
+fn pair_files(sessions: [&Session; 2], mut left: [BTreeSet<DsoId>; 2]) -> Vec<Files> {
+    let keys: [fn(&Dso) -> Option<String>; 3] = [
+        |dso| dso.build_id().map(ToString::to_string),
+        |dso| Some(dso.path().into()),
+        |dso| Some(dso.short_name().into()),
+    ];
+    let mut pairs = Vec::new();
+    for key in keys {
+        let mut groups = BTreeMap::<String, [Vec<DsoId>; 2]>::new();
+        for (side, ids) in left.iter().enumerate() {
+            let keyed = ids.iter().filter_map(|&id| Some((key(sessions[side].machine.dso(id))?, id)));
+            keyed.for_each(|(key, id)| groups.entry(key).or_default()[side].push(id));
+        }
+        for group in groups.values() {
+            if let [&[a], &[b]] = group.each_ref().map(Vec::as_slice) {
+                pairs.push([left[0].take(&a), left[1].take(&b)]);
+            }
+        }
+    }
+    pairs.extend(left[0].iter().map(|&id| [Some(id), None]).chain(left[1].iter().map(|&id| [None, Some(id)])));
+    pairs
+}
+
+/// The file's name, with the builds wherever that name stands for more than one.
+fn label(sessions: [&Session; 2], files: Files, all: &[Files]) -> String {
+    let dsos = |files: Files| (0..2).filter_map(move |side| Some(sessions[side].machine.dso(files[side]?)));
+    let name = dsos(files).next().map_or(UNKNOWN, Dso::short_name);
+    let build = |dso: &Dso| dso.build_id().map_or_else(|| dso.path().into(), |id| format!("{:.8}", id.to_string()));
+    let mut builds: Vec<String> = dsos(files).map(build).collect();
+    builds.dedup();
+    let has_namesake = all.iter().any(|&other| other != files && dsos(other).any(|dso| dso.short_name() == name));
+    if has_namesake || builds.len() > 1 { format!("{name} ({})", builds.join(" => ")) } else { name.into() }
+}
+
+impl<'a> Changes<'a> {
+    /// It shows the `top` functions that changed most by `order`.
+    pub fn new(sessions: [&'a Session; 2], trees: &[CallTree; 2], order: Measure, top: usize) -> Changes<'a> {
+        let files = trees.each_ref().map(|tree| tree.nodes.iter().filter_map(|node| node.function.dso).collect());
+        let pairs = pair_files(sessions, files);
+        let labels: BTreeMap<Files, String> =
+            pairs.iter().map(|&files| (files, label(sessions, files, &pairs))).collect();
+        let mut sums = BTreeMap::<(&str, Files), [Weight; 2]>::new();
+        for (side, tree) in trees.iter().enumerate() {
+            let pair_of: BTreeMap<DsoId, Files> =
+                pairs.iter().filter_map(|&files| Some((files[side]?, files))).collect();
+            for node in &tree.nodes {
+                let files = node.function.dso.map_or([None; 2], |dso| pair_of[&dso]);
+                sums.entry((node.function.name(sessions[side]), files)).or_default()[side] += node.own;
+            }
+        }
+        let row = |((function, files), weights)| Row {
+            function,
+            file: labels.get(&files).map_or(UNKNOWN, String::as_str).into(),
+            weights,
+        };
+        let rows: Vec<_> = sums.into_iter().map(row).collect();
+        let mut changes = Changes { sessions, totals: trees.each_ref().map(CallTree::total), rows, unchanged: 0, top };
+        let (count, is_timed) = (changes.rows.len(), changes.is_timed());
+        let size = |row: &Row<'_>| {
+            let size = |measure: Measure| {
+                if measure == Measure::Time && !is_timed { 0 } else { measure.change(&row.weights).abs() }
+            };
+            [order, Measure::Instructions, Measure::Calls, Measure::Time].map(size)
+        };
+        changes.rows.retain(|row| size(row) != [0; 4]);
+        changes.rows.sort_by_key(|row| Reverse(size(row)));
+        changes.unchanged = count - changes.rows.len();
+        changes
+    }
+
+    /// Whether both recordings have times.
+    pub fn is_timed(&self) -> bool {
+        self.totals.iter().all(|total| total.nanoseconds != 0)
+    }
+
+    fn write_row(&self, out: &mut fmt::Formatter<'_>, weights: &[Weight; 2], name: &str) -> fmt::Result {
+        let signed = |change: i128| if change == 0 { "0".into() } else { format!("{change:+}") };
+        let [instructions, calls] = [Measure::Instructions, Measure::Calls].map(|measure| measure.change(weights));
+        let [a, b] = weights.map(|weight| weight.instructions);
+        let ratio = match (a, b) {
+            _ if a == b => String::new(),
+            (0, _) => "new".into(),
+            (_, 0) => "gone".into(),
+            _ => format!("{:+.1}%", 100.0 * instructions as f64 / a as f64),
+        };
+        write!(out, "{:>12} {ratio:>9} {a:12} {b:12} {:>10}", signed(instructions), signed(calls))?;
+        if self.is_timed() {
+            write!(out, " {:>+12.3}", Measure::Time.change(weights) as f64 / 1e3)?;
+        }
+        writeln!(out, "  {}", printable(name))
+    }
+}
+
+impl fmt::Display for Changes<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (name, session) in SIDES.iter().zip(self.sessions) {
+            writeln!(out, "{name}: {}", session.recording.path.display())?;
+        }
+        let time = if self.is_timed() { format!(" {:>12}", "Time (us)") } else { String::new() };
+        writeln!(
+            out,
+            "\n{:>12} {:9} {:>12} {:>12} {:>10}{time}  Function",
+            "Instructions", "", "In A", "In B", "Calls"
+        )?;
+        self.write_row(out, &self.totals, "[total]")?;
+        let (shown, rest) = self.rows.split_at(self.top.min(self.rows.len()));
+        let width = shown.iter().map(|row| row.function.chars().count()).max().unwrap_or(0).min(40);
+        for Row { function, file, weights } in shown {
+            self.write_row(out, weights, &format!("{function:width$}  {file}"))?;
+        }
+        let hint = if rest.is_empty() { String::new() } else { format!(" (--top {} shows all)", self.rows.len()) };
+        writeln!(out, "\nFunctions: {} changed{hint}, {} unchanged", self.rows.len(), self.unchanged)
+    }
+}

@@ -1,0 +1,133 @@
+//! The user-space flow of one thread as runs of consecutive instructions, named by file and offset.
+//!
+//! An interrupt or a switch cuts a block in two, and the halves join again here. So the runs of a thread depend only
+//! on the instructions that it executed, and not on when, on which CPU or at which load address.
+
+use std::io;
+use std::sync::mpsc::{self, Receiver};
+use std::thread::Scope;
+
+use unspool_flow::{Address, Cause, Event, Isa, Note};
+
+use crate::decode::{Conveyor, Request, Selection, Session, Slice, Stretch};
+use crate::machine::{Location, ThreadId};
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub start: Location,
+    pub size: u64,
+    /// How far from the start its last instruction is.
+    pub last: u64,
+    pub instructions: u64,
+    pub isa: Isa,
+    pub address: Address,
+    /// Where its last instruction leads.
+    pub next: Address,
+}
+
+impl Run {
+    pub fn last(&self) -> Location {
+        Location { offset: self.start.offset + self.last, ..self.start }
+    }
+
+    pub fn end(&self) -> Location {
+        Location { offset: self.start.offset + self.size, ..self.start }
+    }
+
+    /// Whether `other` is where this run's last instruction sent the thread.
+    pub fn leads_to(&self, other: &Run) -> bool {
+        self.next == other.address
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Piece {
+    Run(Run),
+    Gap,
+}
+
+enum Fragment {
+    Piece(Piece),
+    /// The target of the last instruction, which an exception kept its step from telling.
+    Target(Address),
+}
+
+impl Piece {
+    /// Takes in `fragment` if it only continues this piece.
+    fn absorb(&mut self, fragment: &Fragment) -> bool {
+        let Piece::Run(run) = self else { return false };
+        match fragment {
+            Fragment::Piece(Piece::Run(more)) if more.start == run.end() => {
+                (run.last, run.size, run.next) = (run.size + more.last, run.size + more.size, more.next);
+                run.instructions += more.instructions;
+            }
+            Fragment::Target(address) => run.next = *address,
+            Fragment::Piece(_) => return false,
+        }
+        true
+    }
+}
+
+fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<Fragment>) {
+    let (graphs, machine) = (&session.graphs, &session.machine);
+    match stretch.event {
+        // The return from the kernel states its target, so missing kernel code hides nothing of user space.
+        Some(Event::Gap(gap)) if gap.cause.is_lack_of_code() && machine.is_kernel(gap.address) => {}
+        Some(Event::Gap(gap)) if matches!(gap.cause, Cause::BrokenPayload | Cause::Unsynced) => {}
+        Some(Event::Gap(_)) => fragments.push(Fragment::Piece(Piece::Gap)),
+        Some(Event::Note(_, Note::Preempted(branch))) if !machine.is_kernel(branch.from) => {
+            fragments.push(Fragment::Target(branch.to));
+        }
+        _ => {}
+    }
+    for (index, step) in stretch.exits().iter().enumerate().filter(|(_, step)| step.as_filler().is_none()) {
+        let block = graphs.block(step.site());
+        if block.shape.instructions() == 0 || machine.is_kernel(block.address) {
+            continue;
+        }
+        fragments.push(Fragment::Piece(Piece::Run(Run {
+            start: session.locate_block(step.site()),
+            size: block.shape.size().into(),
+            last: block.last(),
+            instructions: block.shape.instructions().into(),
+            isa: graphs.region(step.site()).isa,
+            address: block.address,
+            next: if step.taken() { stretch.address(stretch.steps_on()[index + 1], graphs) } else { block.end() },
+        })));
+    }
+}
+
+/// Decodes `thread` in the background, only a few slices ahead of the reader. Dropping the iterator stops that.
+pub fn pieces<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    session: &'scope Session,
+    thread: ThreadId,
+) -> impl Iterator<Item = Piece> + use<> {
+    let (sender, receiver) = mpsc::sync_channel(2);
+    scope.spawn(move || {
+        let send = |batch: &mut Vec<Fragment>| {
+            sender.send(std::mem::take(batch)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        };
+        let conveyor = Conveyor::new(session.tuning.jobs, send);
+        let visit = |fragments: &mut Vec<Fragment>, slice: &Slice| {
+            let own = slice.stretches().filter(|stretch| stretch.task.thread() == Some(thread));
+            own.for_each(|stretch| collect(session, &stretch, fragments));
+            conveyor.finish(slice.number, fragments)
+        };
+        let selection = Selection { tids: vec![session.machine.tid(thread)], ..Selection::default() };
+        let request = Request { selection, bytes_per_block: size_of::<Fragment>(), ..Request::default() };
+        // The only failure is that the reader has seen enough.
+        let _ = session.for_each_slice(&request, Vec::new, visit);
+    });
+    join(receiver)
+}
+
+fn join(batches: Receiver<Vec<Fragment>>) -> impl Iterator<Item = Piece> {
+    let mut fragments = batches.into_iter().flatten().peekable();
+    std::iter::from_fn(move || {
+        let mut piece =
+            fragments.find_map(|next| if let Fragment::Piece(piece) = next { Some(piece) } else { None })?;
+        while fragments.next_if(|next| piece.absorb(next)).is_some() {}
+        Some(piece)
+    })
+}
