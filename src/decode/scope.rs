@@ -175,9 +175,11 @@ impl Code for StreamCode<'_> {
         if self.trace.timed && *current != Scope::UNKNOWN {
             moment = moment.max(Task::of(current).moment);
         }
+        // A bare trace has no guests' files apart from its images.
+        let in_guest = cue.guest && self.session.recording.images.is_empty();
         let mut thread = self.host_thread(current, reason, time, cue, moment);
         moment = moment.max(thread.since);
-        if let Some(host) = thread.value.filter(|_| cue.guest && self.memories.is_empty()) {
+        if let Some(host) = thread.value.filter(|_| in_guest && self.memories.is_empty()) {
             thread = within(machine.guest(host, moment), &thread);
         }
         let space = machine.space(thread.value, moment);
@@ -187,7 +189,7 @@ impl Code for StreamCode<'_> {
         }
 
         let task = match all.value {
-            None if cue.guest => Task { thread: Task::UNKNOWN_GUEST, moment: all.since },
+            None if in_guest => Task { thread: Task::UNKNOWN_GUEST, moment: all.since },
             thread => Task::new(thread, all.since),
         };
         let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };

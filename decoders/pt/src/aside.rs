@@ -74,7 +74,12 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 let after_mwait = asides.own_the_fup;
                 self.note(Note::Sleep(state.into()), after_mwait);
             }
-            Packet::Exstop { ip } => self.note(Note::Stopped { exact: ip }, ip),
+            Packet::Exstop { ip: true } => self.note(Note::Stopped { exact: true }, true),
+            Packet::Exstop { ip: false } => {
+                // An MWAIT shares this packet's FUP, so it has none either.
+                self.release_asides(self.last_address(), true);
+                self.note(Note::Stopped { exact: false }, false);
+            }
             Packet::Pwrx(state) => self.note(Note::Wake(state), false),
             Packet::Bbp { kind, .. } => asides.group = kind,
             Packet::Bip { id, value } => push_bounded(&mut asides.items, (asides.group, id, value)),

@@ -38,7 +38,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         let target = self.expand(ip);
         let (site, target) = match (walked, target) {
             (Ok(site), Some(target)) => (site, target),
-            (walked, target) => return self.lose_at_tip(walked.err().unwrap_or(Cause::Mismatch), target),
+            (walked, target) => return self.lose_at_tip(walked.err().unwrap_or(Cause::Mismatch), target, ip),
         };
         let shape = self.walker.graphs.node(site).shape();
         self.stack(site, shape);
@@ -68,10 +68,12 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     #[cold]
-    fn lose_at_tip(&mut self, cause: Cause, target: Option<Address>) {
+    fn lose_at_tip(&mut self, cause: Cause, target: Option<Address>, ip: Ip) {
+        // With outcomes left, the flow was lost at their packet, and this one is the first after the gap.
+        let is_after_gap = !self.state.outcomes.is_empty();
         self.lose(cause);
         if let Some(target) = target {
-            self.resume(target, false);
+            self.resume(target, is_after_gap && ip.is_whole());
         }
     }
 
@@ -181,6 +183,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     pub(crate) fn on_enable(&mut self, ip: Ip) {
         let target = self.expand(ip);
+        self.release_asides(self.last_address(), false);
         self.state.cycles.restart(&self.state.clock, self.config);
         if !matches!(self.state.flow, Flow::Lost { .. }) {
             self.state.flow = if target.is_some() { Flow::Off } else { Flow::Lost { missing_code: false } };
@@ -311,7 +314,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     pub(crate) fn on_fup(&mut self, ip: Ip) {
-        let Some(address) = self.expand(ip) else { return };
+        let Some(address) = self.expand(ip) else { return self.release_asides(self.last_address(), true) };
         let (alone, abort) = (self.state.asides.own_the_fup(), self.state.asides.is_abort());
         let flow = self.state.flow;
         match flow {
@@ -320,10 +323,10 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 self.resume(address, true);
                 return self.release_asides(address, true);
             }
-            Flow::Lost { .. } if !alone => {
+            Flow::Lost { .. } if self.config.depth != Depth::Events => {
                 self.resume(address, ip.is_whole());
                 // With no code there, the TIP that follows is where the flow is lost again.
-                if self.walker.look_up(address).is_err() {
+                if !alone && self.walker.look_up(address).is_err() {
                     return;
                 }
             }
