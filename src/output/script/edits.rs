@@ -22,8 +22,11 @@ pub enum Edit {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {
-    /// perf reports a file without code twice, and then no more.
-    MissingFile(u32),
+    /// perf reports a file without code only so many times.
+    MissingFile {
+        file: u32,
+        reports: u8,
+    },
     /// `--graph-function`: from a call of a named function until the stack is back at that depth.
     Graph {
         thread: Option<ThreadId>,
@@ -135,10 +138,9 @@ impl Editor {
     fn stays(&mut self, rule: Rule) -> bool {
         match rule {
             Rule::Settled(stays) => stays,
-            Rule::MissingFile(file) => {
-                let told = self.missing.entry(file).or_default();
-                *told = told.saturating_add(1);
-                *told <= 2
+            Rule::MissingFile { file, reports } => {
+                let left = self.missing.entry(file).or_insert(reports);
+                left.checked_sub(1).map(|rest| *left = rest).is_some()
             }
             Rule::NewLine { thread, line } => self.source_lines.insert(thread, line) != Some(line),
             Rule::Graph { thread, depth, is_named } => match self.graphs.get(&thread) {

@@ -13,6 +13,7 @@ mod json;
 mod layout;
 mod line;
 mod listing;
+mod missing;
 mod notes;
 mod places;
 mod records;
@@ -22,6 +23,7 @@ mod source;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use unspool_flow::{Address, Cause};
 
@@ -32,6 +34,7 @@ pub use self::fields::{BadFields, Choices, Fields};
 use self::head::{Heads, Style};
 use self::layout::{Layout, Layouts, Unprintable};
 use self::line::Lines;
+use self::missing::MissingFiles;
 use self::places::Places;
 pub use self::records::error_of;
 use self::source::LineNumbers;
@@ -82,6 +85,7 @@ pub struct Script<'a> {
     layouts: Layouts,
     places: Places<'a>,
     line_numbers: LineNumbers,
+    missing: OnceLock<MissingFiles>,
 }
 
 impl<'a> Script<'a> {
@@ -91,7 +95,7 @@ impl<'a> Script<'a> {
         itrace.ipc = options.choices.names_any(Fields::IPC);
         let layouts = Layouts::new(session, itrace, &options.choices, options.callchains)?;
         let places = Places { session, name_width: options.name_width };
-        Ok(Script { session, options, layouts, places, line_numbers: LineNumbers::default() })
+        Ok(Script { session, options, layouts, places, line_numbers: LineNumbers::default(), missing: OnceLock::new() })
     }
 
     #[inline]

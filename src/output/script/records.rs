@@ -7,8 +7,10 @@ use super::edits::Rule;
 use super::fields::Fields;
 use super::flags;
 use super::line::Lines;
+use super::missing::MissingFiles;
 use super::notes::prefixed;
 use crate::decode::Task;
+use crate::machine::DsoId;
 use crate::output::sideband::write_record;
 use crate::output::text::Text;
 use crate::recording::{Body, Nanos, Record};
@@ -34,8 +36,10 @@ impl Lines<'_> {
     pub fn write_gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
         let session = self.script.session;
         let gate = match cause {
-            Cause::NoCode { owner } if session.machine.dso(crate::machine::DsoId(owner)).code().is_err() => {
-                Some(self.draft.open_gate(Rule::MissingFile(owner)))
+            Cause::NoCode { owner } if session.machine.dso(DsoId(owner)).code().is_err() => {
+                let reports =
+                    self.script.missing.get_or_init(|| MissingFiles::of(session)).reports(DsoId(owner), stamp.time);
+                Some(self.draft.open_gate(Rule::MissingFile { file: owner, reports }))
             }
             _ => None,
         };
