@@ -60,7 +60,7 @@ impl SynthEvent {
             What::Note(Note::Wake(_)) => E::Pwrx,
             What::Note(Note::Control { .. }) => E::Evt,
             What::Note(Note::Interrupts { .. }) => E::Iflag,
-            What::Note(_) | What::Recorded(..) => return None,
+            What::Note(_) | What::Counter(_) | What::Recorded(..) => return None,
         })
     }
 

@@ -5,6 +5,7 @@
 //! its samples from the copy, in parallel with other slices.
 
 mod calltree;
+mod counters;
 mod counts;
 mod events;
 mod filter;
@@ -24,6 +25,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
 pub use self::calltree::{CallNode, CallTree, MOST_STACKS, WHOLE_STACKS, Weight};
+use self::counters::Counters;
 pub use self::counts::{BranchCount, EdgeCounts, FileCounts, InstructionCount, RangeCount, WHOLE_FILE};
 pub use self::events::SynthEvent;
 pub use self::filter::Filter;
@@ -68,6 +70,7 @@ pub struct Synth<'a> {
     history: usize,
     /// Every sample has a count of cycles, since none is exact anyway or the user does not mind.
     loose_cycles: bool,
+    counters: Counters,
     carried: Turn<Carried>,
 }
 
@@ -107,6 +110,7 @@ impl<'a> Synth<'a> {
                 0
             },
             loose_cycles: itrace.approximate_ipc || !counts_cycles,
+            counters: if itrace.counters { Counters::of(session) } else { Counters::default() },
             carried: Turn::new(Carried { skip: itrace.skip, ..Carried::default() }),
             itrace,
         }

@@ -67,6 +67,8 @@ pub enum What<'a> {
     Cycles,
     /// Something that the hardware reported beside the flow.
     Note(&'a Note),
+    /// A sample that the recording's event with this index wrote into the trace.
+    Counter(usize),
     /// A sample that is in the recording as such, with its index there.
     Recorded(usize, &'a Record<'a>, &'a recording::Sample<'a>),
 }

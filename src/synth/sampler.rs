@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unspool_flow::{Address, Cause, Event, Flags, Note};
 
+use super::counters::CounterRecord;
 use super::meter::{Gauge, Meter, Point};
 use super::moves::{Move, Taken, choose};
 use super::threads::{Owner, Thread};
@@ -321,11 +322,43 @@ impl<S: Samples> Flow<'_, '_, S> {
                 itrace.interrupts
             }
             Note::Control { .. } => itrace.interrupts,
-            Note::Counter(_) => itrace.counters,
+            Note::Counter(items) => return self.counter(address, CounterRecord(items)),
             _ => false,
         };
         if wanted {
             self.emit_with_stacks(sample);
+        }
+    }
+
+    #[cold]
+    fn counter(&mut self, address: Address, record: CounterRecord<'_>) {
+        let (session, itrace) = (self.synth.session, &self.synth.itrace);
+        let stamp = record.stamp(session, self.stamp);
+        for event in self.synth.counters.events(self.stretch.stream, stamp.time, record) {
+            let attr = &session.recording.events[event].attr;
+            let mut sample = record.sample(&stamp, event, attr, address);
+            if self.skips() {
+                continue;
+            }
+            let Scratch { callchain, branches, .. } = &mut *self.scratch;
+            if itrace.callchains && attr.samples(sample_type::CALLCHAIN) {
+                self.thread.stack.write_chain(
+                    sample.ip,
+                    itrace.callchain_size,
+                    session.machine.kernel_start(),
+                    callchain,
+                );
+                sample.callchain = Some(callchain);
+            }
+            if itrace.late_branch_stacks || attr.samples(sample_type::BRANCH_STACK) {
+                branches.clear();
+                branches.extend(record.branches());
+                if branches.is_empty() && itrace.branch_stacks {
+                    branches.extend(self.thread.history.newest_first().iter().take(itrace.branch_stack_size));
+                }
+                sample.branches = branches;
+            }
+            self.sink.sample(&sample);
         }
     }
 

@@ -153,6 +153,7 @@ impl Layouts {
     pub fn of_sample(&self, what: &What<'_>) -> Option<&Layout> {
         match what {
             What::Recorded(_, record, _) => self.of_event(record.origin.event),
+            What::Counter(event) => self.of_event(Some(*event)),
             _ => Some(&self.synthesized[SynthEvent::of(what)? as usize]),
         }
     }
