@@ -24,6 +24,7 @@ pub mod config {
     pub const NO_RETURN_COMPRESSION: u64 = 1 << 11;
     pub const PTWRITE: u64 = 1 << 12;
     pub const BRANCH: u64 = 1 << 13;
+    pub const EVENT_TRACE: u64 = 1 << 31;
 }
 
 const SCHED_SWITCH_ID: u64 = 300;
@@ -81,6 +82,8 @@ enum Event {
     BranchSamples,
     AuxSamples,
     SchedSwitch,
+    Loads,
+    Misses,
 }
 
 /// Set the public fields before adding records.
@@ -236,6 +239,16 @@ impl PerfData {
         self.sample_of(Event::AuxSamples, ip, fields().u64s(&[len]).bytes(trace))
     }
 
+    /// Says that `loads`, which writes its samples into the trace, has this counter from now on.
+    pub fn count_loads(&mut self, counter: u64) -> &mut Self {
+        self.record_of(Event::Loads, 21, 0, fields().u64s(&[counter]))
+    }
+
+    /// The same for `misses`, whose samples have branch stacks.
+    pub fn count_misses(&mut self, counter: u64) -> &mut Self {
+        self.record_of(Event::Misses, 21, 0, fields().u64s(&[counter]))
+    }
+
     /// Trace of the current CPU or thread: an AUX record and an AUXTRACE record.
     pub fn trace(&mut self, trace: &[u8]) -> &mut Self {
         self.aux(trace.len() as u64, 0).auxtrace(trace)
@@ -267,8 +280,7 @@ impl PerfData {
 
     /// Any record of the kernel's but a sample. The sample ID is added.
     pub fn record(&mut self, kind: u32, misc: u16, body: Fields) -> &mut Self {
-        let id = self.id(Event::Pt);
-        self.raw(&body.pad().bytes(&self.place().0).u64s(&[id]).record(kind, misc))
+        self.record_of(Event::Pt, kind, misc, body)
     }
 
     /// Any bytes, among the records.
@@ -280,6 +292,11 @@ impl PerfData {
     /// Removes the records so far, for a test to compress them or put them in a file of their own.
     pub fn take_records(&mut self) -> Vec<u8> {
         std::mem::take(&mut self.records)
+    }
+
+    fn record_of(&mut self, event: Event, kind: u32, misc: u16, body: Fields) -> &mut Self {
+        let id = self.id(event);
+        self.raw(&body.pad().bytes(&self.place().0).u64s(&[id]).record(kind, misc))
     }
 
     fn sample_of(&mut self, event: Event, ip: u64, rest: Fields) -> &mut Self {

@@ -109,7 +109,9 @@ impl ElfFile {
         let [low, high] = (self.index(section) as u16).to_le_bytes();
         let (kind, place) = (vec![info, 0, low, high], place.map(|value| self.word(value)).concat());
         let entry = if self.is_64_bit() { [name_at, kind, place] } else { [name_at, place, kind] }.concat();
-        self.table(table.0, table.1, ".strtab", vec![0; entry.len()]).data.extend(entry);
+        let symbols = self.table(table.0, table.1, ".strtab", vec![0; entry.len()]);
+        symbols.entry_size = entry.len() as u64;
+        symbols.data.extend(entry);
         self
     }
 

@@ -35,6 +35,8 @@ impl Event {
             Event::BranchSamples => ("branches", 0, 4, 1 << 11),
             Event::AuxSamples => ("branch-misses", 0, 5, 1 << 20),
             Event::SchedSwitch => ("sched:sched_switch", 2, SCHED_SWITCH_ID, 1 << 10),
+            Event::Loads => ("loads", 4, 0x5d0, 1 << 3 | 1 << 14),
+            Event::Misses => ("misses", 4, 0xc5, 1 << 11),
         }
     }
 }
@@ -92,7 +94,8 @@ impl PerfData {
         let sample_type = 0x1_0003 | u64::from(self.timestamps) << 2 | u64::from(self.per_cpu) << 7 | own_fields;
         // sample_id_all and exclude_hv, then exclude_kernel and context_switch.
         let flags = 1 << 18 | 1 << 6 | u64::from(!self.traces_kernel) << 5 | u64::from(self.switches >= 2) << 26;
-        let any_branch = u64::from(event == Event::BranchSamples) << 3;
+        let flags = flags | u64::from(matches!(event, Event::Loads | Event::Misses)) << 31;
+        let any_branch = u64::from(matches!(event, Event::BranchSamples | Event::Misses)) << 3;
         let aux_sample_size = u64::from(event == Event::AuxSamples) << 12;
         let attr = fields().u32s(&[kind, ATTR_SIZE as u32]).u64s(&[config, 1, sample_type, 0, flags, 0, 0, 0]);
         attr.u64s(&[any_branch, 0, 0, 0, 0, aux_sample_size, 0])
@@ -116,7 +119,7 @@ impl PerfData {
         if !self.filter.is_empty() {
             info = info.text(&self.filter);
         }
-        data.extend(info.u64s(&[0]).record(70, 0));
+        data.extend(info.u64s(&[u64::from(self.config & config::EVENT_TRACE != 0)]).record(70, 0));
         data.extend(&self.records);
         data
     }

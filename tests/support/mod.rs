@@ -1,0 +1,7 @@
+//! What the integration tests share.
+
+#![allow(dead_code, reason = "each test uses a part")]
+
+pub mod command;
+pub mod perf_data;
+pub mod program;
