@@ -5,7 +5,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Ticks};
+use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Steps, Ticks};
 
 use super::segment::Harvest;
 use super::{Session, Task};
@@ -147,6 +147,13 @@ impl Sink for Path {
     #[inline(always)]
     fn step(&mut self, step: Step) {
         self.steps.push(step);
+    }
+
+    #[inline(always)]
+    fn steps(&mut self, steps: Steps<'_>) {
+        let end = self.steps.len() + steps.count();
+        self.steps.extend_from_slice(&steps.padded());
+        self.steps.truncate(end);
     }
 
     #[inline(always)]

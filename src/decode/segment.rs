@@ -1,6 +1,6 @@
 //! Decodes one segment of one stream.
 
-use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Sink, Step, Targets};
+use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Sink, Step, Steps, Targets};
 
 use super::protocol::AnyDecoder;
 use super::scope::{StreamCode, watched_address};
@@ -71,6 +71,11 @@ impl<T: Sink> Sink for Watched<T> {
     #[inline(always)]
     fn step(&mut self, step: Step) {
         self.sink.step(step);
+    }
+
+    #[inline(always)]
+    fn steps(&mut self, steps: Steps<'_>) {
+        self.sink.steps(steps);
     }
 
     #[inline(always)]

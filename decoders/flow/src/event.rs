@@ -1,6 +1,6 @@
 //! What a decoder reports, and the sink that it reports to.
 
-use crate::{Address, Scope, Step, Ticks};
+use crate::{Address, Scope, Step, Steps, Ticks};
 
 /// Takes the flow from a decoder.
 ///
@@ -9,6 +9,12 @@ use crate::{Address, Scope, Step, Ticks};
 pub trait Sink {
     /// A block ran.
     fn step(&mut self, step: Step);
+
+    /// Several blocks ran.
+    #[inline(always)]
+    fn steps(&mut self, steps: Steps<'_>) {
+        steps.padded().into_iter().take(steps.count()).for_each(|step| self.step(step));
+    }
 
     /// Something happened that steps cannot express.
     fn event(&mut self, now: &Now, event: Event);

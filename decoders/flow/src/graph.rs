@@ -270,7 +270,14 @@ impl Graphs {
 
     /// Gives an edge its link if it may have one, and returns where that leads.
     /// Whether it may depends on the code alone, and so not on which thread asks first.
+    #[inline]
     pub(crate) fn link(&self, site: Site, taken: bool) -> Option<Site> {
+        Some(site.follow(self.node(site).edge(taken)))
+            .filter(|known| known.is_block())
+            .or_else(|| self.add_link(site, taken))
+    }
+
+    fn add_link(&self, site: Site, taken: bool) -> Option<Site> {
         let target = self.successor(site, taken)?;
         if self.node(site).shape().runs_free() && !self.comes_to_a_decision(target) {
             return None;

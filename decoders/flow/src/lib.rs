@@ -3,12 +3,15 @@
 //! A decoder turns packets into moves of a [`Walker`]. The walker asks its [`Code`] what lies at an address, decodes
 //! that once into the shared [`Graphs`], and hands each block that ran to its [`Sink`]. Nothing here does I/O.
 
+#![warn(missing_docs)]
+
 mod code;
 mod decoder;
 mod event;
 mod graph;
 mod isa;
 mod site;
+mod strides;
 mod targets;
 mod units;
 mod walker;
@@ -19,6 +22,7 @@ pub use event::{Branch, Cause, Event, EventData, Flags, Gap, Note, Now, Register
 pub use graph::{Block, GraphId, Graphs, Node, PlaceId};
 pub use isa::{Instruction, Isa, Kind};
 pub use site::{Link, Shape, Site, Step};
+pub use strides::{Steps, Stride, Window};
 pub use targets::Targets;
 pub use units::{Address, Offset, Ticks};
 pub use walker::{Cursor, LoopGuard, Walker};

@@ -1,5 +1,6 @@
 //! A direct-mapped cache of where addresses lead, for the transfers that have no link.
 
+use crate::strides::Strides;
 use crate::{Address, Isa, Site};
 
 const BITS: u32 = 13;
@@ -14,12 +15,15 @@ struct Entry {
 
 /// One thread's cache. An entry counts only under the [`Scope::generation`](crate::Scope::generation) that it was
 /// made in, so the cache never needs flushing and may serve many decoders of one [`Graphs`](crate::Graphs).
-pub struct Targets(Box<[Entry]>);
+pub struct Targets {
+    entries: Box<[Entry]>,
+    pub(crate) strides: Strides,
+}
 
 impl Default for Targets {
     fn default() -> Targets {
         let empty = Entry { address: Address::NONE, generation: 0, isa: None, site: Site::ELSEWHERE };
-        Targets(vec![empty; 1 << BITS].into())
+        Targets { entries: vec![empty; 1 << BITS].into(), strides: Strides::default() }
     }
 }
 
@@ -31,12 +35,12 @@ impl Targets {
 
     #[inline]
     pub(crate) fn get(&self, address: Address, generation: u64, isa: Isa) -> Option<Site> {
-        let entry = &self.0[Self::slot(address)];
+        let entry = &self.entries[Self::slot(address)];
         (entry.address == address && entry.generation == generation && entry.isa == Some(isa)).then_some(entry.site)
     }
 
     pub(crate) fn put(&mut self, address: Address, generation: u64, isa: Isa, site: Site) {
-        self.0[Self::slot(address)] = Entry { address, generation, isa: Some(isa), site };
+        self.entries[Self::slot(address)] = Entry { address, generation, isa: Some(isa), site };
     }
 }
 

@@ -1,8 +1,8 @@
 //! Moves through the block graph as a decoder directs, and tells the sink.
 
 use crate::{
-    Address, Branch, Cause, Code, Cue, Event, Flags, Gap, Graphs, Isa, Now, Reason, Scope, Shape, Sink, Site, Targets,
-    Ticks,
+    Address, Branch, Cause, Code, Cue, Event, Flags, Gap, Graphs, Isa, Now, Reason, Scope, Shape, Sink, Site, Stride,
+    Targets, Ticks, Window,
 };
 
 /// Where the flow stands: the part of a decoder's state that does not depend on its protocol.
@@ -189,6 +189,15 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         self.cursor.branches += u64::from(taken);
         self.cursor.site = site.follow(node.edge(taken));
         self.sink.step(site.step(taken));
+    }
+
+    /// Runs the stride from the block at `site` through `window`, unless `accept` refuses it. The cursor's site and
+    /// counts are left to the caller, which can keep them in registers.
+    #[inline(always)]
+    pub fn stride(&mut self, site: Site, window: Window, accept: impl FnOnce(&Stride) -> bool) -> Option<&Stride> {
+        let (stride, steps) = self.targets.strides.get(self.graphs, site, window);
+        accept(stride).then(|| self.sink.steps(steps))?;
+        Some(stride)
     }
 
     /// Runs only the first `count` instructions of the block at `site`, which must have more.

@@ -1,5 +1,7 @@
 //! A queue of up to 63 TNT bits.
 
+use unspool_flow::Window;
+
 /// The oldest bit is the highest. A 1 follows the newest, and zeros fill the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Outcomes(u64);
@@ -54,11 +56,15 @@ impl Outcomes {
         self.0 >> 63 != 0
     }
 
-    /// The queue without its oldest bit if `take`, unless it has none to give.
+    /// The queue without its oldest `count` bits, which it must have.
     #[inline]
-    pub(crate) fn after(self, take: bool) -> Option<Outcomes> {
-        let rest = self.0 << u32::from(take);
-        (rest != 0).then_some(Outcomes(rest))
+    pub(crate) fn after(self, count: u8) -> Outcomes {
+        Outcomes(self.0 << count)
+    }
+
+    #[inline]
+    pub(crate) fn window(self, runs_on: bool) -> Window {
+        Window::new(self.0, runs_on)
     }
 }
 
@@ -92,8 +98,8 @@ mod tests {
     }
 
     #[test]
-    fn an_empty_queue_gives_no_bit() {
-        assert_eq!(Outcomes::EMPTY.after(true), None);
-        assert_eq!(Outcomes::new(0, 1).after(true), Some(Outcomes::EMPTY));
+    fn bits_leave_oldest_first() {
+        let queue = Outcomes::new(0b10, 2);
+        assert_eq!((queue.first(), queue.after(1).first(), queue.after(2)), (true, false, Outcomes::EMPTY));
     }
 }

@@ -1,48 +1,73 @@
 //! The stack that compressed returns go by.
 //!
-//! The hardware keeps 64 calls and compresses only returns to those, so any ring at least that deep will do.
-//! Slots that hold no call hold [`Site::ELSEWHERE`], so there is no depth to keep.
+//! The hardware keeps 64 calls and compresses only returns to those, so any stack at least that deep will do.
 
-use unspool_flow::Site;
+use unspool_flow::{Site, Stride};
 
+const HARDWARE_DEPTH: usize = 64;
+/// When the stack is this deep, all but what the hardware has is dropped.
+const DEEPEST: u8 = u8::MAX - 2 * Stride::MOST_CALLS as u8;
+
+/// The first is [`Site::ELSEWHERE`], which stands for no call. Those above the depth mean nothing.
+#[derive(Clone, Debug)]
+pub(crate) struct Slots([Site; 256 + Stride::MOST_CALLS]);
+
+/// The depth is apart, so that the inner loop can keep it in a register.
 #[derive(Clone, Debug)]
 pub(crate) struct Returns {
-    pub(crate) ring: [Site; 256],
-    pub(crate) top: u8,
+    pub(crate) slots: Slots,
+    pub(crate) depth: u8,
     /// Calls may have fallen into a gap since the hardware last emptied its stack.
     pub(crate) incomplete: bool,
 }
 
+impl Slots {
+    /// Where the last call returns to, or [`Site::ELSEWHERE`].
+    #[inline]
+    pub(crate) fn top(&self, depth: u8) -> Site {
+        self.0[usize::from(depth)]
+    }
+
+    /// Pushes the first `count` of `calls`, or else pops a call that is there, without branching on which.
+    /// Returns the new depth.
+    #[inline]
+    pub(crate) fn adjust(&mut self, depth: u8, calls: [Site; Stride::MOST_CALLS], count: u8, pops: bool) -> u8 {
+        self.0[usize::from(depth) + 1..][..calls.len()].copy_from_slice(&calls);
+        let depth = depth + count - u8::from(pops);
+        if depth > DEEPEST { self.trim(depth) } else { depth }
+    }
+
+    #[cold]
+    fn trim(&mut self, depth: u8) -> u8 {
+        let end = usize::from(depth) + 1;
+        self.0.copy_within(end - HARDWARE_DEPTH..end, 1);
+        HARDWARE_DEPTH as u8
+    }
+}
+
 impl Returns {
     pub(crate) fn new() -> Returns {
-        Returns { ring: [Site::ELSEWHERE; 256], top: 0, incomplete: false }
+        Returns { slots: Slots([Site::ELSEWHERE; _]), depth: 0, incomplete: false }
     }
 
     #[inline]
     pub(crate) fn push(&mut self, site: Site) {
-        self.top = self.top.wrapping_add(1);
-        self.ring[usize::from(self.top)] = site;
-        self.ring[usize::from(self.top.wrapping_add(1))] = Site::ELSEWHERE;
+        self.depth = self.slots.adjust(self.depth, [site; _], 1, false);
     }
 
     #[inline]
     pub(crate) fn pop(&mut self) -> Option<Site> {
-        let site = std::mem::replace(&mut self.ring[usize::from(self.top)], Site::ELSEWHERE);
-        self.top = self.top.wrapping_sub(1);
-        (site != Site::ELSEWHERE).then_some(site)
+        let site = self.slots.top(self.depth);
+        self.depth = self.depth.checked_sub(1)?;
+        Some(site)
     }
 
     pub(crate) fn clear(&mut self) {
-        *self = Returns::new();
+        (self.depth, self.incomplete) = (0, false);
     }
 
     /// The address space has changed, so only the addresses of the calls still count.
     pub(crate) fn make_stale(&mut self) {
-        for depth in 0..=u8::MAX {
-            match &mut self.ring[usize::from(self.top.wrapping_sub(depth))] {
-                &mut Site::ELSEWHERE => return,
-                site => *site = site.stale(),
-            }
-        }
+        self.slots.0[1..=usize::from(self.depth)].iter_mut().for_each(|site| *site = site.stale());
     }
 }

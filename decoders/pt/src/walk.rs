@@ -5,7 +5,7 @@
 
 use std::hint::select_unpredictable;
 
-use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site};
+use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site, Stride};
 
 use crate::decoder::{Flow, Run};
 use crate::outcomes::Outcomes;
@@ -78,7 +78,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             }
             let mut site = self.walker.enter_guarded(&mut guard)?;
             if !self.is_undated() {
-                site = self.follow_links::<TO_TIP>(site);
+                site = self.take_strides::<TO_TIP>(site);
             }
             let empty = self.state.outcomes.is_empty();
             if empty && !TO_TIP {
@@ -104,36 +104,30 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
     }
 
-    /// The inner loop: steps from block to block for as long as links and the return stack lead to one.
+    /// The inner loop: takes strides for as long as they and the return stack lead to a block.
     ///
-    /// What kind of block comes next is all but random, so the loop branches only to end.
+    /// What a stride does is all but random, so the loop branches only to end.
     #[inline(always)]
-    fn follow_links<const TO_TIP: bool>(&mut self, mut site: Site) -> Site {
-        let (graphs, returns) = (self.walker.graphs, &mut self.state.returns);
-        let (mut outcomes, mut top) = (self.state.outcomes, returns.top);
+    fn take_strides<const TO_TIP: bool>(&mut self, mut site: Site) -> Site {
+        let (returns, mut depth) = (&mut self.state.returns.slots, self.state.returns.depth);
+        let mut outcomes = self.state.outcomes;
         let (mut instructions, mut branches) = (0, 0);
         loop {
-            let node = graphs.node(site);
-            let (shape, bit) = (node.shape(), outcomes.first());
-            let caller = returns.ring[usize::from(top)];
-            let next = select_unpredictable(shape.pops() & bit, caller, site.follow(node.next(bit)));
-            let Some(rest) = outcomes.after(shape.takes_bit()).filter(|_| next.is_block()) else { break };
-
-            top = top.wrapping_sub(shape.pops().into());
-            let pushed = select_unpredictable(shape.pushes(), site.follow(node.edge(false)), Site::ELSEWHERE);
-            returns.ring[usize::from(top.wrapping_add(1))] = pushed;
-            top = top.wrapping_add(shape.pushes().into());
-
-            let taken = shape.always_taken() | shape.takes_bit() & bit;
-            instructions += u64::from(shape.instructions());
-            branches += u64::from(taken);
-            self.walker.sink.step(site.step(taken));
-            (site, outcomes) = (next, rest);
-            if !TO_TIP && outcomes.is_empty() {
+            let caller = returns.top(depth);
+            // A return that needs a look-up is left to the slow way, with the steps that lead to it.
+            let can_return = |stride: &Stride| u8::from(stride.returns) <= u8::from(caller.is_block());
+            let Some(stride) = self.walker.stride(site, outcomes.window(TO_TIP), can_return) else { break };
+            depth =
+                returns.adjust(depth, stride.calls().map(|call| site.follow(call)), stride.open_calls, stride.returns);
+            site = select_unpredictable(stride.returns, caller, site.follow(stride.next()));
+            outcomes = outcomes.after(stride.bits);
+            instructions += u64::from(stride.instructions);
+            branches += u64::from(stride.branches);
+            if stride.is_last | (!TO_TIP & outcomes.is_empty()) {
                 break;
             }
         }
-        (self.state.outcomes, returns.top) = (outcomes, top);
+        (self.state.outcomes, self.state.returns.depth) = (outcomes, depth);
         let cursor = &mut *self.walker.cursor;
         cursor.site = site;
         cursor.instructions += instructions;
@@ -169,7 +163,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 None => return self.stop_at_exit(site, shape).and(Err(lost)),
             }
         }
-        self.state.outcomes = self.state.outcomes.after(true).unwrap_or(Outcomes::EMPTY);
+        self.state.outcomes = self.state.outcomes.after(1);
         self.date_exit(shape);
         let moved = !self.walker.cursor.site.is_block();
         self.walker.step(site, taken);
