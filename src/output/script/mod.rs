@@ -7,6 +7,7 @@ mod edits;
 mod fields;
 mod filtered;
 mod flags;
+mod halves;
 mod head;
 mod instruction;
 mod json;
@@ -77,6 +78,30 @@ pub struct Options {
     pub syntax: Syntax,
     /// How many of the newest blocks of a branch stack to list.
     pub max_blocks: Option<NonZeroUsize>,
+}
+
+impl Options {
+    /// perf's defaults.
+    pub fn new(itrace: Itrace) -> Options {
+        Options {
+            form: Form::Text,
+            itrace,
+            choices: Choices::default(),
+            filter: Filter::default(),
+            records: Vec::new(),
+            nanoseconds: false,
+            times: Times::Absolute,
+            callchains: true,
+            max_stack: 127,
+            stop_at: Vec::new(),
+            graph_functions: Vec::new(),
+            name_width: None,
+            inlined: true,
+            full_source_paths: false,
+            syntax: Syntax::default(),
+            max_blocks: None,
+        }
+    }
 }
 
 pub struct Script<'a> {
