@@ -13,6 +13,7 @@ mod input;
 mod outcome;
 mod raw;
 mod script;
+mod signals;
 mod stand_in;
 mod summary;
 mod times;
@@ -52,6 +53,10 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
+    // `as-perf` leaves signals to the command that it runs.
+    if !matches!(command, Command::AsPerf(_)) {
+        signals::watch();
+    }
     let result = match command {
         Command::Script(arguments) => arguments.run(),
         Command::Summary(arguments) => arguments.run(),

@@ -62,6 +62,11 @@ fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
     }
 }
 
+/// What `summary --json` calls a cause.
+pub fn key(cause: Cause) -> &'static str {
+    explain(cause).0
+}
+
 /// Text from a recording must not drive the terminal.
 pub fn printable(text: &str) -> String {
     text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
@@ -95,7 +100,7 @@ pub fn gaps_by_cause(session: &Session) -> BTreeMap<&'static str, u64> {
     for (cause, count) in
         decoded.chain([(Cause::LostData, recorded_losses(session).0)]).filter(|(_, count)| *count != 0)
     {
-        *gaps.entry(explain(cause).0).or_default() += count;
+        *gaps.entry(key(cause)).or_default() += count;
     }
     gaps
 }
