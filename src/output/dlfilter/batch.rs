@@ -65,6 +65,7 @@ impl Batch {
             What::Branch => Kind::Plain(What::Branch),
             What::Instructions => Kind::Plain(What::Instructions),
             What::Cycles => Kind::Plain(What::Cycles),
+            What::Counter(event) => Kind::Plain(What::Counter(event)),
             What::Note(note) => Kind::Note(Box::new(note.clone())),
             What::Recorded(index, ..) => Kind::Recorded(index),
         };

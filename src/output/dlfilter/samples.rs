@@ -54,6 +54,7 @@ impl Events {
     pub fn index_of(&self, what: &What<'_>) -> Option<usize> {
         let index = match what {
             What::Recorded(_, record, _) => SynthEvent::ALL.len() + record.origin.event.unwrap_or(0),
+            What::Counter(event) => SynthEvent::ALL.len() + event,
             _ => SynthEvent::of(what)? as usize,
         };
         (index < self.0.len()).then_some(index)
