@@ -249,3 +249,25 @@ fn the_library_gives_the_true_path_and_can_stop() {
     });
     assert_eq!(seen, 10);
 }
+
+/// Starts a long `script` on a copy of `pt-demo`, and does something to its program once output has begun.
+fn meddle(change: impl FnOnce(&std::fs::File)) -> std::process::Output {
+    let case = with_program(Some);
+    let mut child =
+        on(case.path(), "script --insn-trace -j1").stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 100]).unwrap();
+    change(&std::fs::File::options().append(true).open(case.path().join("root/usr/bin/demo")).unwrap());
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+fn a_program_that_changes_meanwhile_is_reported() {
+    let grown = meddle(|mut file| file.write_all(b"more").unwrap());
+    assert!(String::from_utf8_lossy(&grown.stderr).contains("demo changed while it was being read"));
+    let cut = meddle(|file| file.set_len(0).unwrap());
+    assert!(
+        cut.status.code() == Some(1) && String::from_utf8_lossy(&cut.stderr).contains("cut short"),
+        "{:?}",
+        cut.status
+    );
+}

@@ -6,7 +6,7 @@ use unspool_flow::{Address, Cause};
 
 use crate::decode::{GapCount, Session};
 use crate::machine::DsoId;
-use crate::recording::{Body, Stream, kind};
+use crate::recording::{Body, Stream, files, kind};
 
 /// A cause's key in `summary --json`, what happened, and the remedy.
 fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
@@ -154,6 +154,13 @@ impl Losses {
             let lost = count_of(lost_records, "record");
             lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
         }
+        let found = session.machine.dsos().iter().filter(|dso| dso.status().is_some()).filter_map(|dso| dso.found_at());
+        lines.extend(found.filter(|path| files::has_changed(path)).map(|path| {
+            format!(
+                "{} changed while it was being read, so the result may be wrong; run again once nothing writes to it",
+                path.display()
+            )
+        }));
         let has_holes = !lines.is_empty();
         let without_gaps = session
             .machine

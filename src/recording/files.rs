@@ -4,8 +4,9 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{PoisonError, RwLock};
 
@@ -13,6 +14,9 @@ use super::Bytes;
 use super::archive::Members;
 
 static ARCHIVES: RwLock<BTreeMap<PathBuf, Members>> = RwLock::new(BTreeMap::new());
+
+/// Each file as it was when it was last mapped.
+static MAPPED: RwLock<BTreeMap<PathBuf, Metadata>> = RwLock::new(BTreeMap::new());
 
 thread_local! {
     static NOTED: RefCell<Option<BTreeMap<PathBuf, Bytes>>> = const { RefCell::new(None) };
@@ -65,7 +69,19 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 }
 
 pub(super) fn map_unnoted(path: &Path) -> io::Result<Bytes> {
-    member(path).unwrap_or_else(|| Bytes::map(&open_regular(path)?))
+    member(path).unwrap_or_else(|| {
+        let file = open_regular(path)?;
+        MAPPED.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), file.metadata()?);
+        Bytes::map(&file)
+    })
+}
+
+/// Whether a file has been written to since it was mapped. One that was replaced by a rename has not.
+pub fn has_changed(path: &Path) -> bool {
+    let mapped = MAPPED.read().unwrap_or_else(PoisonError::into_inner);
+    let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
+    let both = mapped.get(path).zip(fs::metadata(path).ok());
+    both.is_some_and(|(then, now)| (then.dev(), then.ino()) == (now.dev(), now.ino()) && version(then) != version(&now))
 }
 
 pub fn map(path: &Path) -> io::Result<Bytes> {
