@@ -5,7 +5,7 @@ use object::elf;
 use unspool_flow::Offset;
 
 use super::compression::Compression;
-use super::elf::{Architecture, Elf, Entry, Section, SymbolTable};
+use super::elf::{Architecture, Elf, Entry, Section, Segment, SymbolTable};
 use super::plt;
 use super::symbols::{self, Binding, Kind, Symbol};
 
@@ -14,7 +14,14 @@ pub fn of_program(program: &Elf, debug: Option<&Elf>, demangle: bool) -> Vec<Sym
     let is_stripped = debug.is_none() && program.section_of_kind(elf::SHT_SYMTAB).is_none();
     let embedded = is_stripped.then(|| mini_debug_info(program)).flatten();
     let place = |entry: &Entry, section: &Section| {
-        Some(program.offset_of(entry.value).unwrap_or(section.offset + entry.value.wrapping_sub(section.address)))
+        let offset =
+            program.offset_of(entry.value).unwrap_or(section.offset + entry.value.wrapping_sub(section.address));
+        // Zeroed data takes no room in the file, so its offset can be that of another segment's code.
+        let hides_code = |segment: &Segment| {
+            let holds = |value: u64, start: u64| value.checked_sub(start).is_some_and(|at| at < segment.file_size);
+            segment.executable && holds(offset.0, segment.offset.0) && !holds(entry.value, segment.address)
+        };
+        (!section.flags.contains(elf::SHF_WRITE) || !program.segments.iter().any(hides_code)).then_some(offset)
     };
     let source = debug.unwrap_or(program);
     let mut symbols = Vec::new();
