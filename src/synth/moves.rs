@@ -25,6 +25,7 @@ pub enum Move {
     },
     /// An indirect jump into the middle of another function, as `longjmp` and unwinders make.
     Escape {
+        from: Address,
         to: Address,
         task: Task,
     },
@@ -110,7 +111,7 @@ impl Taken {
             // A call to the next instruction only fetches its own address.
             return (back != to).then_some(Move::Call { back });
         } else {
-            return (self.is_indirect && escapes(task, from, to, resolver)).then_some(Move::Escape { to, task });
+            return (self.is_indirect && escapes(task, from, to, resolver)).then_some(Move::Escape { from, to, task });
         })
     }
 }

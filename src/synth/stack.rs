@@ -14,12 +14,14 @@ use crate::decode::Task;
 use crate::recording::Moment;
 
 /// Beyond this the outermost frames are forgotten.
-const DEEPEST: usize = 4096;
+const USUAL_DEEPEST: usize = 4096;
 const MOST_PARKED: usize = 64;
 /// A retpoline's RET follows its call within this many bytes.
 const RETPOLINE: u64 = 32;
 /// A trap may return to its own instruction, to restart it, or to the one after.
 const TRAP_SLACK: u64 = 4;
+/// Parts of the names of functions that leave frames, or that call nameless helpers to do so.
+const UNWINDERS: [&str; 2] = ["longjmp", "_Unwind_"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opener {
@@ -38,7 +40,7 @@ pub struct Frame {
 
 impl Frame {
     /// An address in the caller. A call that never returns can be the last instruction of its function.
-    fn site(&self) -> Address {
+    pub fn site(&self) -> Address {
         Address(self.back.0.wrapping_sub(u64::from(self.opener == Opener::Call)))
     }
 
@@ -50,7 +52,7 @@ impl Frame {
 type Frames = VecDeque<Frame>;
 
 #[derive(Clone, Default)]
-pub struct CallStack {
+pub struct CallStack<const DEEPEST: usize = USUAL_DEEPEST> {
     /// Outermost first.
     frames: Frames,
     /// Where the thread should go on, while an untraced handler runs.
@@ -62,7 +64,7 @@ pub struct CallStack {
     image: Moment,
 }
 
-impl CallStack {
+impl<const DEEPEST: usize> CallStack<DEEPEST> {
     pub fn depth(&self) -> usize {
         self.frames.len()
     }
@@ -76,6 +78,11 @@ impl CallStack {
     #[inline]
     pub fn returns_to(&self, to: Address) -> bool {
         self.frames.back().is_some_and(|frame| frame.back == to)
+    }
+
+    /// Counted from the outermost.
+    pub fn frame(&self, index: usize) -> Frame {
+        self.frames[index]
     }
 
     #[inline]
@@ -95,7 +102,7 @@ impl CallStack {
             Move::Trap { back } => self.push(Frame { back, opener: Opener::Trap }),
             Move::Return { from, to, task } => self.return_elsewhere(from, to, task, resolver),
             Move::TrapReturn { to, task } => self.return_from_trap(to, task, resolver),
-            Move::Escape { to, task } => _ = self.unpark(to) || self.unwind_into(to, task, resolver),
+            Move::Escape { from, to, task } => self.escape(from, to, task, resolver),
             Move::ReturnOut { to: Address::NONE } => self.frames.clear(),
             Move::ReturnOut { to } => _ = self.unwind_to(to),
             Move::Suspend { back } => self.suspended = Some(Frame { back, opener: Opener::Signal }),
@@ -163,6 +170,20 @@ impl CallStack {
         self.unwind_to(to)
     }
 
+    fn escape(&mut self, from: Address, to: Address, task: Task, resolver: &mut Resolver<'_>) {
+        if self.unpark(to) || self.unwind_into(to, task, resolver) {
+            return;
+        }
+        // An unwinder has gone to a frame from before the trace began. Any other such jump leaves no frame.
+        let is_unwinder = |at| {
+            let name = resolver.resolve(task, at).symbol.map_or("", |symbol| symbol.mangled());
+            UNWINDERS.iter().any(|part| name.contains(part))
+        };
+        if self.frames.iter().rev().take(3).map(Frame::site).chain([from]).any(is_unwinder) {
+            self.frames.clear();
+        }
+    }
+
     /// A return that is not to the innermost caller.
     fn return_elsewhere(&mut self, from: Address, to: Address, task: Task, resolver: &mut Resolver<'_>) {
         let top = self.frames.back().copied();
@@ -196,10 +217,17 @@ impl CallStack {
         {
             return;
         }
-        match suspended {
-            Some(frame) if !self.unwind_into(to, task, resolver) => self.push(frame),
-            Some(_) => {}
-            None => _ = self.frames.is_empty() && self.unpark(to),
+        let Some(frame) = suspended else {
+            _ = self.frames.is_empty() && self.unpark(to);
+            return;
+        };
+        let target = resolver.resolve(task, to);
+        if target.symbol.is_none() || target.is_entry() {
+            self.push(frame);
+        } else if !resolver.resolve(task, frame.back).shares_function(&target) && !self.unwind_into(to, task, resolver)
+        {
+            // No handler starts in the middle of a function, so the thread has run where it was not traced.
+            self.park();
         }
     }
 

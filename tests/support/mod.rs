@@ -4,4 +4,6 @@
 
 pub mod command;
 pub mod perf_data;
+pub mod perfetto;
 pub mod program;
+pub mod sketch;
