@@ -4,9 +4,11 @@ mod annotate;
 mod archive;
 mod as_perf;
 mod buildid_list;
+mod calls;
 mod completions;
 mod diff;
 mod dump;
+mod export;
 mod filters;
 mod inject;
 mod input;
@@ -16,6 +18,7 @@ mod script;
 mod signals;
 mod stand_in;
 mod summary;
+mod timeline;
 mod times;
 
 use std::process::ExitCode;
@@ -38,6 +41,9 @@ enum Command {
     Annotate(annotate::Arguments),
     Diff(diff::Arguments),
     Inject(inject::Arguments),
+    Timeline(timeline::Arguments),
+    Calls(calls::Arguments),
+    Export(export::Arguments),
     Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
     Archive(archive::Arguments),
@@ -63,6 +69,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Annotate(arguments) => arguments.run(),
         Command::Diff(arguments) => arguments.run(),
         Command::Inject(arguments) => arguments.run(),
+        Command::Timeline(arguments) => arguments.run(),
+        Command::Calls(arguments) => arguments.run(),
+        Command::Export(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),
         Command::Archive(arguments) => arguments.run(),

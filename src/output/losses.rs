@@ -9,7 +9,7 @@ use crate::machine::DsoId;
 use crate::recording::{Body, Stream, files, kind};
 
 /// A cause's key in `summary --json`, what happened, and the remedy.
-fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
+pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
     const WRONG_CODE: &str = "a file is probably not the one that ran, or the code changed as it ran; \
         pass the right files with --symfs or --search-dir, and record kernels with --kcore";
     match cause {

@@ -2,11 +2,13 @@
 
 pub mod annotate;
 pub mod archive;
+pub mod calls;
 pub mod diff;
 pub mod disassembly;
 pub mod dlfilter;
 pub mod dump;
 pub mod emptiness;
+pub mod export;
 pub mod file;
 pub mod html;
 pub mod inject;
@@ -16,6 +18,7 @@ pub mod script;
 pub mod sideband;
 pub mod summary;
 mod text;
+pub mod timeline;
 
 /// Something that perf does and we do not. It is found before any output, so the stand-in can still run the real perf.
 #[derive(Debug, thiserror::Error)]

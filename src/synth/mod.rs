@@ -4,6 +4,7 @@
 //! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
 //! its samples from the copy, in parallel with other slices.
 
+pub mod activations;
 mod calltree;
 mod counters;
 mod counts;

@@ -1,0 +1,75 @@
+//! `unspool timeline`.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::calls::{ThreadFilters, why_no_calls};
+use super::input::Input;
+use super::outcome::{say, with_progress};
+use super::times::duration;
+use crate::decode::Session;
+use crate::output::calls::Calls;
+use crate::output::file::write_atomically;
+use crate::output::timeline::{Format, Timeline};
+use crate::synth::Filter;
+use crate::synth::activations::Activations;
+
+/// About as many slices as Perfetto's page opens in a browser's memory.
+const MOST_TO_VIEW: u64 = 5_000_000;
+
+/// Write every call as a slice on its thread's track, for ui.perfetto.dev
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool timeline -i perf.data -o slow.pftrace --around handle_request")]
+pub struct Arguments {
+    /// The file to write: Perfetto's protobuf, or Trace Event JSON if it ends in .json
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Leave out shorter calls, such as 1us. Where the trace has no time, a nanosecond is an instruction
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    min_duration: Option<u64>,
+    /// Only the time around the slowest call of this function
+    #[arg(long, value_name = "FUNCTION")]
+    around: Option<String>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    filters: ThreadFilters,
+}
+
+impl Arguments {
+    fn windows(&self, session: &Session, filter: &mut Filter) -> Result<Vec<RangeInclusive<u64>>> {
+        let Some(name) = &self.around else {
+            return Ok(filter.selection.times.iter().map(|range| range.start().0..=range.end().0).collect());
+        };
+        let calls = with_progress(session, false, || Calls::find(session, filter, name, 1));
+        let Some(slowest) = calls.slowest() else { bail!("--around: {}", why_no_calls(session, filter, name, &calls)) };
+        // Without a time, each thread has a clock of its own.
+        if !Activations::are_timed(session) {
+            filter.selection.tids = vec![slowest.tid];
+        }
+        Ok(vec![slowest.surroundings()])
+    }
+
+    pub fn run(self) -> Result<()> {
+        let session = self.input.open()?;
+        let mut filter = self.filters.resolve(&session)?;
+        let windows = self.windows(&session, &mut filter)?;
+        let is_json = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+        let format = if is_json { Format::TraceEventJson } else { Format::Protobuf };
+        let min_duration = self.min_duration.unwrap_or(0);
+        let timeline = Timeline { session: &session, filter: &filter, format, windows, min_duration };
+        let slices = with_progress(&session, false, || write_atomically(&self.output, |file| timeline.write(file)))?;
+        match slices {
+            0 if min_duration != 0 => say("the timeline is empty: no call that was selected lasts for --min-duration"),
+            0 => say(format_args!("the timeline is empty: {}", super::calls::why_empty(&session, &filter, &[]))),
+            1..=MOST_TO_VIEW => {}
+            _ => say(format_args!(
+                "{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"
+            )),
+        }
+        self.input.conclude(session)
+    }
+}

@@ -1,0 +1,95 @@
+//! The text of `calls`.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+
+use super::contrast::Contrast;
+use super::{Call, Calls};
+use crate::output::losses::printable;
+use crate::synth::activations::Activations;
+
+const BAR: u64 = 40;
+
+impl Calls<'_> {
+    /// Decodes the trace once more, to compare the slowest call with a typical one.
+    pub fn explain(&self) -> Result<String, fmt::Error> {
+        let mut out = String::new();
+        writeln!(out, "{}: {} call{}", printable(self.name), self.count, if self.count == 1 { "" } else { "s" })?;
+        if self.unfinished != 0 {
+            writeln!(out, "Calls whose end is not in the trace, and which have no duration: {}", self.unfinished)?;
+        }
+        if self.found_running != 0 {
+            writeln!(out, "Times that it was found running, which are not counted: {}", self.found_running)?;
+        }
+        let Some((slowest, typical)) = self.slowest().zip(self.percentile(50)) else { return Ok(out) };
+        if !Activations::are_timed(self.session) {
+            writeln!(out, "The trace has no time, so times are in instructions of the thread.")?;
+        }
+        self.write_distribution(&mut out)?;
+        self.write_slowest(&mut out)?;
+        if slowest.duration > typical.duration {
+            self.write_contrast(&mut out, [slowest, typical])?;
+        }
+        Ok(out)
+    }
+
+    fn duration(&self, span: u64) -> String {
+        let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1000, "us")];
+        match units.into_iter().find(|(size, _)| span >= *size) {
+            _ if !Activations::are_timed(self.session) => span.to_string(),
+            Some((size, unit)) => format!("{:.3} {unit}", span as f64 / size as f64),
+            None => format!("{span} ns"),
+        }
+    }
+
+    fn write_distribution(&self, out: &mut String) -> fmt::Result {
+        let total: u128 = self.durations.iter().map(|(span, (count, _))| u128::from(*span) * u128::from(*count)).sum();
+        let mean = (total / u128::from(self.count - self.unfinished)) as u64;
+        let at = |percent| self.percentile(percent).map_or(0, |call| call.duration);
+        let figures =
+            [("min", at(0)), ("median", at(50)), ("mean", mean), ("90%", at(90)), ("99%", at(99)), ("max", at(100))];
+        let figures = figures.map(|(label, span)| format!("{label} {}", self.duration(span)));
+        writeln!(out, "\nDurations: {}", figures.join(", "))?;
+
+        // Buckets double in width; the first holds zero.
+        let mut buckets = BTreeMap::new();
+        for (span, (count, _)) in &self.durations {
+            *buckets.entry(u64::BITS - span.leading_zeros()).or_insert(0) += count;
+        }
+        let most = buckets.values().copied().max().unwrap_or(1);
+        let (first, last) = (buckets.keys().next().unwrap_or(&0), buckets.keys().next_back().unwrap_or(&0));
+        for bits in *first..=*last {
+            let (count, least) = (buckets.get(&bits).copied().unwrap_or(0), (1u128 << bits >> 1) as u64);
+            let bar = "#".repeat((count * BAR).div_ceil(most) as usize);
+            writeln!(out, "{}", format!("  >= {:>10} {count:9}  {bar}", self.duration(least)).trim_end())?;
+        }
+        Ok(())
+    }
+
+    fn write_slowest(&self, out: &mut String) -> fmt::Result {
+        writeln!(out, "\nSlowest:\n  {:>12} {:>13} {:>8} {:>9}  start", "duration", "instructions", "tid", "index")?;
+        for Call { duration, start, tid, instructions, id } in self.slowest.iter().rev() {
+            let start = match Activations::are_timed(self.session) {
+                true => format!("{}.{:09}", start.0 / 1_000_000_000, start.0 % 1_000_000_000),
+                false => start.0.to_string(),
+            };
+            writeln!(out, "  {:>12} {instructions:13} {tid:8} {:9}  {start}", self.duration(*duration), id.index)?;
+        }
+        Ok(())
+    }
+
+    fn write_contrast(&self, out: &mut String, pair: [Call; 2]) -> fmt::Result {
+        let Call { tid, id, .. } = pair[1];
+        writeln!(out, "\nWhere the slowest spent more than a typical one (index {} of thread {tid}):", id.index)?;
+        writeln!(out, "  {:>12} {:>12} {:>8} {:>12} {:>8}  function", "extra", "slowest", "calls", "typical", "calls")?;
+        for path in Contrast::of(self, pair).notable() {
+            write!(out, "  {:>12}", self.duration(path.extra()))?;
+            for cost in path.costs {
+                let time = if cost.calls == 0 { "-".into() } else { self.duration(cost.time) };
+                write!(out, " {time:>12} {:8}", cost.calls)?;
+            }
+            writeln!(out, "  {}{}", "  ".repeat(path.depth), printable(&path.function.name(self.session)))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! A SQLite database of branches, calls and call paths, laid out as perf's export is.
+//!
+//! Samples are written in one pass and calls in a second, so that IDs do not depend on where slices are cut.
+
+mod calls;
+mod names;
+mod samples;
+
+use std::io;
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags, params_from_iter};
+
+use self::calls::CallTables;
+use self::names::Names;
+use self::samples::{Collector, Row, SampleTables};
+use crate::decode::{Conveyor, Session};
+use crate::recording::kind;
+use crate::synth::activations::Activations;
+use crate::synth::{Filter, Itrace, Resolver, Synth};
+
+/// A file that fails half way is thrown away, so it needs no journal.
+const OPENING: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768; BEGIN;";
+const CLOSING: &str = "
+    CREATE INDEX pcpid_idx ON calls (parent_call_path_id);
+    CREATE INDEX pid_idx ON calls (parent_id);
+    UPDATE comms SET has_calls = 1 WHERE id IN (SELECT comm_id FROM calls);
+    COMMIT;";
+
+/// Fills the empty file at `path`, which must be absolute, and returns the numbers of samples and calls.
+pub fn write(session: &Session, filter: &Filter, path: &Path) -> io::Result<(u64, u64)> {
+    let (mut connection, mut names) = (open(path).map_err(io::Error::other)?, Names::new(session));
+    let samples = write_samples(&mut connection, &mut names, filter)?;
+    let calls = write_calls(&mut connection, &mut names, filter, &samples).map_err(io::Error::other)?;
+    connection.execute_batch(CLOSING).map_err(io::Error::other)?;
+    Ok((samples.written, calls))
+}
+
+fn write_samples(connection: &mut Connection, names: &mut Names<'_>, filter: &Filter) -> io::Result<SampleTables> {
+    let (session, mut samples) = (names.session, SampleTables::default());
+    let itrace = Itrace { branches: true, payloads: true, power: true, ipc: true, ..Itrace::default() };
+    let synth = Synth::new(session, itrace);
+    let request = synth.request(&Default::default(), |kind| matches!(kind, kind::SWITCH | kind::SWITCH_CPU_WIDE), 400);
+    let tables = &mut samples;
+    let conveyor = Conveyor::new(session.tuning.jobs, move |rows: &mut Vec<Row<'_>>| {
+        tables.insert(connection, names, rows).map(|()| rows.clear()).map_err(io::Error::other)
+    });
+    let new_worker = || (synth.scratch(), Resolver::new(session), Vec::new());
+    session.for_each_slice(&request, new_worker, |(scratch, resolver, rows), slice| {
+        synth.run(slice, scratch, &mut Collector { resolver, filter, rows });
+        conveyor.finish(slice.number, rows)
+    })?;
+    drop(conveyor);
+    Ok(samples)
+}
+
+fn write_calls(
+    connection: &mut Connection,
+    names: &mut Names<'_>,
+    filter: &Filter,
+    samples: &SampleTables,
+) -> rusqlite::Result<u64> {
+    let (mut calls, mut result) = (CallTables::new(filter), Ok(()));
+    let (tables, outcome) = (&mut calls, &mut result);
+    Activations::new(names.session, filter).counting_all().watch(move |tracks, happenings| {
+        if outcome.is_ok() {
+            *outcome = tables.insert(connection, names, samples, tracks, happenings);
+        }
+    });
+    result.map(|()| calls.written)
+}
+
+fn open(path: &Path) -> rusqlite::Result<Connection> {
+    let connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.execute_batch(OPENING)?;
+    connection.execute_batch(include_str!("schema.sql"))?;
+    Ok(connection)
+}
+
+/// The statement that adds a row of `columns` values to `table`.
+fn insertion(table: &str, columns: usize) -> String {
+    format!("INSERT INTO {table} VALUES ({})", vec!["?"; columns].join(","))
+}
+
+/// SQLite's integers are signed, so high addresses are negative, as in perf's export.
+fn signed<const N: usize>(values: [u64; N]) -> impl rusqlite::Params {
+    params_from_iter(values.map(u64::cast_signed))
+}
+
+fn insert_numbers<const N: usize>(connection: &Connection, table: &str, values: [u64; N]) -> rusqlite::Result<()> {
+    connection.execute(&insertion(table, N), signed(values)).map(drop)
+}

@@ -1,0 +1,178 @@
+//! Perfetto's protobuf format: a `Trace` of `TracePacket`s in one sequence, with interned names.
+
+use prost::encoding::{WireType, encode_key, encode_varint};
+
+use super::select::Item;
+use super::{describe, ids_of, names_of};
+use crate::decode::Session;
+
+/// Field numbers, by message, from `perfetto_trace.proto`.
+const TRACE_PACKET: u32 = 1;
+mod packet {
+    pub const TIMESTAMP: u32 = 8;
+    pub const SEQUENCE_ID: u32 = 10;
+    pub const TRACK_EVENT: u32 = 11;
+    pub const INTERNED_DATA: u32 = 12;
+    pub const SEQUENCE_FLAGS: u32 = 13;
+    pub const TRACK_DESCRIPTOR: u32 = 60;
+    pub const STATE_CLEARED: u64 = 1;
+    pub const NEEDS_STATE: u64 = 2;
+}
+mod event {
+    pub const TYPE: u32 = 9;
+    pub const NAME_IID: u32 = 10;
+    pub const TRACK_UUID: u32 = 11;
+    pub const NAME: u32 = 23;
+    pub const SLICE_BEGIN: u64 = 1;
+    pub const SLICE_END: u64 = 2;
+    pub const INSTANT: u64 = 3;
+}
+mod descriptor {
+    pub const UUID: u32 = 1;
+    pub const PROCESS: u32 = 3;
+    pub const THREAD: u32 = 4;
+    pub const PID: u32 = 1;
+    pub const TID: u32 = 2;
+    pub const THREAD_NAME: u32 = 5;
+    pub const PROCESS_NAME: u32 = 6;
+}
+mod interned {
+    pub const EVENT_NAMES: u32 = 2;
+    pub const IID: u32 = 1;
+    pub const NAME: u32 = 2;
+}
+
+const SEQUENCE: u64 = 1;
+/// Processes have UUIDs from here on, and threads below.
+const PROCESSES: u64 = 1 << 40;
+
+/// A message that is rare enough to be built on the heap.
+#[derive(Default)]
+struct Message(Vec<u8>);
+
+impl Message {
+    fn number(mut self, field: u32, value: u64) -> Message {
+        encode_key(field, WireType::Varint, &mut self.0);
+        encode_varint(value, &mut self.0);
+        self
+    }
+
+    fn bytes(mut self, field: u32, bytes: &[u8]) -> Message {
+        encode_key(field, WireType::LengthDelimited, &mut self.0);
+        encode_varint(bytes.len() as u64, &mut self.0);
+        self.0.extend(bytes);
+        self
+    }
+
+    fn write_as_packet(self, flags: u64, out: &mut Vec<u8>) {
+        let packet = self.number(packet::SEQUENCE_ID, SEQUENCE).number(packet::SEQUENCE_FLAGS, flags);
+        out.extend(Message::default().bytes(TRACE_PACKET, &packet.0).0);
+    }
+}
+
+pub fn head() -> Vec<u8> {
+    let mut head = Vec::new();
+    Message::default().write_as_packet(packet::STATE_CLEARED, &mut head);
+    head
+}
+
+#[inline]
+pub fn write(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
+    match *item {
+        Item::Begin { track, time, name } => write_edge(track, time, Some(name), out),
+        Item::End { track, time, .. } => write_edge(track, time, None, out),
+        _ => write_rare(session, item, out),
+    }
+}
+
+fn write_rare(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
+    let new = Message::default;
+    let mut write = |message: Message| message.write_as_packet(packet::NEEDS_STATE, out);
+    match *item {
+        Item::Track(track) => {
+            let ((pid, tid), (process_name, thread_name)) = (ids_of(&track), names_of(session, &track));
+            let process = new().number(descriptor::PID, pid).bytes(descriptor::PROCESS_NAME, process_name.as_bytes());
+            let thread = new().number(descriptor::PID, pid).number(descriptor::TID, tid);
+            let thread = thread.bytes(descriptor::THREAD_NAME, thread_name.as_bytes());
+            let tracks =
+                [(PROCESSES + pid, descriptor::PROCESS, process), (uuid(track.number), descriptor::THREAD, thread)];
+            for (uuid, field, owner) in tracks {
+                write(
+                    new().bytes(
+                        packet::TRACK_DESCRIPTOR,
+                        &new().number(descriptor::UUID, uuid).bytes(field, &owner.0).0,
+                    ),
+                );
+            }
+        }
+        Item::Name(id, function) => {
+            let name = new().number(interned::IID, id).bytes(interned::NAME, function.name(session).as_bytes());
+            write(new().bytes(packet::INTERNED_DATA, &new().bytes(interned::EVENT_NAMES, &name.0).0));
+        }
+        Item::Mark { track, time, mark, .. } => {
+            let instant = new().number(event::TYPE, event::INSTANT).number(event::TRACK_UUID, uuid(track));
+            let instant = instant.bytes(event::NAME, describe(session, mark).as_bytes());
+            write(new().number(packet::TIMESTAMP, time).bytes(packet::TRACK_EVENT, &instant.0));
+        }
+        Item::Begin { .. } | Item::End { .. } => {}
+    }
+}
+
+fn uuid(track: usize) -> u64 {
+    track as u64 + 1
+}
+
+/// A packet in which every key and every length takes one byte.
+struct Short {
+    bytes: [u8; 64],
+    length: usize,
+}
+
+impl Short {
+    #[inline(always)]
+    fn byte(&mut self, byte: u8) {
+        self.bytes[self.length % 64] = byte;
+        self.length += 1;
+    }
+
+    #[inline(always)]
+    fn number(&mut self, field: u32, mut value: u64) {
+        self.byte((field << 3) as u8);
+        while value >= 0x80 {
+            self.byte(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.byte(value as u8);
+    }
+
+    /// Starts a message that runs to the end of the packet, and returns where its contents start.
+    #[inline(always)]
+    fn open(&mut self, field: u32) -> usize {
+        self.byte((field << 3) as u8 | WireType::LengthDelimited as u8);
+        self.byte(0);
+        self.length
+    }
+}
+
+/// Nearly all packets are these.
+#[inline]
+fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
+    let mut short = Short { bytes: [0; 64], length: 0 };
+    let whole = short.open(TRACE_PACKET);
+    short.number(packet::SEQUENCE_ID, SEQUENCE);
+    short.number(packet::SEQUENCE_FLAGS, packet::NEEDS_STATE);
+    short.number(packet::TIMESTAMP, time);
+    let inner = short.open(packet::TRACK_EVENT);
+    short.number(event::TYPE, if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END });
+    short.number(event::TRACK_UUID, uuid(track));
+    if let Some(name) = name {
+        short.number(event::NAME_IID, name);
+    }
+    for start in [whole, inner] {
+        short.bytes[start - 1] = (short.length - start) as u8;
+    }
+    // A copy of a fixed size, cut back afterwards, needs no call to `memcpy`.
+    let end = out.len() + short.length;
+    out.extend_from_slice(&short.bytes);
+    out.truncate(end);
+}

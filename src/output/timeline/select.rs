@@ -1,0 +1,116 @@
+//! Chooses the activations that are long enough and in the time asked for.
+//!
+//! That is known only when one ends. Its callers are then chosen too, so their beginnings are written first.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+
+use crate::synth::activations::{Act, Callee, CalleeKey, Happening, Mark, Start, Track};
+
+/// A track and a name are declared before they are used. Those of one track are in an order that nests.
+pub enum Item<'a> {
+    Track(Track),
+    Name(u64, Callee<'a>),
+    Begin { track: usize, time: u64, name: u64 },
+    End { track: usize, ids: (u64, u64), start: u64, time: u64, function: Callee<'a> },
+    Mark { track: usize, ids: (u64, u64), time: u64, mark: Mark },
+}
+
+struct Open<'a> {
+    function: Callee<'a>,
+    start: u64,
+    /// Where its slice starts.
+    shown_start: u64,
+}
+
+#[derive(Default)]
+struct Lane<'a> {
+    open: Vec<Open<'a>>,
+    /// How many of those have been begun.
+    begun: usize,
+    /// The start of the earliest slice.
+    earliest: Option<u64>,
+    is_declared: bool,
+}
+
+pub struct Selector<'a> {
+    windows: Vec<RangeInclusive<u64>>,
+    /// Slices are clipped to this, the span of all windows.
+    bounds: (u64, u64),
+    min_duration: u64,
+    lanes: Vec<Lane<'a>>,
+    names: FxHashMap<CalleeKey, u64>,
+    pub slices: u64,
+}
+
+impl<'a> Selector<'a> {
+    pub fn new(windows: &[RangeInclusive<u64>], min_duration: u64) -> Selector<'a> {
+        let windows = if windows.is_empty() { vec![0..=u64::MAX] } else { windows.to_vec() };
+        let bounds = windows.iter().fold((u64::MAX, 0), |all, one| (all.0.min(*one.start()), all.1.max(*one.end())));
+        Selector { windows, bounds, min_duration, lanes: Vec::new(), names: FxHashMap::default(), slices: 0 }
+    }
+
+    pub fn select(&mut self, tracks: &[Track], happenings: &[Happening<'a>], items: &mut Vec<Item<'a>>) {
+        self.lanes.resize_with(tracks.len(), Lane::default);
+        for &Happening { track, time, ref act, .. } in happenings {
+            match *act {
+                Act::Enter(function, start) => {
+                    let lane = &mut self.lanes[track];
+                    // A caller that comes after its callees in the file has to start before them to enclose them.
+                    let callees = lane.earliest.filter(|_| start == Start::ReturnedInto).unwrap_or(u64::MAX);
+                    let shown_start = time.max(self.bounds.0.min(callees.saturating_sub(1)));
+                    lane.open.push(Open { function, start: time, shown_start });
+                }
+                Act::Leave(_) => self.leave(&tracks[track], time, items),
+                Act::Mark(mark) if self.overlaps(time, time) => {
+                    self.declare(&tracks[track], items);
+                    items.push(Item::Mark { track, ids: super::ids_of(&tracks[track]), time, mark });
+                }
+                Act::Mark(_) => {}
+            }
+        }
+    }
+
+    #[inline]
+    fn overlaps(&self, start: u64, end: u64) -> bool {
+        self.windows.iter().any(|window| start <= *window.end() && *window.start() <= end)
+    }
+
+    #[inline]
+    fn declare(&mut self, track: &Track, items: &mut Vec<Item<'a>>) {
+        if !std::mem::replace(&mut self.lanes[track.number].is_declared, true) {
+            items.push(Item::Track(*track));
+        }
+    }
+
+    #[inline]
+    fn leave(&mut self, track: &Track, time: u64, items: &mut Vec<Item<'a>>) {
+        let Some(&Open { function, start, shown_start }) = self.lanes[track.number].open.last() else { return };
+        if time - start >= self.min_duration && self.overlaps(start, time) {
+            self.declare(track, items);
+            self.begin_all(track.number, items);
+            let (ids, time) = (super::ids_of(track), time.min(self.bounds.1));
+            items.push(Item::End { track: track.number, ids, start: shown_start, time, function });
+            self.slices += 1;
+        }
+        let lane = &mut self.lanes[track.number];
+        lane.open.pop();
+        lane.begun = lane.begun.min(lane.open.len());
+    }
+
+    #[inline]
+    fn begin_all(&mut self, track: usize, items: &mut Vec<Item<'a>>) {
+        let lane = &mut self.lanes[track];
+        for &Open { function, shown_start: time, .. } in &lane.open[lane.begun..] {
+            let next = self.names.len() as u64 + 1;
+            let name = *self.names.entry(function.key()).or_insert_with(|| {
+                items.push(Item::Name(next, function));
+                next
+            });
+            items.push(Item::Begin { track, time, name });
+            lane.earliest = Some(lane.earliest.map_or(time, |earliest| earliest.min(time)));
+        }
+        lane.begun = lane.open.len();
+    }
+}

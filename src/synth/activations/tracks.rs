@@ -1,0 +1,170 @@
+//! Follows the cues of one slice after another through all threads.
+
+use rustc_hash::FxHashMap;
+use unspool_flow::Address;
+
+use super::clock::Clock;
+use super::cues::{Cue, Progress, Scout};
+use super::nest::Nest;
+use super::{Act, Activations, Counts, End, Happening, Mark, Track, switch_records};
+use crate::decode::Session;
+use crate::recording::Moment;
+use crate::synth::moves::Move;
+use crate::synth::threads::Owner;
+use crate::synth::{Resolver, Stamp};
+
+struct Thread<'a> {
+    nest: Nest<'a>,
+    clock: Clock<'a>,
+    counts: Counts,
+    stream: usize,
+    moment: Moment,
+}
+
+pub struct Tracks<'a> {
+    session: &'a Session,
+    /// Switches are marked from records and not from the flow.
+    has_switch_records: bool,
+    numbers: FxHashMap<Owner, usize>,
+    tracks: Vec<Track>,
+    threads: Vec<Thread<'a>>,
+    /// The track that ran last on each stream.
+    running: Vec<Option<usize>>,
+    branches: u64,
+    dated: Vec<Happening<'a>>,
+}
+
+impl<'a> Tracks<'a> {
+    pub fn new(session: &'a Session) -> Tracks<'a> {
+        let (numbers, tracks, threads, dated) = Default::default();
+        let (has_switch_records, running) =
+            (switch_records(session).next().is_some(), vec![None; session.streams().len()]);
+        Tracks { session, has_switch_records, numbers, tracks, threads, running, branches: 0, dated }
+    }
+
+    pub fn follow(&mut self, Scout { cues, resolver, .. }: &mut Scout<'a>) {
+        let (mut current, mut done): (Option<usize>, _) = (None, Progress::default());
+        let mut arrives_on = None;
+        for (progress, cue) in cues.iter() {
+            self.branches += progress.branches - done.branches;
+            if let Some(track) = current {
+                let counts = &mut self.threads[track].counts;
+                counts.instructions += progress.instructions - done.instructions;
+                counts.branches += progress.branches - done.branches;
+            }
+            done = *progress;
+            match (cue, current) {
+                (Cue::Thread(stamp, stream), _) => (current, arrives_on) = self.switch(stamp.as_ref(), *stream),
+                (&Cue::Switch(owner, time, mark), _) => self.recorded_switch(owner, time.0, mark),
+                (_, Some(track)) => {
+                    self.step(track, cue, resolver);
+                    // After the thread's first cue, which dates it.
+                    if let Some(cpu) = arrives_on.take() {
+                        self.mark(track, Mark::SwitchIn(cpu));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns the track, and its CPU if it has to be marked as arriving there.
+    fn switch(&mut self, stamp: Option<&Stamp>, stream: usize) -> (Option<usize>, Option<u32>) {
+        let track = stamp.map(|stamp| self.track_of(stamp));
+        if let Some((track, stamp)) = track.zip(stamp) {
+            self.threads[track].moment = stamp.task.moment;
+        }
+        let last = std::mem::replace(&mut self.running[stream], track);
+        let cpu = self.session.streams()[stream].cpu.filter(|_| !self.has_switch_records);
+        if let Some(last) = last.filter(|last| Some(*last) != track && self.threads[*last].stream == stream) {
+            self.threads[last].clock.is_paused = true;
+            cpu.into_iter().for_each(|cpu| self.mark(last, Mark::SwitchOut(cpu)));
+        }
+        let has_moved = track.is_some_and(|track| std::mem::replace(&mut self.threads[track].stream, stream) != stream);
+        if let Some(track) = track.filter(|_| has_moved) {
+            self.threads[track].clock.is_paused = true;
+        }
+        (track, cpu.filter(|_| has_moved || last != track))
+    }
+
+    fn track_of(&mut self, stamp: &Stamp) -> usize {
+        *self.numbers.entry(Owner::of(stamp)).or_insert_with(|| {
+            let (number, Stamp { pid, tid, .. }) = (self.tracks.len(), *stamp);
+            self.tracks.push(Track {
+                number,
+                thread: stamp.task.thread(),
+                pid,
+                tid,
+                cpu: stamp.cpu.filter(|_| tid <= 0),
+            });
+            let clock = Clock::new(Activations::are_timed(self.session));
+            self.threads.push(Thread {
+                nest: Nest::default(),
+                clock,
+                counts: Counts::default(),
+                stream: usize::MAX,
+                moment: Moment(0),
+            });
+            number
+        })
+    }
+
+    fn recorded_switch(&mut self, owner: Owner, time: u64, mark: Mark) {
+        if let Some(&track) = self.numbers.get(&owner) {
+            let Thread { counts, moment, .. } = self.threads[track];
+            self.dated.push(Happening { track, time, counts, branch: self.branches, moment, act: Act::Mark(mark) });
+        }
+    }
+
+    fn mark(&mut self, track: usize, mark: Mark) {
+        let Thread { clock, counts, moment, .. } = &mut self.threads[track];
+        let act = Act::Mark(mark);
+        clock.add(
+            Happening { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act },
+            &mut self.dated,
+        );
+    }
+
+    #[inline]
+    fn step(&mut self, track: usize, cue: &Cue<'a>, resolver: &mut Resolver<'a>) {
+        let (Thread { nest, clock, counts, moment, .. }, dated) = (&mut self.threads[track], &mut self.dated);
+        let (now, branch, moment) = (*counts, self.branches, *moment);
+        let tell = &mut |act| clock.add(Happening { track, time: 0, counts: now, branch, moment, act }, dated);
+        match *cue {
+            Cue::Call(back, callee) => nest.call(back, callee, resolver, tell),
+            Cue::Move(next, to, task) => {
+                nest.apply(next, to, task, resolver, tell);
+                clock.is_paused |= to == Address::NONE && next != Move::TransactionBegin;
+                if matches!(next, Move::Gap { .. }) {
+                    clock.skip_gap(now.instructions, dated);
+                }
+            }
+            Cue::Jump(to, task) => nest.jump(to, task, resolver, tell),
+            Cue::Here(at, task) => {
+                if nest.is_unknown() {
+                    nest.settle(None, at, task, resolver, tell);
+                }
+                clock.is_paused = false;
+            }
+            Cue::Clock(time, is_of_next) => clock.read(time.0, now.instructions + u64::from(is_of_next), dated),
+            Cue::Cycles(count) => counts.cycles = counts.cycles.wrapping_add(count),
+            Cue::Untraced => clock.is_paused = true,
+            Cue::Mark(mark) => tell(Act::Mark(mark)),
+            Cue::Thread(..) | Cue::Switch(..) | Cue::End => {}
+        }
+    }
+
+    pub fn finish(&mut self) {
+        for (track, Thread { nest, clock, counts, moment, .. }) in self.threads.iter_mut().enumerate() {
+            let happening =
+                |act| Happening { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act };
+            nest.close(0, End::Cut, &mut |act| clock.add(happening(act), &mut self.dated));
+            clock.run_on(counts.instructions, &mut self.dated);
+        }
+    }
+
+    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[Happening<'a>])) {
+        watch(&self.tracks, &self.dated);
+        self.dated.clear();
+    }
+}
