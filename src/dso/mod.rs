@@ -159,6 +159,10 @@ impl Dso {
         matches!(self.origin, Origin::Kernel(_) | Origin::Module { .. } | Origin::KernelGenerated { .. })
     }
 
+    pub fn is_module(&self) -> bool {
+        matches!(self.origin, Origin::Module { .. })
+    }
+
     /// Whether this is kernel code as it was built, without the changes that the kernel makes to it at boot.
     pub fn is_vmlinux(&self) -> bool {
         match &self.origin {
@@ -198,6 +202,17 @@ impl Dso {
     pub fn offset_of_link_address(&self, address: u64) -> Option<Offset> {
         let elf = self.elf()?;
         if elf.is_relocatable { Some(Offset(address)) } else { elf.offset_of(address) }
+    }
+
+    /// The symbol at a link-time address, and how far into it that is. It may be one that takes no room in the file.
+    pub fn symbol_at_link_address(&self, address: u64) -> Option<(&Symbol, u64)> {
+        let elf = self.elf().filter(|elf| !elf.is_relocatable)?;
+        let offset = elf.offset_of(address).or_else(|| {
+            let mut loaded = elf.sections.iter().rev().filter(|section| section.address != 0);
+            let section = loaded.find(|section| address.wrapping_sub(section.address) < section.size)?;
+            Some(section.offset + (address - section.address))
+        })?;
+        self.symbol(offset).map(|symbol| (symbol, offset - symbol.start))
     }
 
     /// The name and the offset that perf's `dsoff` prints. `None` where it prints the plain name alone.

@@ -3,7 +3,9 @@
 use std::cell::{OnceCell, RefCell};
 
 use capstone::{Arch, Capstone, ExtraMode, Mode};
-use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, IntelFormatter, MemorySizeOptions, OpKind};
+use iced_x86::{
+    ConditionCode, Decoder, DecoderOptions, Formatter, GasFormatter, IntelFormatter, MemorySizeOptions, OpKind,
+};
 use unspool_flow::{Address, Isa};
 
 use super::text::Text;
@@ -109,8 +111,11 @@ impl Engines {
             return None;
         }
         let mut text = String::new();
-        let formatter = self.x86[syntax as usize].get_or_init(|| RefCell::new(new_formatter(syntax)));
-        formatter.borrow_mut().format(&instruction, &mut text);
+        let mut formatter = self.x86[syntax as usize].get_or_init(|| RefCell::new(new_formatter(syntax))).borrow_mut();
+        // `setne` has one size only, and `setneb` would read as another condition.
+        let sets_flag = instruction.condition_code() != ConditionCode::None && instruction.op_count() == 1;
+        formatter.options_mut().set_gas_show_mnemonic_size_suffix(!sets_flag);
+        formatter.format(&instruction, &mut text);
         let reference = match instruction.op0_kind() {
             OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64 => {
                 Some(Reference::Target(Address(instruction.near_branch_target())))
@@ -158,7 +163,6 @@ fn new_formatter(syntax: Syntax) -> Box<dyn Formatter> {
     options.set_rip_relative_addresses(true);
     options.set_branch_leading_zeros(false);
     options.set_show_branch_size(false);
-    options.set_gas_show_mnemonic_size_suffix(true);
     options.set_memory_size_options(MemorySizeOptions::Always);
     formatter
 }
@@ -199,10 +203,11 @@ mod tests {
 
     #[test]
     fn x86_has_two_syntaxes() {
-        let cases: [(&[u8], _, _); 4] = [
+        let cases: [(&[u8], _, _); 5] = [
+            (b"\x0f\x95\xc0", "setne %al", "setne al"),
             (b"\x48\x89\xe5", "movq %rsp, %rbp", "mov rbp, rsp"),
             (b"\xe8\x0b\0\0\0", "callq f+0x10", "call f+0x10"),
-            (b"\xe9\xfb\x0f\0\0", "jmpq 0x2000", "jmp 0x2000"),
+            (b"\xe9\xfb\x0f\0\0", "jmp 0x2000", "jmp 0x2000"),
             (b"\x8b\x05\x1a\0\0\0", "movl 0x1a(%rip), %eax  # f+0x20", "mov eax, dword ptr [rip+0x1a]  # f+0x20"),
         ];
         for (code, att, intel) in cases {

@@ -101,6 +101,17 @@ impl<'a> Resolver<'a> {
         traced.or_else(|| self.isa(sample.stamp.task, sample.ip))
     }
 
+    /// Like [`name`](Self::name), for an address that the instruction at `user` states. Mappings of data are seldom on
+    /// record, so it is also looked for in the instruction's own file.
+    pub fn operand_name(&mut self, task: Task, user: Address, address: Address) -> Option<(&'a str, u64)> {
+        self.name(task, address).or_else(|| {
+            let Location { dso, offset } = self.resolve(task, user).location?;
+            let dso = self.session.machine.dso(dso);
+            let link_address = dso.link_address(offset)?.wrapping_add(address.0.wrapping_sub(user.0));
+            dso.symbol_at_link_address(link_address).map(|(symbol, offset)| (symbol.name(), offset))
+        })
+    }
+
     /// The symbol that holds `address`, and how far into it that is.
     pub fn name(&mut self, task: Task, address: Address) -> Option<(&'a str, u64)> {
         let spot = self.resolve(task, address);

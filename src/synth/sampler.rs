@@ -305,7 +305,9 @@ impl<S: Samples> Flow<'_, '_, S> {
                 );
             }
             // The frequency is told only once, so it is not skipped.
-            Note::Frequency(_) if itrace.power => return self.sink.sample(&Sample { flags: Flags::empty(), ..sample }),
+            Note::Frequency(_) if itrace.power => {
+                return self.add_stacks_and_send(Sample { flags: Flags::empty(), ..sample });
+            }
             Note::Sync(_) => {
                 sample.flags = Flags::empty();
                 itrace.power
@@ -373,10 +375,14 @@ impl<S: Samples> Flow<'_, '_, S> {
     }
 
     fn emit_with_stacks(&mut self, sample: Sample<'_>) {
-        let itrace = &self.synth.itrace;
-        if self.skips() {
-            return;
+        if !self.skips() {
+            self.add_stacks_and_send(sample);
         }
+    }
+
+    #[inline]
+    fn add_stacks_and_send(&mut self, sample: Sample<'_>) {
+        let itrace = &self.synth.itrace;
         if itrace.callchains {
             let kernel_start = self.synth.session.machine.kernel_start();
             self.thread.stack.write_chain(sample.ip, itrace.callchain_size, kernel_start, &mut self.scratch.callchain);

@@ -52,7 +52,8 @@ impl Lines<'_> {
             let (mut text, mut code) = (Vec::new(), [0; Isa::LONGEST]);
             let read = task.read(&script.session.machine, sample.ip, &mut code);
             let disassembler = Disassembler { syntax: script.options.syntax, shows_addresses: false };
-            disassembler.write(&mut text, isa, &code[..read], sample.ip, |address| resolver.name(task, address));
+            disassembler
+                .write(&mut text, isa, &code[..read], sample.ip, |to| resolver.operand_name(task, sample.ip, to));
             text
         });
         if !text.is_empty() {

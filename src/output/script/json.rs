@@ -163,7 +163,7 @@ impl Lines<'_> {
             out.key(prefix, "symoff").number(spot.symbol_offset());
         }
         if fields.contains(Fields::DSO) {
-            out.key(prefix, "dso").string(spot.dso(session).map(|dso| dso.name()));
+            out.key(prefix, "dso").string(spot.dso(session).map(|dso| self.script.places.name_of(dso)));
         }
         if fields.contains(Fields::DSOFF) {
             out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0));

@@ -4,6 +4,7 @@ use unspool_flow::Address;
 
 use super::fields::Fields;
 use crate::decode::Session;
+use crate::dso::Dso;
 use crate::output::text::Text;
 use crate::synth::Spot;
 
@@ -48,7 +49,15 @@ impl Places<'_> {
 
     #[inline]
     pub fn write_file_name(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
-        self.write_padded(out, spot.dso(self.session).map_or("[unknown]", |dso| dso.name()));
+        self.write_padded(out, spot.dso(self.session).map_or("[unknown]", |dso| self.name_of(dso)));
+    }
+
+    /// perf shows the path of a kernel module only if the recording's list of build IDs has it.
+    #[inline]
+    pub fn name_of<'d>(&self, dso: &'d Dso) -> &'d str {
+        let is_listed =
+            || self.session.recording.header.build_ids.iter().any(|entry| entry.path.as_os_str() == dso.path());
+        if dso.is_module() && !is_listed() { dso.short_name() } else { dso.name() }
     }
 
     #[inline]

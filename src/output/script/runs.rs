@@ -192,7 +192,8 @@ impl<'r, 'a> Renderer<'r, 'a> {
             out.text("<bad>");
         } else if self.fields.contains(Fields::BRSTACKDISASM) {
             let disassembler = Disassembler { syntax: self.script.options.syntax, shows_addresses: true };
-            length = disassembler.write(out, isa, &code[..length], address, |to| self.resolver.name(self.task, to));
+            length = disassembler
+                .write(out, isa, &code[..length], address, |to| self.resolver.operand_name(self.task, address, to));
         } else {
             out.text("insn: ");
             write_bytes(out, &code[..length]);

@@ -97,7 +97,9 @@ impl PerfData {
         let flags = flags | u64::from(matches!(event, Event::Loads | Event::Misses)) << 31;
         let any_branch = u64::from(matches!(event, Event::BranchSamples | Event::Misses)) << 3;
         let aux_sample_size = u64::from(event == Event::AuxSamples) << 12;
-        let attr = fields().u32s(&[kind, ATTR_SIZE as u32]).u64s(&[config, 1, sample_type, 0, flags, 0, 0, 0]);
+        // With a period of 1, perf would take `branches` for a trace of every branch.
+        let period = if event == Event::BranchSamples { 1000 } else { 1 };
+        let attr = fields().u32s(&[kind, ATTR_SIZE as u32]).u64s(&[config, period, sample_type, 0, flags, 0, 0, 0]);
         attr.u64s(&[any_branch, 0, 0, 0, 0, aux_sample_size, 0])
     }
 
