@@ -48,7 +48,9 @@ fn a_direct_call_names_the_function_that_the_trace_enters() {
         let calls = text(&trace(name), "script --itrace=c -F addr,sym,symoff,disasm");
         let mut checked = 0;
         // A call that an interrupt came before has no target.
-        for (target, instruction) in calls.lines().filter(|line| !line.contains("[unknown]")).filter_map(|line| line.split_once("\t\t")) {
+        for (target, instruction) in
+            calls.lines().filter(|line| !line.contains("[unknown]")).filter_map(|line| line.split_once("\t\t"))
+        {
             if let Some(("callq" | "calll" | "bl", named)) =
                 instruction.split_once(' ').filter(|_| !instruction.contains('*'))
             {
@@ -270,10 +272,8 @@ fn inject_adds_stacks_to_recorded_samples_and_strip_drops_those() {
     assert_eq!(once(injected(case.path(), "--itrace=GL --strip").path(), "script"), "");
 
     let ids = |case: &Path| run(unspool().arg("buildid-list").arg("-i").arg(case.join("perf.data"))).out;
-    assert_eq!(
-        (ids(case.path()), ids(injected(case.path(), "--itrace=b").path())),
-        (String::new(), ids(&trace("pt-demo")))
-    );
+    assert_eq!(ids(case.path()).trim(), "/usr/bin/demo");
+    assert_eq!(ids(injected(case.path(), "--itrace=b").path()), ids(&trace("pt-demo")));
 }
 
 #[test]

@@ -11,7 +11,9 @@ use self::events::Events;
 use super::payloads;
 use super::script::error_of;
 use crate::decode::{Conveyor, Session, Slice};
-use crate::recording::{BuildIdEntry, CpuMode, Description, Nanos, NewError, NewSample, Origin, Record, Writer, kind};
+use crate::recording::{
+    BuildIdEntry, CpuMode, Description, Event, Nanos, NewError, NewSample, Origin, Record, Writer, kind,
+};
 use crate::synth::{Filter, Itrace, Resolver, Sample, Samples, Stamp, Synth, SynthEvent, What};
 
 /// A slice that has made this many bytes waits for its turn to write them.
@@ -141,8 +143,7 @@ impl<'a, 'c> Encoder<'a, 'c> {
         Origin { pid: stamp.pid, tid: stamp.tid, cpu: stamp.cpu, time, ..Origin::UNKNOWN }
     }
 
-    fn synthesized(&mut self, sample: &Sample<'_>, kind: SynthEvent) {
-        let Some(event) = self.events.synthesized(kind) else { return };
+    fn synthesized(&mut self, sample: &Sample<'_>, event: &Event) {
         let session = self.injection.session;
         let address = if sample.ip == Address::NONE { sample.addr } else { sample.ip };
         let mode = match (sample.stamp.guest(session), session.machine.is_kernel(address)) {
@@ -191,8 +192,12 @@ impl Samples for Encoder<'_, '_> {
         if !filter.has_stamp(session, sample.stamp) || !filter.has_code(&mut self.resolver, sample) {
             return;
         }
-        if let Some(kind) = SynthEvent::of(&sample.what) {
-            self.synthesized(sample, kind);
+        let event = match sample.what {
+            What::Counter(event) => self.events.all.get(event),
+            _ => SynthEvent::of(&sample.what).and_then(|kind| self.events.synthesized(kind)),
+        };
+        if let Some(event) = event {
+            self.synthesized(sample, event);
         } else if let (What::Recorded(index, record, _), false) = (sample.what, strip) {
             self.copy(index, record, Some(sample));
             self.samples += 1;
