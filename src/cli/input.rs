@@ -58,6 +58,8 @@ struct CodeOptions {
     /// Find any file under this folder by its build ID; may be repeated
     #[arg(long, value_name = "DIR")]
     search_dir: Vec<PathBuf>,
+    #[arg(skip)]
+    files: Vec<PathBuf>,
     /// The kernel's image
     #[arg(short = 'k', long, value_name = "FILE")]
     vmlinux: Option<PathBuf>,
@@ -97,12 +99,18 @@ fn source_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 impl Decoding {
+    /// Lets files that the command was given be found by their build IDs.
+    pub fn also_search(&mut self, files: impl IntoIterator<Item = PathBuf>) {
+        self.code.files.extend(files);
+    }
+
     fn search(&self) -> Search {
         let code = self.code.clone();
         Search {
             symfs: code.symfs,
             buildid_dir: code.buildid_dir,
             search_dirs: code.search_dir,
+            files: code.files,
             vmlinux: code.vmlinux,
             kallsyms: code.kallsyms,
             demangle: !code.no_demangle,

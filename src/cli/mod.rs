@@ -13,7 +13,9 @@ mod filters;
 mod inject;
 mod input;
 mod outcome;
+mod profile;
 mod raw;
+mod report;
 mod script;
 mod signals;
 mod stand_in;
@@ -44,6 +46,8 @@ enum Command {
     Timeline(timeline::Arguments),
     Calls(calls::Arguments),
     Export(export::Arguments),
+    Report(report::Arguments),
+    Profile(profile::Arguments),
     Dump(dump::Arguments),
     BuildidList(buildid_list::Arguments),
     Archive(archive::Arguments),
@@ -72,6 +76,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Timeline(arguments) => arguments.run(),
         Command::Calls(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
+        Command::Report(arguments) => arguments.run(),
+        Command::Profile(arguments) => arguments.run(),
         Command::Dump(arguments) => arguments.run(),
         Command::BuildidList(arguments) => arguments.run(),
         Command::Archive(arguments) => arguments.run(),

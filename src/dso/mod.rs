@@ -55,6 +55,11 @@ use self::symbols::Symbols;
 pub use self::vdso::VdsoFacts;
 use crate::recording::{BuildId, Bytes};
 
+/// That of an ELF file, if it has one.
+pub fn build_id_of(path: &Path) -> std::io::Result<Option<BuildId>> {
+    Ok(Elf::parse(binary::open(path)?).map_err(|_| std::io::Error::other("it is no ELF file"))?.build_id)
+}
+
 /// Something that holds code: a program, a library, a kernel, a module or a piece of generated code.
 pub struct Dso {
     name: String,

@@ -23,6 +23,8 @@ pub struct Search {
     pub buildid_dir: Option<PathBuf>,
     /// Any file below these is found by its build ID.
     pub search_dirs: Vec<PathBuf>,
+    /// These too are found by their build IDs.
+    pub files: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub demangle: bool,
@@ -42,6 +44,7 @@ impl Default for Search {
             symfs: None,
             buildid_dir: None,
             search_dirs: Vec::new(),
+            files: Vec::new(),
             vmlinux: None,
             kallsyms: None,
             demangle: true,
@@ -124,6 +127,7 @@ impl Finder {
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
+            self.search.files.iter().for_each(|path| index.add(path.clone()));
             let mut folders: Vec<_> = self.search.search_dirs.iter().rev().cloned().collect();
             while let Some(folder) = folders.pop() {
                 for path in sorted_entries(&folder) {

@@ -14,6 +14,8 @@ pub mod html;
 pub mod inject;
 pub mod losses;
 mod payloads;
+pub mod profile;
+pub mod report;
 pub mod script;
 pub mod sideband;
 pub mod summary;

@@ -1,5 +1,7 @@
 //! The unit that profiles count by.
 
+use std::borrow::Cow;
+
 use unspool_flow::{Address, Offset};
 
 use super::{Filter, Spot};
@@ -33,6 +35,12 @@ impl Function {
 
     pub fn name(self, session: &Session) -> &str {
         self.symbol(session).map_or(UNKNOWN, Symbol::name)
+    }
+
+    /// Its name or, for want of one, that of its file in brackets, as flame graphs have it.
+    pub fn label(self, session: &Session) -> Cow<'_, str> {
+        let of_file = || format!("[{}]", self.file_name(session).trim_matches(['[', ']'])).into();
+        self.symbol(session).map_or_else(of_file, |symbol| symbol.name().into())
     }
 
     /// The name of its file, without the folder.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Flags, Kind, Step};
+use unspool_flow::{Event, Flags, Kind, Note, Step};
 
 use super::WHOLE_STACKS;
 use super::spread::{CYCLES, LateRate, Spreads, TICKS};
@@ -105,17 +105,20 @@ impl<'a> Climber<'a> {
                 self.lose_position();
             }
             let Some(stack) = stack.as_deref_mut() else { continue };
-            if self.follows_calls
-                && let Some(next) = Move::of_event(&stretch, &mut self.resolver)
-            {
-                stack.apply(next, &mut self.resolver);
-                self.lose_position();
+            // A branch that an exception pre-empted is told just before its own instruction.
+            let is_early =
+                stretch.starts_at_exit() && matches!(stretch.event, Some(Event::Note(_, Note::Preempted(_))));
+            if !is_early {
+                self.follow_event(&stretch, stack);
             }
             if stretch.instructions != 0 && self.sorter.admits(&stretch) {
                 self.find_rates(&stretch, spreads);
                 self.count(&stretch, stack);
             } else if stretch.instructions != 0 && self.follows_calls {
                 self.pass_over(&stretch, stack);
+            }
+            if is_early {
+                self.follow_event(&stretch, stack);
             }
         }
         self.settle_debts();
@@ -125,6 +128,16 @@ impl<'a> Climber<'a> {
     pub fn finish(mut self) -> Tree<'a> {
         self.settle_debts();
         self.tree
+    }
+
+    #[inline]
+    fn follow_event(&mut self, stretch: &Stretch<'_>, stack: &mut CallStack) {
+        if self.follows_calls
+            && let Some(next) = Move::of_event(stretch, &mut self.resolver)
+        {
+            stack.apply(next, &mut self.resolver);
+            self.lose_position();
+        }
     }
 
     fn lose_position(&mut self) {

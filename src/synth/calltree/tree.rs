@@ -1,14 +1,13 @@
 //! The stacks that one worker has met, and how those of all workers become one result.
 
 use std::collections::BTreeMap;
-use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
 use super::spread::{CYCLES, FRACTION_BITS, TICKS};
 use super::{CallNode, CallTree, MOST_STACKS, Weight};
 use crate::decode::Session;
-use crate::synth::{Filter, Function, Group};
+use crate::synth::{Filter, Function, Group, Numbering};
 
 /// The parent of a group's root.
 const NO_NODE: u32 = u32::MAX;
@@ -23,22 +22,6 @@ pub struct Node {
     pub calls: i64,
     /// Ticks and cycles in fixed point. They stop at their maximum, which is a day's worth in one stack.
     pub spread: [u64; 2],
-}
-
-/// Gives values small numbers.
-#[derive(Default)]
-pub struct Numbering<T> {
-    values: Vec<T>,
-    numbers: FxHashMap<T, u32>,
-}
-
-impl<T: Copy + Eq + Hash> Numbering<T> {
-    pub fn number(&mut self, value: T) -> u32 {
-        *self.numbers.entry(value).or_insert_with(|| {
-            self.values.push(value);
-            self.values.len() as u32 - 1
-        })
-    }
 }
 
 #[derive(Default)]

@@ -1,0 +1,120 @@
+//! `unspool profile`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+
+use super::filters::Filters;
+use super::input::Decoding;
+use super::outcome::{say, with_progress};
+use crate::decode::Session;
+use crate::output::emptiness;
+use crate::output::file::{OutputFile, protect};
+use crate::output::profile::{BinaryProfile, Empty, Finished, Format, Identity, Measure, StackProfile};
+use crate::synth::{EdgeCounts, Filter, Itrace};
+
+/// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool profile -i perf.data --format bolt --binary ./server -o server.pa")]
+pub struct Arguments {
+    /// A recording; several add up
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data", num_args = 1..)]
+    input: Vec<PathBuf>,
+    /// What will read the profile
+    #[arg(long, ignore_case = true)]
+    format: Format,
+    /// The program or library to profile, matched by build ID [default: the program that ran most]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+    /// What call stacks are weighed by [default: instructions]
+    #[arg(long, ignore_case = true)]
+    weight: Option<Measure>,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    #[command(flatten)]
+    decoding: Decoding,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Arguments {
+    pub fn run(mut self) -> Result<()> {
+        self.input.iter().chain(&self.binary).for_each(|path| protect(path));
+        let output = (self.output != Path::new("-")).then(|| OutputFile::create(&self.output)).transpose()?;
+        if self.format.has_stacks() {
+            ensure!(
+                self.binary.is_none(),
+                "call stacks span all files, so --binary does not apply; select with --dsos"
+            );
+            let mut profile = StackProfile::new(self.format);
+            let verdict = self.for_each_input(|session, filter| {
+                let has_run = with_progress(&session, false, || profile.add(&session, filter));
+                self.conclude(&session, filter, has_run)
+            })?;
+            write(output, profile.finish(self.weight.unwrap_or(Measure::Instructions)))?;
+            return verdict;
+        }
+        ensure!(self.weight.is_none(), "--weight applies to the formats folded and pprof only");
+        let mut profile = BinaryProfile::new(self.binary.as_deref().map(identify).transpose()?);
+        self.decoding.also_search(self.binary.clone());
+        let verdict = self.for_each_input(|session, filter| {
+            let counts = with_progress(&session, false, || EdgeCounts::new(&session, filter));
+            let verdict = self.conclude(&session, filter, counts.total() != 0);
+            match profile.add(&session, &counts) {
+                Some(dso) => profile.keep(session, dso),
+                None if self.input.len() > 1 => say(format_args!("{} adds nothing", session.recording.path.display())),
+                None => {}
+            }
+            verdict
+        })?;
+        write(output, profile.finish(self.format))?;
+        verdict
+    }
+
+    /// The inner result is that of `--strict`, which still lets the profile be written.
+    fn for_each_input(&self, mut add: impl FnMut(Session, &Filter) -> Result<()>) -> Result<Result<()>> {
+        let mut verdict = Ok(());
+        for path in &self.input {
+            let session = self.decoding.open(path)?;
+            if session.recording.trace.is_none() {
+                bail!("{} has no trace to count; record with -e intel_pt//u or -e cs_etm//u", path.display());
+            }
+            let filter = self.filters.resolve(&session, false)?;
+            verdict = verdict.and(add(session, &filter));
+        }
+        Ok(verdict)
+    }
+
+    fn conclude(&self, session: &Session, filter: &Filter, has_run: bool) -> Result<()> {
+        if !has_run {
+            let reason = emptiness::explain(session, filter, &Itrace::parse("b")?, &[]);
+            say(format_args!("nothing ran in {}: {reason}", session.recording.path.display()));
+        }
+        self.decoding.conclude(session)
+    }
+}
+
+fn identify(path: &Path) -> Result<Identity> {
+    let build_id = crate::dso::build_id_of(path).with_context(|| format!("--binary {}", path.display()))?;
+    Ok(Identity::of_file(path, build_id))
+}
+
+fn write(output: Option<OutputFile>, profile: Result<Finished<'_>, Empty>) -> Result<()> {
+    let profile = profile.context("the profile would be empty")?;
+    let write = |to: &mut dyn Write| {
+        let mut out = BufWriter::new(to);
+        profile.write(&mut out).and_then(|()| out.flush())
+    };
+    match output {
+        None => write(&mut io::stdout().lock()).context("cannot write to standard output")?,
+        Some(mut output) => {
+            write(output.file()).map_err(|cause| output.error(cause))?;
+            output.finish()?;
+        }
+    }
+    say(&profile.note);
+    Ok(())
+}

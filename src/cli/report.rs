@@ -1,0 +1,123 @@
+//! `unspool report`.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::filters::Filters;
+use super::input::Input;
+use super::outcome::{say, with_progress};
+use crate::output::emptiness;
+use crate::output::report::{Choices, GraphStyle, Key, Mode, Report};
+use crate::synth::Itrace;
+
+const GRAPH_HELP: &str = "\
+Show call graphs, as these words say [default: graph,0.5,function,percent]
+  graph, fractal, flat, folded, none   the form
+  PERCENT[,COUNT]                      the least share, and the most branches of a node
+  caller, callee                       which end comes first
+  function, srcline, address           what tells frames apart
+  percent, period, count               the figure";
+
+/// Show where the instructions, calls and time went: exactly, or from samples as perf report does
+#[derive(Args)]
+#[command(after_help = "Example:\n  unspool report -i perf.data --sort sym --percent-limit 1")]
+pub struct Arguments {
+    /// Sample the trace with these letters, as `script` has them, instead of counting all of it
+    #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = Itrace::FOR_SAMPLING)]
+    itrace: Vec<String>,
+    /// Leave the trace undecoded, and report the recorded samples alone
+    #[arg(long, conflicts_with = "itrace")]
+    no_itrace: bool,
+    /// Print text, as is the default
+    #[arg(long)]
+    stdio: bool,
+    /// Leave out the headings
+    #[arg(short, long)]
+    quiet: bool,
+    /// What a row stands for: comm, pid, tid, tgid, cpu, dso, sym, srcline; with -b also dso_from, dso_to,
+    /// symbol_from, symbol_to, srcline_from, srcline_to, cycles, mispredict [default: comm,dso,sym]
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = Key::parse)]
+    sort: Vec<Key>,
+    /// Show the number of samples. An exact report always shows its counts
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show the sum of the samples' periods
+    #[arg(long)]
+    show_total_period: bool,
+    /// Add what each function's callees did, as is the default where there are call graphs
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Rank functions by what they did themselves
+    #[arg(long)]
+    no_children: bool,
+    #[arg(short = 'g', long, value_name = "WORDS", help = GRAPH_HELP, value_parser = GraphStyle::parse)]
+    #[arg(num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<GraphStyle>,
+    /// The most frames to take from a sample's call chain
+    #[arg(long, value_name = "N", default_value_t = 127, value_parser = clap::value_parser!(u16).range(..=2048))]
+    max_stack: u16,
+    /// Count taken branches, as is the default for samples that have branch stacks
+    #[arg(short, long, overrides_with = "no_branch_stack")]
+    branch_stack: bool,
+    /// Count samples even if they have branch stacks
+    #[arg(long)]
+    no_branch_stack: bool,
+    /// Show the branches that led to each sample as its call graph
+    #[arg(long, conflicts_with = "branch_stack")]
+    branch_history: bool,
+    /// Leave out rows and parts of call graphs below this share
+    #[arg(long, value_name = "PERCENT")]
+    percent_limit: Option<f64>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Arguments {
+    fn itrace(&self) -> Result<Option<Itrace>> {
+        let mut itrace = Itrace::default();
+        self.itrace.iter().try_for_each(|letters| itrace.add(letters))?;
+        Ok((self.no_itrace || !self.itrace.is_empty()).then_some(itrace))
+    }
+
+    fn choices(&self, itrace: Option<Itrace>) -> Choices {
+        let modes = [
+            (self.branch_history, Mode::BranchHistory),
+            (self.branch_stack, Mode::Branches),
+            (self.no_branch_stack, Mode::Code),
+        ];
+        Choices {
+            itrace,
+            mode: modes.into_iter().find_map(|(is_given, mode)| is_given.then_some(mode)),
+            keys: self.sort.clone(),
+            graph: self.call_graph,
+            children: (self.children || self.no_children).then_some(self.children),
+            percent_limit: self.percent_limit,
+            max_stack: self.max_stack.into(),
+            shows_samples: self.show_nr_samples,
+            shows_period: self.show_total_period,
+            quiet: self.quiet,
+        }
+    }
+
+    pub fn run(self) -> Result<()> {
+        let (itrace, mut recording) = (self.itrace()?, self.input.recording()?);
+        itrace.iter().try_for_each(|itrace| itrace.apply_to(&mut recording))?;
+        let session = self.input.decoding.session(recording)?;
+        let filter = self.filters.resolve(&session, false)?;
+        let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
+        let profiles = with_progress(&session, false, || report.count());
+        let mut out = BufWriter::new(io::stdout().lock());
+        let rows = report.write(&mut out, &profiles).and_then(|rows| out.flush().map(|()| rows));
+        if rows.context("cannot write to standard output")? == 0 {
+            let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
+            say(format_args!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+        }
+        drop(profiles);
+        self.input.conclude(session)
+    }
+}

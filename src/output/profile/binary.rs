@@ -1,0 +1,101 @@
+//! Which binary a profile is for, and its counts over several recordings.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use unspool_flow::{Flags, Isa, Offset};
+
+use crate::decode::Session;
+use crate::dso::Dso;
+use crate::machine::{DsoId, Location};
+use crate::recording::BuildId;
+use crate::synth::{EdgeCounts, FileCounts, WHOLE_FILE};
+
+/// Tells a binary in any recording.
+#[derive(Clone)]
+pub struct Identity {
+    /// Without its folder.
+    pub name: String,
+    pub build_id: Option<BuildId>,
+}
+
+impl Identity {
+    pub fn of_file(path: &Path, build_id: Option<BuildId>) -> Identity {
+        Identity { name: path.file_name().unwrap_or_default().to_string_lossy().into(), build_id }
+    }
+
+    /// The file that ran most, unless that is a library or the kernel and some program ran too.
+    pub fn of_main_program(session: &Session, counts: &EdgeCounts) -> Option<Identity> {
+        let is_program = |dso: &Dso| {
+            let name = dso.short_name();
+            !(dso.is_kernel() || name.starts_with('[') || name.ends_with(".so") || name.contains(".so."))
+        };
+        let ran = counts.files.iter().filter(|(_, file)| file.total != 0);
+        let (dso, _) = ran
+            .map(|(dso, file)| (session.machine.dso(*dso), file.total))
+            .max_by_key(|(dso, total)| (is_program(dso), *total))?;
+        Some(Identity { name: dso.short_name().into(), build_id: dso.build_id().copied() })
+    }
+
+    /// The name counts only where a build ID is lacking.
+    pub fn is(&self, dso: &Dso) -> bool {
+        self.build_id.as_ref().zip(dso.build_id()).map_or(dso.short_name() == self.name, |(ours, its)| ours == its)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Ran {
+    pub isa: Isa,
+    pub count: u64,
+    /// For a conditional branch, how often it was taken.
+    pub taken: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct BinaryCounts {
+    pub instructions: BTreeMap<Offset, Ran>,
+    /// By first and last instruction.
+    pub ranges: BTreeMap<(Offset, Offset), u64>,
+    /// Jumps, calls and returns. `None` is anywhere outside the binary.
+    pub branches: BTreeMap<(Option<Offset>, Option<Offset>), u64>,
+    /// How many of them were returns, by target.
+    pub returns: BTreeMap<Offset, u64>,
+    /// By the start of each function.
+    pub entries: BTreeMap<Offset, u64>,
+}
+
+impl BinaryCounts {
+    pub fn add(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
+        let mut counted = None;
+        for it in file.instructions(WHOLE_FILE) {
+            let ran = self.instructions.entry(it.offset).or_insert(Ran { isa: it.isa, count: 0, taken: None });
+            ran.count += it.count;
+            if it.is_conditional && counted.replace(it.offset) != Some(it.offset) {
+                *ran.taken.get_or_insert(0) += file.taken(it.offset);
+            }
+        }
+        let inside = |at: Option<Location>| at.filter(|at| at.dso == id).map(|at| at.offset);
+        let from_outside = file.branches_to(WHOLE_FILE).iter().filter(|branch| inside(branch.from).is_none());
+        for branch in file.branches_from(WHOLE_FILE).iter().chain(from_outside).filter(|it| it.is_ordinary()) {
+            *self.branches.entry((inside(branch.from), inside(branch.to))).or_default() += branch.count;
+            if let Some(to) = inside(branch.to).filter(|_| branch.flags.contains(Flags::RETURN)) {
+                *self.returns.entry(to).or_default() += branch.count;
+            }
+        }
+        let mut starts = BTreeMap::<Offset, u64>::new();
+        for range in file.ranges() {
+            *self.ranges.entry((range.first, range.last)).or_default() += range.count;
+            *starts.entry(range.first).or_default() += range.count;
+        }
+        for symbol in dso.symbols().iter().filter(|symbol| self.instructions.contains_key(&symbol.start)) {
+            *self.entries.entry(symbol.start).or_default() += file.entries(symbol);
+            // A signal handler, or a function called by untraced code, is entered by no branch that the trace has.
+            let arrivals = file.branches_to(symbol.start..symbol.start + 1).iter().filter(|it| it.is_ordinary());
+            let started = starts.get(&symbol.start).copied().unwrap_or(0);
+            let unexplained = started.saturating_sub(arrivals.map(|branch| branch.count).sum());
+            if unexplained != 0 {
+                *self.branches.entry((None, Some(symbol.start))).or_default() += unexplained;
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Call stacks by name, so that those of several recordings add up, and their folded form.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+
+use super::one_line;
+use crate::decode::Session;
+use crate::recording::BuildId;
+use crate::synth::{CallTree, Function, Numbering, Weight};
+
+/// What stacks are weighed by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Measure {
+    Instructions,
+    Calls,
+    Time,
+    Cycles,
+}
+
+impl Measure {
+    pub fn of(self, weight: &Weight) -> u64 {
+        match self {
+            Measure::Instructions => weight.instructions,
+            Measure::Calls => weight.calls,
+            Measure::Time => weight.nanoseconds,
+            Measure::Cycles => weight.cycles,
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct File {
+    pub path: String,
+    pub build_id: Option<BuildId>,
+}
+
+/// A function or, at the root of a stack, the name of a thread.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub name: String,
+    pub mangled: String,
+    pub file: Option<File>,
+    /// The source file, and the line of the declaration.
+    pub source: Option<(String, u32)>,
+}
+
+impl Frame {
+    fn of(session: &Session, function: Function, has_sources: bool) -> Frame {
+        let (dso, symbol) = (function.dso.map(|dso| session.machine.dso(dso)), function.symbol(session));
+        let name = function.label(session).into_owned();
+        let source = dso.zip(symbol).filter(|_| has_sources).and_then(|(dso, symbol)| {
+            let outermost = dso.frames(symbol.start).pop()?;
+            outermost.line.map(|line| (line.file.to_string(), outermost.declared_at.unwrap_or(line.line)))
+        });
+        Frame {
+            mangled: symbol.map_or(&*name, |symbol| symbol.mangled()).into(),
+            name,
+            file: dso.map(|dso| File { path: dso.path().into(), build_id: dso.build_id().copied() }),
+            source,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    pub frames: Numbering<Frame>,
+    /// Each stack as its caller's and a frame.
+    nodes: Numbering<(Option<u32>, u32)>,
+    weights: Vec<Weight>,
+    pub total: Weight,
+}
+
+impl Stacks {
+    pub fn add(&mut self, session: &Session, comm: &str, tree: &CallTree, has_sources: bool) {
+        let root = self.nodes.number((None, self.frames.number(Frame { name: comm.into(), ..Frame::default() })));
+        let mut frames = FxHashMap::default();
+        let mut numbers = Vec::with_capacity(tree.nodes.len());
+        for node in &tree.nodes {
+            let describe = || self.frames.number(Frame::of(session, node.function, has_sources));
+            let frame = *frames.entry(node.function).or_insert_with(describe);
+            let number = self.nodes.number((Some(node.parent.map_or(root, |it| numbers[it as usize])), frame));
+            numbers.push(number);
+            self.weights.resize(self.nodes.values.len(), Weight::default());
+            self.weights[number as usize] += node.own;
+            self.total += node.own;
+        }
+    }
+
+    /// Each stack that ran: its frames, innermost first and ending with the thread's name, and its own weight.
+    pub fn iter(&self) -> impl Iterator<Item = (Vec<u32>, &Weight)> {
+        let nodes = &self.nodes.values;
+        nodes.iter().zip(&self.weights).filter(|(_, weight)| weight.instructions != 0).map(|(node, weight)| {
+            let stack = std::iter::successors(Some(node), |node| nodes.get(node.0? as usize));
+            (stack.map(|node| node.1).collect(), weight)
+        })
+    }
+
+    pub fn write_folded(&self, out: &mut impl Write, measure: Measure) -> io::Result<()> {
+        let names: Vec<_> = self.frames.values.iter().map(|frame| one_line(&frame.name, ';')).collect();
+        for (stack, weight) in self.iter().filter(|(_, weight)| measure.of(weight) != 0) {
+            let stack: Vec<_> = stack.iter().rev().map(|frame| names[*frame as usize].as_str()).collect();
+            writeln!(out, "{} {}", stack.join(";"), measure.of(weight))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! The call graph under a row, in the forms of perf's `-g`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use unspool_flow::Address;
+
+use super::profile::{Point, Profile};
+use super::rows::Rows;
+use super::style::{Form, FrameKey, GraphStyle, Order, Value};
+use super::table::percent;
+use crate::decode::Session;
+
+/// What is left to show of one stack: `left` frames, from the one at `depth`.
+#[derive(Clone, Copy)]
+struct Chain {
+    leaf: u32,
+    depth: usize,
+    left: usize,
+}
+
+/// Frames that some chains share, and those chains from there on.
+struct Twig {
+    frames: Vec<u32>,
+    /// The period and the samples of all its chains, and of those that end in it.
+    all: (u64, u64),
+    ending: (u64, u64),
+    chains: Vec<Chain>,
+}
+
+pub struct Graphs<'p, 'a> {
+    profile: &'p Profile<'a>,
+    rows: &'p Rows<'a>,
+    style: GraphStyle,
+    order: Order,
+    children: bool,
+    /// The row names the first frame already.
+    skips_first: bool,
+    depths: Vec<u32>,
+    /// The nodes at each depth, in order.
+    levels: Vec<Vec<u32>>,
+    /// For each subject, an index into `frames`.
+    frame_of: Vec<u32>,
+    frames: Vec<String>,
+}
+
+fn frame(session: &Session, point: &Point, key: FrameKey) -> (Point, String) {
+    let name = point.function.label(session);
+    match key {
+        _ if point.has_bare_address() && point.address == Address::NONE => (*point, "0".into()),
+        _ if point.has_bare_address() => (*point, format!("{:#x}", point.address)),
+        FrameKey::Function => (Point::whole(point.function), name.into_owned()),
+        FrameKey::Line => (Point::whole(point.function), format!("{name} {}", point.line(session))),
+        FrameKey::Address => (*point, format!("{name} {}", point.line(session))),
+    }
+}
+
+impl<'p, 'a> Graphs<'p, 'a> {
+    pub fn new(
+        session: &Session,
+        profile: &'p Profile<'a>,
+        rows: &'p Rows<'a>,
+        style: GraphStyle,
+        layout: Layout,
+    ) -> Self {
+        let (mut depths, mut levels) = (Vec::<u32>::new(), Vec::<Vec<u32>>::new());
+        for (node, index) in profile.nodes.iter().zip(0..) {
+            let depth = node.parent.map_or(0, |parent| depths[parent as usize] as usize + 1);
+            levels.resize(levels.len().max(depth + 1), Vec::new());
+            levels[depth].push(index);
+            depths.push(depth as u32);
+        }
+        let mut users = BTreeMap::<_, Vec<usize>>::new();
+        for (index, (_, subject)) in profile.subjects.values.iter().enumerate() {
+            let (point, text) = frame(session, &subject.own, style.key);
+            let start = point.spot(session).location;
+            users.entry((start, point.address, text)).or_default().push(index);
+        }
+        let mut frame_of = vec![0; profile.subjects.values.len()];
+        users.values().zip(0..).for_each(|(subjects, number)| subjects.iter().for_each(|it| frame_of[*it] = number));
+        let frames = users.into_keys().map(|key| key.2).collect();
+        let Layout { order, children, skips_first } = layout;
+        Graphs { profile, rows, style, order, children, skips_first, depths, levels, frame_of, frames }
+    }
+
+    /// A stack that ends in the row is shown whole. One that only passes through is shown from there on.
+    fn chains(&self, row: u32) -> Vec<Chain> {
+        let mut chains = Vec::new();
+        for &top in &self.rows.rows[row as usize].outermost {
+            let top_depth = self.depths[top as usize];
+            // The depths at which the current stack is in the row.
+            let mut inside = Vec::new();
+            for leaf in
+                (top..self.depths.len() as u32).take_while(|it| *it == top || self.depths[*it as usize] > top_depth)
+            {
+                let (node, depth) = (&self.profile.nodes[leaf as usize], self.depths[leaf as usize] as usize);
+                inside.truncate(inside.partition_point(|outer| *outer < depth));
+                let is_own = self.rows.of_subject[node.subject as usize] == Some(row);
+                inside.extend(is_own.then_some(depth));
+                let (first, last) = match self.order {
+                    Order::Caller => (if is_own { 0 } else { top_depth as usize }, depth),
+                    Order::Callee => (inside.last().copied().unwrap_or(depth), 0),
+                };
+                if node.own.samples != 0 && (is_own || self.children) {
+                    chains.push(Chain { leaf, depth: first, left: first.abs_diff(last) + 1 });
+                }
+            }
+        }
+        chains
+    }
+
+    fn next_frame(&self, chain: &Chain) -> Option<u32> {
+        let level = (chain.left != 0).then(|| &self.levels[chain.depth])?;
+        let node = level[level.partition_point(|node| *node <= chain.leaf) - 1];
+        Some(self.frame_of[self.profile.nodes[node as usize].subject as usize])
+    }
+
+    fn sum<'c>(&self, chains: impl IntoIterator<Item = &'c Chain>) -> (u64, u64) {
+        let amounts = chains.into_iter().map(|chain| self.profile.nodes[chain.leaf as usize].own);
+        amounts.fold((0, 0), |sum, own| (sum.0.saturating_add(own.period), sum.1 + own.samples))
+    }
+
+    /// Parts the chains by their next frame, leaving out the twigs below the threshold, which is a share of `whole`.
+    fn split(&self, chains: Vec<Chain>, whole: u64) -> Vec<Twig> {
+        let mut parts = BTreeMap::<u32, Vec<Chain>>::new();
+        for chain in chains {
+            self.next_frame(&chain).into_iter().for_each(|frame| parts.entry(frame).or_default().push(chain));
+        }
+        let least = self.least(whole);
+        let grow = |(first, mut chains): (u32, Vec<Chain>)| {
+            let all = Some(self.sum(&chains)).filter(|all| all.0 >= least)?;
+            let (mut frames, mut shared) = (Vec::new(), Some(first));
+            while let Some(frame) = shared {
+                frames.push(frame);
+                for chain in &mut chains {
+                    chain.left -= 1;
+                    chain.depth =
+                        if self.order == Order::Caller { chain.depth + 1 } else { chain.depth.saturating_sub(1) };
+                }
+                shared = self
+                    .next_frame(&chains[0])
+                    .filter(|next| chains.iter().all(|it| self.next_frame(it) == Some(*next)));
+            }
+            Some(Twig { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains })
+        };
+        parts.into_iter().rev().filter_map(grow).collect()
+    }
+
+    fn least(&self, whole: u64) -> u64 {
+        let least = whole as f64 * (self.style.threshold.unwrap_or(0.5) / 100.0);
+        if self.style.form == Some(Form::Fractal) { least.ceil() as u64 } else { least as u64 }
+    }
+
+    /// What the shares of the twigs are of that grow from chains of this period.
+    fn base(&self, period: u64) -> u64 {
+        if self.style.form == Some(Form::Fractal) { period } else { self.profile.total.period }
+    }
+
+    fn value(&self, (period, samples): (u64, u64), whole: u64) -> String {
+        match self.style.value {
+            Value::Percent => format!("{:.2}%", percent(period, whole)),
+            Value::Period => period.to_string(),
+            Value::Count => samples.to_string(),
+        }
+    }
+
+    pub fn write(&self, out: &mut impl Write, row: u32) -> io::Result<()> {
+        if self.rows.rows[row as usize].with_children < self.least(self.base(0)) {
+            return Ok(());
+        }
+        let chains = self.chains(row);
+        match self.style.form {
+            Some(Form::Flat | Form::Folded) => self.write_lists(out, chains),
+            _ => self.write_tree(out, chains),
+        }
+    }
+
+    fn write_tree(&self, out: &mut impl Write, chains: Vec<Chain>) -> io::Result<()> {
+        let all = self.sum(&chains);
+        let mut twigs = self.split(chains, self.base(all.0));
+        let (mut margin, mut is_empty) = (" ".repeat(12), true);
+        if twigs.len() == 1
+            && let Some(trunk) = twigs.pop_if(|twig| twig.all.0 == all.0)
+        {
+            for &frame in trunk.frames.iter().skip(self.skips_first.into()).take(self.style.limit) {
+                if std::mem::take(&mut is_empty) {
+                    write!(out, "{margin}|\n{margin}---")?;
+                    margin += "   ";
+                } else {
+                    write!(out, "{margin}")?;
+                }
+                writeln!(out, "{}", self.frames[frame as usize])?;
+            }
+            twigs = self.split(trunk.chains, self.base(trunk.all.0.saturating_sub(trunk.ending.0)));
+        }
+        is_empty &= twigs.is_empty();
+        self.write_twigs(out, twigs, all, &margin)?;
+        if is_empty { Ok(()) } else { writeln!(out) }
+    }
+
+    /// `above` is the amount that they grow from.
+    fn write_twigs(
+        &self,
+        out: &mut impl Write,
+        mut twigs: Vec<Twig>,
+        above: (u64, u64),
+        margin: &str,
+    ) -> io::Result<()> {
+        const STEP: &str = "          ";
+        twigs.sort_by_key(|twig| Reverse(twig.all.0));
+        twigs.truncate(self.style.limit);
+        let rest = twigs.iter().fold(above, |rest, twig| (rest.0.saturating_sub(twig.all.0), rest.1 - twig.all.1));
+        let has_rest = self.style.form == Some(Form::Fractal) && rest.0 != 0 && !twigs.is_empty();
+        let (whole, count) = (self.base(above.0), twigs.len());
+        for (index, twig) in twigs.into_iter().enumerate() {
+            let bar = if index + 1 == count && !has_rest { ' ' } else { '|' };
+            let inner = format!("{margin}{bar}{STEP}");
+            write!(out, "{margin}|{STEP}\n{margin}{bar}--{}--", self.value(twig.all, whole))?;
+            for (index, &frame) in twig.frames.iter().enumerate() {
+                writeln!(out, "{}{}", if index == 0 { "" } else { &inner }, self.frames[frame as usize])?;
+            }
+            let going_on = (twig.all.0.saturating_sub(twig.ending.0), twig.all.1 - twig.ending.1);
+            self.write_twigs(out, self.split(twig.chains, self.base(going_on.0)), going_on, &inner)?;
+        }
+        if has_rest { writeln!(out, "{margin} --{}--[...]", self.value(rest, whole)) } else { Ok(()) }
+    }
+
+    fn list(&self, chains: Vec<Chain>, start: &[u32], lists: &mut Vec<((u64, u64), Vec<u32>)>) {
+        for twig in self.split(chains, self.profile.total.period) {
+            let frames = [start, &twig.frames].concat();
+            self.list(twig.chains, &frames, lists);
+            if twig.ending.0 >= self.least(self.profile.total.period).max(1) {
+                lists.push((twig.ending, frames));
+            }
+        }
+    }
+
+    fn write_lists(&self, out: &mut impl Write, chains: Vec<Chain>) -> io::Result<()> {
+        let mut lists = Vec::new();
+        self.list(chains, &[], &mut lists);
+        lists.sort_by_key(|list| Reverse(list.0.0));
+        for (amount, frames) in lists.into_iter().take(self.style.limit) {
+            let value = self.value(amount, self.profile.total.period);
+            let names: Vec<_> = frames.iter().map(|frame| self.frames[*frame as usize].as_str()).collect();
+            match self.style.form {
+                Some(Form::Folded) => writeln!(out, "{value} {}", names.join(";"))?,
+                _ => writeln!(out, "           {value}\n                {}\n", names.join("\n                "))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What the rest of the report decides about its graphs.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub order: Order,
+    pub children: bool,
+    pub skips_first: bool,
+}

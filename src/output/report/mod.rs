@@ -1,0 +1,182 @@
+//! The text of `perf report --stdio`: from samples as in perf, or from exact counts.
+
+mod exact;
+mod graph;
+mod keys;
+mod profile;
+mod rows;
+mod sampled;
+mod style;
+mod table;
+
+use std::io::{self, Write};
+
+use self::keys::End;
+pub use self::keys::Key;
+use self::profile::Profile;
+pub use self::style::GraphStyle;
+use self::style::{FrameKey, Order};
+use crate::decode::Session;
+use crate::recording::{Body, kind, sample_type};
+use crate::synth::{Filter, Itrace};
+
+/// What the rows count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Code,
+    Branches,
+    /// Code, with the branches that led there as its call graph.
+    BranchHistory,
+}
+
+/// The options as they were given. What is `None` or empty depends on the recording.
+pub struct Choices {
+    /// `None` counts a trace exactly.
+    pub itrace: Option<Itrace>,
+    pub mode: Option<Mode>,
+    pub keys: Vec<Key>,
+    pub graph: Option<GraphStyle>,
+    pub children: Option<bool>,
+    pub percent_limit: Option<f64>,
+    pub max_stack: usize,
+    pub shows_samples: bool,
+    pub shows_period: bool,
+    pub quiet: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreportable {
+    #[error("the sort key `{0}` is about branches; add -b")]
+    BranchKey(&'static str),
+    #[error("{0} needs samples with branch stacks; make them from a trace with --itrace=i1000il, or record with -b")]
+    NoBranchStacks(&'static str),
+    #[error(
+        "-g and --children need samples with call chains; make them from a trace with --itrace=i1000ig, or record with -g"
+    )]
+    NoCallChains,
+    #[error("exact call stacks are by function; for source lines, sample them with --itrace=i1000ig")]
+    ExactLines,
+    #[error("-b has no call graphs; leave out -g and --children, or use --branch-history")]
+    GraphOfBranches,
+}
+
+struct Options {
+    mode: Mode,
+    keys: Vec<Key>,
+    filter: Filter,
+    graph: Option<GraphStyle>,
+    children: bool,
+    /// An exact report follows calls only if told to.
+    asks_for_stacks: bool,
+    percent_limit: f64,
+    max_stack: usize,
+    shows_samples: bool,
+    shows_period: bool,
+    quiet: bool,
+}
+
+impl Options {
+    fn has_lines(&self) -> bool {
+        self.keys.iter().any(|key| matches!(key, Key::Line(_)))
+            || self.graph.is_some_and(|it| it.key != FrameKey::Function)
+    }
+
+    fn order(&self, children: bool) -> Order {
+        self.graph.and_then(|style| style.order).unwrap_or(if children { Order::Caller } else { Order::Callee })
+    }
+
+    /// The one value that the filters leave a key. It is then said once, unless no other column is left.
+    fn sole_value(&self, key: Key) -> Option<&str> {
+        let sole = |key: &Key| match key {
+            Key::Comm => <&[String; 1]>::try_from(&self.filter.comms[..]).ok(),
+            Key::Dso(End::Own) => self.filter.dsos[..].try_into().ok(),
+            Key::Symbol(End::Own) if self.filter.addresses.is_empty() => self.filter.symbols[..].try_into().ok(),
+            _ => None,
+        };
+        sole(&key).filter(|_| !self.keys.iter().all(|key| sole(key).is_some())).map(|[value]| value.as_str())
+    }
+}
+
+fn default_keys(mode: Mode, is_exact: bool) -> Vec<Key> {
+    let (dso, symbol) = (Key::Dso(End::Own), Key::Symbol(End::Own));
+    let of_branches = [Key::Comm, Key::Dso(End::From), Key::Symbol(End::From), Key::Symbol(End::To)];
+    match mode {
+        Mode::Code => vec![Key::Comm, dso, symbol],
+        Mode::Branches => of_branches.into_iter().chain((!is_exact).then_some(Key::Cycles)).collect(),
+        Mode::BranchHistory => vec![Key::Line(End::Own), symbol, dso],
+    }
+}
+
+pub struct Report<'a> {
+    session: &'a Session,
+    options: Options,
+    itrace: Itrace,
+    is_exact: bool,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(session: &'a Session, choices: Choices, filter: Filter) -> Result<Report<'a>, Unreportable> {
+        let Choices { max_stack, shows_samples, shows_period, quiet, .. } = choices;
+        let is_exact = choices.itrace.is_none() && !session.streams().is_empty();
+        let itrace = choices.itrace.unwrap_or_default();
+        let recorded = |field| session.recording.events.iter().any(|event| event.attr.samples(field));
+        let has_branches = itrace.branch_stacks || itrace.late_branch_stacks || recorded(sample_type::BRANCH_STACK);
+        let has_chains = itrace.callchains || itrace.late_callchains || recorded(sample_type::CALLCHAIN);
+        let asks_for_stacks = choices.children == Some(true) || choices.graph.is_some_and(|it| it.form.is_some());
+        let is_about_branches = has_branches && !is_exact && !asks_for_stacks;
+        let mode = choices.mode.unwrap_or(if is_about_branches { Mode::Branches } else { Mode::Code });
+
+        let mut style = choices.graph.unwrap_or_default();
+        style.threshold = style.threshold.or(choices.percent_limit);
+        if mode == Mode::BranchHistory {
+            style.key = FrameKey::Address;
+        }
+        let options = Options {
+            mode,
+            keys: if choices.keys.is_empty() { default_keys(mode, is_exact) } else { choices.keys },
+            filter,
+            graph: Some(style).filter(|style| style.form.is_some()),
+            children: choices.children.unwrap_or(mode == Mode::Code && style.form.is_some()),
+            asks_for_stacks,
+            percent_limit: choices.percent_limit.unwrap_or(0.0),
+            max_stack,
+            shows_samples,
+            shows_period,
+            quiet,
+        };
+        let branch_key = options.keys.iter().find(|key| key.end().is_some_and(|end| end != End::Own));
+        match (mode, branch_key) {
+            (Mode::Code | Mode::BranchHistory, Some(key)) => Err(Unreportable::BranchKey(key.name())),
+            (Mode::Branches, _) if asks_for_stacks => Err(Unreportable::GraphOfBranches),
+            (Mode::Branches, _) if !has_branches && !is_exact => Err(Unreportable::NoBranchStacks("-b")),
+            (Mode::BranchHistory, _) if !has_branches => Err(Unreportable::NoBranchStacks("--branch-history")),
+            (Mode::Code, _) if asks_for_stacks && is_exact && options.has_lines() => Err(Unreportable::ExactLines),
+            (Mode::Code, _) if asks_for_stacks && !is_exact && !has_chains => Err(Unreportable::NoCallChains),
+            _ => Ok(Report { session, options, itrace, is_exact: is_exact && mode != Mode::BranchHistory }),
+        }
+    }
+
+    /// The exact profile, if any, and then that of each event that has samples.
+    pub fn count(&self) -> Vec<Profile<'a>> {
+        let mut profiles = sampled::profiles(self.session, &self.options, &self.itrace);
+        if self.is_exact {
+            profiles.insert(0, exact::profile(self.session, &self.options));
+        }
+        profiles
+    }
+
+    /// Returns how many rows passed the filters.
+    pub fn write(&self, out: &mut impl Write, profiles: &[Profile<'a>]) -> io::Result<usize> {
+        let options = &self.options;
+        if !options.quiet {
+            writeln!(out, "#")?;
+            for (key, value) in options.keys.iter().filter_map(|key| Some((key.name(), options.sole_value(*key)?))) {
+                writeln!(out, "# {key}: {value}\n#")?;
+            }
+            let losses = self.session.recording.sideband.select(|it| it == kind::LOST_SAMPLES);
+            let lost = losses.map(|(_, record)| if let Body::LostSamples { lost } = record.body { lost } else { 0 });
+            writeln!(out, "# Total Lost Samples: {}\n#", lost.fold(0, u64::saturating_add))?;
+        }
+        profiles.iter().map(|profile| table::write(out, self.session, options, profile)).sum()
+    }
+}

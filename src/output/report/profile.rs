@@ -1,0 +1,140 @@
+//! What a report is made from, whether samples or exact counts: stacks with weights.
+
+use unspool_flow::{Address, Offset};
+
+use super::keys::End;
+use crate::decode::Session;
+use crate::machine::Location;
+use crate::recording::BranchFlags;
+use crate::synth::{Function, Group, Numbering, Spot, UNKNOWN, Weight};
+
+/// A place in the code, as exact as the report needs it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Point {
+    pub function: Function,
+    /// `None` for a whole function.
+    pub offset: Option<Offset>,
+    /// Kept only for a sample that has no symbol.
+    pub address: Address,
+}
+
+impl Point {
+    pub fn whole(function: Function) -> Point {
+        Point { function, ..Point::default() }
+    }
+
+    pub fn spot<'a>(&self, session: &'a Session) -> Spot<'a> {
+        let whole = self.function.spot(session);
+        let exact = self.function.dso.zip(self.offset).map(|(dso, offset)| Location { dso, offset });
+        Spot { location: exact.or(whole.location), ..whole }
+    }
+
+    /// Whether it prints as a number, for want of a symbol.
+    pub fn has_bare_address(&self) -> bool {
+        self.function.symbol.is_none() && (self.address != Address::NONE || self.function.dso.is_none())
+    }
+
+    pub fn line(&self, session: &Session) -> String {
+        let at = self.spot(session).location;
+        at.map_or(UNKNOWN.into(), |at| session.machine.dso(at.dso).source_line_text(at.offset, false))
+    }
+}
+
+/// The code that a row is about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Subject {
+    pub own: Point,
+    /// The ends of a branch, in a report on branches.
+    pub ends: [Point; 2],
+    pub flags: BranchFlags,
+}
+
+impl Subject {
+    pub fn at(own: Point) -> Subject {
+        Subject { own, ..Subject::default() }
+    }
+
+    pub fn point(&self, end: End) -> &Point {
+        match end {
+            End::Own => &self.own,
+            End::From => &self.ends[0],
+            End::To => &self.ends[1],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Amount {
+    /// What percentages are of.
+    pub period: u64,
+    pub samples: u64,
+    pub calls: u64,
+    pub nanoseconds: u64,
+    pub cycles: u64,
+}
+
+impl Amount {
+    pub fn exact(Weight { instructions, calls, nanoseconds, cycles }: Weight) -> Amount {
+        Amount { period: instructions, samples: instructions, calls, nanoseconds, cycles }
+    }
+
+    pub fn count(count: u64) -> Amount {
+        Amount { period: count, samples: count, ..Amount::default() }
+    }
+
+    /// Periods come from the recording, so their sums may overflow.
+    pub fn add(&mut self, other: Amount) {
+        self.period = self.period.saturating_add(other.period);
+        self.samples += other.samples;
+        self.calls += other.calls;
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.cycles = self.cycles.saturating_add(other.cycles);
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Node {
+    pub parent: Option<u32>,
+    /// An index into [`Profile::subjects`].
+    pub subject: u32,
+    /// That of the stacks that end here.
+    pub own: Amount,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// With the number of samples.
+    Samples(u64),
+    /// Whole functions, with calls and perhaps time.
+    Functions,
+    Instructions,
+    Branches,
+}
+
+pub struct Profile<'a> {
+    pub event: String,
+    pub source: Source,
+    pub has_stacks: bool,
+    /// With that of the samples that filters hide.
+    pub total: Amount,
+    pub subjects: Numbering<(Group<'a>, Subject)>,
+    /// Depth first.
+    pub nodes: Vec<Node>,
+    /// The depth at which stacks were cut, if there were too many.
+    pub cut_at: Option<usize>,
+}
+
+impl<'a> Profile<'a> {
+    pub fn new(event: &str, source: Source, has_stacks: bool) -> Profile<'a> {
+        let (total, subjects, nodes) = Default::default();
+        Profile { event: event.into(), source, has_stacks, total, subjects, nodes, cut_at: None }
+    }
+
+    /// Returns the index of the new node.
+    pub fn push(&mut self, parent: Option<u32>, group: Group<'a>, subject: Subject, own: Amount) -> u32 {
+        let subject = self.subjects.number((group, subject));
+        self.total.add(own);
+        self.nodes.push(Node { parent, subject, own });
+        self.nodes.len() as u32 - 1
+    }
+}

@@ -1,0 +1,127 @@
+//! Prints one profile as perf's table.
+
+use std::io::{self, Write};
+
+use super::Options;
+use super::graph::{Graphs, Layout};
+use super::keys::Key;
+use super::profile::{Profile, Source};
+use super::rows::{Row, Rows};
+use crate::decode::Session;
+
+pub fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
+}
+
+/// A column of numbers.
+#[derive(Clone, Copy)]
+enum Figure {
+    Children,
+    Share,
+    Samples,
+    Period,
+    Calls,
+    Time,
+    Cycles,
+}
+
+impl Figure {
+    fn text(self, row: &Row<'_>, total: u64) -> String {
+        match self {
+            Figure::Children => format!("{:.2}%", percent(row.with_children, total)),
+            Figure::Share => format!("{:.2}%", percent(row.own.period, total)),
+            Figure::Samples => row.own.samples.to_string(),
+            Figure::Period => row.own.period.to_string(),
+            Figure::Calls => row.own.calls.to_string(),
+            Figure::Time => row.own.nanoseconds.to_string(),
+            Figure::Cycles => row.own.cycles.to_string(),
+        }
+    }
+}
+
+/// Each with its heading and width.
+fn figures(options: &Options, profile: &Profile<'_>, children: bool) -> Vec<(Figure, &'static str, usize)> {
+    let (total, is_sampled) = (profile.total, matches!(profile.source, Source::Samples(_)));
+    let width = |heading: &str, sum: u64| heading.len().max(sum.to_string().len());
+    let counted = if profile.source == Source::Branches { "Branches" } else { "Instructions" };
+    let all = [
+        (children, Figure::Children, "Children", 8),
+        (true, Figure::Share, if children { "Self" } else { "Overhead" }, 8),
+        (is_sampled && options.shows_samples, Figure::Samples, "Samples", 12),
+        (is_sampled && options.shows_period, Figure::Period, "Period", 12),
+        (!is_sampled, Figure::Period, counted, width(counted, total.period)),
+        (profile.source == Source::Functions, Figure::Calls, "Calls", width("Calls", total.calls)),
+        (total.nanoseconds != 0, Figure::Time, "Time (ns)", width("Time (ns)", total.nanoseconds)),
+        (total.cycles != 0, Figure::Cycles, "Cycles", width("Cycles", total.cycles)),
+    ];
+    all.into_iter().filter(|it| it.0).map(|(_, figure, heading, width)| (figure, heading, width)).collect()
+}
+
+/// As perf abbreviates it.
+fn rounded(mut count: u64) -> String {
+    let mut units = [' ', 'K', 'M', 'G'].as_slice();
+    while count > 1000 && units.len() > 1 {
+        (count, units) = (count / 1000, &units[1..]);
+    }
+    format!("{count}{}", units[0])
+}
+
+fn write_totals(out: &mut impl Write, profile: &Profile<'_>) -> io::Result<()> {
+    let Profile { event, total, .. } = profile;
+    match profile.source {
+        Source::Samples(count) => writeln!(
+            out,
+            "# Samples: {} of event '{event}'\n# Event count (approx.): {}",
+            rounded(count),
+            total.period
+        )?,
+        _ => writeln!(out, "# Exact count of {event}: {}", total.period)?,
+    }
+    for (name, sum) in [("Time in the trace (ns)", total.nanoseconds), ("Cycles", total.cycles)] {
+        if sum != 0 {
+            writeln!(out, "# {name}: {sum}")?;
+        }
+    }
+    if let Some(depth) = profile.cut_at {
+        writeln!(out, "# There are too many distinct stacks, so each keeps only its {depth} outermost callers.")?;
+    }
+    writeln!(out, "#")
+}
+
+/// Returns how many rows there were to print.
+pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile: &Profile<'_>) -> io::Result<usize> {
+    let (children, total) = (options.children && profile.has_stacks, profile.total.period);
+    let (rows, order) = (Rows::new(session, options, profile, children), options.order(children));
+    let figures = figures(options, profile, children);
+    let keys: Vec<_> = (0..options.keys.len()).filter(|&key| options.sole_value(options.keys[key]).is_none()).collect();
+    if !options.quiet {
+        write_totals(out, profile)?;
+        let figures = figures.iter().map(|(_, heading, width)| format!("{heading:>width$}"));
+        let keys = keys.iter().map(|&key| format!("{:1$}", options.keys[key].heading(), rows.widths[key]));
+        let headings: Vec<_> = figures.chain(keys).collect();
+        let dots: Vec<_> = headings.iter().map(|heading| ".".repeat(heading.len())).collect();
+        writeln!(out, "# {}\n# {}\n#", headings.join("  "), dots.join("  "))?;
+    }
+    let layout = Layout { order, children, skips_first: options.keys.first() == Some(&Key::Symbol(super::End::Own)) };
+    let graphs =
+        options.graph.filter(|_| profile.has_stacks).map(|style| Graphs::new(session, profile, &rows, style, layout));
+    for number in rows.ranking(children.then_some(order)) {
+        let row = &rows.rows[number as usize];
+        if percent(if children { row.with_children } else { row.own.period }, total) < options.percent_limit {
+            break;
+        }
+        for (figure, _, width) in &figures {
+            write!(out, "  {:>width$}", figure.text(row, total))?;
+        }
+        for &key in &keys {
+            let is_padded = keys.last() != Some(&key) || options.keys[key].is_always_padded();
+            let text = &row.cells[key].text;
+            // A name can be longer than a width of `format!` may be.
+            let padding = if is_padded { rows.widths[key] - text.chars().count() } else { 0 };
+            write!(out, "  {text}{}", " ".repeat(padding))?;
+        }
+        writeln!(out)?;
+        graphs.iter().try_for_each(|graphs| graphs.write(out, number))?;
+    }
+    writeln!(out, "\n").map(|()| rows.rows.len())
+}
