@@ -1,0 +1,295 @@
+//! `report` and `profile`, against what the programs' sources and the simulators' truth files say.
+
+mod support;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+
+use object::{Object, ObjectSymbol};
+use support::command::{on, refusal, run, same_every_way, text, trace};
+
+/// One run of demo.c each, with nothing lost.
+const DEMOS: [(&str, &str); 4] =
+    [("pt-demo", "demo"), ("pt-thread", "demo32"), ("etm-demo", "demo"), ("etm-thumb", "demo32")];
+const REQUESTS: u64 = 200;
+const CACHE_SLOTS: u64 = 256;
+
+fn truth(case: &str, name: &str) -> u64 {
+    let truth = fs::read_to_string(trace(case).join("truth.txt")).unwrap();
+    let rest = truth.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap();
+    rest.split(' ').next().unwrap().parse().unwrap()
+}
+
+fn report(case: &str, words: &str) -> String {
+    text(&trace(case), &format!("report {words}"))
+}
+
+fn profile(case: &str, words: &str) -> String {
+    text(&trace(case), &format!("profile -o - {words}"))
+}
+
+/// The word in `column` of each row, by the row's last word.
+fn column(report: &str, column: usize) -> BTreeMap<&str, u64> {
+    let rows = report.lines().filter(|line| line.starts_with(' ')).map(|line| line.split_whitespace().collect::<Vec<_>>());
+    rows.map(|words| (*words.last().unwrap(), words[column].parse().unwrap())).collect()
+}
+
+fn stacks(folded: &str) -> BTreeMap<&str, u64> {
+    folded.lines().map(|line| line.rsplit_once(' ').unwrap()).map(|(stack, count)| (stack, count.parse().unwrap())).collect()
+}
+
+fn address(case: &str, program: &str, name: &str) -> u64 {
+    let bytes = fs::read(trace(case).join("root/usr/bin").join(program)).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    // The low bit marks Thumb code.
+    file.symbols().find(|symbol| symbol.name() == Ok(name)).unwrap().address() & !1
+}
+
+/// The lines of a profile for BOLT: kind, two addresses and count.
+fn bolt_records(profile: &str) -> Vec<(&str, Option<u64>, Option<u64>, u64)> {
+    let hex = |word| u64::from_str_radix(word, 16).ok();
+    let words = profile.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+    words.map(|words| (words[0], hex(words[1]), hex(words[2]), words[3].parse().unwrap())).collect()
+}
+
+#[test]
+fn the_exact_report_counts_every_instruction() {
+    for case in ["pt-demo", "pt-multi", "pt-kernel", "pt-stacks", "pt-threads", "ete-cpu", "etm-threads", "etm-thumb"] {
+        let total = truth(case, "instructions");
+        let by_function = report(case, "--sort sym");
+        assert!(by_function.contains(&format!("# Exact count of instructions: {total}\n")), "{case}: {by_function}");
+        assert_eq!(column(&report(case, "-q --sort srcline"), 1).values().sum::<u64>(), total, "{case}");
+    }
+}
+
+#[test]
+fn the_exact_report_has_the_calls_of_the_source() {
+    for (case, _) in DEMOS {
+        let report = report(case, "-q --sort sym");
+        let calls = column(&report, 2);
+        assert_eq!([calls["main"], calls["handle_request"], calls["rebuild_cache"]], [1, REQUESTS, 1], "{case}");
+        assert_eq!(calls["encode_plain"] + calls["encode_checked"], REQUESTS, "{case}");
+    }
+}
+
+#[test]
+fn exact_counts_are_those_of_a_sample_at_every_instruction() {
+    for (case, keys) in [("pt-multi", "sym"), ("pt-stacks", "sym"), ("ete-cpu", "sym"), ("pt-demo", "srcline")] {
+        let [exact, sampled] = ["", "--itrace=i1i -n"].map(|how| report(case, &format!("-q --sort {keys} {how}")));
+        assert_eq!(column(&exact, 1), column(&sampled, 1), "{case}");
+    }
+}
+
+#[test]
+fn threads_and_cpus_have_their_true_shares() {
+    let (by_thread, by_cpu) = (report("etm-threads", "-q --sort tid"), report("etm-threads", "-q --sort cpu"));
+    for tid in 4100..=4103 {
+        let expected = truth("etm-threads", &format!("thread {tid} instructions"));
+        assert_eq!(column(&by_thread, 1)[format!("{tid}:demo").as_str()], expected);
+    }
+    assert_eq!(column(&by_cpu, 1)["001"], truth("etm-threads", "cpu 1 instructions"));
+    let selected = profile("etm-threads", "--format folded --tid 4102");
+    assert_eq!(stacks(&selected).values().sum::<u64>(), truth("etm-threads", "thread 4102 instructions"));
+}
+
+#[test]
+fn the_exact_report_counts_every_branch() {
+    let report = report("pt-demo", "-b");
+    assert!(report.contains(&format!("of branches: {}\n", truth("pt-demo", "branches"))), "{report}");
+    let calls = report.lines().find(|line| line.contains("[.] main ") && line.ends_with("[.] handle_request")).unwrap();
+    assert_eq!(calls.split_whitespace().nth(1), Some("200"));
+}
+
+#[test]
+fn time_is_that_between_the_edges_of_the_trace() {
+    let edges = text(&trace("pt-demo"), "script --itrace=b --ns -F time,flags,ip,addr");
+    let time = |line: &str| line.split(':').next().unwrap().trim().replace('.', "").parse::<u64>().unwrap();
+    let sum = |edge| edges.lines().filter(|line| line.contains(edge)).map(time).sum::<u64>();
+    let traced = sum("tr end") - sum("tr strt");
+    let spread: u64 = stacks(&profile("pt-demo", "--format folded --weight time")).values().sum();
+    assert!(spread.abs_diff(traced) < traced / 100, "{spread} ns are spread, of {traced}");
+}
+
+#[test]
+fn stacks_are_those_that_the_program_had() {
+    let folded = profile("pt-stacks", "--format folded --weight calls");
+    let expected = [
+        "_start;main;try_tail_calls;tail_last;at_tail_target",
+        "_start;main;try_tail_calls;at_after_tail",
+        "_start;main;try_retpoline;thunk_target;at_thunk_target",
+        "_start;main;try_retpoline;at_after_thunk",
+        "_start;main;try_longjmp;dive;dive;dive;dive;at_before_longjmp",
+        "_start;main;try_longjmp;at_after_longjmp",
+        "_start;main;try_signal;raise_signal;on_signal;at_in_handler",
+        "_start;main;try_signal;at_after_signal",
+        "coroutine_main;produce;at_in_coroutine",
+        "_start;main;try_coroutine;at_after_switch",
+        &format!("_start;main;try_recursion;{}at_bottom", "descend;".repeat(101)),
+        "_start;main;try_recursion;at_after_recursion",
+        "_start;main;try_own_address;at_after_own_address",
+    ];
+    for stack in expected {
+        assert_eq!(stacks(&folded).get(format!("stacks;{stack}").as_str()), Some(&20), "{stack}");
+    }
+}
+
+#[test]
+fn a_tail_call_replaces_its_caller_and_exceptions_add_no_frames() {
+    for (case, program) in DEMOS {
+        let folded = profile(case, "--format folded --weight calls");
+        let calls = |rest: &str| stacks(&folded)[format!("{program};_start;main;handle_request;{rest}").as_str()];
+        assert_eq!(calls("look_up;rebuild_cache;checksum"), CACHE_SLOTS, "{case}");
+        assert_eq!(calls("send_reply;checksum"), calls("send_reply;encode_checked"), "{case}");
+    }
+    for stack in stacks(&profile("etm-threads", "--format folded")).into_keys() {
+        let frames: Vec<_> = stack.split(';').filter(|frame| *frame != "fibonacci").collect();
+        assert!(frames.windows(2).all(|pair| pair[0] != pair[1]), "{stack}");
+    }
+}
+
+#[test]
+fn exact_call_graphs_are_those_of_a_sample_at_every_instruction() {
+    for form in ["graph,0,count", "fractal,0,callee,count --no-children", "folded,0,count --no-children"] {
+        let [exact, sampled] = ["", "--itrace=i1ig"].map(|how| report("pt-demo", &format!("-q --sort dso -g {form} {how}")));
+        // A sample at a call or a return has the same stack as any other of its function.
+        assert!(exact.lines().count() > 20);
+        assert_eq!(exact.lines().skip(1).collect::<Vec<_>>(), sampled.lines().skip(1).collect::<Vec<_>>(), "{form}");
+    }
+}
+
+#[test]
+fn a_call_graph_has_the_form_of_perfs() {
+    let report = report("pt-demo", "-q --sort sym -S encode_plain --no-children -g count,0");
+    let callers = "            |\n            ---send_reply\n               handle_request\n               main\n               _start\n";
+    assert!(report.contains(&format!("[.] encode_plain\n{callers}")), "{report}");
+}
+
+#[test]
+fn branch_history_names_every_frame() {
+    let report = report("pt-demo", "-q --itrace=i100il4 --branch-history");
+    assert!(report.contains("checksum demo.c:24") && !report.contains("0x"), "{report}");
+}
+
+#[test]
+fn ranges_and_branches_balance() {
+    for (case, program) in DEMOS {
+        let profile = profile(case, "--format bolt");
+        let records = bolt_records(&profile);
+        let mut arrivals = BTreeMap::<_, i64>::new();
+        for &(kind, from, to, count) in &records {
+            let (place, sign) = if kind == "B" { (to, 1) } else { (from, -1) };
+            *arrivals.entry(place).or_default() += sign * count as i64;
+        }
+        // No interrupt or system call has started a range.
+        assert!(arrivals.iter().all(|(place, balance)| place.is_none() || *balance == 0), "{case}: {arrivals:x?}");
+        let entry = Some(address(case, program, "handle_request"));
+        assert_eq!(records.iter().filter(|it| it.0 == "B" && it.2 == entry).map(|it| it.3).sum::<u64>(), REQUESTS);
+    }
+}
+
+#[test]
+fn ranges_cover_every_instruction_once() {
+    let profile = profile("etm-demo", "--format bolt");
+    let ranges = bolt_records(&profile).into_iter().filter(|record| record.0 != "B");
+    let covered: u64 = ranges.map(|(_, first, last, count)| ((last.unwrap() - first.unwrap()) / 4 + 1) * count).sum();
+    assert_eq!(covered, truth("etm-demo", "instructions"));
+}
+
+#[test]
+fn each_compiler_has_its_own_base() {
+    // stacks is linked at 0x400000, and its code starts a page later.
+    let marker = address("pt-stacks", "stacks", "at_bottom");
+    assert!(profile("pt-stacks", "--format bolt").contains(&format!(" {marker:x} 20 0\n")));
+    assert!(profile("pt-stacks", "--format autofdo").contains(&format!("->{:x}:20\n", marker - 0x40_0000)));
+    let llvm = profile("pt-stacks", "--format llvm");
+    assert!(llvm.contains(&format!("->{:x}:20\n", marker - 0x40_1000)));
+    let handler = address("pt-stacks", "stacks", "on_signal") - 0x40_1000;
+    assert!(llvm.contains(&format!("\n{:x}->{handler:x}:20\n", 1u64.wrapping_sub(0x40_1000))), "{llvm}");
+}
+
+#[test]
+fn coverage_follows_the_source() {
+    let source = fs::read_to_string(trace("src/demo.c")).unwrap();
+    let line = |code: &str| source.lines().position(|line| line.trim() == code).unwrap() + 1;
+    for (case, _) in DEMOS {
+        let lcov = profile(case, "--format lcov");
+        let has = |record: String| assert!(lcov.lines().any(|line| line == record), "{case} lacks {record}:\n{lcov}");
+        has(format!("FNDA:{REQUESTS},handle_request"));
+        has(format!("DA:{},1", line("rebuild_cache();")));
+        has(format!("DA:{},{CACHE_SLOTS}", line("cache[slot] = checksum(next_random());")));
+        let prefix = format!("BRDA:{},0,", line("if (id == STALE_AT)"));
+        let mut ways: Vec<_> = lcov.lines().filter_map(|it| it.strip_prefix(&prefix)?.split(',').nth(1)).collect();
+        ways.sort();
+        assert_eq!(ways, ["1", "199"], "{case}");
+    }
+}
+
+#[test]
+fn code_that_never_ran_is_in_the_coverage() {
+    let lcov = profile("pt-demo", "--format lcov --time 0%-5%");
+    assert!(lcov.contains("FNDA:0,rebuild_cache\n") && lcov.contains(",0,-\n"), "{lcov}");
+}
+
+#[test]
+fn recordings_add_up_by_build_id() {
+    let folder = tempfile::tempdir().unwrap();
+    let (binary, output) = (folder.path().join("renamed copy"), folder.path().join("sum"));
+    fs::copy(trace("pt-demo/root/usr/bin/demo"), &binary).unwrap();
+    let mut command = support::command::unspool();
+    let inputs = ["pt-demo", "etm-demo", "pt-demo"].map(|case| trace(case).join("perf.data"));
+    command.args(["profile", "--format", "lcov", "--binary"]).arg(binary).arg("-o").arg(&output).arg("-i").args(inputs);
+    let said = run(&mut command).err;
+    assert!(fs::read_to_string(output).unwrap().contains(&format!("FNDA:{},handle_request\n", 2 * REQUESTS)));
+    assert!(said.contains("etm-demo/perf.data adds nothing"), "{said}");
+    assert!(said.contains(&format!("lay in /usr/bin/demo: {} of", 2 * truth("pt-demo", "instructions"))), "{said}");
+}
+
+/// The length-delimited fields of a protocol buffer that have this tag.
+fn fields(mut message: &[u8], tag: u64) -> Vec<&[u8]> {
+    let mut found = Vec::new();
+    while !message.is_empty() {
+        let [key, value] = [(); 2].map(|()| prost::encoding::decode_varint(&mut message).unwrap());
+        if key & 7 == 2 {
+            found.extend(Some(message.split_off(..value as usize).unwrap()).filter(|_| key >> 3 == tag));
+        }
+    }
+    found
+}
+
+#[test]
+fn pprof_samples_hold_every_instruction() {
+    let command = || on(&trace("pt-multi"), "profile --format pprof -o -");
+    let (zipped, mut message) = (same_every_way(command, |it| it.output().unwrap().stdout), Vec::new());
+    flate2::read::GzDecoder::new(&zipped[..]).read_to_end(&mut message).unwrap();
+    let strings = fields(&message, 6);
+    assert!(strings[0].is_empty() && strings.contains(&&b"handle_request"[..]));
+    let first_value = |sample| prost::encoding::decode_varint(&mut fields(sample, 2)[0]).unwrap();
+    assert_eq!(fields(&message, 2).into_iter().map(first_value).sum::<u64>(), truth("pt-multi", "instructions"));
+}
+
+#[test]
+fn an_empty_profile_is_refused_with_the_reason() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("profile");
+    let refused = |case, words: &str, binary: Option<&str>| {
+        let mut command = on(&trace(case), &format!("profile {words}"));
+        binary.into_iter().for_each(|path| _ = command.arg("--binary").arg(trace(path)));
+        refusal(command.arg("-o").arg(&output))
+    };
+    assert!(refused("pt-demo", "--format bolt", Some("etm-demo/root/usr/bin/demo")).contains("another build"));
+    assert!(refused("pt-demo", "--format llvm", Some("pt-multi/root/usr/bin/sort")).contains("sort did not run"));
+    assert!(refused("pt-demo", "--format lcov --tid 1", None).contains("no thread of the recording matches"));
+    assert!(refused("pt-thread", "--format folded --weight time", None).contains("has no time"));
+    assert!(refused("pt-demo", "--format bolt", Some("src/demo.c")).contains("no ELF file"));
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_report_that_cannot_be_made_is_refused() {
+    let refused = |words| refusal(&mut on(&trace("pt-demo"), &format!("report {words}")));
+    assert!(refused("--sort parent").contains("`parent` is not implemented"));
+    assert!(refused("--sort symbol_from").contains("add -b"));
+    assert!(refused("--itrace=i100i -g").contains("call chains"));
+    assert!(refused("--branch-history").contains("--itrace=i1000il"));
+}
