@@ -31,12 +31,17 @@ fn profile(case: &str, words: &str) -> String {
 
 /// The word in `column` of each row, by the row's last word.
 fn column(report: &str, column: usize) -> BTreeMap<&str, u64> {
-    let rows = report.lines().filter(|line| line.starts_with(' ')).map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let rows =
+        report.lines().filter(|line| line.starts_with(' ')).map(|line| line.split_whitespace().collect::<Vec<_>>());
     rows.map(|words| (*words.last().unwrap(), words[column].parse().unwrap())).collect()
 }
 
 fn stacks(folded: &str) -> BTreeMap<&str, u64> {
-    folded.lines().map(|line| line.rsplit_once(' ').unwrap()).map(|(stack, count)| (stack, count.parse().unwrap())).collect()
+    folded
+        .lines()
+        .map(|line| line.rsplit_once(' ').unwrap())
+        .map(|(stack, count)| (stack, count.parse().unwrap()))
+        .collect()
 }
 
 fn address(case: &str, program: &str, name: &str) -> u64 {
@@ -151,7 +156,8 @@ fn a_tail_call_replaces_its_caller_and_exceptions_add_no_frames() {
 #[test]
 fn exact_call_graphs_are_those_of_a_sample_at_every_instruction() {
     for form in ["graph,0,count", "fractal,0,callee,count --no-children", "folded,0,count --no-children"] {
-        let [exact, sampled] = ["", "--itrace=i1ig"].map(|how| report("pt-demo", &format!("-q --sort dso -g {form} {how}")));
+        let [exact, sampled] =
+            ["", "--itrace=i1ig"].map(|how| report("pt-demo", &format!("-q --sort dso -g {form} {how}")));
         // A sample at a call or a return has the same stack as any other of its function.
         assert!(exact.lines().count() > 20);
         assert_eq!(exact.lines().skip(1).collect::<Vec<_>>(), sampled.lines().skip(1).collect::<Vec<_>>(), "{form}");

@@ -133,3 +133,8 @@ impl<'a> Hunt<'a> {
 pub fn open_elf(path: &Path) -> Option<Elf> {
     Elf::parse(files::map(path).ok()?).ok()
 }
+
+/// That of an ELF file, if it has one.
+pub fn build_id_of(path: &Path) -> std::io::Result<Option<BuildId>> {
+    Ok(Elf::parse(files::map(path)?).map_err(|_| std::io::Error::other("it is no ELF file"))?.build_id)
+}

@@ -36,6 +36,7 @@ use std::sync::{Arc, OnceLock};
 use unspool_flow::Offset;
 
 use self::binary::Binary;
+pub use self::binary::build_id_of;
 use self::elf::Elf;
 pub use self::elf::{Architecture, Segment};
 use self::instruction_sets::InstructionSets;
@@ -54,11 +55,6 @@ pub use self::symbols::Symbol;
 use self::symbols::Symbols;
 pub use self::vdso::VdsoFacts;
 use crate::recording::{BuildId, Bytes};
-
-/// That of an ELF file, if it has one.
-pub fn build_id_of(path: &Path) -> std::io::Result<Option<BuildId>> {
-    Ok(Elf::parse(binary::open(path)?).map_err(|_| std::io::Error::other("it is no ELF file"))?.build_id)
-}
 
 /// Something that holds code: a program, a library, a kernel, a module or a piece of generated code.
 pub struct Dso {

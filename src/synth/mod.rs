@@ -26,9 +26,9 @@ mod threads;
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
-pub use self::calltree::{CallNode, CallTree, MOST_STACKS, WHOLE_STACKS, Weight};
+pub use self::calltree::{CallTree, WHOLE_STACKS, Weight};
 use self::counters::Counters;
-pub use self::counts::{BranchCount, EdgeCounts, FileCounts, InstructionCount, RangeCount, WHOLE_FILE};
+pub use self::counts::{EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
 pub use self::events::SynthEvent;
 pub use self::filter::Filter;
 pub use self::function::{Function, UNKNOWN};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use unspool_flow::{Flags, Isa, Offset};
+use unspool_flow::{Flags, Offset};
 
 use crate::decode::Session;
 use crate::dso::Dso;
@@ -43,9 +43,8 @@ impl Identity {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Ran {
-    pub isa: Isa,
     pub count: u64,
     /// For a conditional branch, how often it was taken.
     pub taken: Option<u64>,
@@ -68,7 +67,7 @@ impl BinaryCounts {
     pub fn add(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
         let mut counted = None;
         for it in file.instructions(WHOLE_FILE) {
-            let ran = self.instructions.entry(it.offset).or_insert(Ran { isa: it.isa, count: 0, taken: None });
+            let ran = self.instructions.entry(it.offset).or_default();
             ran.count += it.count;
             if it.is_conditional && counted.replace(it.offset) != Some(it.offset) {
                 *ran.taken.get_or_insert(0) += file.taken(it.offset);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
-use unspool_flow::{Isa, Kind, Offset};
+use unspool_flow::{Kind, Offset};
 
 use super::binary::BinaryCounts;
 use super::one_line;
@@ -24,9 +24,9 @@ struct SourceFile {
 pub struct Coverage(BTreeMap<Arc<str>, SourceFile>);
 
 /// The conditional branches of code that may never have run.
-fn conditional_branches(dso: &Dso, offsets: Range<Offset>, isa: Isa) -> impl Iterator<Item = Offset> {
+fn conditional_branches(dso: &Dso, offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
     let code = dso.code().map_or(&[][..], |code| code);
-    let decode = move |offset: Offset| Some((offset, isa.decode(code.get(offset.0 as usize..)?)?));
+    let decode = move |offset: Offset| Some((offset, dso.isa_at(offset)?.decode(code.get(offset.0 as usize..)?)?));
     std::iter::successors(decode(offsets.start), move |(offset, it)| decode(*offset + it.length.into()))
         .take_while(move |(offset, _)| *offset < offsets.end)
         .filter(|(_, instruction)| instruction.conditional && instruction.kind != Kind::Plain)
@@ -42,10 +42,7 @@ impl Coverage {
             let offsets = start..Offset(start.0.saturating_add(addresses.end - addresses.start));
             let (file, symbol) = (files.entry(line.file).or_default(), dso.symbol(start));
             let most = file.lines.entry(line.line).or_default().entry(symbol.map(|it| it.index)).or_default();
-            // 32-bit Arm has two instruction sets. The code that ran nearby tells which this is.
-            let nearby = counts.instructions.range(symbol.map_or(start, |it| it.start)..).next();
-            let isa = nearby.or(counts.instructions.last_key_value())?.1.isa;
-            file.branches.extend(conditional_branches(dso, offsets.clone(), isa).map(|at| ((line.line, at), None)));
+            file.branches.extend(conditional_branches(dso, offsets.clone()).map(|at| ((line.line, at), None)));
             for (&offset, ran) in counts.instructions.range(offsets) {
                 *most = ran.count.max(*most);
                 let ways = ran.taken.map(|taken| [taken, ran.count.saturating_sub(taken)]);

@@ -102,6 +102,7 @@ impl Samples for Collector<'_, '_> {
         let (session, selection) = (self.resolver.session, &self.options.filter.selection);
         let event = match sample.what {
             What::Recorded(_, record, _) => Some(record.origin.event.unwrap_or(0)),
+            What::Counter(event) => Some(event),
             _ => SynthEvent::of(&sample.what).map(|event| session.recording.events.len() + event as usize),
         };
         let on_branches = self.options.mode == Mode::Branches;

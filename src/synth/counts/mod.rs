@@ -9,7 +9,6 @@ use std::ops::Range;
 use unspool_flow::{Block, Flags, Isa, Offset};
 
 use self::counter::Counter;
-pub use self::ranges::RangeCount;
 use super::{Filter, Group, Grouping, Spot};
 use crate::decode::{Request, Session};
 use crate::dso::Symbol;
