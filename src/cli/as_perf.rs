@@ -2,10 +2,10 @@
 
 use std::env;
 use std::ffi::{OsString, c_int, c_void};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, PathBuf};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Child, Command, ExitCode, ExitStatus};
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use anyhow::{Context, Result};
@@ -51,11 +51,8 @@ impl Arguments {
             path.metadata().with_context(|| format!("cannot use {}", path.display()))?;
             command.env(name, path::absolute(path)?);
         }
-        match command.spawn() {
-            Ok(mut child) => {
-                pass_signals_on(child.id());
-                Ok(exit_code_of(child.wait()?))
-            }
+        match spawn_passing_signals(&mut command) {
+            Ok(mut child) => Ok(exit_code_of(child.wait()?)),
             Err(error) => {
                 say(format_args!("cannot run {}: {error}", self.command[0].display()));
                 Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
@@ -69,28 +66,40 @@ pub fn exit_code_of(status: ExitStatus) -> ExitCode {
     ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
+/// Zero until the command has started.
 static CHILD: AtomicI32 = AtomicI32::new(0);
+/// A signal that came before that.
+static EARLY_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
 /// Leaves it to the command whether a signal ends it, so that we outlive it and can remove the folder.
 #[expect(unsafe_code, reason = "the standard library cannot catch or send signals")]
-fn pass_signals_on(child: u32) {
+fn spawn_passing_signals(command: &mut Command) -> io::Result<Child> {
     extern "C" fn pass_on(signal: c_int, information: *mut libc::siginfo_t, _: *mut c_void) {
         // SAFETY: the kernel passes valid information, and `kill` may be called in a handler.
         unsafe {
-            // What the terminal sends has reached the command too.
-            if (*information).si_code != libc::SI_KERNEL {
-                libc::kill(CHILD.load(Ordering::Relaxed), signal);
+            match CHILD.load(Ordering::SeqCst) {
+                0 => EARLY_SIGNAL.store(signal, Ordering::SeqCst),
+                // What the terminal sends has reached the command too.
+                _ if (*information).si_code == libc::SI_KERNEL => {}
+                child => _ = libc::kill(child, signal),
             }
         }
     }
-    CHILD.store(child as i32, Ordering::Relaxed);
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2] {
         // SAFETY: zeros are a valid `sigaction`, and the handler has the type that SA_SIGINFO asks for.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = pass_on as *const () as usize;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
-            libc::sigaction(signal, &action, std::ptr::null_mut());
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            // One that is ignored, as under nohup, stays so for the command.
+            if action.sa_sigaction != libc::SIG_IGN {
+                (action.sa_sigaction, action.sa_flags) = (pass_on as *const () as usize, libc::SA_SIGINFO);
+                libc::sigaction(signal, &action, std::ptr::null_mut());
+            }
         }
     }
+    let child = command.spawn()?;
+    CHILD.store(child.id() as i32, Ordering::SeqCst);
+    // SAFETY: it takes no pointers. Signal zero does nothing.
+    unsafe { libc::kill(child.id() as i32, EARLY_SIGNAL.load(Ordering::SeqCst)) };
+    Ok(child)
 }

@@ -71,6 +71,8 @@ pub struct Synth<'a> {
     breaks: Flags,
     /// How many branches a thread remembers.
     history: usize,
+    /// They go with it to another CPU. Only times tell in which order it ran on them.
+    history_migrates: bool,
     /// Every sample has a count of cycles, since none is exact anyway or the user does not mind.
     loose_cycles: bool,
     counters: Counters,
@@ -112,6 +114,7 @@ impl<'a> Synth<'a> {
             } else {
                 0
             },
+            history_migrates: itrace.disjoint_stacks && trace.is_some_and(|trace| trace.timed),
             loose_cycles: itrace.approximate_ipc || !counts_cycles,
             counters: if itrace.counters { Counters::of(session) } else { Counters::default() },
             carried: Turn::new(Carried { skip: itrace.skip, ..Carried::default() }),

@@ -114,7 +114,7 @@ struct Flow<'r, 'a, S> {
 impl<S: Samples> Flow<'_, '_, S> {
     #[inline]
     fn run(&mut self) {
-        if self.synth.history != 0 && history::has_flow(self.stretch) {
+        if self.synth.history != 0 && history::has_flow(self.stretch) && !self.synth.history_migrates {
             self.thread.history.move_to(self.stretch.stream);
         }
         if let Some(event) = self.stretch.event {

@@ -18,6 +18,10 @@ pub struct Invocation {
     buildid_dir: Option<OsString>,
 }
 
+fn is_dlfilter(word: &OsString) -> bool {
+    word.as_encoded_bytes().starts_with(b"--dlfilter")
+}
+
 impl Request {
     pub fn parse(words: &[OsString]) -> Request {
         let (mut words, mut buildid_dir) = (words.iter(), None);
@@ -25,6 +29,8 @@ impl Request {
             let word = word.to_string_lossy();
             match &*word {
                 "--version" | "-v" | "version" if words.len() == 0 => return Request::Version,
+                // It is where perf has its helpers, of which we use only filters.
+                _ if word.starts_with("--exec-path=") && !words.clone().any(is_dlfilter) => {}
                 "--buildid-dir" if words.len() != 0 => buildid_dir = words.next().cloned(),
                 // We start no pager, and neither does perf unless it writes to a terminal.
                 "--no-pager" => {}

@@ -45,7 +45,9 @@ impl Events {
         let synthesized = SynthEvent::ALL.map(|event| {
             let id = next;
             next = next.wrapping_add(event.is_made(recording, itrace).into());
-            describe(event.describe(recording, itrace), id)
+            let mut event = event.describe(recording, itrace);
+            event.attr.sample_type |= if event.attr.kind == SynthEvent::ATTR_TYPE { sample_type::RAW } else { 0 };
+            describe(event, id)
         });
         Events(synthesized.into_iter().chain(recording.events.iter().map(|event| describe(event.clone(), 0))).collect())
     }
@@ -74,11 +76,11 @@ impl Events {
     pub fn convert(&self, session: &Session, event: usize, sample: &Sample<'_>, buffers: &mut Buffers) -> CSample {
         let (Description { name, attr, id, .. }, stamp) = (&self.0[event], sample.stamp);
         let guest = stamp.guest(session);
-        let (recorded, id, misc) = match sample.what {
-            What::Recorded(_, record, recorded) => (*recorded, record.origin.id, record.misc),
+        let (recorded, id, misc, cpumode) = match sample.what {
+            What::Recorded(_, record, recorded) => (*recorded, record.origin.id, record.misc, record.cpumode()),
             _ => {
                 let recorded = recording::Sample { stream_id: *id, ..Default::default() };
-                (recorded, *id, cpumode(session, sample, guest.is_some()) as u16)
+                (recorded, *id, 0, cpumode(session, sample, guest.is_some()))
             }
         };
         let (raw_data, raw_size) = match sample.what {
@@ -113,7 +115,7 @@ impl Events {
             data_page_size: recorded.data_page_size,
             code_page_size: recorded.code_page_size,
             cgroup: recorded.cgroup,
-            cpumode: CpuMode::from_misc(misc) as u8,
+            cpumode: cpumode as u8,
             addr_correlates_sym: (attr.samples(sample_type::ADDR) && has_code_in_addr(attr)).into(),
             misc,
             raw_size: raw_size as u32,
