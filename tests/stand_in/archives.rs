@@ -118,7 +118,9 @@ fn a_bundle_is_packed_with_the_files_that_it_names() {
     run(&mut bundle("code"));
     let text = run(&mut reading(&folder.path().join("a.tar"), "script --itrace=i0ns -F ip")).out;
     assert_eq!(text.split_whitespace().collect::<Vec<_>>(), ["1000", "1001", "1002"]);
-    assert!(refusal(&mut bundle(folder.path().join("code").to_str().unwrap())).contains("outside the recording's folder"));
+    assert!(
+        refusal(&mut bundle(folder.path().join("code").to_str().unwrap())).contains("outside the recording's folder")
+    );
 }
 
 #[test]

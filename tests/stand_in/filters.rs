@@ -62,7 +62,8 @@ fn callbacks_agree_with_the_fields_of_the_same_names() {
         assert!(printed.lines().count() > 100);
         assert!(described.lines().step_by(2).flat_map(str::split_whitespace).eq(printed.split_whitespace()), "{case}");
         let sources = unfiltered(case, "script --itrace=i97i -F ip,srcline");
-        let agrees = |(ours, theirs): (&str, &str)| ours == theirs.trim() || ours == ":0" || ours.starts_with("system.h");
+        let agrees =
+            |(ours, theirs): (&str, &str)| ours == theirs.trim() || ours == ":0" || ours.starts_with("system.h");
         let mut pairs = described.lines().skip(1).step_by(2).zip(sources.lines().skip(1).step_by(2));
         assert!(described.contains("\ndemo.c:") && pairs.all(agrees), "{case}");
     }
