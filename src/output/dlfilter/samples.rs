@@ -21,7 +21,7 @@ struct Description {
     attr: Attr,
     /// Made on first use.
     attr_words: Vec<u64>,
-    /// Zero for a recorded event, whose samples have their own.
+    /// That of its samples, unless they are recorded with their own.
     id: u64,
 }
 
@@ -49,7 +49,17 @@ impl Events {
             event.attr.sample_type |= if event.attr.kind == SynthEvent::ATTR_TYPE { sample_type::RAW } else { 0 };
             describe(event, id)
         });
-        Events(synthesized.into_iter().chain(recording.events.iter().map(|event| describe(event.clone(), 0))).collect())
+        Events(
+            synthesized
+                .into_iter()
+                .chain(
+                    recording
+                        .events
+                        .iter()
+                        .map(|event| describe(event.clone(), event.ids.first().copied().unwrap_or(0))),
+                )
+                .collect(),
+        )
     }
 
     /// `None` for a sample that belongs to no event.
