@@ -43,7 +43,8 @@ impl Synth<'_> {
     pub(super) fn ends_history(&self, event: Option<&Event>) -> bool {
         match event {
             Some(Event::Gap(gap)) => gap.cause == Cause::Unrecorded,
-            Some(Event::Branch(branch)) => branch.flags.intersects(self.breaks),
+            // Stacks that are to add up keep the edges as entries, as on Intel, or each system call would cost one.
+            Some(Event::Branch(branch)) => branch.flags.intersects(self.breaks) && !self.itrace.disjoint_stacks,
             _ => false,
         }
     }

@@ -31,15 +31,24 @@ fn names(archive: &Path) -> Vec<String> {
 fn an_archive_alone_gives_the_same_text() {
     let folder = TempDir::new().unwrap();
     for name in ["pt-multi", "pt-kernel", "ete-cpu", "etm-thumb"] {
-        let (archive, words) = (pack(&trace(name), &folder), "script --itrace=be -F +addr,+insn,+srcline");
+        let (archive, words) = (pack(&trace(name), &folder), "script --itrace=i53ie -F +insn,+srcline");
         let expected = run(&mut on(&trace(name), words)).out;
         assert!(expected.contains("+0x"));
-        assert!(same_every_way(|| reading(&archive, words), |command| run(command).out) == expected, "{name}");
+        assert!(run(&mut reading(&archive, words)).out == expected, "{name}");
 
         let again = folder.path().join("again.tar");
         run(reading(&archive, "archive").arg("-o").arg(&again));
         assert!(fs::read(again).unwrap() == fs::read(archive).unwrap(), "{name}");
     }
+}
+
+#[test]
+fn an_archive_has_the_same_bytes_every_way() {
+    let folder = TempDir::new().unwrap();
+    let archive = folder.path().join("a.tar");
+    let observe = |command: &mut Command| (run(command.arg("-o").arg(&archive)).out, fs::read(&archive).unwrap());
+    same_every_way(|| on(&trace("pt-multi"), "archive"), observe);
+    assert_eq!(names(&archive).iter().filter(|name| name.ends_with("/elf")).count(), 2);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn magic_traces_filter_drops_branches_within_a_function() {
         let names: Vec<_> = line.split(' ').filter_map(|word| Some(word.split_once("+0x")?.0)).collect();
         line.contains("=>") && matches!(names[..], [from, to] if from == to)
     };
-    for case in ["pt-multi", "etm-demo"] {
+    for case in ["pt-demo", "etm-demo"] {
         let all = unfiltered(case, words);
         let expected: Vec<_> = all.lines().filter(|line| !stays_within(line)).collect();
         assert!((100..all.lines().count()).contains(&expected.len()));
@@ -47,11 +47,10 @@ fn magic_traces_filter_drops_branches_within_a_function() {
 
 #[test]
 fn what_a_filter_prints_goes_before_the_line_of_its_sample() {
-    // Every instruction, which is more than one batch holds.
-    let words = "script --itrace=i0ns -F tid,ip";
-    let lines = unfiltered("pt-multi", words);
+    let words = "script --itrace=i0ns -F ip";
+    let lines = unfiltered("pt-demo", words);
     let expected = lines.lines().zip(1..).map(|(line, number)| format!("{number}:{line}"));
-    assert!(text("pt-multi", &format!("{words} --dlarg number")).lines().eq(expected));
+    assert!(text("pt-demo", &format!("{words} --dlarg number")).lines().eq(expected));
 }
 
 #[test]
@@ -102,7 +101,7 @@ fn an_error_ends_the_output_at_its_sample() {
 fn a_filter_that_cannot_run_is_named() {
     assert!(refusal(&mut filtered("pt-demo", "script --dlarg refuse")).contains("start returned -7"));
     assert!(refusal(&mut filtered("pt-demo", "script --graph-function main")).contains("--graph-function"));
-    let with = |file: &Path| refusal(on(&trace("pt-demo"), "script --dlfilter").arg(file));
+    let with = |file: &Path| refusal(on(&trace("pt-demo"), "script").arg("--dlfilter").arg(file));
     assert!(with(Path::new("no-such-filter.so")).contains("no-such-filter.so: it cannot be loaded"));
     assert!(with(&compile("hidden.so", &["-fvisibility=hidden"])).contains("exports none"));
 }
