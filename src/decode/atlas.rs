@@ -59,7 +59,7 @@ impl Atlas {
                 Region::new(Arc::new(code.clone()), mapped, isa, owner).fenced(fences(session, map.dso))
             })
         };
-        Ok(session.graphs.place(graph, offset, address))
+        session.graphs.place(graph, offset, address)
     }
 
     pub fn entered_files(&self) -> BTreeSet<DsoId> {

@@ -13,8 +13,8 @@ use super::order::{self, Untimed};
 use super::pool::{Next, Schedule};
 use super::{Path, Request, Session};
 
-/// A slice's output should stay in a core's cache, and yet outweigh the locking around it.
-const SLICE_BYTES: usize = 1 << 20;
+/// A slice's output should stay in the cache, and yet outweigh the locking around it.
+const SLICE_BYTES: usize = 2 << 20;
 const SLICE_BLOCKS: Range<usize> = 64..64 << 10;
 const RECORDS_PER_PATH: usize = 4096;
 
@@ -22,12 +22,11 @@ pub type Key = (u64, usize);
 
 /// Consecutive stretches of one path.
 pub struct Part {
-    pub queue: usize,
     pub path: Arc<Path>,
     pub marks: Range<usize>,
 }
 
-/// All stretches between two keys. The parts of each queue are together and in order.
+/// All stretches between two keys. It has a part for each queue at most, in order of queue.
 pub struct Cut {
     pub number: u64,
     pub parts: Vec<Part>,
@@ -79,7 +78,7 @@ impl Queue {
             self.paths.pop_front();
             self.next = 0;
         }
-        Part { queue, path, marks }
+        Part { path, marks }
     }
 }
 

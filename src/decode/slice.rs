@@ -18,27 +18,29 @@ pub struct Slice {
     pub number: u64,
     parts: Vec<Part>,
     /// Stretches of one part that no other part's come between, in order.
-    runs: Vec<(usize, Range<usize>)>,
+    runs: Vec<(u32, Range<u32>)>,
 }
 
 impl Slice {
     pub(super) fn new(Cut { number, parts }: Cut) -> Slice {
-        let head = |index: usize, mark: usize| {
-            let part = &parts[index];
-            (mark < part.marks.end).then(|| Reverse(((part.path.marks[mark].order, part.queue), index, mark)))
-        };
-        let mut heap: BinaryHeap<_> =
-            (0..parts.len()).filter_map(|index| head(index, parts[index].marks.start)).collect();
+        // A key and the index of a part in one number, which is quicker to compare. Parts are in order of queue.
+        let key = |index: usize, mark: usize| u128::from(parts[index].path.marks[mark].order) << 64 | index as u128;
+        let mut next: Vec<usize> = parts.iter().map(|part| part.marks.start).collect();
+        let unfinished = (0..parts.len()).filter(|index| !parts[*index].marks.is_empty());
+        let mut heap: BinaryHeap<_> = unfinished.map(|index| Reverse(key(index, next[index]))).collect();
         let mut runs = Vec::new();
-        while let Some(Reverse((_, index, start))) = heap.pop() {
-            let part = &parts[index];
-            let rest = &part.path.marks[start..part.marks.end];
-            let count = match heap.peek() {
-                Some(Reverse((next, ..))) => rest.iter().take_while(|mark| (mark.order, part.queue) < *next).count(),
-                None => rest.len(),
+        let mut earliest = heap.pop();
+        while let Some(Reverse(index)) = earliest {
+            let index = index as u64 as usize;
+            let (start, last) = (next[index], parts[index].marks.end);
+            let rival = heap.peek().map_or(u128::MAX, |rival| rival.0);
+            let end = (start + 1..last).find(|mark| key(index, *mark) > rival).unwrap_or(last);
+            runs.push((index as u32, start as u32..end as u32));
+            next[index] = end;
+            earliest = match end < last {
+                true => heap.peek_mut().map(|mut rival| std::mem::replace(&mut *rival, Reverse(key(index, end)))),
+                false => heap.pop(),
             };
-            runs.push((index, start..start + count));
-            heap.extend(head(index, start + count));
         }
         Slice { number, parts, runs }
     }
@@ -47,10 +49,10 @@ impl Slice {
     #[inline]
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = Entry<'_>> {
         self.runs.iter().flat_map(|(part, marks)| {
-            let path = &*self.parts[*part].path;
+            let path = &*self.parts[*part as usize].path;
             marks.clone().map(|mark| match path.stream {
-                Some(_) => Entry::Flow(path.stretch(mark)),
-                None => Entry::Record(path.record(mark)),
+                Some(_) => Entry::Flow(path.stretch(mark as usize)),
+                None => Entry::Record(path.record(mark as usize)),
             })
         })
     }

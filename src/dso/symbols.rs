@@ -38,8 +38,7 @@ pub struct Symbol {
     enclosing: u32,
     /// Runs on to a zero byte or to its end, so that loading a table touches none of its names.
     text: Bytes,
-    /// `None` if the text is the name.
-    name: OnceLock<Option<Box<str>>>,
+    name: OnceLock<Box<str>>,
     demangle: bool,
     pub(super) binding: Binding,
     pub(super) kind: Kind,
@@ -52,12 +51,12 @@ impl Symbol {
         Symbol { start, end, index: 0, enclosing: 0, text, name: OnceLock::new(), demangle, binding, kind }
     }
 
+    #[inline]
     pub fn name(&self) -> &str {
-        let name = self.name.get_or_init(|| match str::from_utf8(self.raw()) {
-            Ok(text) => self.demangle.then(|| demangle(text)).flatten().map(Box::from),
-            Err(_) => Some(String::from_utf8_lossy(self.raw()).into()),
-        });
-        name.as_deref().unwrap_or_else(|| str::from_utf8(self.raw()).unwrap_or_default())
+        self.name.get_or_init(|| {
+            let text = String::from_utf8_lossy(self.raw());
+            self.demangle.then(|| demangle(&text)).flatten().map_or_else(|| text.into(), Box::from)
+        })
     }
 
     /// The name as the file has it.

@@ -26,6 +26,17 @@ fn hex_digits(value: u32) -> u64 {
     nibbles + 0x3030_3030_3030_3030 + letters * u64::from(b'a' - b'0' - 10)
 }
 
+/// The hexadecimal digits of `value`, followed by others that mean nothing, and how many they are.
+#[inline]
+pub fn hex(value: u64) -> ([u8; 16], usize) {
+    let count = (value | 1).ilog2() as usize / 4 + 1;
+    let aligned = value << (64 - 4 * count);
+    (
+        (u128::from(hex_digits((aligned >> 32) as u32)) << 64 | u128::from(hex_digits(aligned as u32))).to_be_bytes(),
+        count,
+    )
+}
+
 /// The nine decimal digits of `value`, which is below a billion.
 #[inline]
 pub fn nine_digits(value: u32) -> [u8; 9] {
@@ -57,16 +68,14 @@ impl Text for Vec<u8> {
 
     #[inline]
     fn hex(&mut self, value: u64, width: usize) {
-        let count = (value | 1).ilog2() as usize / 4 + 1;
+        let (digits, count) = hex(value);
         // Copies of a fixed size, cut back afterwards, need no call to `memcpy`.
         let start = self.len() + width.saturating_sub(count);
         if width != 0 {
             self.extend_from_slice(&[b' '; 16]);
             self.truncate(start);
         }
-        let aligned = value << (64 - 4 * count);
-        let digits = u128::from(hex_digits((aligned >> 32) as u32)) << 64 | u128::from(hex_digits(aligned as u32));
-        self.extend_from_slice(&digits.to_be_bytes());
+        self.extend_from_slice(&digits);
         self.truncate(start + count);
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use unspool_flow::{Address, Branch, Event, Flags, Graphs};
+use unspool_flow::{Address, Branch, Event, Flags, Graphs, Step};
 
 use crate::decode::Stretch;
 use crate::recording::{BranchEntry, BranchFlags};
@@ -26,16 +26,17 @@ pub fn entry_of(branch: &Branch) -> BranchEntry {
 #[inline]
 pub fn collect(stretch: &Stretch<'_>, exits: Range<usize>, graphs: &Graphs, size: usize, list: &mut Vec<BranchEntry>) {
     let steps = stretch.steps_on();
-    // Whether a step is taken cannot be predicted, so they are sifted by masks and not by branches.
     let mut end = exits.end;
     while end > exits.start && list.len() < size {
         let start = exits.start.max(end.saturating_sub(64));
-        let mut taken = steps[start..end].iter().fold(0u64, |mask, step| mask << 1 | u64::from(step.taken()));
-        while taken != 0 && list.len() < size {
-            let index = end - 1 - taken.trailing_zeros() as usize;
-            list.push(entry(graphs.exit(steps[index].site()), stretch.address(steps[index + 1], graphs), stretch.mode));
-            taken &= taken - 1;
-        }
+        let mut taken = Step::mask(&steps[start..end], Step::taken);
+        let count = (taken.count_ones() as usize).min(size - list.len());
+        list.extend((0..count).map(|_| {
+            let last = (taken | 1).ilog2();
+            taken ^= 1 << last;
+            let index = start + last as usize;
+            entry(graphs.exit(steps[index].site()), stretch.address(steps[index + 1], graphs), stretch.mode)
+        }));
         end = start;
     }
 }

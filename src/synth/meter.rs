@@ -65,6 +65,8 @@ impl Meter {
                     false => Point::After(stretch.first_instruction),
                 });
             }
+            // An exact count belongs to the first event that follows it.
+            Some(Event::Note(_, Note::Sync(_))) => self.exact_at = None,
             Some(Event::Branch(branch)) if branch.flags.contains(Flags::TRACE_END) => self.running = false,
             _ => {}
         }

@@ -68,7 +68,7 @@ pub struct Taken {
 
 impl Taken {
     /// The branch of `stretch.exits()[index]`.
-    #[inline]
+    #[inline(always)]
     pub fn of_step(stretch: &Stretch<'_>, index: usize, graphs: &Graphs) -> Taken {
         let steps = stretch.steps_on();
         let block = graphs.block(steps[index].site());
@@ -89,7 +89,7 @@ impl Taken {
         Taken { from, to, flags, length, block: None, is_indirect: true, is_disguised: false, back }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn as_move(&self, task: Task, resolver: &mut Resolver<'_>) -> Option<Move> {
         let Taken { from, to, flags, .. } = *self;
         let back = if self.back == Address::NONE { from + self.length.into() } else { self.back };
@@ -139,18 +139,18 @@ impl Move {
     }
 }
 
-/// Lists the indices of the taken steps in `exits`, leaving out direct jumps unless `all`. It takes no branch that
-/// depends on the steps, since none could be predicted.
+/// Lists the indices of the taken steps in `exits`, leaving out direct jumps unless `all`.
 #[inline]
-pub fn choose(steps: &[Step], exits: std::ops::Range<usize>, all: bool, graphs: &Graphs, chosen: &mut Vec<u32>) {
-    chosen.resize(exits.len() + 1, 0);
-    let mut count = 0;
-    for (step, index) in steps[exits.clone()].iter().zip(exits.start as u32..) {
-        let shape = graphs.node(step.site()).shape();
-        chosen[count] = index;
-        count += usize::from(step.taken() & (all | !(shape.is_direct() & shape.is(Kind::Jump))));
+pub fn choose(steps: &[Step], exits: std::ops::Range<usize>, all: bool, chosen: &mut Vec<u32>) {
+    chosen.clear();
+    for (chunk, first) in steps[exits.clone()].chunks(64).zip((exits.start as u32..).step_by(64)) {
+        let mut mask = if all { Step::mask(chunk, Step::taken) } else { Step::mask(chunk, Step::turns) };
+        chosen.extend((0..mask.count_ones()).map(|_| {
+            let index = first + mask.trailing_zeros();
+            mask &= mask - 1;
+            index
+        }));
     }
-    chosen.truncate(count);
 }
 
 /// Moves, less the calls that return to where they were made, which leave a stack as it was.

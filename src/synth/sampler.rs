@@ -225,7 +225,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         let (graphs, steps) = (&self.synth.session.graphs, self.stretch.steps_on());
         let mut chosen = std::mem::take(&mut self.scratch.chosen);
         let mut counted = exits.start;
-        choose(steps, exits, all, graphs, &mut chosen);
+        choose(steps, exits, all, &mut chosen);
         for &index in &chosen {
             if self.synth.itrace.ipc {
                 let passed = &steps[std::mem::replace(&mut counted, index as usize + 1)..=index as usize];

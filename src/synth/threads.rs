@@ -110,7 +110,7 @@ impl Digest {
         for stretch in slice.stretches() {
             let moves = &mut self.0.entry(Owner::of_stretch(session, &stretch)).or_default().moves;
             Move::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
-            choose(stretch.steps_on(), 0..stretch.exits().len(), false, &session.graphs, chosen);
+            choose(stretch.steps_on(), 0..stretch.exits().len(), false, chosen);
             for &index in chosen.iter() {
                 if let Some(next) =
                     Taken::of_step(&stretch, index as usize, &session.graphs).as_move(stretch.task, resolver)

@@ -146,7 +146,7 @@ impl Code for FixedCode<'_> {
         }
         let (start, bytes) = &self.images[image];
         let region = Region::new(bytes.clone(), Offset(0)..Offset(bytes.len() as u64), isa, image as u32);
-        let place = self.graphs.place(self.graphs.add(region), Offset(0), *start);
+        let place = self.graphs.place(self.graphs.add(region), Offset(0), *start)?;
         self.places.push((image, isa, place));
         Ok(place)
     }

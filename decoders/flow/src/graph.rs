@@ -30,10 +30,14 @@ pub struct GraphId(u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PlaceId(pub(crate) u32);
 
+/// Places are numbered in this many bits. Code at any more is a gap, as that in any more blocks is.
+const PLACES: usize = 1 << 24;
+
+#[derive(FromZeros)]
 struct Place {
-    graph: GraphId,
+    graph: AtomicU32,
     /// The address that offset 0 would have.
-    origin: Address,
+    origin: AtomicU64,
 }
 
 /// The hot part of a block.
@@ -153,9 +157,9 @@ pub struct Graphs {
     nodes: Box<[Node; CAPACITY]>,
     details: Box<[Detail; CAPACITY]>,
     count: AtomicU32,
-    index: Box<[Mutex<FxHashMap<Key, u32>>]>,
+    index: Box<[Mutex<FxHashMap<Key, Link>>]>,
     regions: boxcar::Vec<Region>,
-    places: boxcar::Vec<Place>,
+    places: Box<[Place; PLACES]>,
     place_index: Mutex<FxHashMap<(GraphId, Address), PlaceId>>,
 }
 
@@ -170,7 +174,7 @@ impl Graphs {
             count: AtomicU32::new(1),
             index: (0..SHARDS).map(|_| Mutex::default()).collect(),
             regions: boxcar::Vec::new(),
-            places: boxcar::Vec::new(),
+            places: FromZeros::new_box_zeroed().ok()?,
             place_index: Mutex::default(),
         })
     }
@@ -181,10 +185,27 @@ impl Graphs {
     }
 
     /// `graph`, loaded so that `offset` lies at `address`.
-    pub fn place(&self, graph: GraphId, offset: Offset, address: Address) -> PlaceId {
+    pub fn place(&self, graph: GraphId, offset: Offset, address: Address) -> Result<PlaceId, Cause> {
         let origin = Address(address.0.wrapping_sub(offset.0));
         let mut index = self.place_index.lock().unwrap_or_else(PoisonError::into_inner);
-        *index.entry((graph, origin)).or_insert_with(|| PlaceId(self.places.push(Place { graph, origin }) as u32))
+        let next = index.len();
+        if let Some(known) = index.get(&(graph, origin)) {
+            return Ok(*known);
+        }
+        let place = self.places.get(next).ok_or(Cause::TooMuchCode)?;
+        place.graph.store(graph.0, Ordering::Relaxed);
+        place.origin.store(origin.0, Ordering::Relaxed);
+        Ok(*index.entry((graph, origin)).or_insert(PlaceId(next as u32)))
+    }
+
+    #[inline]
+    fn origin(&self, place: PlaceId) -> Address {
+        Address(self.places[place.0 as usize % PLACES].origin.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    fn graph(&self, place: PlaceId) -> GraphId {
+        GraphId(self.places[place.0 as usize % PLACES].graph.load(Ordering::Relaxed))
     }
 
     /// One more than the greatest [`Step::edge`](crate::Step::edge) so far.
@@ -198,32 +219,32 @@ impl Graphs {
         &self.nodes[site.block()]
     }
 
-    /// The region that a site's block was decoded from. Panics on the site of a filler.
+    /// The region that a site's block was decoded from. It means nothing for a filler.
     #[inline]
     pub fn region(&self, site: Site) -> &Region {
-        &self.regions[self.places[site.place().0 as usize].graph.0 as usize]
+        &self.regions[self.graph(site.place()).0 as usize]
     }
 
-    /// Where a site's block starts. Panics on the site of a filler.
+    /// Where a site's block starts. It means nothing for a filler.
     #[inline]
     pub fn start(&self, site: Site) -> Address {
-        self.places[site.place().0 as usize].origin + self.details[site.block()].start.load(Ordering::Relaxed)
+        self.origin(site.place()) + self.details[site.block()].start.load(Ordering::Relaxed)
     }
 
-    /// Where the last instruction of a site's block starts. Panics on the site of a filler.
+    /// Where the last instruction of a site's block starts. It means nothing for a filler.
     #[inline]
     pub fn exit(&self, site: Site) -> Address {
         self.start(site) + self.details[site.block()].last.load(Ordering::Relaxed).into()
     }
 
-    /// All about a site's block. Panics on the site of a filler.
-    #[inline]
+    /// All about a site's block. It means nothing for a filler.
+    #[inline(always)]
     pub fn block(&self, site: Site) -> Block {
         let detail = &self.details[site.block()];
         let offset = Offset(detail.start.load(Ordering::Relaxed));
         let [low, high] = detail.starts.each_ref().map(|half| u128::from(half.load(Ordering::Relaxed)));
         Block {
-            address: self.places[site.place().0 as usize].origin + offset.0,
+            address: self.origin(site.place()) + offset.0,
             offset,
             shape: self.node(site).shape(),
             starts: high << 64 | low,
@@ -248,7 +269,7 @@ impl Graphs {
 
     /// The block that starts at `address`.
     pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<Site, Cause> {
-        let offset = Offset(address - self.places[place.0 as usize].origin);
+        let offset = Offset(address - self.origin(place));
         self.find(place, offset, WHOLE)
     }
 
@@ -282,7 +303,7 @@ impl Graphs {
         if self.node(site).shape().runs_free() && !self.comes_to_a_decision(target) {
             return None;
         }
-        self.node(site).set_edge(taken, Link::to(target.block() as u32));
+        self.node(site).set_edge(taken, target.link());
         Some(target)
     }
 
@@ -298,20 +319,20 @@ impl Graphs {
     }
 
     fn find(&self, place: PlaceId, offset: Offset, limit: u8) -> Result<Site, Cause> {
-        let graph = self.places[place.0 as usize].graph;
+        let graph = self.graph(place);
         // Neighbours share a shard, which keeps that shard's table in the cache while a function is explored.
         let shard = FxBuildHasher.hash_one(offset.0 >> 12) as usize % SHARDS;
         let mut index = self.index[shard].lock().unwrap_or_else(PoisonError::into_inner);
-        let block = match index.entry((offset, graph, limit)) {
+        let link = match index.entry((offset, graph, limit)) {
             std::collections::hash_map::Entry::Occupied(known) => *known.get(),
             std::collections::hash_map::Entry::Vacant(slot) => {
                 *slot.insert(self.decode(&self.regions[graph.0 as usize], offset, limit)?)
             }
         };
-        Ok(Site::new(place, Link::to(block)))
+        Ok(Site::new(place, link))
     }
 
-    fn decode(&self, region: &Region, start: Offset, limit: u8) -> Result<u32, Cause> {
+    fn decode(&self, region: &Region, start: Offset, limit: u8) -> Result<Link, Cause> {
         let code = region.code(start).ok_or(Cause::NoCode { owner: region.owner })?;
         let span = SPAN.min(region.offsets.end - start).min(region.next_fence(start + 1) - start);
         let (mut starts, mut size, mut count, mut last) = (0u128, 0u8, 0u8, None);
@@ -324,7 +345,7 @@ impl Graphs {
         self.store(region.isa, start, starts, size, last)
     }
 
-    fn store(&self, isa: Isa, start: Offset, starts: u128, size: u8, last: Instruction) -> Result<u32, Cause> {
+    fn store(&self, isa: Isa, start: Offset, starts: u128, size: u8, last: Instruction) -> Result<Link, Cause> {
         let next = |count: u32| ((count as usize) < CAPACITY).then_some(count + 1);
         let block = self.count.fetch_update(Ordering::AcqRel, Ordering::Acquire, next).or(Err(Cause::TooMuchCode))?;
         let (node, detail) = (&self.nodes[block as usize], &self.details[block as usize]);
@@ -337,7 +358,7 @@ impl Graphs {
         node.links[0].store(Link::unlinked(block, false).0, Ordering::Relaxed);
         node.set_edge(true, Link::unlinked(block, true));
         node.set_edge(false, Link::unlinked(block, false));
-        Ok(block)
+        Ok(Link::to(block, node.shape()))
     }
 }
 
@@ -355,7 +376,7 @@ mod tests {
     }
 
     fn first_block(graphs: &Graphs, graph: GraphId, address: u64) -> Site {
-        graphs.site(graphs.place(graph, Offset(0), Address(address)), Address(address)).unwrap()
+        graphs.site(graphs.place(graph, Offset(0), Address(address)).unwrap(), Address(address)).unwrap()
     }
 
     #[test]

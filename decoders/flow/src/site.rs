@@ -11,14 +11,17 @@ const BLOCK_MASK: u32 = (1 << BLOCK_BITS) - 1;
 const UNLINKED: u32 = 1 << 31;
 /// Found under an address space that has changed since, so only its address still counts.
 const STALE: u32 = 1 << 30;
+/// The block ends in a branch other than a direct jump. Every link to it says so, to spare sinks a look at the block.
+const TURNS: u32 = 1 << 29;
 
 /// Where an edge leads: to a block of the same graph, or to what the walker has yet to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Link(pub(crate) u32);
 
 impl Link {
-    pub(crate) fn to(block: u32) -> Link {
-        Link(block << 1)
+    pub(crate) fn to(block: u32, shape: Shape) -> Link {
+        let goes_on = shape.is(Kind::Plain) || shape.is(Kind::Jump) && shape.is_direct();
+        Link(block << 1 | if goes_on { 0 } else { TURNS })
     }
 
     pub(crate) fn unlinked(block: u32, taken: bool) -> Link {
@@ -61,6 +64,12 @@ impl Site {
     #[inline]
     pub fn stale(self) -> Site {
         Site(self.0 | u64::from(STALE))
+    }
+
+    /// A link that leads here from any block of the same graph.
+    #[inline]
+    pub(crate) fn link(self) -> Link {
+        Link(self.0 as u32)
     }
 
     pub(crate) fn is_stale(self) -> bool {
@@ -106,6 +115,23 @@ impl Step {
         self.0 & 1 != 0
     }
 
+    /// Whether the last instruction branched, and was a call, a return or anything else but a direct jump.
+    #[inline]
+    pub fn turns(self) -> bool {
+        self.0 as u32 & (TURNS | 1) == TURNS | 1
+    }
+
+    /// Bit `n` is set if `pick` accepts step `n`. Which steps are taken cannot be predicted, so going through the
+    /// bits of a mask is much quicker than a branch on each step.
+    #[inline(always)]
+    pub fn mask(steps: &[Step], pick: impl Fn(Step) -> bool) -> u64 {
+        let mut mask = 0;
+        for (index, step) in steps[..steps.len().min(64)].iter().enumerate() {
+            mask |= u64::from(pick(*step)) << index;
+        }
+        mask
+    }
+
     /// The block, and where it was loaded.
     #[inline]
     pub fn site(self) -> Site {
@@ -115,7 +141,7 @@ impl Step {
     /// A small number for this way out of this block, the same at every load address.
     #[inline]
     pub fn edge(self) -> usize {
-        self.0 as u32 as usize
+        (self.0 as u32 & !TURNS) as usize
     }
 
     /// A number that no other step has, for keys of caches.

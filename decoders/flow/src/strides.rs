@@ -102,12 +102,12 @@ impl Stride {
         self.is_last = next.is_none();
         let next = next?;
 
-        edges[usize::from(self.steps)] = site.step(taken).edge() as u32;
+        edges[usize::from(self.steps)] = site.link().0 | u32::from(taken);
         self.steps += 1;
         self.instructions += u16::from(shape.instructions());
         self.branches += u8::from(taken);
         self.bits += u8::from(shape.takes_bit());
-        self.next = next.step(false).edge() as u32;
+        self.next = next.link().0;
         if shape.pushes() {
             graphs.link(site, false);
             self.calls[open] = graphs.node(site).edge(false).0;
@@ -170,7 +170,7 @@ impl Strides {
 
     #[inline(never)]
     fn build(&mut self, slot: usize, key: u32, graphs: &Graphs, mut site: Site, window: Window) {
-        let mut stride = Stride { key, next: site.step(false).edge() as u32, ..Stride::new_zeroed() };
+        let mut stride = Stride { key, next: site.link().0, ..Stride::new_zeroed() };
         while let Some(next) = stride.extend(graphs, site, window, &mut self.edges[slot]) {
             site = next;
         }

@@ -404,6 +404,12 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     #[inline]
     fn catch_up(&mut self) -> Event {
         self.set_time(self.walker.cursor.time.max(self.state.clock.now));
+        self.take_cycles()
+    }
+
+    /// The event that reports the cycles since the last such event, if they are wanted.
+    #[inline]
+    pub(crate) fn take_cycles(&mut self) -> Event {
         if !self.config.report_cycles {
             return Event::Changed;
         }

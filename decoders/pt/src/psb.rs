@@ -47,6 +47,8 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             (self.state.returns.incomplete, self.state.left_at) = (false, address);
             self.walker.go(Address::NONE);
         }
+        let cycles = self.take_cycles();
+        self.walker.event(cycles);
         self.walker.event(Event::Note(address, Note::Sync(position)));
         self.tell_frequency(address);
         if derailed {

@@ -24,6 +24,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         while self.state.flow == Flow::On && self.state.outcomes.is_empty() && !self.walker.sink.is_full() {
             let Some(window) = self.packets.bytes[self.packets.at..].first_chunk::<WINDOW>() else { return };
+            if window[0] & 3 == 3 && self.config.cycle_accurate {
+                return;
+            }
             let [head @ .., _, _, _, _, _, _, _, _, _] = window;
             let (outcomes, size) = Outcomes::gather(head);
             let Some((&header, Some(after))) = window[size..].split_first().map(|(h, rest)| (h, rest.first_chunk()))

@@ -39,12 +39,11 @@ pub const CACHEABLE: Fields = Fields::COMM
 pub struct BranchText {
     fields: Fields,
     halves: Halves,
-    taken: Vec<u32>,
 }
 
 impl BranchText {
     pub fn new(fields: Fields) -> BranchText {
-        BranchText { fields, halves: Halves::default(), taken: Vec::new() }
+        BranchText { fields, halves: Halves::default() }
     }
 
     /// To be called between slices, with the number of edges that the graphs have.
@@ -60,18 +59,14 @@ impl BranchText {
         stretch: &Stretch<'_>,
         exits: Range<usize>,
     ) {
-        let steps = &stretch.steps_on()[exits.start..];
-        let mut taken = std::mem::take(&mut self.taken);
-        let count = list_taken(&steps[..exits.len()], &mut taken);
-        let mut rest = &taken[..count];
-        while let Some((&index, after)) = rest[self.halves.copy_lines(out, head, steps, rest)..].split_first() {
-            let ends = [steps[index as usize], steps[index as usize + 1].site().step(false)];
+        let (steps, mut next) = (stretch.steps_on(), exits.start);
+        while let Some(index) = self.halves.copy_lines(out, head, steps, next..exits.end) {
+            let ends = [steps[index], steps[index + 1].site().step(false)];
             let [from, to] =
                 ends.map(|step| self.halves.get(step).unwrap_or_else(|| self.render(step, script, stretch)));
             self.halves.copy_line(out, head, from, to);
-            rest = after;
+            next = index + 1;
         }
-        self.taken = taken;
     }
 
     #[inline(never)]
@@ -108,18 +103,4 @@ impl BranchText {
             script.options.filter.has_spot(session, address, &spot)
         })
     }
-}
-
-/// Writes the indices of the taken steps to the start of `taken`, with no branch that depends on them.
-#[inline]
-fn list_taken(steps: &[Step], taken: &mut Vec<u32>) -> usize {
-    if taken.len() <= steps.len() {
-        taken.resize(steps.len() + 1, 0);
-    }
-    let mut count = 0;
-    for (step, index) in steps.iter().zip(0..) {
-        taken[count] = index;
-        count += usize::from(step.taken());
-    }
-    count
 }

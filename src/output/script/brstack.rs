@@ -4,10 +4,11 @@ use unspool_flow::Address;
 
 use super::fields::Fields;
 use super::places::{Places, write_symbol};
-use crate::output::text::Text;
-use crate::recording::BranchFlags;
-use crate::synth::{Resolver, Sample};
+use crate::output::text::{Text, hex};
+use crate::recording::{BranchEntry, BranchFlags};
+use crate::synth::{Resolver, Sample, Spot};
 
+const NO_FLAGS: &str = "/-/-/-/0//- ";
 const KINDS: [&str; 15] = [
     "",
     "COND",
@@ -36,19 +37,13 @@ pub fn write_branch_stack(
     places: Places<'_>,
     resolver: &mut Resolver<'_>,
 ) {
-    if fields.contains(Fields::BRSTACK) && !fields.contains(Fields::DSO) {
-        for entry in sample.branches {
-            out.text(" 0x");
-            out.hex(entry.from.0, 0);
-            out.text("/0x");
-            out.hex(entry.to.0, 0);
-            write_flags(out, entry.flags);
-        }
-        return;
+    let is_bare = fields.contains(Fields::BRSTACK) && !fields.contains(Fields::DSO);
+    if is_bare && sample.branches.iter().all(|entry| entry.flags.0 == 0) {
+        return write_addresses(out, sample.branches);
     }
     let by_symbol = !fields.contains(Fields::BRSTACK) && fields.contains(Fields::BRSTACKSYM);
     let mut write_end = |out: &mut Vec<u8>, address: Address| {
-        let spot = resolver.resolve(sample.stamp.task, address);
+        let spot = if is_bare { Spot::default() } else { resolver.resolve(sample.stamp.task, address) };
         if by_symbol {
             write_symbol(out, &spot, true);
         } else {
@@ -68,9 +63,26 @@ pub fn write_branch_stack(
     }
 }
 
+/// Entries with no flags and no files, as a trace gives them by the million.
+fn write_addresses(out: &mut Vec<u8>, entries: &[BranchEntry]) {
+    const LONGEST: usize = 2 * (3 + 16) + NO_FLAGS.len();
+    let mut end = out.len();
+    out.resize(end + entries.len() * LONGEST, 0);
+    for entry in entries {
+        let (line, (from, from_len), (to, to_len)) = (&mut out[end..][..LONGEST], hex(entry.from.0), hex(entry.to.0));
+        line[..3].copy_from_slice(b" 0x");
+        line[3..][..16].copy_from_slice(&from);
+        line[3 + from_len..][..3].copy_from_slice(b"/0x");
+        line[6 + from_len..][..16].copy_from_slice(&to);
+        line[6 + from_len + to_len..][..NO_FLAGS.len()].copy_from_slice(NO_FLAGS.as_bytes());
+        end += 6 + from_len + to_len + NO_FLAGS.len();
+    }
+    out.truncate(end);
+}
+
 #[inline]
 fn write_flags(out: &mut Vec<u8>, flags: BranchFlags) {
-    if flags.0 == 0 { out.text("/-/-/-/0//- ") } else { write_recorded_flags(out, flags) }
+    if flags.0 == 0 { out.text(NO_FLAGS) } else { write_recorded_flags(out, flags) }
 }
 
 pub fn kind_name(flags: BranchFlags) -> &'static str {

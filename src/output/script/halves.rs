@@ -13,7 +13,7 @@ const SLOTS: Range<usize> = 1 << 10..1 << 21;
 const MOST_TEXT: usize = 32 << 20;
 /// Text is copied in pieces of these sizes and cut back, which needs neither a call nor a branch on its length.
 const HEAD: usize = 96;
-const HALF: usize = 128;
+const HALF: usize = 96;
 /// Halves start at multiples of this, so that no load from them crosses a cache line.
 const ALIGNMENT: usize = 32;
 
@@ -30,6 +30,8 @@ impl Half {
     /// The length of a source whose branches are not to be printed.
     const HIDDEN: u32 = u32::MAX;
 }
+
+type Space = [MaybeUninit<u8>];
 
 #[derive(Default)]
 pub struct Halves {
@@ -94,63 +96,79 @@ impl Halves {
         }
     }
 
-    /// Appends the lines of the steps that `taken` lists, up to the first whose halves are not at hand.
-    /// Returns how many steps that was.
+    /// Appends the lines of the taken steps among `exits`, and returns the first whose halves are not at hand.
     #[expect(unsafe_code, reason = "a hot path: with `Vec::extend` and 16-byte vectors it takes about twice as long")]
     #[inline]
-    pub fn copy_lines(&self, out: &mut Vec<u8>, head: &Head, steps: &[Step], taken: &[u32]) -> usize {
-        out.reserve((taken.len() + 1) * (HEAD + 2 * HALF));
+    pub fn copy_lines(&self, out: &mut Vec<u8>, head: &Head, steps: &[Step], exits: Range<usize>) -> Option<usize> {
+        out.reserve((exits.len() + 1) * (HEAD + 2 * HALF));
         let space = out.spare_capacity_mut();
-        let (lines, bytes) = match () {
+        let (bytes, stop) = match () {
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the processor has AVX2.
-            () if is_x86_feature_detected!("avx2") => unsafe { self.fill_with_avx2(space, head, steps, taken) },
-            () => self.fill(space, head, steps, taken),
+            () if is_x86_feature_detected!("avx2") => unsafe { self.fill_with_avx2(space, head, steps, exits) },
+            () => self.fill(space, head, steps, exits),
         };
         // SAFETY: `fill` has written the first `bytes` bytes of the spare capacity.
         unsafe { out.set_len(out.len() + bytes) };
-        lines
+        stop
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn fill_with_avx2(
         &self,
-        space: &mut [MaybeUninit<u8>],
+        space: &mut Space,
         head: &Head,
         steps: &[Step],
-        taken: &[u32],
-    ) -> (usize, usize) {
-        self.fill(space, head, steps, taken)
+        exits: Range<usize>,
+    ) -> (usize, Option<usize>) {
+        self.fill(space, head, steps, exits)
     }
 
-    /// Returns how many steps it dealt with, and how many bytes at the start of `space` it wrote for them.
+    /// Returns how many bytes at the start of `space` it wrote, and the step at which it gave up.
+    /// It has no closures or adapters, which might be left as calls to code without the wider vectors.
     #[inline(always)]
-    fn fill(&self, space: &mut [MaybeUninit<u8>], head: &Head, steps: &[Step], taken: &[u32]) -> (usize, usize) {
+    fn fill(&self, space: &mut Space, head: &Head, steps: &[Step], exits: Range<usize>) -> (usize, Option<usize>) {
         let (padded, head_len) = head.padded();
-        let Some(head) = padded.first_chunk::<HEAD>().filter(|_| head_len <= HEAD) else { return (0, 0) };
-        let (head, mut end) = (head.map(MaybeUninit::new), 0);
-        let mut line = |index: usize| {
-            let &[source, target] = steps.get(index..)?.first_chunk()?;
-            let from = self.get(source)?;
-            if from.len != Half::HIDDEN {
-                let to = self.get(target.site().step(false))?;
-                *space.get_mut(end..)?.first_chunk_mut()? = head;
-                let middle = self.put(space, end + head_len, from)?;
-                end = self.put(space, middle, to)?;
+        let head = *padded.first_chunk::<HEAD>().expect("a head is followed by more slack than this");
+        let (mut first, mut end) = (exits.start, 0);
+        while first < exits.end {
+            let mut taken = Step::mask(&steps[first..exits.end], Step::taken);
+            while taken != 0 {
+                let index = first + taken.trailing_zeros() as usize;
+                match self.fill_line(space, end, (&head, head_len), &steps[index..]) {
+                    Some(after) => (end, taken) = (after, taken & (taken - 1)),
+                    None => return (end, Some(index)),
+                }
             }
-            Some(())
-        };
-        (taken.iter().take_while(|&&index| line(index as usize).is_some()).count(), end)
+            first += 64;
+        }
+        (end, None)
     }
 
-    /// Writes a half at `at`, and perhaps other bytes after it. Returns where it ends.
+    /// Writes the line of the first of `steps` at `at`, and perhaps other bytes after it. Returns where it ends.
     #[inline(always)]
-    fn put(&self, space: &mut [MaybeUninit<u8>], at: usize, half: Half) -> Option<usize> {
+    fn fill_line(&self, space: &mut Space, at: usize, head: (&[u8; HEAD], usize), steps: &[Step]) -> Option<usize> {
+        let &[source, target] = steps.first_chunk()?;
+        let from = self.get(source)?;
+        if from.len == Half::HIDDEN {
+            return Some(at);
+        }
+        let to = self.get(target.site().step(false))?;
+        if head.1 > HEAD {
+            return None;
+        }
+        space.get_mut(at..)?.get_mut(..HEAD)?.write_copy_of_slice(head.0);
+        let middle = self.fill_half(space, at + head.1, from)?;
+        self.fill_half(space, middle, to)
+    }
+
+    #[inline(always)]
+    fn fill_half(&self, space: &mut Space, at: usize, half: Half) -> Option<usize> {
         let mut done = 0;
         loop {
-            let piece: &[u8; HALF] = self.text.get(half.start as usize + done..)?.first_chunk()?;
-            *space.get_mut(at + done..)?.first_chunk_mut()? = piece.map(MaybeUninit::new);
+            let piece = self.text.get(half.start as usize + done..)?.get(..HALF)?;
+            space.get_mut(at + done..)?.get_mut(..HALF)?.write_copy_of_slice(piece);
             done += HALF;
             if done >= half.len as usize {
                 return Some(at + half.len as usize);

@@ -19,10 +19,13 @@ pub struct Style {
     pub nanoseconds: bool,
 }
 
-/// perf forgets a thread once it has exited.
+/// perf forgets a thread once it has exited, unless the recording has a trace.
 pub fn comm<'a>(session: &'a Session, stamp: &Stamp) -> Cow<'a, str> {
     let (machine, moment) = (&session.machine, stamp.task.moment);
-    let thread = stamp.task.thread().filter(|thread| machine.exit(*thread).is_none_or(|exit| exit >= moment));
+    let thread = stamp
+        .task
+        .thread()
+        .filter(|thread| session.recording.trace.is_some() || machine.exit(*thread).is_none_or(|exit| exit >= moment));
     thread.map_or_else(|| format!(":{}", stamp.tid).into(), |thread| machine.comm(thread, moment).value.into())
 }
 
