@@ -1,4 +1,5 @@
 //! What Intel PT reports beside the flow. The expected lines are those of perf 7.3, with single spaces.
+//! Only the letters in `(x)` and `(Dt)` are from its manual, since that version leaves the brackets empty.
 
 use super::case::Case;
 use crate::support::perf_data::{PerfData, config};
@@ -55,12 +56,13 @@ fn an_emulated_ptwrite_spells_its_payload_in_branches() {
 #[test]
 fn power_events_of_a_sleep() {
     let mut case = case("main: nop; sleep: mwait; end: syscall", config::POWER_EVENTS);
-    case.trace("sync(main,100) mwait(0x20,1) pwre(0x2100) exstop(ip) fup(sleep) pwrx(0x122) cbr(8) pgd");
+    case.trace("psb tsc(100) cbr(9) mode(64) fup(main) psbend mwait(0x20,1) pwre(0x2100) exstop(ip) fup(sleep) pwrx(0x122) cbr(8) pgd");
     assert_eq!(case.flow(""), "main sleep end");
     assert_eq!(
         case.script("--itrace=pe -F event,synth,ip"),
         [
             "psb: psb offs: 0 main",
+            "cbr: cbr: 9 freq: 900 MHz ( 90%) main",
             "mwait: hints: 0x20 extensions: 0x1 sleep",
             "pwre: hw: 0 cstate: 2 sub-cstate: 1 sleep",
             "exstop: IP: 1 sleep",
