@@ -15,8 +15,9 @@ pub struct Task {
 
 impl Task {
     const NO_THREAD: u32 = u32::MAX;
-    /// A guest of which nothing is known. Its addresses must not be taken for the host's.
-    const UNKNOWN_GUEST: u32 = u32::MAX - 1;
+    /// Added to the host's thread while it runs a guest of which nothing is known, whose addresses are not its own.
+    const UNKNOWN_GUEST: u32 = 1 << 31;
+    const NO_HOST: u32 = Task::UNKNOWN_GUEST - 2;
 
     pub fn new(thread: Option<ThreadId>, moment: Moment) -> Task {
         Task { thread: thread.map_or(Task::NO_THREAD, |thread| thread.0), moment }
@@ -36,14 +37,20 @@ impl Task {
         (self.thread < Task::UNKNOWN_GUEST).then_some(ThreadId(self.thread))
     }
 
+    fn is_unknown_guest(self) -> bool {
+        (Task::UNKNOWN_GUEST..Task::NO_THREAD).contains(&self.thread)
+    }
+
+    /// The thread or, for an unknown guest, the host's thread that runs it.
+    #[inline]
+    pub fn runner(self) -> Option<ThreadId> {
+        Some(self.thread & !Task::UNKNOWN_GUEST).filter(|thread| *thread < Task::NO_HOST).map(ThreadId)
+    }
+
     /// A number that is the same for tasks that have the same code at every address.
     pub fn generation(self, machine: &Machine) -> u64 {
         let space = machine.space(self.thread(), self.moment);
-        if self.thread == Task::UNKNOWN_GUEST {
-            u64::MAX - 1
-        } else {
-            u64::from(space.value.0) << 32 | u64::from(space.since.0)
-        }
+        if self.is_unknown_guest() { u64::MAX - 1 } else { u64::from(space.value.0) << 32 | u64::from(space.since.0) }
     }
 
     /// Reads code as it was for this task, and returns how many bytes there were.
@@ -62,7 +69,7 @@ impl Task {
 
     /// Trace time lags, so code that runs before its mapping is on record belongs to the next mapping there.
     pub fn map(self, machine: &Machine, address: Address) -> Option<Map> {
-        if self.thread == Task::UNKNOWN_GUEST || address == Address::NONE {
+        if self.is_unknown_guest() || address == Address::NONE {
             return None;
         }
         machine
@@ -179,6 +186,7 @@ impl Code for StreamCode<'_> {
         let in_guest = cue.guest && self.session.recording.images.is_empty();
         let mut thread = self.host_thread(current, reason, time, cue, moment);
         moment = moment.max(thread.since);
+        let host = thread.value.map_or(Task::NO_HOST, |host| host.0);
         if let Some(host) = thread.value.filter(|_| in_guest && self.memories.is_empty()) {
             thread = within(machine.guest(host, moment), &thread);
         }
@@ -189,7 +197,7 @@ impl Code for StreamCode<'_> {
         }
 
         let task = match all.value {
-            None if in_guest => Task { thread: Task::UNKNOWN_GUEST, moment: all.since },
+            None if in_guest => Task { thread: Task::UNKNOWN_GUEST | host, moment: all.since },
             thread => Task::new(thread, all.since),
         };
         let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };

@@ -31,7 +31,7 @@ impl Stamp {
     #[inline]
     pub fn of_task(session: &Session, stream: usize, task: Task) -> Stamp {
         let machine = &session.machine;
-        let (pid, tid) = task.thread().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
+        let (pid, tid) = task.runner().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
         Stamp { task, pid, tid, cpu: session.streams()[stream].cpu, time: Nanos(0) }
     }
 

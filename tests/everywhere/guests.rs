@@ -28,7 +28,10 @@ fn visit(start: u64) -> String {
 
 #[test]
 fn an_unknown_guest_is_a_gap_and_not_the_hosts_code() {
-    assert_eq!(host().trace(&visit(TEXT)).flow("-k vmlinux"), "enter no-code@_text exit");
+    let mut case = host();
+    assert_eq!(case.trace(&visit(TEXT)).flow("-k vmlinux"), "enter no-code@_text exit");
+    // The line of the entry's second half is in the guest.
+    assert_eq!(case.script("--itrace=c -F tid,addr -k vmlinux")[1], "7 => _text");
 }
 
 #[test]

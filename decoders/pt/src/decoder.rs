@@ -299,7 +299,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Reports a gap where the cursor stands, and waits for the next address.
     #[cold]
     pub(crate) fn lose(&mut self, cause: Cause) {
-        self.estimate_time(0);
+        // perf's estimate includes the branch that the trace contradicts.
+        let at_branch = matches!(cause, Cause::Mismatch | Cause::UnknownCaller) && self.state.flow == Flow::On;
+        self.estimate_time(at_branch.into());
         self.walker.gap(cause, self.walker.address());
         self.forget(Flow::Lost { missing_code: cause.is_lack_of_code() });
     }
