@@ -76,7 +76,7 @@ pub struct Arguments {
     /// Leave out call chains
     #[arg(short = 'G', long)]
     hide_call_graph: bool,
-    /// The most frames of a call chain to print
+    /// The most frames of a call chain to print. As in perf, a larger size of --itrace=g overrides it
     #[arg(long, value_name = "N", default_value_t = 127)]
     max_stack: usize,
     /// End call chains at these functions

@@ -116,6 +116,9 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(session: &'a Session, mut options: Options) -> Result<Script<'a>, Unprintable> {
         let itrace = &mut options.itrace;
+        if itrace.callchains || itrace.late_callchains {
+            options.max_stack = options.max_stack.max(itrace.callchain_size);
+        }
         itrace.call_depth = options.choices.names_any(Fields::CALLINDENT) || !options.graph_functions.is_empty();
         itrace.ipc = options.choices.names_any(Fields::IPC);
         let layouts = Layouts::new(session, itrace, &options.choices, options.callchains)?;
