@@ -1,6 +1,7 @@
 //! `unspool report`.
 
 use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -9,6 +10,8 @@ use super::filters::Filters;
 use super::input::Input;
 use super::outcome::{say, with_progress};
 use crate::output::emptiness;
+use crate::output::file::write_atomically;
+use crate::output::html::Page;
 use crate::output::report::{Choices, GraphStyle, Key, Mode, Report};
 use crate::synth::Itrace;
 
@@ -19,6 +22,11 @@ Show call graphs, as these words say [default: graph,0.5,function,percent]
   caller, callee                       which end comes first
   function, srcline, address           what tells frames apart
   percent, period, count               the figure";
+
+const TEXT_ONLY: [&str; 15] = [
+    "itrace", "no_itrace", "stdio", "quiet", "sort", "show_nr_samples", "show_total_period", "children", "no_children",
+    "call_graph", "max_stack", "branch_stack", "no_branch_stack", "branch_history", "percent_limit",
+];
 
 /// Show where the instructions, calls and time went: exactly, or from samples as perf report does
 #[derive(Args)]
@@ -34,6 +42,9 @@ pub struct Arguments {
     /// Print text, as is the default
     #[arg(long)]
     stdio: bool,
+    /// Write the exact report as one page, with a flame graph and annotated functions, that needs no network
+    #[arg(long, value_name = "FILE", conflicts_with_all = TEXT_ONLY)]
+    html: Option<PathBuf>,
     /// Leave out the headings
     #[arg(short, long)]
     quiet: bool,
@@ -104,7 +115,21 @@ impl Arguments {
         }
     }
 
+    fn write_page(&self, path: &Path) -> Result<()> {
+        let session = self.input.open()?;
+        let filter = self.filters.resolve(&session, false)?;
+        let page = with_progress(&session, false, || Page::new(&session, &filter));
+        write_atomically(path, |file| page.write(file))?;
+        if !page.has_flow {
+            say(format_args!("the page shows no flow: {}", emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])));
+        }
+        self.input.conclude(session)
+    }
+
     pub fn run(self) -> Result<()> {
+        if let Some(path) = &self.html {
+            return self.write_page(path);
+        }
         let (itrace, mut recording) = (self.itrace()?, self.input.recording()?);
         itrace.iter().try_for_each(|itrace| itrace.apply_to(&mut recording))?;
         let session = self.input.decoding.session(recording)?;
