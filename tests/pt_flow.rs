@@ -150,6 +150,18 @@ fn after_a_bad_packet_only_a_sync_mark_is_believed() {
 }
 
 #[test]
+fn a_sync_mark_is_found_after_any_amount_of_noise() {
+    let (program, folder) = (Program::new("a: syscall; b: syscall"), tempfile::tempdir().unwrap());
+    let command = program.raw(folder.path(), "", "script --itrace=i0ns -F ip -j1");
+    // The decoder pauses every 16 MiB, and a PSB may straddle that.
+    for size in [(16 << 20) - 7, (16 << 20) + 20, 33 << 20] {
+        let trace = [program.trace("sync(a) pgd"), [0x02, 0xff].repeat(size / 2), program.trace("sync(b) pgd")];
+        std::fs::write(folder.path().join("trace.pt"), trace.concat()).unwrap();
+        assert_eq!(program.labelled(&support::command::run(&mut command()).out), ["a", "b"]);
+    }
+}
+
+#[test]
 fn after_a_mismatch_the_next_address_is_believed() {
     let program = Program::new("a: nop; test: jcc a; call: call*; out: ret; end: syscall");
     assert_eq!(program.flow("sync(a) tip(end) pgd"), "a mismatch@test end");
@@ -165,6 +177,13 @@ fn an_endless_loop_is_a_gap_unless_an_interrupt_ends_it() {
     assert!(flow.starts_with("a b ") && flow.contains(" endless@") && flow.ends_with(" end"), "{flow}");
     assert!(flow.len() < 40, "{flow}");
     assert_eq!(program.flow("sync(a) fup(b) tip(end) pgd"), "a end");
+}
+
+#[test]
+fn an_emulated_ptwrite_in_an_endless_loop_ends_too() {
+    let program = Program::new("top: db eb10; db 0f0b706572662c707477726974652020; back: jmp top; end: syscall");
+    let flow = program.flow("sync(top) tnt(T) sync(end) pgd");
+    assert!(flow.contains("endless@") && flow.ends_with(" end") && flow.len() < 200, "{flow}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Decodes one segment of one stream.
 
+use std::ops::Range;
+
 use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Sink, Step, Steps, Targets};
 
 use super::protocol::AnyDecoder;
@@ -105,6 +107,8 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// How far back a warm-up looks for the seam before.
     const WARM_UP_REACH: u64 = 1 << 20;
+    /// Where seams lie further apart than this, pages are given back on the way to the next.
+    const LONGEST_KEPT: u64 = 16 << 20;
 
     pub fn all(session: &'a Session, detail: Detail) -> impl Iterator<Item = Source<'a>> {
         let watch = watched_address(session);
@@ -128,7 +132,19 @@ impl<'a> Source<'a> {
     }
 
     /// The first sync mark that starts in `positions`.
-    pub fn next_sync(&self, positions: std::ops::Range<u64>) -> Option<u64> {
+    pub fn next_sync(&self, positions: Range<u64>) -> Option<u64> {
+        let end = positions.end.min(self.len());
+        (positions.start..end).step_by(Self::LONGEST_KEPT as usize).find_map(|from| {
+            let to = end.min(from + Self::LONGEST_KEPT);
+            let found = self.first_sync(from..to);
+            if found.is_none() && to != end {
+                self.release(from, to);
+            }
+            found
+        })
+    }
+
+    fn first_sync(&self, positions: Range<u64>) -> Option<u64> {
         /// No sync mark is longer.
         const SLACK: u64 = 64;
         let decoder = self.decoder();
@@ -157,6 +173,7 @@ impl<'a> Source<'a> {
     pub fn run(&self, decoder: &mut AnyDecoder, seam: u64, targets: &mut Targets, sink: &mut impl Sink) -> Halt {
         let (graphs, mut code) =
             (&self.session.graphs, StreamCode::new(self.session, self.trace, self.stream, self.watch));
+        let mut released = decoder.position();
         for piece in self.pieces_from(decoder.position()) {
             let join = match piece.join {
                 recording::Join::Continues => Join::Continues,
@@ -164,9 +181,16 @@ impl<'a> Source<'a> {
                 recording::Join::Restarts => Join::Restarts,
             };
             let chunk = Chunk::new(&piece.bytes, piece.start, join, piece.reference);
-            match decoder.run(chunk, seam, graphs, targets, &mut code, sink) {
-                Halt::End => {}
-                halt => return halt,
+            loop {
+                match decoder.run(chunk, seam, graphs, targets, &mut code, sink) {
+                    Halt::End => break,
+                    Halt::Pause => {}
+                    halt => return halt,
+                }
+                self.release(std::mem::replace(&mut released, decoder.position()), decoder.position());
+            }
+            if decoder.position() - released > Self::LONGEST_KEPT {
+                self.release(std::mem::replace(&mut released, decoder.position()), decoder.position());
             }
         }
         if seam == u64::MAX {

@@ -142,3 +142,13 @@ fn without_branches_events_need_no_code() {
     case.trace("sync(off,100) ptw(1,ip) fup(first) sync(off,200) ptw(2,ip) fup(1,second)");
     assert_eq!(case.script("--itrace=bwe -F synth,ip"), ["IP: 1 payload: 0x1 first", "IP: 1 payload: 0x2 second"]);
 }
+
+#[test]
+fn a_stray_cyc_does_not_move_the_clock_of_a_trace_without_cycles() {
+    let times = |stray: &str| {
+        let mut case = case("main: jmp*; end: syscall", 0);
+        case.trace(&format!("psb tsc(100) cbr(9) mode(64) fup(main) psbend {stray} tip(end) pgd"));
+        case.script("--itrace=b --ns -F time,ip")
+    };
+    assert_eq!(times("cyc(31) cyc(31)"), times(""));
+}

@@ -45,6 +45,8 @@ pub enum Halt {
     Seam,
     /// The sink is full.
     Full,
+    /// Many bytes have been read, whose pages the caller may want to give back before it runs the decoder again.
+    Pause,
 }
 
 /// Turns one stream of trace into flow.

@@ -2,8 +2,7 @@
 
 use memchr::memmem;
 use unspool_flow::{
-    Address, Cause, Chunk, Code, Cursor, Decoder, Event, Graphs, Halt, Isa, Join, Note, Reason, Shape, Sink, Targets,
-    Ticks, Walker,
+    Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, Isa, Join, Sink, Targets, Ticks, Walker,
 };
 
 use crate::aside::Asides;
@@ -12,6 +11,9 @@ use crate::outcomes::Outcomes;
 use crate::packet::PSB;
 use crate::returns::Returns;
 use crate::{Config, Depth, Ip, Packet, Packets, ParseError};
+
+/// A run pauses after about this many bytes without the seam that it was asked for.
+const LONGEST_RUN: usize = 16 << 20;
 
 /// What is known of the flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,7 +172,7 @@ pub(crate) struct Run<'a, C, S> {
     pub(crate) state: &'a mut State,
     pub(crate) config: &'a Config,
     pub(crate) packets: Packets<'a>,
-    chunk: Chunk<'a>,
+    pub(crate) chunk: Chunk<'a>,
 }
 
 impl<C: Code, S: Sink> Run<'_, C, S> {
@@ -178,10 +180,18 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         if self.packets.at == 0 {
             self.join();
         }
+        let pause_at = self.packets.at.saturating_add(LONGEST_RUN);
         loop {
             if self.state.flow == Flow::Unsynced || self.config.depth == Depth::SyncMarks {
                 let rest = &self.packets.bytes[self.packets.at..];
-                self.packets.at += find_psb(rest).unwrap_or(rest.len());
+                // The slack shows where the PSB lies in a run that starts before the limit.
+                let near = &rest[..rest.len().min(LONGEST_RUN + 8 * PSB.len())];
+                let distance = find_psb(near).unwrap_or(near.len());
+                if near.len() < rest.len() && distance >= LONGEST_RUN + PSB.len() {
+                    self.packets.at += LONGEST_RUN;
+                    return Halt::Pause;
+                }
+                self.packets.at += distance;
             }
             self.take_common_packets();
             self.mark_position();
@@ -199,6 +209,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             }
             if self.walker.sink.is_full() {
                 return Halt::Full;
+            }
+            if self.packets.at >= pause_at {
+                return Halt::Pause;
             }
         }
     }
@@ -314,144 +327,5 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         self.state.asides = Asides::default();
         self.state.returns.clear();
         self.state.returns.incomplete = true;
-    }
-
-    /// TSC, TMA, MTC, CYC and CBR, inside a PSB+ or not.
-    pub(crate) fn on_timing(&mut self, packet: Packet) {
-        let State { clock, cycles, .. } = &mut *self.state;
-        match packet {
-            Packet::Cyc(count) => return self.on_cyc(count),
-            Packet::Mtc(mtc) => self.on_mtc(mtc),
-            Packet::Tsc(low) => {
-                clock.on_tsc(low, self.chunk.reference);
-                self.clock_was_read();
-            }
-            Packet::Tma { ctc, fast_counter } => {
-                clock.on_tma(ctc, fast_counter, self.config);
-                self.derive_cycles();
-            }
-            Packet::Cbr(ratio) if ratio != clock.ratio => {
-                clock.on_cbr(ratio, self.config);
-                cycles.restart(clock, self.config);
-            }
-            _ => {}
-        }
-        self.state.clock.after_cyc = false;
-    }
-
-    #[inline]
-    pub(crate) fn on_cyc(&mut self, count: u64) {
-        if self.config.report_cycles {
-            let traced = if self.is_enabled() { count } else { 0 };
-            self.state.cycles.add(traced);
-        }
-        if self.state.clock.on_cyc(count) {
-            self.clock_was_read();
-        }
-        self.state.clock.after_cyc = true;
-    }
-
-    #[inline]
-    fn on_mtc(&mut self, mtc: u8) {
-        if self.state.clock.on_mtc(mtc, &self.packets, self.config) {
-            self.derive_cycles();
-            self.clock_was_read();
-        }
-    }
-
-    #[inline]
-    fn derive_cycles(&mut self) {
-        if self.config.report_cycles && !self.config.cycle_accurate && self.is_enabled() {
-            self.state.cycles.derive(&self.state.clock, self.config);
-        }
-    }
-
-    /// Under a cycle threshold, a count is exact only for the packet right after its CYC.
-    #[inline]
-    pub(crate) fn age_cycles(&mut self) {
-        if self.config.cycle_threshold {
-            self.state.cycles.fresh &= self.state.clock.after_cyc;
-        }
-    }
-
-    #[inline]
-    pub(crate) fn clock_was_read(&mut self) {
-        self.state.clocked_at = self.walker.cursor.instructions;
-        if self.config.report_clock {
-            self.walker.event(Event::Note(Address::NONE, Note::Clock(self.state.clock.now)));
-        }
-    }
-
-    /// Whether timing packets have come that the next branch with a packet has to be dated by.
-    #[inline]
-    pub(crate) fn is_undated(&self) -> bool {
-        let cycles = &self.state.cycles;
-        (self.state.clock.now > self.walker.cursor.time) | cycles.fresh | (cycles.pending != 0)
-    }
-
-    #[inline]
-    pub(crate) fn set_time(&mut self, time: Ticks) {
-        if self.walker.set_time(time) {
-            self.state.returns.make_stale();
-        }
-    }
-
-    pub(crate) fn rescope(&mut self, reason: Reason) {
-        if self.walker.rescope(reason) {
-            self.state.returns.make_stale();
-        }
-    }
-
-    /// Brings the time up to the clock's, and returns the event that says so.
-    #[inline]
-    fn catch_up(&mut self) -> Event {
-        self.set_time(self.walker.cursor.time.max(self.state.clock.now));
-        self.take_cycles()
-    }
-
-    /// The event that reports the cycles since the last such event, if they are wanted.
-    #[inline]
-    pub(crate) fn take_cycles(&mut self) -> Event {
-        if !self.config.report_cycles {
-            return Event::Changed;
-        }
-        let cycles = &mut self.state.cycles;
-        let note =
-            Note::Cycles { count: std::mem::take(&mut cycles.pending), exact: std::mem::take(&mut cycles.fresh) };
-        Event::Note(Address::NONE, note)
-    }
-
-    /// Dates the last instruction of the next step, which has this shape.
-    #[inline]
-    pub(crate) fn date_exit(&mut self, shape: Shape) {
-        if self.is_undated() {
-            let event = self.catch_up();
-            self.walker.event_before_exit(shape, event);
-        }
-    }
-
-    /// Dates the event that is reported next.
-    pub(crate) fn date_event(&mut self) {
-        if self.is_undated()
-            && let cycles @ Event::Note(..) = self.catch_up()
-        {
-            self.walker.event(cycles);
-        }
-    }
-
-    /// Sets the time to the clock's plus a guess at how long the instructions since its last reading took,
-    /// with `ahead` more than the cursor has counted.
-    pub(crate) fn estimate_time(&mut self, ahead: u8) {
-        let unclocked = self.walker.cursor.instructions + u64::from(ahead) - self.state.clocked_at;
-        self.set_time(self.state.clock.estimate(unclocked, self.config));
-    }
-
-    pub(crate) fn tell_frequency(&mut self, address: Address) {
-        let ratio = self.state.clock.ratio;
-        if ratio != self.state.told_ratio {
-            self.state.told_ratio = ratio;
-            self.date_event();
-            self.walker.event(Event::Note(address, Note::Frequency(ratio)));
-        }
     }
 }

@@ -41,6 +41,7 @@ mod outcomes;
 mod packet;
 mod psb;
 mod returns;
+mod timing;
 mod transfer;
 mod walk;
 

@@ -235,9 +235,11 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 }
                 None
                 | Some(Packet::Tip(_) | Packet::TipPge(_) | Packet::TipPgd(_) | Packet::Ovf | Packet::TraceStop) => {
-                    let address = self.walker.address();
-                    self.walker.gap(Cause::BrokenPayload, address);
-                    return self.walker.go(address);
+                    // The flow goes on along the same edge, which is what the guard against endless loops counts.
+                    let site = self.walker.cursor.site;
+                    self.walker.gap(Cause::BrokenPayload, self.walker.address());
+                    self.walker.cursor.site = site;
+                    return;
                 }
                 Some(_) => {}
             }
