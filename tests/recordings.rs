@@ -73,7 +73,7 @@ fn the_summary_counts_each_thread_and_gap() {
         }
         for words in truth(name, "thread ") {
             let thread =
-                summary["threads"].as_array().unwrap().iter().find(|thread| thread["tid"].to_string() == words[0]);
+                summary["threads"].as_array().unwrap().iter().find(|thread| thread["tid"].as_u64() == words[0].parse().ok());
             assert_eq!(
                 thread.unwrap()[if words[1] == "insns" { "instructions" } else { "branches" }].to_string(),
                 words[2]
@@ -248,6 +248,35 @@ fn the_library_gives_the_true_path_and_can_stop() {
         if seen == 10 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
     assert_eq!(seen, 10);
+}
+
+#[test]
+fn a_panic_in_the_librarys_visitor_reaches_its_caller() {
+    let case = trace("pt-demo");
+    let options = unspool::Options::new().symfs(case.join("root")).instructions(true).jobs(4.try_into().unwrap());
+    let opened = options.open(case.join("perf.data")).unwrap();
+    let visit = |_: &unspool::Context, _| {
+        // Long enough for the other workers to run out of room.
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        panic!("the visitor gives up")
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| opened.for_each(visit))).is_err());
+}
+
+#[test]
+fn an_output_file_that_is_standard_output_is_added_to() {
+    let mut log = tempfile::NamedTempFile::new().unwrap();
+    log.write_all(b"earlier\n").unwrap();
+    let appending = std::fs::File::options().append(true).open(log.path()).unwrap();
+    run(on(&trace("pt-demo"), "profile --format folded -o /dev/stdout").stdout(appending));
+    let text = std::fs::read_to_string(log.path()).unwrap();
+    assert!(text.starts_with("earlier\n") && text.contains("main;handle_request"), "{text}");
+}
+
+#[test]
+fn a_period_stops_the_decode_at_the_end_of_a_window() {
+    let said = |words| run(on(&trace("pt-multi"), words).env("UNSPOOL_SEGMENT_BYTES", "1")).err;
+    assert_ne!(said("script --itrace=i100i --time 0%-1%"), said("script --itrace=i100i"));
 }
 
 /// Starts a long `script` on a copy of `pt-demo`, and does something to its program once output has begun.

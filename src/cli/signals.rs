@@ -1,6 +1,6 @@
 //! Ends with a message, and with no half-written file, when the user interrupts or a mapped file is cut short.
 
-use signal_hook::consts::{SIGBUS, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGBUS, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
 
@@ -13,7 +13,9 @@ const CUT_SHORT: &str = "unspool: a recording or binary was cut short, or its di
 /// If a handler cannot be set, the signal ends the process as it would have anyway.
 pub fn watch() {
     // With a handler, a write past `ulimit -f` fails like one to a full disk.
-    if let Ok(mut signals) = Signals::new([SIGINT, SIGTERM, SIGXFSZ]) {
+    let ignored = ignored_signals().unwrap_or(0);
+    let heeded = [SIGINT, SIGTERM, SIGHUP, SIGXFSZ].into_iter().filter(|signal| ignored >> (signal - 1) & 1 == 0);
+    if let Ok(mut signals) = Signals::new(heeded) {
         let _ = std::thread::Builder::new().spawn(move || {
             if let Some(signal) = signals.forever().find(|signal| *signal != SIGXFSZ) {
                 remove_unfinished();
@@ -23,6 +25,23 @@ pub fn watch() {
         });
     }
     watch_mapped_files();
+    end_on_panic();
+}
+
+/// As a mask. `nohup` and a shell's background jobs rely on these staying ignored.
+fn ignored_signals() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    u64::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
+}
+
+/// Other workers may be waiting for the turn of the one that panicked, and would wait for ever.
+fn end_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        remove_unfinished();
+        std::process::exit(101);
+    }));
 }
 
 #[expect(unsafe_code, reason = "mapping files: a read past the end of one that has shrunk raises SIGBUS")]

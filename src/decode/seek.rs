@@ -37,6 +37,12 @@ impl Selection {
         (self.pids.is_empty() || self.pids.contains(&pid)) && (self.tids.is_empty() || self.tids.contains(&tid))
     }
 
+    /// The same from the start of the trace on, for state that is carried along.
+    pub fn with_all_before(self) -> Selection {
+        let end = self.times.iter().map(|range| *range.end()).max();
+        Selection { times: end.map(|end| Nanos(0)..=end).into_iter().collect(), ..self }
+    }
+
     fn names_threads(&self) -> bool {
         !self.pids.is_empty() || !self.tids.is_empty()
     }

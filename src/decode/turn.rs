@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -143,14 +144,15 @@ impl<'a, T: Default> Conveyor<'a, T> {
     ) -> (MutexGuard<'b, Belt<T>>, io::Result<()>) {
         belt.busy = true;
         drop(belt);
-        let result = lock(&self.deliver)(product);
+        // A library's user may panic in here, and workers that wait for the belt must still come to an end.
+        let result = panic::catch_unwind(AssertUnwindSafe(|| lock(&self.deliver)(product)));
         let mut belt = lock(&self.belt);
-        (belt.busy, belt.failed) = (false, result.is_err());
+        (belt.busy, belt.failed) = (false, !matches!(result, Ok(Ok(()))));
         belt.next += advance;
         if belt.sleepers != 0 {
             self.moved.notify_all();
         }
-        (belt, result)
+        (belt, result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
     }
 }
 

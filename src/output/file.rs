@@ -1,7 +1,8 @@
 //! Output files, which appear whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -24,7 +25,7 @@ pub struct WriteError {
 enum Target {
     /// Beside the final path, so that a rename can put it there.
     Temporary(NamedTempFile),
-    /// A pipe or a device, which a rename would replace.
+    /// A pipe, a device or the file that standard output goes to, which a rename would replace.
     InPlace(File),
 }
 
@@ -43,10 +44,7 @@ impl OutputFile {
     }
 
     pub fn file(&mut self) -> &mut File {
-        match self.target.as_mut().expect("only `finish` takes it") {
-            Target::Temporary(temporary) => temporary.as_file_mut(),
-            Target::InPlace(file) => file,
-        }
+        self.target.as_mut().expect("only `finish` takes it").file()
     }
 
     /// Where it is until it is finished, for a library that opens files itself.
@@ -72,17 +70,29 @@ impl OutputFile {
     }
 }
 
+fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}
+
 impl Target {
     fn open(path: &Path) -> io::Result<Target> {
-        match path.metadata() {
-            Ok(known)
-                if INPUTS.lock().unwrap_or_else(PoisonError::into_inner).contains(&(known.dev(), known.ino())) =>
-            {
-                return Err(io::Error::other("it is also an input; choose another name"));
-            }
-            Ok(known) if !known.is_file() => return File::options().write(true).open(path).map(Target::InPlace),
-            _ => {}
+        let Ok(old) = path.metadata() else { return Target::beside(path) };
+        if INPUTS.lock().unwrap_or_else(PoisonError::into_inner).contains(&identity(&old)) {
+            return Err(io::Error::other("it is also an input; choose another name"));
         }
+        if !old.is_file() {
+            return File::options().write(true).open(path).map(Target::InPlace);
+        }
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        if identity(&stdout.metadata()?) == identity(&old) {
+            return Ok(Target::InPlace(stdout));
+        }
+        let mut target = Target::beside(path)?;
+        target.file().set_permissions(old.permissions())?;
+        Ok(target)
+    }
+
+    fn beside(path: &Path) -> io::Result<Target> {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
         let temporary = tempfile::Builder::new()
@@ -91,6 +101,13 @@ impl Target {
             .tempfile_in(folder)?;
         unfinished.push(temporary.path().into());
         Ok(Target::Temporary(temporary))
+    }
+
+    fn file(&mut self) -> &mut File {
+        match self {
+            Target::Temporary(temporary) => temporary.as_file_mut(),
+            Target::InPlace(file) => file,
+        }
     }
 }
 
@@ -103,8 +120,8 @@ pub fn write_atomically<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Res
 
 /// Makes it an error to write over the file at `path`.
 pub fn protect(path: &Path) {
-    let identity = path.metadata().ok().filter(|known| known.is_file()).map(|known| (known.dev(), known.ino()));
-    INPUTS.lock().unwrap_or_else(PoisonError::into_inner).extend(identity);
+    let file = path.metadata().ok().filter(Metadata::is_file);
+    INPUTS.lock().unwrap_or_else(PoisonError::into_inner).extend(file.as_ref().map(identity));
 }
 
 /// For a process that is about to end without unwinding. It does not wait for a lock, so a signal handler may call it.
@@ -130,6 +147,13 @@ mod tests {
             write_atomically(&path, |file| file.write_all(b"new").and(Err::<(), _>(io::ErrorKind::StorageFull.into())));
         assert!(failed.unwrap_err().to_string().contains("out put"));
         assert_eq!((std::fs::read(&path).unwrap(), folder.path().read_dir().unwrap().count()), (b"old".to_vec(), 1));
+    }
+
+    #[test]
+    fn a_private_file_stays_private() {
+        let old = NamedTempFile::new().unwrap();
+        write_atomically(old.path(), |file| file.write_all(b"new")).unwrap();
+        assert_eq!(old.path().metadata().unwrap().mode() & 0o777, 0o600);
     }
 
     #[test]

@@ -141,10 +141,11 @@ impl<'a> Synth<'a> {
         if self.follows_threads() || self.itrace.skip != 0 {
             selection.cpus.clear();
         }
-        if self.follows_threads() || self.itrace.skip != 0 || self.is_metered() || self.instruction_period() > 1 {
-            selection.times.clear();
+        let counts_along = self.itrace.skip != 0 || self.is_metered() || self.instruction_period() > 1;
+        if self.follows_threads() || counts_along {
+            selection = selection.with_all_before();
         }
-        if self.itrace.skip != 0 || self.is_metered() || self.instruction_period() > 1 {
+        if counts_along {
             (selection.pids, selection.tids) = Default::default();
         }
         Request {
