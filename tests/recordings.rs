@@ -72,8 +72,11 @@ fn the_summary_counts_each_thread_and_gap() {
             assert_eq!(summary[ours], total(name, theirs), "{name}: {ours}");
         }
         for words in truth(name, "thread ") {
-            let thread =
-                summary["threads"].as_array().unwrap().iter().find(|thread| thread["tid"].as_u64() == words[0].parse().ok());
+            let thread = summary["threads"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .find(|thread| thread["tid"].as_u64() == words[0].parse().ok());
             assert_eq!(
                 thread.unwrap()[if words[1] == "insns" { "instructions" } else { "branches" }].to_string(),
                 words[2]

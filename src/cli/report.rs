@@ -24,8 +24,21 @@ Show call graphs, as these words say [default: graph,0.5,function,percent]
   percent, period, count               the figure";
 
 const TEXT_ONLY: [&str; 15] = [
-    "itrace", "no_itrace", "stdio", "quiet", "sort", "show_nr_samples", "show_total_period", "children", "no_children",
-    "call_graph", "max_stack", "branch_stack", "no_branch_stack", "branch_history", "percent_limit",
+    "itrace",
+    "no_itrace",
+    "stdio",
+    "quiet",
+    "sort",
+    "show_nr_samples",
+    "show_total_period",
+    "children",
+    "no_children",
+    "call_graph",
+    "max_stack",
+    "branch_stack",
+    "no_branch_stack",
+    "branch_history",
+    "percent_limit",
 ];
 
 /// Show where the instructions, calls and time went: exactly, or from samples as perf report does
@@ -121,7 +134,10 @@ impl Arguments {
         let page = with_progress(&session, false, || Page::new(&session, &filter));
         write_atomically(path, |file| page.write(file))?;
         if !page.has_flow {
-            say(format_args!("the page shows no flow: {}", emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])));
+            say(format_args!(
+                "the page shows no flow: {}",
+                emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])
+            ));
         }
         self.input.conclude(session)
     }

@@ -19,8 +19,6 @@ pub struct Health {
     pub branches: u64,
     /// Without the stretches between snapshots, which are not faults, or lost data, which the sideband counts.
     pub gaps: BTreeMap<Cause, GapCount>,
-    /// Segments that had to be decoded again from the true state.
-    pub repeated_segments: u64,
 }
 
 impl Health {

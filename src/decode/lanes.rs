@@ -106,7 +106,6 @@ impl<'a, T: Harvest> Lane<'a, T> {
                 && !truth.agrees(entry, &session.graphs)
             {
                 self.wary = true;
-                health.repeated_segments += 1;
                 return;
             }
             decoded.harvest.accept(self.instructions);

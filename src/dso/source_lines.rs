@@ -49,11 +49,6 @@ impl Dso {
         found.map(|(lines, address)| lines.frames(address, self.finder.search.demangle)).unwrap_or_default()
     }
 
-    /// The line on which the function that holds `offset` is declared, leaving inlining aside.
-    pub fn declaration_line(&self, offset: Offset) -> Option<u32> {
-        self.frames(offset).last()?.declared_at
-    }
-
     /// Every row of the line tables, with its link-time addresses. Rows of code that the linker dropped are left out.
     pub fn line_rows(&self) -> impl Iterator<Item = (Range<u64>, Line)> {
         let rows = self.lines().map(Lines::rows).unwrap_or_default();

@@ -40,10 +40,6 @@ impl SourceFile {
     pub fn line(&self, number: u32) -> Option<&str> {
         self.text[*self.line_starts.get(number.checked_sub(1)? as usize)?..].lines().next()
     }
-
-    pub fn text(&self) -> &str {
-        &self.text
-    }
 }
 
 impl Sources {
@@ -73,11 +69,6 @@ impl Sources {
         let read = || self.places(path.as_ref()).find_map(|place| Text::read(&place).ok()).ok_or(());
         let file = state.recent.try_get_or_insert_ref(path, || Ok(Arc::new(SourceFile::new(read()?.body())))).cloned();
         file.map_err(|()| state.missing.insert(path.to_owned())).ok()
-    }
-
-    /// Where the file is on this machine.
-    pub fn find(&self, path: &str) -> Option<PathBuf> {
-        self.places(path.as_ref()).find(|place| place.is_file())
     }
 
     /// Sources are seldom on the traced machine, so unlike code they are looked for outside `--symfs` too.

@@ -1,10 +1,10 @@
 //! The questions about what lay at an address.
 
-use unspool_flow::{Address, Offset};
+use unspool_flow::Address;
 
 use super::ranges::{Span, Tree};
 use super::{Dated, HOST, Location, Machine, Map, Maps, Space, SpaceId, System, ThreadId};
-use crate::recording::{BuildId, Moment};
+use crate::recording::Moment;
 
 /// Kernel code comes and goes, so it cannot be searched for by halves. Trace time lags by far fewer changes.
 const KERNEL_CHANGES_AHEAD: usize = 256;
@@ -79,11 +79,6 @@ impl Machine {
 
     pub fn locate(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Location> {
         self.map(thread, address, moment).map(|map| Location { dso: map.dso, offset: map.offset_of(address) })
-    }
-
-    /// `None` if no mapped file has this ID.
-    pub fn locate_by_build_id(&self, build_id: &BuildId, offset: Offset) -> Option<Location> {
-        Some(Location { dso: *self.by_build_id.get(build_id)?, offset })
     }
 
     /// Fills `buffer` with the code at `address` as it was at `moment`, and returns how much there was.

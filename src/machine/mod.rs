@@ -21,7 +21,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
-pub use self::patches::{Patches, Version};
+pub use self::patches::Patches;
 use self::ranges::{Forest, Tree};
 pub use self::timeline::Dated;
 use self::timeline::Timeline;
@@ -51,10 +51,6 @@ pub struct Map {
 }
 
 impl Map {
-    pub fn contains(&self, address: Address) -> bool {
-        (self.start..self.end).contains(&address)
-    }
-
     pub fn offset_of(&self, address: Address) -> Offset {
         self.offset + (address - self.start)
     }

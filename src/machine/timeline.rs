@@ -17,10 +17,6 @@ impl<T> Dated<T> {
         Dated { value, since: Moment(0), until: Moment::END }
     }
 
-    pub fn holds_at(&self, moment: Moment) -> bool {
-        self.since <= moment && (moment < self.until || self.until == Moment::END)
-    }
-
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Dated<U> {
         Dated { value: change(self.value), since: self.since, until: self.until }
     }

@@ -48,7 +48,7 @@ pub fn write_record(out: &mut Vec<u8>, body: &Body<'_>, poked: Option<(&[u8], u6
             out.push(b']');
         }
         Body::AuxOutputHwId { hw_id } => put!(out, " hw_id: {}", Hex(hw_id)),
-        Body::Lost { lost, .. } => put!(out, " lost {lost}"),
+        Body::Lost { lost } => put!(out, " lost {lost}"),
         Body::Ksymbol(symbol) => {
             put!(
                 out,

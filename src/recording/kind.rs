@@ -7,7 +7,6 @@ pub const EXIT: u32 = 4;
 pub const THROTTLE: u32 = 5;
 pub const UNTHROTTLE: u32 = 6;
 pub const FORK: u32 = 7;
-pub const READ: u32 = 8;
 pub const SAMPLE: u32 = 9;
 pub const MMAP2: u32 = 10;
 pub const AUX: u32 = 11;

@@ -59,7 +59,6 @@ pub enum Body<'a> {
         hw_id: u64,
     },
     Lost {
-        id: u64,
         lost: u64,
     },
     LostSamples {
@@ -196,7 +195,6 @@ pub struct Bpf {
     pub kind: u16,
     pub flags: u16,
     pub id: u32,
-    pub tag: [u8; 8],
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -255,7 +253,10 @@ impl<'a> Body<'a> {
             kind::ITRACE_START => Body::ItraceStart { pid: input.i32()?, tid: input.i32()? },
             kind::AUX => Body::Aux(Aux { offset: input.u64()?, size: input.u64()?, flags: input.u64()? }),
             kind::AUX_OUTPUT_HW_ID => Body::AuxOutputHwId { hw_id: input.u64()? },
-            kind::LOST => Body::Lost { id: input.u64()?, lost: input.u64()? },
+            kind::LOST => {
+                let _event = input.u64()?;
+                Body::Lost { lost: input.u64()? }
+            }
             kind::LOST_SAMPLES => Body::LostSamples { lost: input.u64()? },
             kind::KSYMBOL => Body::Ksymbol(Ksymbol {
                 address: Address(input.u64()?),
@@ -264,9 +265,7 @@ impl<'a> Body<'a> {
                 flags: input.u16()?,
                 name: until_nul(input.0),
             }),
-            kind::BPF_EVENT => {
-                Body::Bpf(Bpf { kind: input.u16()?, flags: input.u16()?, id: input.u32()?, tag: input.array()? })
-            }
+            kind::BPF_EVENT => Body::Bpf(Bpf { kind: input.u16()?, flags: input.u16()?, id: input.u32()? }),
             kind::TEXT_POKE => {
                 let (address, old, new) = (Address(input.u64()?), input.u16()?, input.u16()?);
                 Body::TextPoke(TextPoke { address, old: input.take(old.into())?, new: input.take(new.into())? })

@@ -33,7 +33,6 @@ pub struct Sample<'a> {
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BranchStack<'a> {
-    pub hw_idx: Option<u64>,
     entries: &'a [[[u8; 8]; 3]],
 }
 
@@ -154,12 +153,14 @@ pub(super) fn skip_counts(input: &mut Cursor<'_>, read_format: u64) -> Option<()
 
 fn read_branch_stack<'a>(input: &mut Cursor<'a>, branch_sample_type: u64) -> Option<BranchStack<'a>> {
     let count = input.u64()?;
-    let hw_idx = if branch_sample_type & Attr::BRANCH_HW_INDEX != 0 { Some(input.u64()?) } else { None };
+    if branch_sample_type & Attr::BRANCH_HW_INDEX != 0 {
+        let _hw_idx = input.u64()?;
+    }
     let entries = input.items(count, 24)?.as_chunks().0.as_chunks().0;
     if branch_sample_type & Attr::BRANCH_COUNTERS != 0 {
         input.items(count, 8)?;
     }
-    Some(BranchStack { hw_idx, entries })
+    Some(BranchStack { entries })
 }
 
 fn skip_registers(input: &mut Cursor<'_>, present: bool, mask: u64) -> Option<()> {

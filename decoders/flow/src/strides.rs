@@ -9,6 +9,7 @@ use crate::{Graphs, Link, Site, Step};
 const SLOT_BITS: u32 = 15;
 const MOST_STEPS: usize = 12;
 const MOST_CALLS: usize = 3;
+const _: () = assert!(crate::site::BLOCK_BITS + Window::BITS + 2 <= u32::BITS, "a key has room for both");
 
 /// Up to [`Window::BITS`] bits of trace, the oldest highest and a 1 after the newest, and a flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -182,5 +183,4 @@ impl Strides {
 #[test]
 fn a_stride_is_half_a_cache_line() {
     assert_eq!(size_of::<Stride>(), 32);
-    assert!(crate::site::BLOCK_BITS + Window::BITS + 2 <= u32::BITS);
 }

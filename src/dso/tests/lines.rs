@@ -64,7 +64,10 @@ fn every_form_of_debug_data_gives_the_same_frames() {
         assert_eq!(frames, [("inner".to_owned(), 2, Some(1)), ("outer".to_owned(), 7, Some(5))], "{flags}; {then}");
         assert_eq!(dso.source_line_text(marker(&dso), false), "app.c:2");
         assert!(dso.line_rows().any(|(_, line)| line.line == 8 && line.discriminator > 0), "{flags}");
-        assert_eq!((dso.declaration_line(marker(&dso)), dso.warnings()), (Some(5), vec![]));
+        assert_eq!(
+            (dso.frames(marker(&dso)).last().and_then(|frame| frame.declared_at), dso.warnings()),
+            (Some(5), vec![])
+        );
     }
 }
 

@@ -48,8 +48,8 @@ fn a_file_is_known_by_its_build_id() {
     data.mmap2(0x3000, 0x1000, 0, "/copy").build_id("/copy", &[1; 8]);
     let replay = Replay::with(&data, symfs(root.path()));
     assert_eq!((replay.machine.dsos().len(), replay.code(1, 0x1000, 0, 1)), (2, vec![0xc3]));
-    let by_id = replay.machine.locate_by_build_id(&BuildId::new(&[1; 8]), Offset(8));
-    assert_eq!(by_id, replay.machine.locate(replay.thread(1, 0), Address(0x3008), replay.at(0)));
+    let file = |address| replay.machine.locate(replay.thread(1, 0), Address(address), replay.at(0)).unwrap().dso;
+    assert_eq!(file(0x1000), file(0x3008));
 }
 
 #[test]

@@ -37,6 +37,7 @@ pub struct Held {
     pub selected: Selected,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all items are samples")]
 pub enum Item {
     Sample(Held),
     Gap(Stamp, Cause, Address),

@@ -119,7 +119,7 @@ impl Events {
             insn_cnt,
             cyc_cnt,
             cpu: stamp.cpu.map_or(-1, |cpu| cpu as i32),
-            flags: sample.flags.bits().into(),
+            flags: sample.flags.bits(),
             data_src: recorded.data_src,
             phys_addr: recorded.phys_addr,
             data_page_size: recorded.data_page_size,

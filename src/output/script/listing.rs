@@ -84,7 +84,7 @@ impl Lines<'_> {
         let mut copied = 0;
         for (at, mark) in &run.marks {
             match mark {
-                Mark::Label { label, .. } if !progress.label.is_some_and(|last| last == *label) => {
+                Mark::Label { label, .. } if progress.label != Some(*label) => {
                     progress.label = Some(*label);
                     continue;
                 }

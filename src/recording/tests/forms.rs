@@ -123,10 +123,7 @@ fn every_field_of_a_sample_is_stepped_over() {
     assert_eq!((sample.callchain.get(0), sample.raw), (Some(0x30), &[0x40, 0, 0, 0][..]));
     let branch = sample.branch_stack.iter().next().unwrap();
     assert_eq!((branch.to, branch.flags.mispredicted(), branch.flags.cycles()), (Address(0x60), true, 7));
-    assert_eq!(
-        (sample.branch_stack.hw_idx, sample.weight, sample.data_src, sample.aux),
-        (Some(5), 11, 12, &b"theauxil"[..])
-    );
+    assert_eq!((sample.weight, sample.data_src, sample.aux), (11, 12, &b"theauxil"[..]));
     assert!(Sample::parse(&attr, &body[..body.len() - 1]).is_none());
 }
 

@@ -42,7 +42,7 @@ fn both_forms_keep_the_sideband_and_add_samples() {
             (last.origin, sample.ip, sample.addr, sample.period, sample.callchain.get(0)),
             (origin, ip, addr, 3, Some(4))
         );
-        assert!(sample.raw.starts_with(b"56789") && sample.branch_stack.hw_idx.is_none());
+        assert!(sample.raw.starts_with(b"56789"));
         let kept: Vec<_> = sample.branch_stack.iter().collect();
         assert!(kept.len() > 2700 && branches.starts_with(&kept));
     }

@@ -115,11 +115,6 @@ impl CallTree {
         weights
     }
 
-    /// A node and its callers, innermost first.
-    pub fn stack(&self, index: usize) -> impl Iterator<Item = &CallNode> {
-        std::iter::successors(self.nodes.get(index), |node| self.nodes.get(node.parent? as usize))
-    }
-
     /// Each function's own weight, and that of all stacks that hold it, however often.
     pub fn functions(&self) -> BTreeMap<Function, (Weight, Weight)> {
         let mut sums = rustc_hash::FxHashMap::<Function, (Weight, Weight, usize)>::default();
