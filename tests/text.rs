@@ -251,7 +251,11 @@ fn inject_takes_pipes_on_both_sides() {
     let case = trace("pt-demo");
     let mut inject = unspool();
     inject.args(["inject", "-i", "-", "--symfs"]).arg(case.join("root"));
-    let piped = assert_cmd::Command::from(inject).pipe_stdin(case.join("perf.data")).unwrap().unwrap().stdout;
+    // The recording is smaller than a pipe's buffer.
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut writer, &fs::read(case.join("perf.data")).unwrap()).unwrap();
+    drop(writer);
+    let piped = inject.stdin(reader).output().unwrap().stdout;
     let copy = injected(&case, "");
     let from_file = once(copy.path(), "script");
     fs::write(copy.path().join("perf.data"), piped).unwrap();

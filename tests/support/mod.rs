@@ -7,3 +7,4 @@ pub mod perf_data;
 pub mod perfetto;
 pub mod program;
 pub mod sketch;
+pub mod snapshot;

@@ -1,11 +1,7 @@
 //! Mutates good inputs, and checks that what is read from them stays consistent.
-//!
-//! The seeds are fixed, unless `UNSPOOL_FUZZ_SECONDS` asks for fresh ones for that long.
-
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, Instant};
 
 use unspool_flow::Offset;
+use unspool_fuzz::Random;
 
 use super::elf_file::{ElfFile, FUNCTION, X86_64};
 use super::jit_file::JitFile;
@@ -16,25 +12,12 @@ use crate::dso::symbols::{Symbol, Symbols};
 use crate::dso::text::Text;
 use crate::dso::{JitDump, elf_symbols, module};
 
-const FIXED_SEEDS: u64 = 3000;
-
 fn fuzz(good: &[u8], check: impl Fn(Vec<u8>)) {
-    let seconds = std::env::var("UNSPOOL_FUZZ_SECONDS").ok().map(|seconds| seconds.parse().unwrap());
-    let end = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-    let first = end.map_or(0, |_| RandomState::new().hash_one(0) >> 1);
-    for seed in (first..).take_while(|&seed| end.map_or(seed < FIXED_SEEDS, |end| Instant::now() < end)) {
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(mutate(good, seed))));
-        assert!(outcome.is_ok(), "seed {seed}");
-    }
+    unspool_fuzz::run(3000, |random| check(mutate(good, random)));
 }
 
-fn mutate(good: &[u8], mut state: u64) -> Vec<u8> {
-    // SplitMix64
-    let mut below = |bound: usize| {
-        state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (state ^ state >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        ((mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb) >> 32) as usize % bound
-    };
+fn mutate(good: &[u8], random: &mut Random) -> Vec<u8> {
+    let mut below = |bound| random.index(bound);
     // Most of an ELF file is padding.
     let near_content: Vec<_> = (0..good.len()).filter(|&at| good[at.saturating_sub(7)..=at] != [0; 8]).collect();
     let mut bytes = good.to_vec();

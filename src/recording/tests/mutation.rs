@@ -1,25 +1,18 @@
 //! Random damage must never cause a panic or an unsound recording.
-//!
-//! With `UNSPOOL_FUZZ_SECONDS` set, the test runs for that long on fresh seeds.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::fs;
+use std::path::Path;
+
+use serde_json::json;
+use unspool_fuzz::{Random, mutate};
 
 use super::*;
 
-/// SplitMix64.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ mixed >> 31) % bound as u64) as usize
-    }
-}
+#[path = "../../../tests/support/snapshot.rs"]
+mod snapshot;
 
 /// Small, so that most of each is structure.
-fn originals() -> Vec<Vec<u8>> {
+fn pt_recordings() -> Vec<Vec<u8>> {
     let mut full = PerfData::per_cpu();
     full.filter = "filter 0x10/0x20@/demo,stop 0x30".to_owned();
     full.at(1).comm("a").mmap2_with_id(1, 2, 3, "/a", &[1; 20]).build_id("/a", &[1; 20]).sched_switch(1, 2, 2);
@@ -37,27 +30,18 @@ fn originals() -> Vec<Vec<u8>> {
     [full, snapshots, sampled, compressed].iter().flat_map(|data| [data.file(), data.pipe()]).collect()
 }
 
-fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
-    let at = random.below(bytes.len());
-    let end = bytes.len().min(at + 1 + random.below(200));
-    match random.below(8) {
-        0 => bytes.truncate(at + 1),
-        1 => bytes[at..end].fill([0, 0xff][random.below(2)]),
-        2 => {
-            let (copy, to) = (bytes[at & !7..end & !7].to_vec(), random.below(bytes.len()) & !7);
-            bytes.splice(to..to, copy);
-        }
-        3 | 4 => bytes[at] ^= 1 << random.below(8),
-        _ => {
-            let width = 1 << random.below(4);
-            let top = u64::MAX >> (64 - 8 * width);
-            let value = [0, 1, top, top - 7, top / 2, top / 2 + 1, random.below(256) as u64][random.below(7)];
-            bytes[at / width * width..]
-                .iter_mut()
-                .zip(&value.to_le_bytes()[..width])
-                .for_each(|(byte, new)| *byte = *new);
-        }
+/// The offsets of a perf.data's headers and records, without its trace.
+fn structure(file: &[u8]) -> Vec<usize> {
+    let (mut at, size) = (word(file, 40), word(file, 48));
+    let (end, mut offsets) = (at + size, Vec::from_iter(0..at));
+    while at < end {
+        let (kind, size) = (word(file, at) as u32, word(file, at) >> 48);
+        // These say how to read all the rest.
+        let weight = if matches!(kind, kind::AUXTRACE_INFO | kind::AUX_OUTPUT_HW_ID | kind::AUXTRACE) { 4 } else { 1 };
+        offsets.extend(std::iter::repeat_n(at..at + size, weight).flatten());
+        at += size + if kind == kind::AUXTRACE { word(file, at + 8) } else { 0 };
     }
+    offsets.into_iter().chain(end..file.len()).collect()
 }
 
 fn check(recording: &Recording) {
@@ -72,26 +56,119 @@ fn check(recording: &Recording) {
             piece.end()
         });
         assert!(stream.bounds.is_sorted());
-        assert!(stream.bounds.iter().all(|bound| bound.end <= end && (bound.moment.0 as usize) < sideband.len()));
+        let is_moment = |moment: Moment| (moment.0 as usize) < sideband.len() || moment == Moment::END;
+        assert!(stream.bounds.iter().all(|bound| bound.end <= end && is_moment(bound.moment)));
     }
+    if let Some(Trace { hardware: Hardware::CoreSight(setup), streams, .. }) = &recording.trace {
+        assert_eq!(setup.sources.len(), streams.len());
+        // The registers decide how packets read.
+        for (source, piece) in setup.sources.iter().zip(streams).filter_map(|(it, its)| Some((it, its.pieces.last()?))) {
+            let bytes = piece.bytes.slice(0..256);
+            let listed = unspool_coresight::packets(source.config_at(piece.start), &bytes).map(|it| it.bytes.len());
+            assert_eq!(listed.sum::<usize>(), bytes.len());
+        }
+    }
+    assert!(recording.images.iter().all(|image| image.offset.0.checked_add(image.len).is_some()));
     let description =
         Description { header: &recording.header, events: &recording.events, build_ids: &recording.header.build_ids };
     let _ = Writer::pipe(&mut Vec::new(), &description).map(Writer::finish);
 }
 
-#[test]
-fn mutated_recordings_are_refused_or_sound() {
-    let originals = originals();
-    let seconds = std::env::var("UNSPOOL_FUZZ_SECONDS").ok().map(|text| text.parse().expect("a number of seconds"));
-    let deadline = seconds.map(|seconds| Instant::now() + Duration::from_secs(seconds));
-    let first = if deadline.is_some() { SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64 } else { 0 };
-    let mut opened = 0;
-    for seed in (first..).take_while(|&seed| deadline.map_or(seed < 4000, |deadline| Instant::now() < deadline)) {
-        let mut random = Random(seed);
-        let mut bytes = originals[random.below(originals.len())].clone();
-        (0..=random.below(4)).for_each(|_| mutate(&mut bytes, &mut random));
-        let outcome = std::panic::catch_unwind(|| open(&bytes).map(|recording| check(&recording)).is_ok());
-        opened += usize::from(outcome.unwrap_or_else(|_| panic!("seed {seed}")));
+/// Checks `count` results of `open`, of which the short run wants at least `least` to have trace.
+fn fuzz(count: u64, least: u64, mut open: impl FnMut(&mut Random) -> Result<Recording, Error>) {
+    let mut traced = 0;
+    let is_seeded = unspool_fuzz::run(count, |random| match open(random) {
+        Ok(recording) => {
+            check(&recording);
+            traced += u64::from(recording.trace.is_some());
+        }
+        Err(error) => assert!(!error.to_string().is_empty()),
+    });
+    assert!(!is_seeded || traced >= least, "only {traced} of {count} had trace");
+}
+
+/// Writes the files to the folder with up to three changes, and opens it.
+fn open_mutated(files: &[(String, Vec<u8>)], folder: &Path, random: &mut Random) -> Result<Recording, Error> {
+    let mut files = files.to_vec();
+    for _ in 0..=random.below(3) {
+        let chosen = random.index(files.len());
+        let (name, bytes) = &mut files[chosen];
+        if name.ends_with(".ini") || name.ends_with(".json") {
+            mutate::text(bytes, random);
+            // No path may lead out of the folder.
+            bytes.retain(|byte| !b"/\\".contains(byte));
+        } else {
+            let at = random.index(bytes.len());
+            mutate::field(bytes, at, random);
+        }
     }
-    assert!(opened > 3000, "only {opened} were opened");
+    files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
+    Recording::open(folder)
+}
+
+#[test]
+fn mutated_pt_recordings() {
+    let originals = pt_recordings();
+    fuzz(4000, 2000, |random| {
+        let mut bytes = random.pick(&originals);
+        for _ in 0..=random.below(4) {
+            let at = random.index(bytes.len());
+            mutate::field(&mut bytes, at, random);
+        }
+        open(&bytes)
+    });
+}
+
+#[test]
+fn mutated_arm_recordings() {
+    let traces = Path::new(env!("CARGO_MANIFEST_DIR")).join("traces");
+    let files = ["etm-demo", "ete-cpu", "etm-thumb"].map(|name| fs::read(traces.join(name).join("perf.data")).unwrap());
+    let originals = files.map(|file| (structure(&file), file));
+    fuzz(1000, 600, |random| {
+        let (structure, bytes) = &originals[random.index(originals.len())];
+        let mut bytes = bytes.clone();
+        for _ in 0..=random.below(4) {
+            let at = if random.one_in(8) { random.index(bytes.len()) } else { random.pick(structure) };
+            mutate::field(&mut bytes, at, random);
+        }
+        open(&bytes)
+    });
+}
+
+#[test]
+fn mutated_snapshots() {
+    let edits = [
+        ("", ""),
+        ("=coresight", "=dstream_coresight"),
+        ("=coresight", "=source_data"),
+        ("space=", "length=8\nspace="),
+        ("ETM4\n[regs]", "PTM\n[regs]\nETMCR=0x1000\nETMTRACEIDR=0x10\nETMIDR=0x411cf312\nETMCCER=0"),
+        ("TRCIDR2", "TRCIDR1=0x4100fff0\nTRCIDR8=8\nTRCDEVARCH=0x47705a13\nTRCIDR2"),
+        ("Cortex-A53", "Cortex-M33"),
+    ];
+    let originals = edits.map(|(from, to)| snapshot::files(|text| text.replace(from, to)));
+    let folder = tempfile::tempdir().unwrap();
+    fuzz(1000, 200, |random| open_mutated(&originals[random.index(originals.len())], folder.path(), random));
+}
+
+#[test]
+fn mutated_bundles() {
+    let module = json!({"systemPath": "gone", "file": "code", "loadAddress": "0x500", "uuid": "0011-2233445566778899"});
+    let threads = json!({
+        "type": "intel-pt",
+        "cpuInfo": {"family": 6, "model": 79, "stepping": 1},
+        "processes": [{"pid": 7, "threads": [{"tid": 8, "iptTrace": "trace"}], "modules": [module]}],
+    });
+    let mut cpus = threads.clone();
+    cpus["cpus"] = json!([4, 5].map(|id| json!({"id": id, "iptTrace": "trace", "contextSwitchTrace": "switches"})));
+    cpus["tscPerfZeroConversion"] = json!({"timeMult": 1, "timeShift": 1, "timeZero": "9"});
+    cpus["kernel"] = json!({"file": "code", "loadAddress": 4096});
+    let switches = [10, 30].map(|time| fields().u32s(&[0, 0, 7, 8]).u64s(&[time]).record(kind::SWITCH_CPU_WIDE, 0));
+    let originals = [threads, cpus].map(|bundle| {
+        let text = format!("{bundle:#}").into_bytes();
+        [("trace.json", text), ("trace", block(0, 5)), ("code", vec![0x90; 3]), ("switches", switches.concat())]
+            .map(|(name, bytes)| (name.to_owned(), bytes))
+    });
+    let folder = tempfile::tempdir().unwrap();
+    fuzz(1000, 200, |random| open_mutated(&originals[random.index(originals.len())], folder.path(), random));
 }

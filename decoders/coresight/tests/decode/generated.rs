@@ -1,15 +1,12 @@
 //! Properties of generated traces, whole and damaged.
-//!
-//! With `UNSPOOL_FUZZ_SECONDS` set, each test of damage runs for that long on fresh seeds.
-
-use std::time::{Duration, Instant, SystemTime};
 
 use unspool_coresight::frames::{self, FRAME, Output};
 use unspool_coresight::{Config, CoreSight, packets};
 use unspool_flow::{Chunk, Decoder, Graphs, Halt, Join, Ticks};
+use unspool_fuzz::{Random, mutate};
 
 use crate::kit::*;
-use crate::simulation::{Protocol, Random, simulate};
+use crate::simulation::{Protocol, simulate};
 
 const PROTOCOLS: [Protocol; 4] =
     [Protocol::Etm4 { speculates: false }, Protocol::Etm4 { speculates: true }, Protocol::Etm3, Protocol::Ptm];
@@ -65,40 +62,20 @@ fn every_protocol_gives_the_true_path_wherever_it_is_cut() {
     }
 }
 
-fn seeds() -> Box<dyn Iterator<Item = u64>> {
-    let Ok(seconds) = std::env::var("UNSPOOL_FUZZ_SECONDS") else { return Box::new(0..150) };
-    let end = Instant::now() + Duration::from_secs(seconds.parse().unwrap());
-    let first = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
-    Box::new((first..).take_while(move |_| Instant::now() < end))
-}
-
-fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
-    for _ in 0..=random.below(40) {
-        let at = random.below(bytes.len() as u64) as usize;
-        let end = bytes.len().min(at + 1 + random.below(12) as usize);
-        match random.below(4) {
-            0 => bytes[at] ^= 1 << random.below(8),
-            1 => bytes[at..end].fill_with(|| random.below(256) as u8),
-            2 => bytes.insert(at, random.below(256) as u8),
-            _ => drop(bytes.drain(at + 1..end)),
-        }
-    }
-}
-
 /// Damaged trace and code cause no panic, and give the same flow wherever they are cut.
 fn survives_damage(protocol: Protocol, configs: &[Config]) {
-    for seed in seeds() {
-        let (graphs, random) = (Graphs::new().unwrap(), &mut Random(seed));
+    unspool_fuzz::run(150, |random| {
+        let graphs = Graphs::new().unwrap();
         let mut simulation = simulate(protocol, random);
-        mutate(if random.below(4) == 0 { &mut simulation.program } else { &mut simulation.trace }, random);
+        mutate::stream(if random.below(4) == 0 { &mut simulation.program } else { &mut simulation.trace }, random);
         let config = configs[random.below(configs.len() as u64) as usize];
         let new = CoreSight::new(config).with_cycles(random.below(2) == 0).with_persistence(random.below(2) == 0);
         let mut bench = Bench::new(&graphs, &simulation.program);
         let whole = bench.decode(new.clone(), &[&simulation.trace]);
-        assert!(decode_in_segments(&mut bench, &new, &simulation.trace).0 == whole.lines, "seed {seed}");
+        assert!(decode_in_segments(&mut bench, &new, &simulation.trace).0 == whole.lines);
         let listed: usize = packets(config, &simulation.trace).map(|packet| packet.bytes.len()).sum();
-        assert_eq!(listed, simulation.trace.len(), "seed {seed}");
-    }
+        assert_eq!(listed, simulation.trace.len());
+    });
 }
 
 #[test]
@@ -142,14 +119,14 @@ impl Output for Tally {
 #[test]
 fn damaged_frames_account_for_every_byte() {
     let frames = hex(&"ffffff7f 21020304 ff7f 06070809 230b0c0d 0e0f1005".repeat(60));
-    for seed in seeds() {
+    unspool_fuzz::run(150, |random| {
         let mut capture = frames.clone();
-        mutate(&mut capture, &mut Random(seed));
+        mutate::stream(&mut capture, random);
         for bytes in [frames::from_port(&capture), capture] {
             let mut tally = Tally::default();
             let taken = frames::unpack(&bytes, &mut tally);
-            assert_eq!(tally.0, taken / FRAME * (FRAME - 1), "seed {seed}");
+            assert_eq!(tally.0, taken / FRAME * (FRAME - 1));
             assert!(!frames::is_from_port(&bytes) || bytes.windows(4).any(|word| word == [0xff, 0xff, 0xff, 0x7f]));
         }
-    }
+    });
 }

@@ -2,24 +2,14 @@
 //!
 //! The encoders follow the specifications, and share nothing with the decoders.
 
+use unspool_fuzz::Random;
+
 use crate::kit::{BASE, hex, words};
 
 const LENGTH: u64 = 96;
 
-/// SplitMix64.
-pub struct Random(pub u64);
-
-impl Random {
-    pub fn below(&mut self, limit: u64) -> u64 {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        (mixed ^ mixed >> 31) % limit
-    }
-
-    fn address(&mut self) -> u64 {
-        BASE + 4 * self.below(LENGTH)
-    }
+fn any_address(random: &mut Random) -> u64 {
+    BASE + 4 * random.below(LENGTH)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -65,7 +55,7 @@ pub fn simulate(protocol: Protocol, random: &mut Random) -> Simulation {
             Op::Direct { conditional: true, .. } if random.below(2) == 0 => (false, at + 4),
             Op::Direct { target, .. } => (true, target),
             Op::Indirect { links: false } if random.below(4) != 0 => (true, calls.pop().unwrap_or(BASE)),
-            Op::Indirect { .. } => (true, random.address()),
+            Op::Indirect { .. } => (true, any_address(random)),
         };
         let link =
             (taken && matches!(op, Op::Direct { links: true, .. } | Op::Indirect { links: true })).then_some(at + 4);
@@ -74,7 +64,7 @@ pub fn simulate(protocol: Protocol, random: &mut Random) -> Simulation {
         unit.instruction(op, taken, next, link, random);
         match (op, random.below(40)) {
             (_, 0) => {
-                let handler = random.address();
+                let handler = any_address(random);
                 unit.interrupt((op == Op::Plain).then_some(at), next, handler);
                 at = handler;
                 continue;
@@ -98,7 +88,7 @@ fn op(is_last: bool, random: &mut Random) -> Op {
         0 | 1 => Op::Indirect { links: false },
         2 => Op::Indirect { links: true },
         3 => Op::Isb,
-        kind @ 4..=8 => Op::Direct { target: random.address(), conditional: kind > 4, links: kind < 6 },
+        kind @ 4..=8 => Op::Direct { target: any_address(random), conditional: kind > 4, links: kind < 6 },
         _ => Op::Plain,
     }
 }
