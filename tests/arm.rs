@@ -110,7 +110,8 @@ fn a_cut_file_gives_the_start_of_the_flow() {
     let path = scratch.path().join("cut.data");
     fs::write(&path, &bytes[..bytes.len() * 3 / 5]).unwrap();
     let view = "script --itrace=i1i -F ip";
-    let Printed { out: part, err: notes } = run(reading(&path, view).arg("--symfs").arg(trace("etm-thumb").join("root")));
+    let Printed { out: part, err: notes } =
+        run(reading(&path, view).arg("--symfs").arg(trace("etm-thumb").join("root")));
     let whole = once("etm-thumb", view);
     assert!(part.len() > whole.len() / 4 && whole.starts_with(&part) && notes.contains("cut short"), "{notes}");
 }

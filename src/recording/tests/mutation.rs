@@ -62,7 +62,8 @@ fn check(recording: &Recording) {
     if let Some(Trace { hardware: Hardware::CoreSight(setup), streams, .. }) = &recording.trace {
         assert_eq!(setup.sources.len(), streams.len());
         // The registers decide how packets read.
-        for (source, piece) in setup.sources.iter().zip(streams).filter_map(|(it, its)| Some((it, its.pieces.last()?))) {
+        for (source, piece) in setup.sources.iter().zip(streams).filter_map(|(it, its)| Some((it, its.pieces.last()?)))
+        {
             let bytes = piece.bytes.slice(0..256);
             let listed = unspool_coresight::packets(source.config_at(piece.start), &bytes).map(|it| it.bytes.len());
             assert_eq!(listed.sum::<usize>(), bytes.len());

@@ -70,7 +70,9 @@ fn op(random: &mut Random) -> Op {
     match random.below(16) {
         0 if random.one_in(2) => Op::Plain(b"\xeb\x10\x0f\x0bperf,ptwrite  "),
         // nop, cli, ptwrite, mov to cr3, xend
-        0..=2 => Op::Plain(random.pick(&[&b"\x90"[..], b"\xfa", b"\xf3\x0f\xae\xe0", b"\x0f\x22\xd8", b"\x0f\x01\xd5"])),
+        0..=2 => {
+            Op::Plain(random.pick(&[&b"\x90"[..], b"\xfa", b"\xf3\x0f\xae\xe0", b"\x0f\x22\xd8", b"\x0f\x01\xd5"]))
+        }
         3 | 4 => Op::Jump(target),
         5..=9 => Op::Conditional(target),
         10 | 11 => Op::Call(target),

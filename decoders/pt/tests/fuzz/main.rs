@@ -97,7 +97,8 @@ impl<'a> Bench<'a> {
             // Every other one warms up on the seam before.
             next.seek(if seam % 2 == 0 { seam } else { from - 1 } as u64);
             self.run(&mut decoder, seam as u64, &mut log);
-            if self.run(&mut next, seam as u64, &mut self.log(false)) == Halt::Seam && next.agrees(&decoder, self.graphs)
+            if self.run(&mut next, seam as u64, &mut self.log(false)) == Halt::Seam
+                && next.agrees(&decoder, self.graphs)
             {
                 (decoder, agreed) = (next, agreed + 1);
             }
