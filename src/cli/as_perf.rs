@@ -1,15 +1,19 @@
 //! `unspool as-perf`.
 
-use std::env;
-use std::ffi::{OsString, c_int, c_void};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{self, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use libc::siginfo_t;
+use rustix::process::{Pid, Signal, kill_process};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
 use super::outcome::say;
 use super::stand_in;
@@ -37,6 +41,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<ExitCode> {
         const NO_FOLDER: &str = "cannot make a folder for the stand-in; set TMPDIR to one that can be written";
+        let relay = Relay::new().context("cannot catch signals")?;
         let folder = tempfile::Builder::new().prefix("unspool-").tempdir().context(NO_FOLDER)?;
         std::os::unix::fs::symlink(env::current_exe()?, folder.path().join(stand_in::NAME)).context(NO_FOLDER)?;
         let rest = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
@@ -51,8 +56,8 @@ impl Arguments {
             path.metadata().with_context(|| format!("cannot use {}", path.display()))?;
             command.env(name, path::absolute(path)?);
         }
-        match spawn_passing_signals(&mut command) {
-            Ok(mut child) => Ok(exit_code_of(child.wait()?)),
+        match command.spawn() {
+            Ok(child) => Ok(exit_code_of(relay.wait_for(child)?)),
             Err(error) => {
                 say(format_args!("cannot run {}: {error}", self.command[0].display()));
                 Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
@@ -66,40 +71,39 @@ pub fn exit_code_of(status: ExitStatus) -> ExitCode {
     ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
 }
 
-/// Zero until the command has started.
-static CHILD: AtomicI32 = AtomicI32::new(0);
-/// A signal that came before that.
-static EARLY_SIGNAL: AtomicI32 = AtomicI32::new(0);
-
 /// Leaves it to the command whether a signal ends it, so that we outlive it and can remove the folder.
-#[expect(unsafe_code, reason = "the standard library cannot catch or send signals")]
-fn spawn_passing_signals(command: &mut Command) -> io::Result<Child> {
-    extern "C" fn pass_on(signal: c_int, information: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: the kernel passes valid information, and `kill` may be called in a handler.
-        unsafe {
-            match CHILD.load(Ordering::SeqCst) {
-                0 => EARLY_SIGNAL.store(signal, Ordering::SeqCst),
-                // What the terminal sends has reached the command too.
-                _ if (*information).si_code == libc::SI_KERNEL => {}
-                child => _ = libc::kill(child, signal),
+struct Relay(SignalsInfo<WithRawSiginfo>);
+
+impl Relay {
+    /// Signals that come before the command has started are kept for it.
+    fn new() -> io::Result<Relay> {
+        // One that is ignored, as under nohup, stays so for the command.
+        let ignored = ignored_signals().unwrap_or(0);
+        let passed = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2].into_iter();
+        SignalsInfo::new(passed.filter(|signal| ignored >> (signal - 1) & 1 == 0).chain([SIGCHLD])).map(Relay)
+    }
+
+    /// One thread both signals and reaps, so no signal can reach a process that has taken over the ID.
+    fn wait_for(mut self, mut child: Child) -> io::Result<ExitStatus> {
+        let mut arrived = self.0.pending();
+        // What the terminal sends has reached the command too, once that runs.
+        let mut has_started = false;
+        loop {
+            let is_news = |it: &siginfo_t| it.si_signo != SIGCHLD && !(has_started && it.si_code == libc::SI_KERNEL);
+            for signal in arrived.filter(is_news).filter_map(|it| Signal::from_named_raw(it.si_signo)) {
+                let _ = kill_process(Pid::from_child(&child), signal);
             }
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            (arrived, has_started) = (self.0.wait(), true);
         }
     }
-    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2] {
-        // SAFETY: zeros are a valid `sigaction`, and the handler has the type that SA_SIGINFO asks for.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action);
-            // One that is ignored, as under nohup, stays so for the command.
-            if action.sa_sigaction != libc::SIG_IGN {
-                (action.sa_sigaction, action.sa_flags) = (pass_on as *const () as usize, libc::SA_SIGINFO);
-                libc::sigaction(signal, &action, std::ptr::null_mut());
-            }
-        }
-    }
-    let child = command.spawn()?;
-    CHILD.store(child.id() as i32, Ordering::SeqCst);
-    // SAFETY: it takes no pointers. Signal zero does nothing.
-    unsafe { libc::kill(child.id() as i32, EARLY_SIGNAL.load(Ordering::SeqCst)) };
-    Ok(child)
+}
+
+/// A mask whose lowest bit is signal 1.
+fn ignored_signals() -> Option<u128> {
+    let status = fs::read("/proc/self/status").ok()?;
+    let status = String::from_utf8_lossy(&status);
+    u128::from_str_radix(status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?.trim(), 16).ok()
 }
