@@ -66,6 +66,17 @@ impl History {
         self.entries.clear();
     }
 
+    /// Drops the latest end of tracing if `branch` starts it again at the same address. Converters would take the pair
+    /// for a call from another file, and count the instruction there twice.
+    pub fn undo_interruption(&mut self, branch: &Branch) -> bool {
+        let is_its_end = |last: &BranchEntry| (last.from, last.to) == (branch.to, Address::NONE);
+        let resumes = branch.from == Address::NONE && self.entries.first().is_some_and(is_its_end);
+        if resumes {
+            self.entries.remove(0);
+        }
+        resumes
+    }
+
     /// Takes `newer`, which is newest first, and leaves a spare buffer in its place.
     #[inline]
     pub fn extend(&mut self, newer: &mut Vec<BranchEntry>, size: usize) {

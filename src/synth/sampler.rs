@@ -271,7 +271,8 @@ impl<S: Samples> Flow<'_, '_, S> {
             self.thread.history.clear();
         }
         if let Event::Branch(branch) = event {
-            if self.synth.history != 0 && !ends_history {
+            let is_undone = itrace.disjoint_stacks && self.thread.history.undo_interruption(branch);
+            if self.synth.history != 0 && !ends_history && !is_undone {
                 self.scratch.branches.clear();
                 self.scratch.branches.push(history::entry_of(branch));
                 self.thread.history.extend(&mut self.scratch.branches, self.synth.history);

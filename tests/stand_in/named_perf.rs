@@ -192,7 +192,14 @@ fn implied_branch_stacks_hold_each_branch_once() {
         };
         let stacked = stacked_branches(&same_every_way(command, |command| run(command).out));
         let all = run(&mut on(&trace(name), "script --itrace=b -F ip,addr")).out;
-        let all: Vec<_> = all.lines().map(|line| line.replace(' ', "").replace("=>", "/")).collect();
+        let mut all: Vec<_> = all.lines().map(|line| line.replace(' ', "").replace("=>", "/")).collect();
+        // On Intel an interrupt ends tracing and starts it again at one address, which is no branch.
+        let is_interrupt = |pair: &[String]| pair[1].strip_prefix("0/").is_some_and(|at| pair[0] == format!("{at}/0"));
+        let count = all.len();
+        while let Some(at) = all.windows(2).position(is_interrupt) {
+            all.drain(at..at + 2);
+        }
+        assert_eq!(all.len() < count, name == "pt-demo");
         // Only what follows the last sample is in no stack.
         assert!(stacked == all[..stacked.len()] && all.len() - stacked.len() < 300, "{name}");
     }
@@ -230,4 +237,12 @@ fn as_perf_passes_on_a_signal_and_leaves_nothing() {
     assert_eq!(folders.left_behind(), 1);
     run(Command::new("sh").args(["-c", &format!("kill -TERM {}", child.id())]));
     assert_eq!((child.wait().unwrap().code(), folders.left_behind()), (Some(128 + 15), 0));
+}
+
+#[test]
+fn as_perf_leaves_an_ignored_signal_ignored() {
+    let mut command = Folders::new().isolate(Command::new("/bin/sh"), &[]);
+    let script = "trap '' HUP; exec \"$0\" as-perf -- /bin/sh -c 'kill -HUP $$ $PPID; echo alive'";
+    command.env_remove("TMPDIR").args(["-c", script, env!("CARGO_BIN_EXE_unspool")]);
+    assert_eq!(run(&mut command).out, "alive\n");
 }
