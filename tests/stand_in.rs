@@ -5,6 +5,8 @@ mod support;
 mod stand_in {
     mod archives;
     mod filters;
+    mod flags;
+    mod header;
     mod named_perf;
 }
 

@@ -10,8 +10,10 @@ mod diff;
 mod dump;
 mod export;
 mod filters;
+mod header;
 mod inject;
 mod input;
+mod lacking;
 mod outcome;
 mod profile;
 mod raw;
@@ -58,8 +60,19 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = if stand_in::is_called_perf() { stand_in::run() } else { run(Arguments::parse().command) };
+    let result = if stand_in::is_called_perf() { stand_in::run() } else { parse().and_then(run) };
     result.unwrap_or_else(|error| outcome::exit_code(Err(error)))
+}
+
+fn parse() -> anyhow::Result<Command> {
+    let words: Vec<_> = std::env::args_os().collect();
+    match Arguments::try_parse_from(&words) {
+        Ok(arguments) => Ok(arguments.command),
+        Err(error) => match lacking::find(&words, &error) {
+            Some(flag) => anyhow::bail!("{flag}; leave it out, or use perf for that"),
+            None => error.exit(),
+        },
+    }
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

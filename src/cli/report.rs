@@ -3,14 +3,15 @@
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::filters::Filters;
+use super::header::HeaderOptions;
 use super::input::Input;
 use super::outcome::{say, with_progress};
 use crate::output::emptiness;
-use crate::output::file::write_atomically;
+use crate::output::file::OutputFile;
 use crate::output::html::Page;
 use crate::output::report::{Choices, GraphStyle, Key, Mode, Report};
 use crate::synth::Itrace;
@@ -23,7 +24,9 @@ Show call graphs, as these words say [default: graph,0.5,function,percent]
   function, srcline, address           what tells frames apart
   percent, period, count               the figure";
 
-const TEXT_ONLY: [&str; 15] = [
+const TEXT_ONLY: [&str; 17] = [
+    "header",
+    "header_only",
     "itrace",
     "no_itrace",
     "stdio",
@@ -43,7 +46,8 @@ const TEXT_ONLY: [&str; 15] = [
 
 /// Show where the instructions, calls and time went: exactly, or from samples as perf report does
 #[derive(Args)]
-#[command(after_help = "Example:\n  unspool report -i perf.data --sort sym --percent-limit 1")]
+#[command(after_help = "Examples:\n  unspool report -i perf.data --sort sym --percent-limit 1\n  \
+    unspool report -i perf.data --html report.html")]
 pub struct Arguments {
     /// Sample the trace with these letters, as `script` has them, instead of counting all of it
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true)]
@@ -96,6 +100,8 @@ pub struct Arguments {
     #[arg(long, value_name = "PERCENT")]
     percent_limit: Option<f64>,
     #[command(flatten)]
+    header: HeaderOptions,
+    #[command(flatten)]
     input: Input,
     #[command(flatten)]
     filters: Filters,
@@ -130,12 +136,19 @@ impl Arguments {
 
     fn write_page(&self, path: &Path) -> Result<()> {
         let session = self.input.open()?;
+        ensure!(
+            !session.streams().is_empty(),
+            "{} has no trace, which --html needs; `unspool report` without it shows recorded samples",
+            session.recording.path.display()
+        );
         let filter = self.filters.resolve(&session, false)?;
+        let mut output = OutputFile::create(path)?;
         let page = with_progress(&session, false, || Page::new(&session, &filter));
-        write_atomically(path, |file| page.write(file))?;
+        page.write(output.file()).map_err(|cause| output.error(cause))?;
+        output.finish()?;
         if !page.has_flow {
             say(format_args!(
-                "the page shows no flow: {}",
+                "the page is empty: {}",
                 emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])
             ));
         }
@@ -145,12 +158,15 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         if let Some(path) = &self.html {
             return self.write_page(path);
+        } else if self.header.header_only {
+            return self.header.print_alone(&self.input);
         }
         let (itrace, mut recording) = (self.itrace()?, self.input.recording()?);
         itrace.iter().try_for_each(|itrace| itrace.apply_to(&mut recording))?;
         let session = self.input.decoding.session(recording)?;
         let filter = self.filters.resolve(&session, false)?;
         let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
+        self.header.print(&session.recording)?;
         let profiles = with_progress(&session, false, || report.count());
         let mut out = BufWriter::new(io::stdout().lock());
         let rows = report.write(&mut out, &profiles).and_then(|rows| out.flush().map(|()| rows));

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
 use super::filters::{Filters, names};
+use super::header::HeaderOptions;
 use super::input::Input;
 use super::outcome::{say, unbuffered_stdout, with_progress};
 use crate::decode::Session;
@@ -47,7 +48,7 @@ pub struct Arguments {
     /// List the sideband records and the trace's packets, and decode nothing
     #[arg(short = 'D', long)]
     #[arg(conflicts_with_all = ["itrace", "no_itrace", "insn_trace", "call_trace", "call_ret_trace", "fields"])]
-    #[arg(conflicts_with_all = ["graph_function", "time", "last", "pid", "tid", "comms", "dsos", "symbols"])]
+    #[arg(conflicts_with_all = ["graph_function", "time", "last", "pid", "tid", "comms", "dsos", "symbols", "header"])]
     dump_raw_trace: bool,
     /// Every instruction, with its bytes or its text
     #[arg(long, value_name = "FORM", num_args = 0..=1, require_equals = true, default_missing_value = "raw")]
@@ -117,8 +118,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     max_blocks: usize,
     /// Print one JSON object a line, with the chosen fields
-    #[arg(long, conflicts_with_all = ["dump_raw_trace", "reltime", "deltatime", "inline"])]
+    #[arg(long, conflicts_with_all = ["dump_raw_trace", "reltime", "deltatime", "inline", "header", "header_only"])]
     json: bool,
+    #[command(flatten)]
+    header: HeaderOptions,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -236,7 +239,9 @@ impl Arguments {
     }
 
     pub fn run(self) -> Result<()> {
-        if self.dump_raw_trace {
+        if self.header.header_only {
+            return self.header.print_alone(&self.input);
+        } else if self.dump_raw_trace {
             return super::dump::dump(&self.input, &self.filters.tasks.cpus, true);
         }
         let (itrace, choices) = (self.itrace()?, self.choices()?);
@@ -245,6 +250,7 @@ impl Arguments {
         let session = self.input.decoding.session(recording)?;
         let options = self.options(&session, itrace, choices)?;
         let script = Script::new(&session, options.clone())?;
+        self.header.print(&session.recording)?;
         if let Some(file) = &self.dlfilter {
             with_progress(&session, true, || script.write_filtered(file, &self.dlarg, &mut unbuffered_stdout()?))?;
             return self.input.conclude(session);

@@ -10,6 +10,7 @@ pub mod dump;
 pub mod emptiness;
 pub mod export;
 pub mod file;
+pub mod header;
 pub mod html;
 pub mod inject;
 pub mod losses;

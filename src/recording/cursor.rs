@@ -1,7 +1,7 @@
 //! Checked little-endian reads. `None` means that the bytes ran out.
 
 #[derive(Clone, Copy)]
-pub(super) struct Cursor<'a>(pub &'a [u8]);
+pub struct Cursor<'a>(pub &'a [u8]);
 
 impl<'a> Cursor<'a> {
     /// Empty if `offset` is past the end.

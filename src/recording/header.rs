@@ -1,6 +1,7 @@
 //! What a recording says about the machine and the command: its feature sections.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::cursor::Cursor;
 use super::events::EventTable;
@@ -47,6 +48,8 @@ pub struct Header {
     pub clock: Option<Clock>,
     /// Whether the recording has the form that perf writes to a pipe.
     pub is_pipe: bool,
+    /// Where a perf.data says that its records lie. It is empty in the pipe form.
+    pub data: Option<Range<usize>>,
     /// Every section as it was recorded, by its number.
     pub features: BTreeMap<u8, Bytes>,
     /// perf's own records that describe the recording, such as ID_INDEX, THREAD_MAP and TIME_CONV, whole and in order.

@@ -48,7 +48,7 @@ pub use build_id::{BuildId, BuildIdEntry};
 pub use bytes::Bytes;
 pub use clock::Clock;
 pub use coresight::CoreSightSetup;
-pub use cursor::Words;
+pub use cursor::{Cursor, Words};
 pub use encode::{NewError, NewSample};
 pub use error::{Damage, Error};
 pub use events::{Event, Origin};

@@ -16,7 +16,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
     match Layout::read(&main, &mut scanner.events, &mut scanner.log)? {
         Layout::File(layout) => read_file_form(&mut scanner, &main, &layout)?,
         Layout::Pipe => {
-            scanner.header.is_pipe = true;
+            (scanner.header.is_pipe, scanner.header.data) = (true, Some(0..0));
             read_records(&mut scanner, &main, PIPE_HEADER_SIZE)?;
         }
     }
@@ -57,6 +57,7 @@ fn read_records(scanner: &mut Scanner, file: &InputFile, start: usize) -> Result
 fn read_file_form(scanner: &mut Scanner, file: &InputFile, layout: &FileLayout) -> Result<(), Error> {
     let len = file.bytes.len();
     let stated_end = layout.data_start.saturating_add(layout.data_size);
+    scanner.header.data = Some(layout.data_start..stated_end);
     let is_confirmed = layout.data_size != 0
         && (layout.has_table_at(&file.bytes, stated_end) || layout.features.is_empty() && stated_end == len);
     let region =

@@ -60,7 +60,7 @@ impl Fields {
         self.bytes(text.as_bytes()).bytes(&[0]).pad()
     }
 
-    fn counted_text(self, text: &str) -> Fields {
+    pub fn counted_text(self, text: &str) -> Fields {
         let padded = fields().text(text).0;
         self.u32s(&[padded.len() as u32]).bytes(&padded)
     }

@@ -19,7 +19,7 @@ use self::options::{Invocation, Request};
 use self::real_perf::RealPerf;
 pub(super) use self::real_perf::SETTING;
 use self::recording::Source;
-use super::Arguments;
+use super::{Arguments, lacking};
 use crate::output::NotImplemented;
 use crate::output::script::BadFields;
 use crate::recording::Probe;
@@ -52,7 +52,10 @@ impl StandIn {
             Request::Ours(invocation) => match parse(&invocation.command_line()) {
                 Ok(matches) => self.choose(invocation, &matches),
                 Err(error) if error.kind() == ErrorKind::DisplayHelp && self.real.is_none() => error.exit(),
-                Err(error) => self.hand_over(anyhow!("perf {}: {}", invocation.command, first_paragraph(&error))),
+                Err(error) => self.hand_over(match lacking::find(&invocation.command_line(), &error) {
+                    Some(flag) => flag.into(),
+                    None => anyhow!("perf {}: {}", invocation.command, first_paragraph(&error)),
+                }),
             },
         }
     }
