@@ -132,7 +132,11 @@ impl Listing {
             lister.add(instruction);
             reached = reached.max(instruction.offset + instruction.length.into());
         }
-        lister.fill(reached, symbol.map_or(reached, |symbol| symbol.end), last.isa);
+        // A last symbol without a size is taken to reach further than its segment does.
+        let segments = session.machine.dso(dso).segments().iter();
+        let ends = segments.filter(|it| it.executable).map(|it| Offset(it.offset.0.saturating_add(it.file_size)));
+        let limit = ends.filter(|end| *end >= reached).min().unwrap_or(Offset(u64::MAX));
+        lister.fill(reached, symbol.map_or(reached, |symbol| symbol.end.min(limit)), last.isa);
         Some(Listing { title, rows: lister.rows })
     }
 }
