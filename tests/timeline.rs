@@ -243,6 +243,8 @@ fn a_symbol_stays_text() {
     let json: Value = serde_json::from_slice(&file).unwrap();
     assert!(!file.contains(&b'<') && json["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == name));
     assert_eq!(Database::of(case.path()).rows("SELECT symbol FROM calls_view WHERE id = 2"), [name]);
+    let lines = text(case.path(), "script --json --itrace=r -F ip,sym");
+    assert!(lines.lines().any(|line| serde_json::from_str::<Value>(line).unwrap()["sym"] == name), "{lines}");
 }
 
 #[test]

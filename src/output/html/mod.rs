@@ -191,11 +191,11 @@ impl<'a> Functions<'a> {
     fn json(&self) -> Value {
         let files: FxHashMap<_, usize> = self.files.iter().zip(0..).collect();
         let row = |(function, (own, all)): &(Function, (Weight, Weight))| {
-            let name = shortened(function.name(self.session));
+            let name = shortened(&function.label(self.session));
             json!([
                 name,
                 files[&function.dso],
-                own.calls,
+                function.symbol.map(|_| own.calls),
                 own.instructions,
                 all.instructions,
                 own.nanoseconds,

@@ -43,7 +43,7 @@ class ActivityChart {
     const peak = Math.max(1, ...this.lanes.map((lane) => Math.max(...lane.instructions)));
     this.charts = this.lanes.map((lane, index) => this.chart(lane, index, peak));
     const rows = this.lanes.flatMap((lane, index) => [make("span", "lane-name", lane.name), this.charts[index]]);
-    byId("lanes").style.setProperty("--lane-height", `${Math.max(18, Math.min(56, 88 / this.lanes.length))}px`);
+    byId("lanes").style.setProperty("--lane-height", `${Math.max(18, Math.min(56, 120 / this.lanes.length))}px`);
     byId("lanes").replaceChildren(...rows, this.axis());
     this.rest();
   }

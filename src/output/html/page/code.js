@@ -32,12 +32,16 @@ function showCode() {
   const annotated = new Map();
   byId("code").hidden = routines.length === 0;
   if (routines.length === 0) return annotated;
-  const labels = routines.map((routine) => [
-    swatch(routine),
-    make("span", "name", routine.name),
-    make("span", "quiet", percent(routine.instructions, report.stacks[0][2])),
-  ]);
-  const press = offerChoice(byId("annotated"), labels, (index) => showListing(report.annotations[index]));
+  /** @param {Routine} routine */
+  const label = (routine) => {
+    const name = make("span", "name", routine.name);
+    const hasNamesake = routines.some((other) => other !== routine && other.name === routine.name);
+    if (hasNamesake) name.append(make("small", "", report.files[routine.file].name));
+    return [swatch(routine), name, make("span", "quiet", percent(routine.instructions, report.stacks[0][2]))];
+  };
+  const press = offerChoice(byId("annotated"), routines.map(label), (index) => showListing(report.annotations[index]));
+  // Code without symbols is often the hottest, and seldom what the reader came for.
+  press(Math.max(0, routines.findIndex(({ calls }) => calls !== null)));
   routines.forEach((routine, index) => annotated.set(routine, () => press(index)));
   return annotated;
 }

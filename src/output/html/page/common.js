@@ -1,5 +1,5 @@
 // The report's data, and helpers for numbers and elements. Text reaches the page as text nodes only.
-/* exported functions, brief, duration, percent, counted, swatch, matches, offerChoice, readOut */
+/* exported functions, brief, duration, percent, counted, swatch, legend, matches, offerChoice, readOut */
 "use strict";
 
 /** @param {string} id */
@@ -50,12 +50,39 @@ function counted(count, noun) {
 }
 
 const FILE_COLOURS = [
-  { hue: 52, chroma: 0.115 },
+  { hue: 60, chroma: 0.115 },
   { hue: 240, chroma: 0.07 },
-  { hue: 150, chroma: 0.08 },
-  { hue: 345, chroma: 0.07 },
+  { hue: 155, chroma: 0.08 },
+  { hue: 350, chroma: 0.07 },
 ];
 const KERNEL_COLOUR = { hue: 295, chroma: 0.08 };
+const OTHER_COLOUR = { hue: 90, chroma: 0.02 };
+
+/** The hottest files have a colour each, the kernel's share one, and so do the rest. */
+const userFiles = report.files.filter(({ kernel }) => !kernel);
+const fileColours = new Map(userFiles.map((file, rank) => [file, FILE_COLOURS[rank] ?? OTHER_COLOUR]));
+
+/**
+ * @template {HTMLElement | SVGElement} Target
+ * @param {Target} element
+ * @param {{ hue: number, chroma: number }} colour
+ * @param {number} shade From 0 to 1.
+ */
+function paint(element, { hue, chroma }, shade) {
+  element.classList.add("tinted");
+  element.style.setProperty("--hue", String(hue));
+  element.style.setProperty("--chroma", String(chroma));
+  element.style.setProperty("--shade", shade.toFixed(2));
+  return element;
+}
+
+/** Which colour stands for which file. */
+function legend() {
+  const keys = userFiles.slice(0, FILE_COLOURS.length).map(({ name }, rank) => ({ name, colour: FILE_COLOURS[rank] }));
+  if (userFiles.length < report.files.length) keys.push({ name: "kernel", colour: KERNEL_COLOUR });
+  if (userFiles.length > FILE_COLOURS.length) keys.push({ name: "other files", colour: OTHER_COLOUR });
+  return keys.map(({ name, colour }) => make("span", "", paint(make("span", "swatch"), colour, 0.5), name));
+}
 
 /**
  * Gives an element the colour of a function.
@@ -68,13 +95,8 @@ function tint(element, routine) {
   for (let index = 0; index < routine.name.length; index++) {
     hash = Math.imul(hash ^ routine.name.charCodeAt(index), 0x01000193) >>> 0;
   }
-  const { kernel } = report.files[routine.file];
-  const { hue, chroma } = kernel ? KERNEL_COLOUR : FILE_COLOURS[routine.file % FILE_COLOURS.length];
-  element.classList.add("tinted");
-  element.style.setProperty("--hue", String(hue + (hash % 67) - 33));
-  element.style.setProperty("--chroma", String(chroma));
-  element.style.setProperty("--shade", ((hash >>> 24) / 255).toFixed(2));
-  return element;
+  const { hue, chroma } = fileColours.get(report.files[routine.file]) ?? KERNEL_COLOUR;
+  return paint(element, { hue: hue + (hash % 53) - 26, chroma }, (hash >>> 24) / 255);
 }
 
 /** @param {Routine} routine */

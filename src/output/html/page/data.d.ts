@@ -43,7 +43,8 @@ interface TraceReport {
 interface Routine {
   name: string;
   file: number;
-  calls: number;
+  /** Null where it stands for all of a file's code that has no symbol. */
+  calls: number | null;
   instructions: number;
   totalInstructions: number;
   time: number;
@@ -53,7 +54,7 @@ interface Routine {
 type PackedRoutine = [
   name: string,
   file: number,
-  calls: number,
+  calls: number | null,
   instructions: number,
   totalInstructions: number,
   time: number,

@@ -39,6 +39,7 @@ class FlameGraph {
     this.weight = "instructions";
     /** @type {Map<Frame, HTMLElement>} Those that are drawn. */
     this.elements = new Map();
+    byId("legend").append(...(report.files.length > 1 ? legend() : []));
     byId("weight").hidden = this.root.time === 0;
     offerChoice(byId("weight"), [["Instructions"], ["Time"]], (index) => {
       this.weight = index === 0 ? "instructions" : "time";
@@ -95,7 +96,7 @@ class FlameGraph {
     frames.style.height = `${(deepest + 1) * ROW_PIXELS}px`;
     frames.classList.toggle("searching", this.query !== "");
     byId("reset").hidden = this.zoomed === this.root;
-    byId("matches").textContent = this.query && `${percent(this.matchedWeight(), this.root[this.weight])} matches`;
+    byId("matches").textContent = this.query && `${percent(this.matchedWeight(), this.root[this.weight])} in matching functions`;
     this.select(this.elements.has(this.current) ? this.current : this.zoomed);
   }
 

@@ -30,7 +30,7 @@ function showVerdict() {
   byId("verdict-word").textContent = flawed ? flaw : "Complete";
   byId("verdict-text").textContent = [
     errors > 0 ? "Counts leave out what ran in the gaps, and stacks restart after each." : "The trace has no gaps.",
-    `Code was found for ${exact(files.length - lacking)} of ${counted(files.length, "file")}.`,
+    lacking > 0 ? `Code is lacking for ${exact(lacking)} of ${counted(files.length, "file")}.` : "No file is missing.",
     report.filtered ? "Options selected a part of the recording." : "",
   ].join(" ");
   byId("losses").append(...report.losses.map((loss) => make("li", "", loss)));

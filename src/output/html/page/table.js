@@ -14,7 +14,7 @@ const MORE_ROWS = 100;
 
 /**
  * @param {string} title
- * @param {"calls" | "instructions" | "totalInstructions" | "time" | "totalTime"} field
+ * @param {"instructions" | "totalInstructions" | "time" | "totalTime"} field
  * @param {(value: number) => string} format
  * @param {number} [whole] If given, the share of it is shown too.
  * @returns {Column}
@@ -43,7 +43,7 @@ class FunctionTable {
       { title: "File", key: file, cell: (routine) => [file(routine)] },
       numberColumn("Own instructions", "instructions", exact, instructions),
       numberColumn("With callees", "totalInstructions", exact, instructions),
-      numberColumn("Calls", "calls", exact),
+      { title: "Calls", key: ({ calls }) => calls ?? -1, cell: ({ calls }) => (calls === null ? [] : [exact(calls)]) },
       ...(time ? [numberColumn("Own time", "time", duration), numberColumn("Total time", "totalTime", duration)] : []),
     ];
     this.order = { column: this.columns[2], descending: true };
@@ -98,7 +98,7 @@ class FunctionTable {
     byId("more").hidden = rows.length === found.length;
     const unlisted = report.functionCount - functions.length;
     byId("functions-about").textContent =
-      `${exact(rows.length)} of ${exact(found.length)}${this.query ? " that match" : ""}. A heading sorts.` +
+      `${exact(rows.length)} of ${exact(found.length)}${this.query ? " that match" : ""}. Click a heading to sort.` +
       (unlisted > 0 ? ` The lightest ${exact(unlisted)} are not in this page.` : "");
   }
 }
