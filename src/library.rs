@@ -33,7 +33,8 @@ impl Options {
         Options::default()
     }
 
-    /// Looks for files under this copy of the traced machine's root, and nowhere on this machine.
+    /// Looks for code under this copy of the traced machine's root, not at its recorded paths. A link out of it is
+    /// followed only to a file with the recorded build ID. Source text is also looked for at its own path.
     pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Options {
         self.search.symfs = Some(folder.into());
         self

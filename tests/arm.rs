@@ -1,6 +1,8 @@
 //! The commands on Arm CoreSight recordings and snapshots.
 
 mod support;
+#[path = "arm/untimed.rs"]
+mod untimed;
 
 use std::collections::BTreeMap;
 use std::fs;

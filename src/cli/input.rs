@@ -49,7 +49,8 @@ pub struct Decoding {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Finding code")]
 struct CodeOptions {
-    /// Look for files under this copy of the traced machine's root, and nowhere on this machine
+    /// Look for code under this copy of the traced machine's root, not at its recorded paths. A link out of it is
+    /// followed only to a file with the recorded build ID. Source text is also looked for at its own path
     #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
     symfs: Option<PathBuf>,
     /// perf's build-ID cache [default: ~/.debug]

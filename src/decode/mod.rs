@@ -16,6 +16,7 @@ mod slice;
 mod tally;
 mod turn;
 mod unordered;
+mod window;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -34,6 +35,7 @@ pub use self::slice::{Entry, Slice};
 pub use self::tally::{Counts, Tally};
 pub use self::turn::{Conveyor, Turn};
 use self::unordered::Unordered;
+use self::window::Windows;
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
 use crate::recording::{Clock, Moment, Nanos, Recording, Stream, files};
@@ -82,6 +84,7 @@ pub struct Session {
     pub graphs: Graphs,
     pub tuning: Tuning,
     atlas: Atlas,
+    windows: Windows,
     health: Mutex<Health>,
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     progress: [AtomicU64; 2],
@@ -102,6 +105,7 @@ impl Session {
             recording,
             tuning,
             atlas: Atlas::default(),
+            windows: Windows::default(),
             health: Mutex::default(),
             progress: Default::default(),
         })

@@ -3,8 +3,9 @@
 use unspool_flow::{Address, Cause, Code, Cue, Isa, PlaceId, Reason, Scope, Ticks};
 
 use super::Session;
+use super::window::Window;
 use crate::machine::{Dated, Machine, Map, ThreadId};
-use crate::recording::{FilterAction, Hardware, Moment, Stream, Switches, Trace};
+use crate::recording::{Bound, FilterAction, Hardware, Moment, Stream, Switches, Trace};
 
 /// A thread, and a moment at which it had the name and the maps that count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,12 +105,24 @@ impl<'a> StreamCode<'a> {
         StreamCode { session, trace, stream: &trace.streams[stream], memories, watch }
     }
 
+    fn bound(&self, position: u64) -> Option<&Bound> {
+        self.stream.bounds.get(self.stream.bounds.partition_point(|bound| bound.end <= position))
+    }
+
+    /// `None` unless the trace is untimed and the maps of `thread` changed while it may have run.
+    fn window(&self, position: u64, thread: Option<ThreadId>) -> Option<Window> {
+        if self.trace.timed {
+            return None;
+        }
+        let bound = self.bound(position)?;
+        Some(Window { start: bound.since?, end: bound.moment })
+            .filter(|it| it.has_changes(&self.session.machine, thread))
+    }
+
     fn moment(&self, time: Ticks, position: u64) -> Moment {
         let sideband = &self.session.recording.sideband;
         if !self.trace.timed {
-            let bounds = &self.stream.bounds;
-            let bound = bounds.get(bounds.partition_point(|bound| bound.end <= position));
-            return bound.map_or(Moment(sideband.len() as u32), |bound| bound.moment);
+            return self.bound(position).map_or(Moment(sideband.len() as u32), |bound| bound.moment);
         }
         // perf compares on the trace's clock, and the conversions round down both ways.
         let mut moment = sideband.moment_at(self.session.nanos(time));
@@ -186,6 +199,14 @@ impl Code for StreamCode<'_> {
         let in_guest = cue.guest && self.session.recording.images.is_empty();
         let mut thread = self.host_thread(current, reason, time, cue, moment);
         moment = moment.max(thread.since);
+        let window = self.window(cue.position, thread.value).filter(|_| !in_guest);
+        if let Some(window) = window {
+            let missed = if let Reason::Missed(address) = reason { Some(address) } else { None };
+            let (chosen, last) = window.choose(machine, thread.value, Task::of(current), missed);
+            if let Some(earlier) = chosen.filter(|_| last < window.end) {
+                (thread, moment) = (machine.thread(machine.tid(earlier), last), last);
+            }
+        }
         let host = thread.value.map_or(Task::NO_HOST, |host| host.0);
         if let Some(host) = thread.value.filter(|_| in_guest && self.memories.is_empty()) {
             thread = within(machine.guest(host, moment), &thread);
@@ -201,7 +222,9 @@ impl Code for StreamCode<'_> {
             thread => Task::new(thread, all.since),
         };
         let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };
-        let mut scope = Scope::new(task.pack(), task.generation(machine), until);
+        let generation =
+            window.map_or_else(|| task.generation(machine), |it| self.session.windows.generation(task, it));
+        let mut scope = Scope::new(task.pack(), generation, until);
         scope.watch = self.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
         scope
     }
@@ -209,6 +232,9 @@ impl Code for StreamCode<'_> {
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {
         let task = Task::of(scope);
         let map = task.map(&self.session.machine, address).ok_or(Cause::Unmapped)?;
+        if let Some(window) = self.session.windows.of(scope) {
+            window.confirm(&self.session.machine, task, map, address)?;
+        }
         self.session.atlas.place(self.session, map, address, task.moment, isa)
     }
 

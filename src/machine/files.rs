@@ -78,7 +78,7 @@ impl<'a> Builder<'a> {
         };
         // Runtimes that may not write and execute one page map a memory file twice.
         let is_anonymous = is_anonymous(mmap) || mmap.path.starts_with(b"/memfd:");
-        let backing = Backing { is_anonymous, ..Backing::new(dso, mmap.start, offset) };
+        let backing = Backing { is_anonymous, since: self.now, ..Backing::new(dso, mmap.start, offset) };
         let (maps, now) = (*self.space_mut(space).maps.latest(), self.now);
         let mapped = self.machine.forest.cover(maps.mapped, range(mmap.start, mmap.len), Some(backing));
         self.space_mut(space).maps.set(now, Maps { mapped, ..maps });

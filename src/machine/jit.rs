@@ -149,7 +149,8 @@ impl Builder<'_> {
             let Some(Reverse(load)) = self.jit.loads.pop() else { return };
             let space = &mut self.machine.spaces[load.space.0 as usize];
             if space.execs.len() == load.execs {
-                let (maps, backing) = (*space.maps.latest(), Backing::new(load.dso, load.start, load.offset));
+                let maps = *space.maps.latest();
+                let backing = Backing { since: load.moment, ..Backing::new(load.dso, load.start, load.offset) };
                 let jitted = self.machine.forest.cover(maps.jitted, load.start..load.end, Some(backing));
                 space.maps.set(load.moment, Maps { jitted, ..maps });
             }

@@ -156,6 +156,7 @@ impl<'a> Builder<'a> {
     }
 
     fn cover_extra(&mut self, system: SystemId, addresses: Range<Address>, backing: Option<Backing>) {
+        let backing = backing.map(|backing| Backing { since: self.now, ..backing });
         let extras = &mut self.machine.systems[system].kernel_extras;
         extras.set(self.now, self.machine.forest.cover(*extras.latest(), addresses, backing));
     }

@@ -38,6 +38,34 @@ impl Machine {
     }
 
     pub fn map(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Map> {
+        self.span(thread, address, moment).map()
+    }
+
+    /// What was mapped at `address` at some moment from `start` to `end`, the latest first and none from before an
+    /// exec. Leaves out what only lies under code that comes and goes: anonymous memory, and the kernel's own image.
+    pub fn maps_between(
+        &self,
+        thread: Option<ThreadId>,
+        address: Address,
+        start: Moment,
+        end: Moment,
+    ) -> impl Iterator<Item = Map> {
+        let start = start.max(thread.map_or(start, |thread| self.last_exec(thread, end)));
+        let at = move |moment| (self.span(thread, address, moment), moment);
+        let before = move |&(span, moment): &(Span, Moment)| {
+            // A forked child has its first maps at every earlier moment too.
+            let since = span.backing?.since;
+            (start < since && since <= moment).then(|| at(Moment(since.0 - 1)))
+        };
+        let kernel = self.system_of(thread).kernel.as_ref().map(|&(_, dso)| dso);
+        // Kernel code can be taken away, which ends the chain.
+        let spans = std::iter::successors(Some(at(end)), before).chain([at(start)]).map(|(span, _)| span);
+        spans
+            .filter(move |span| span.backing.is_some_and(|it| !it.is_anonymous && Some(it.dso) != kernel))
+            .flat_map(Span::map)
+    }
+
+    fn span(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Span {
         let (space, system) = self.memory_of(thread);
         let user = || self.user_span(*space.maps.at(moment).value, address);
         let span = match system.is_kernel(address) {
@@ -45,7 +73,7 @@ impl Machine {
             true => self.kernel_span(system, *system.kernel_extras.at(moment).value, address).or(user),
             false => user(),
         };
-        span.or(|| self.forest.find(space.images, address)).map()
+        span.or(|| self.forest.find(space.images, address))
     }
 
     fn user_span(&self, maps: Maps, address: Address) -> Span {

@@ -10,6 +10,7 @@ use std::ops::Range;
 use unspool_flow::{Address, Offset};
 
 use super::{DsoId, Map};
+use crate::recording::Moment;
 
 /// The root of one version. The default is empty.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -25,11 +26,13 @@ pub struct Backing {
     pub bias: Offset,
     /// Whether a JIT compiler may put code here.
     pub is_anonymous: bool,
+    /// When it was mapped; zero for what is there from the start.
+    pub since: Moment,
 }
 
 impl Backing {
     pub fn new(dso: DsoId, start: Address, offset: Offset) -> Backing {
-        Backing { dso, bias: offset + start.0.wrapping_neg(), is_anonymous: false }
+        Backing { dso, bias: offset + start.0.wrapping_neg(), is_anonymous: false, since: Moment(0) }
     }
 }
 

@@ -41,6 +41,11 @@ pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
             "the trace went where nothing is known to be mapped",
             "the mapping's record was lost or never made; for a raw trace, add an --image",
         ),
+        Cause::Ambiguous => (
+            "ambiguous",
+            "an address had other code before an exec or a new mapping, and the trace has no time to tell which ran",
+            "record with timestamps on perf's clock (cs_etm/timestamp/), or with a smaller buffer",
+        ),
         Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file", WRONG_CODE),
         Cause::TooMuchCode => (
             "too_much_code",

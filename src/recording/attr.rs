@@ -100,7 +100,7 @@ impl Attr {
         }
     }
 
-    flags!(exclude_user = 4, exclude_kernel = 5, exclude_hv = 6, freq = 10, sample_id_all = 18);
+    flags!(exclude_user = 4, exclude_kernel = 5, exclude_hv = 6, freq = 10, enable_on_exec = 12, sample_id_all = 18);
     flags!(exclude_host = 19, exclude_guest = 20, use_clockid = 25, aux_output = 31);
 
     pub fn precise_ip(&self) -> usize {

@@ -122,7 +122,8 @@ impl Recording {
         times.sort_unstable();
         times.dedup();
         for stream in self.trace.iter_mut().flat_map(|trace| &mut trace.streams) {
-            for Bound { moment, .. } in &mut stream.bounds {
+            let bounds = stream.bounds.iter_mut();
+            for moment in bounds.flat_map(|Bound { moment, since, .. }| since.iter_mut().chain([moment])) {
                 let index = moment.0 as usize;
                 let end = if index < self.sideband.len() { self.sideband.time(index) } else { Nanos(u64::MAX) };
                 moment.0 = moment.0.saturating_add(times.partition_point(|&time| time < end) as u32);

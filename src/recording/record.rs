@@ -166,10 +166,14 @@ impl Aux {
     pub const OVERWRITE: u64 = 2;
     pub const PARTIAL: u64 = 4;
     pub const COLLISION: u64 = 8;
+    /// The trace has no formatter frames, as that of a TRBE.
+    pub const CORESIGHT_RAW: u64 = 0x100;
 
     /// Whether trace was lost between this record's bytes and the next one's.
     pub fn is_lossy(&self) -> bool {
-        self.flags & (Aux::TRUNCATED | Aux::PARTIAL) != 0
+        // A full TRBE drops trace until its interrupt is taken. On other hardware a collision loses none.
+        const TRBE_FILLED: u64 = Aux::COLLISION | Aux::CORESIGHT_RAW;
+        self.flags & (Aux::TRUNCATED | Aux::PARTIAL) != 0 || self.flags & TRBE_FILLED == TRBE_FILLED
     }
 }
 

@@ -57,7 +57,7 @@ pub(super) fn continuous(buffers: Vec<AuxBuffer>, sideband: &Sideband, log: &mut
         let (Body::Aux(aux), Some(ring)) = (record.body, finder.find(&record.origin, sideband)) else { continue };
         let Some((stream, offsets)) = rings.0.get_mut(&ring) else { continue };
         let Some(end) = position(&stream.pieces, offsets, aux.offset.wrapping_add(aux.size)) else { continue };
-        stream.bounds.push(Bound { end, moment: Moment(index as u32) });
+        stream.bounds.push(Bound { end, moment: Moment(index as u32), since: None });
         if aux.is_lossy() {
             losses.entry(ring).or_default().push(end);
         }
@@ -153,7 +153,7 @@ pub(super) fn overlapping(
         if skip < buffer.bytes.len() {
             append(stream, &buffer, skip, join, sample.map(|(tid, _)| tid));
             let end = stream.pieces.last().map_or(0, Piece::end);
-            stream.bounds.extend(sample.map(|(_, moment)| Bound { end, moment }));
+            stream.bounds.extend(sample.map(|(_, moment)| Bound { end, moment, since: None }));
             *earlier = Some(buffer.bytes);
         }
     }

@@ -129,4 +129,6 @@ pub enum Join {
 pub struct Bound {
     pub end: u64,
     pub moment: Moment,
+    /// The first moment at which the trace since the bound before may have run, if that is known.
+    pub since: Option<Moment>,
 }

@@ -1,4 +1,4 @@
-//! Builds small Intel PT recordings that perf also reads. It shares no code with the product.
+//! Builds small Intel PT or CoreSight recordings that perf also reads. It shares no code with the product.
 //!
 //! ```ignore
 //! let mut data = PerfData::per_cpu();
@@ -94,6 +94,9 @@ pub struct PerfData {
     pub timestamps: bool,
     pub traces_kernel: bool,
     pub snapshot: bool,
+    /// The trace is that of an ETE without timestamps, whose AUX records need flag 0x100.
+    pub is_ete: bool,
+    pub enable_on_exec: bool,
     /// Address filters, such as `filter 0x10/0x20@/demo`.
     pub filter: String,
     pub cpuid: String,
@@ -124,6 +127,8 @@ impl PerfData {
             timestamps: false,
             traces_kernel: false,
             snapshot: false,
+            is_ete: false,
+            enable_on_exec: false,
             filter: String::new(),
             cpuid: "GenuineIntel,6,143,8".to_owned(),
             tsc_ctc_ratio: (2, 1),

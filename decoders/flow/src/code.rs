@@ -86,6 +86,8 @@ pub enum Reason {
     Expired,
     /// The flow has reached [`Scope::watch`].
     Watched,
+    /// The flow has reached this address, for which the scope has no certain code.
+    Missed(Address),
 }
 
 /// What the trace tells about who is running.

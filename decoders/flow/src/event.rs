@@ -172,12 +172,17 @@ pub enum Cause {
     Unsynced,
     /// The trace unit was told to leave these instructions out, and at most counted them.
     Elided,
+    /// The address had different code at different times, and the trace does not tell at which of them it ran.
+    Ambiguous,
 }
 
 impl Cause {
     /// Whether the trace is sound but the code could not be read.
     pub fn is_lack_of_code(self) -> bool {
-        matches!(self, Cause::Unmapped | Cause::NoCode { .. } | Cause::UnknownInstruction | Cause::TooMuchCode)
+        matches!(
+            self,
+            Cause::Unmapped | Cause::NoCode { .. } | Cause::UnknownInstruction | Cause::TooMuchCode | Cause::Ambiguous
+        )
     }
 }
 

@@ -10,9 +10,6 @@ use crate::recording::error::DamageLog;
 use crate::recording::streams::RingFinder;
 use crate::recording::{Aux, Body, Bytes, Moment, Sideband, kind};
 
-/// `PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW`.
-const RAW: u64 = 0x100;
-
 /// What a sink wrote between being started and being stopped.
 pub(super) struct Fragment {
     pub bytes: Bytes,
@@ -26,6 +23,8 @@ pub(super) struct Fragment {
     pub cpu: Option<u32>,
     /// That of its AUX record, or of the next one.
     pub moment: Moment,
+    /// That of the ring's AUX record before, or zero.
+    pub since: Moment,
     /// `None` if no AUX record of the ring says.
     pub is_raw: Option<bool>,
     pub ends_in_loss: bool,
@@ -36,6 +35,7 @@ pub(super) struct Fragment {
 struct Ring {
     buffers: Vec<(AuxBuffer, u64)>,
     is_raw: Option<bool>,
+    last_record: Moment,
 }
 
 fn end_of(buffer: &AuxBuffer) -> u64 {
@@ -47,7 +47,7 @@ fn holds_trace(buffer: &AuxBuffer, range: Range<u64>) -> bool {
     buffer.bytes.slice(range.start as usize..range.end as usize).iter().any(|byte| !matches!(byte, 0 | 0x70))
 }
 
-fn fragment(buffer: &AuxBuffer, range: Range<u64>, moment: Moment, is_raw: Option<bool>) -> Fragment {
+fn fragment(buffer: &AuxBuffer, range: Range<u64>, moments: Range<Moment>, is_raw: Option<bool>) -> Fragment {
     Fragment {
         bytes: buffer.bytes.slice(range.start as usize..range.end as usize),
         file_offset: buffer.file_offset + range.start,
@@ -55,7 +55,8 @@ fn fragment(buffer: &AuxBuffer, range: Range<u64>, moment: Moment, is_raw: Optio
         tid: buffer.tid,
         ring_cpu: buffer.cpu,
         cpu: buffer.cpu,
-        moment,
+        moment: moments.end,
+        since: moments.start,
         is_raw,
         ends_in_loss: false,
     }
@@ -94,30 +95,33 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
     for (index, record) in sideband.select(|kind| matches!(kind, kind::AUX | kind::AUX_OUTPUT_HW_ID)) {
         last_cpu = record.origin.cpu.or(last_cpu);
         let Body::Aux(aux @ Aux { size: 1.., .. }) = record.body else { continue };
-        let ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
+        let moment = Moment(index as u32);
+        let mut ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
+        let since = ring.as_mut().map_or(Moment(0), |ring| std::mem::replace(&mut ring.last_record, moment));
         let Some(((place, range), ring)) = ring.and_then(|ring| Some((ring.find(aux)?, ring))) else {
             missing += 1;
             first_missing.get_or_insert(sideband.offset(index));
             continue;
         };
-        let (moment, (buffer, taken)) = (Moment(index as u32), &mut ring.buffers[place]);
-        ring.is_raw = Some(aux.flags & RAW != 0);
+        let (buffer, taken) = &mut ring.buffers[place];
+        ring.is_raw = Some(aux.flags & Aux::CORESIGHT_RAW != 0);
         if !snapshot && holds_trace(buffer, *taken..range.start) {
             strays.push(buffer.file_offset + *taken);
-            fragments.push(fragment(buffer, *taken..range.start, moment, ring.is_raw));
+            fragments.push(fragment(buffer, *taken..range.start, since..moment, ring.is_raw));
         }
         // No byte is decoded twice, whatever the records say.
         let range = range.start.max(*taken)..range.end;
         if !range.is_empty() {
             *taken = range.end;
             let (cpu, ends_in_loss) = (buffer.cpu.or(last_cpu), aux.is_lossy());
-            fragments.push(Fragment { cpu, ends_in_loss, ..fragment(buffer, range, moment, ring.is_raw) });
+            fragments.push(Fragment { cpu, ends_in_loss, ..fragment(buffer, range, since..moment, ring.is_raw) });
         }
     }
     for ring in rings.values().filter(|ring| !snapshot || ring.is_raw.is_none()) {
         for (buffer, taken) in ring.buffers.iter().filter(|(buffer, taken)| holds_trace(buffer, *taken..u64::MAX)) {
             strays.push(buffer.file_offset + taken);
-            fragments.push(fragment(buffer, *taken..buffer.bytes.len() as u64, Moment::END, ring.is_raw));
+            let rest = *taken..buffer.bytes.len() as u64;
+            fragments.push(fragment(buffer, rest, ring.last_record..Moment::END, ring.is_raw));
         }
     }
     if let Some(offset) = first_missing.filter(|_| !snapshot) {
@@ -141,7 +145,7 @@ mod tests {
             let bytes = vec![0; len].into();
             (AuxBuffer { bytes, file_offset: 0, offset, reference: Ticks(0), ring: 0, tid: None, cpu: None }, 0)
         };
-        Ring { buffers: spans.iter().map(buffer).collect(), is_raw: None }
+        Ring { buffers: spans.iter().map(buffer).collect(), ..Ring::default() }
     }
 
     #[test]

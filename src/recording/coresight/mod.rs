@@ -7,6 +7,7 @@ mod metadata;
 mod perf;
 pub(super) mod snapshot;
 mod split;
+mod starts;
 
 use std::collections::BTreeSet;
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fragments::{self, Fragment};
 use super::metadata::{Metadata, Unit};
 use super::split::split;
+use super::starts::Starts;
 use super::{CoreSightSetup, Source};
 use crate::recording::auxtrace::AuxData;
 use crate::recording::error::DamageLog;
@@ -15,7 +16,10 @@ pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Res
     let Some((metadata, place)) = read_metadata(&data, log) else { return Ok(None) };
     let per_cpu = data.buffers.iter().any(|buffer| buffer.cpu.is_some());
     let fragments = fragments::cut(data.buffers, data.sideband, metadata.snapshot, log);
-    let mut streams = Streams { metadata: &metadata, streams: BTreeMap::new(), unknown_ids: BTreeSet::new() };
+    let attrs = || data.events.iter().map(|event| &event.attr);
+    let own_attrs = || attrs().filter(|attr| attr.kind == metadata.pmu);
+    let starts = Starts::new(data.sideband, own_attrs().any(|attr| attr.enable_on_exec()));
+    let mut streams = Streams { metadata: &metadata, starts, streams: BTreeMap::new(), unknown_ids: BTreeSet::new() };
     streams.fill(&fragments).map_err(Error::spool(&log.file))?;
     if !streams.unknown_ids.is_empty() {
         let lost = format!("the trace with the IDs {:?} is skipped, since no CPU has them", streams.unknown_ids);
@@ -25,8 +29,6 @@ pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Res
     let (streams, sources) = streams.streams.into_values().map(|open| (open.stream, open.source)).unzip();
     let timestamps = metadata.units.iter().any(|unit| unit.config.is_ok_and(|config| config.has_timestamps()));
     let is_virtual = metadata.units.iter().all(|unit| unit.has_virtual_time) && data.header.clock.is_some();
-    let attrs = || data.events.iter().map(|event| &event.attr);
-    let own_attrs = || attrs().filter(|attr| attr.kind == metadata.pmu);
     let event = attrs().position(|attr| attr.kind == metadata.pmu);
     Ok(Some(Trace {
         hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps, code_is_dumped: false }),
@@ -83,6 +85,7 @@ struct OpenStream {
 
 struct Streams<'a> {
     metadata: &'a Metadata,
+    starts: Starts,
     /// By CPU, or by ring where the trace follows threads.
     streams: BTreeMap<u32, OpenStream>,
     unknown_ids: BTreeSet<u8>,
@@ -128,7 +131,15 @@ impl Streams<'_> {
         });
         let join = if std::mem::take(has_loss) { Join::AfterLoss } else { Join::Restarts };
         source.append(stream, config, bytes, fragment.file_offset + offset as u64, join);
-        stream.bounds.push(Bound { end: stream.pieces.last().map_or(0, Piece::end), moment: fragment.moment });
+        // Where CPUs share a sink, the record before may be another ring's.
+        let since = match stream.bounds.last() {
+            Some(last) if last.moment == fragment.moment => last.since,
+            last => {
+                let before = last.map_or(fragment.since, |last| last.moment.max(fragment.since));
+                Some(self.starts.first(stream, before..fragment.moment))
+            }
+        };
+        stream.bounds.push(Bound { end: stream.pieces.last().map_or(0, Piece::end), moment: fragment.moment, since });
         Some(key)
     }
 }

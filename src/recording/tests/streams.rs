@@ -64,5 +64,5 @@ fn aux_samples_are_pieces_of_their_thread() {
     assert!(setup(&recording).sampling);
     assert_eq!((stream.cpu, shape(stream)), (Some(3), vec![(0, 96, Join::Restarts), (96, 32, Join::Continues)]));
     assert_eq!((stream.pieces[1].tid, stream.pieces[1].reference), (Some(4), Ticks(6)));
-    assert_eq!(stream.bounds[1], Bound { end: 128, moment: Moment(2) });
+    assert_eq!(stream.bounds[1], Bound { end: 128, moment: Moment(2), since: None });
 }

@@ -95,6 +95,7 @@ impl PerfData {
         // sample_id_all and exclude_hv, then exclude_kernel and context_switch.
         let flags = 1 << 18 | 1 << 6 | u64::from(!self.traces_kernel) << 5 | u64::from(self.switches >= 2) << 26;
         let flags = flags | u64::from(matches!(event, Event::Loads | Event::Misses)) << 31;
+        let flags = flags | u64::from(self.enable_on_exec) << 12;
         let any_branch = u64::from(matches!(event, Event::BranchSamples | Event::Misses)) << 3;
         let aux_sample_size = u64::from(event == Event::AuxSamples) << 12;
         // With a period of 1, perf would take `branches` for a trace of every branch.
@@ -115,15 +116,25 @@ impl PerfData {
             let entry = |index: Fields, event: &Event| index.u64s(&[event.id(ring), ring as u64, cpu, tid]);
             data.extend(self.events.iter().fold(fields().u64s(&[self.events.len() as u64]), entry).record(69, 0));
         }
+        data.extend(if self.is_ete { self.ete_info() } else { self.pt_info() }.record(70, 0));
+        data.extend(&self.records);
+        data
+    }
+
+    /// Version 2 of the header, with one CPU.
+    fn ete_info(&self) -> Fields {
+        let header = fields().u64s(&[3, 2, u64::from(PT_PMU) << 32 | 1, self.snapshot.into()]);
+        header.u64s(&[0x5050_5050_5050_5050, 0, 9, 1, 0x10, 0x2800_0ea1, 0x4100_fff0, 0x488, 0, 0, 0x4770_5a13, 0])
+    }
+
+    fn pt_info(&self) -> Fields {
         let mut info = fields().u64s(&[1, PT_PMU.into(), 0, 1, 0, 1, config::TSC, config::NO_RETURN_COMPRESSION]);
         info = info.u64s(&[self.switches, self.snapshot.into(), self.per_cpu.into(), config::MTC, 15 << 14]);
         info = info.u64s(&[self.tsc_ctc_ratio.0, self.tsc_ctc_ratio.1, config::CYC, 0, self.filter.len() as u64]);
         if !self.filter.is_empty() {
             info = info.text(&self.filter);
         }
-        data.extend(info.u64s(&[u64::from(self.config & config::EVENT_TRACE != 0)]).record(70, 0));
-        data.extend(&self.records);
-        data
+        info.u64s(&[u64::from(self.config & config::EVENT_TRACE != 0)])
     }
 
     fn features(&self) -> Vec<(u64, Fields)> {

@@ -34,6 +34,10 @@ pub(crate) struct Etm4 {
     /// `None` until the first context.
     is_64_bit: Option<bool>,
     thread: Option<u32>,
+    /// Whether that thread has entered a virtual machine.
+    guest: bool,
+    /// The newest address, before any context has cut it to 32 bits.
+    location: Location,
     awaited: Option<Awaited>,
     /// Whether atoms and addresses mean no more than they usually do, and take effect at once.
     is_quick: bool,
@@ -54,8 +58,8 @@ impl Protocol for Etm4 {
             }
             Some(header @ 0x90..=0x9f) => {
                 reader.at += 1;
-                let location = self.parser.address(header, reader)?;
-                let (address, isa) = self.place(location);
+                self.location = self.parser.address(header, reader)?;
+                let (address, isa) = self.place(self.location);
                 follower.go(address, isa);
             }
             _ => self.take_packet(input, follower)?,
@@ -88,6 +92,8 @@ impl Etm4 {
             restating: None,
             is_64_bit: None,
             thread: None,
+            guest: false,
+            location: Location::default(),
             awaited: None,
             is_quick: false,
         }
@@ -132,7 +138,9 @@ impl Etm4 {
             self.execute(element, follower)?;
         }
         if element.packet == Packet::Overflow {
-            *self = Etm4 { sync: self.sync, ..Etm4::new(self.parser.config) };
+            // To take a guest for the host would invent flow, while the reverse only loses some.
+            let (guest, thread) = (self.guest, self.thread.filter(|_| self.guest));
+            *self = Etm4 { sync: self.sync, guest, thread, ..Etm4::new(self.parser.config) };
         }
         self.is_quick = !speculates && self.is_64_bit.is_some() && self.awaited.is_none() && self.restating.is_none();
         Ok(())
@@ -196,24 +204,32 @@ impl Etm4 {
 
     fn set_context(&mut self, context: Context, follower: &mut Follower<'_, impl Code, impl Sink>) {
         let field = self.parser.config.thread;
-        self.thread = if field == ThreadField::Vmid { context.vmid } else { context.id }.or(self.thread);
-        // A host at EL2 leaves EL1 to its guests.
-        let guest = field == ThreadField::Vmid && context.level == 1;
+        let thread = if field == ThreadField::Vmid { context.vmid } else { context.id }.or(self.thread);
+        // A host at EL2 leaves EL1 to its guests, and EL0 belongs to whichever of the two ran last.
+        self.guest = match context.level {
+            1 => field == ThreadField::Vmid,
+            2 => false,
+            _ => self.guest && thread == self.thread,
+        };
+        self.thread = thread;
         follower.set_context(follow::Context {
-            thread: self.thread,
-            guest,
+            thread,
+            guest: self.guest,
             world: context.security.world(context.level),
         });
         // A context may follow the address that it belongs to.
+        let is_waiting = follower.stated() == Some(self.place(self.location));
         if self.is_64_bit.replace(context.is_64_bit) != Some(context.is_64_bit)
             && let Some((address, isa)) = follower.stated()
         {
-            let (address, isa) = self.place(Location { address, thumb: isa == Isa::T32 });
+            let (address, isa) =
+                self.place(if is_waiting { self.location } else { Location { address, thumb: isa == Isa::T32 } });
             follower.go(address, isa);
         }
     }
 
     fn address(&mut self, location: Location, follower: &mut Follower<'_, impl Code, impl Sink>) {
+        self.location = location;
         let (address, isa) = self.place(location);
         match self.awaited.take() {
             Some(_) if self.is_64_bit.is_none() => drop(follower.pause()),

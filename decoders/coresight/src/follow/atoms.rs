@@ -2,7 +2,7 @@
 
 use unspool_flow::{Cause, Code, Flags, Isa, Kind, Sink, Site};
 
-use super::{Follower, Held, Target};
+use super::{Follower, Held, LONGEST_GUESS, Target};
 
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Takes `count` atoms, the oldest in the lowest bit. Each runs the code up to the next waypoint.
@@ -89,14 +89,36 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     #[inline(never)]
     fn atom(&mut self, executed: bool) {
         self.check_untaken();
+        let mut first_trap = None;
         while let Some(site) = self.arrive() {
             let shape = self.walker.graphs.node(site).shape();
+            if shape.is(Kind::Undefined) {
+                let trap = self.walker.graphs.exit(site);
+                match first_trap {
+                    None if self.rules.persists => {
+                        first_trap = Some(trap);
+                        self.stop_at_trap(site);
+                        self.go(trap, self.walker.cursor.isa);
+                        continue;
+                    }
+                    Some(first) if trap - first <= LONGEST_GUESS => {}
+                    _ => return self.stop_at_trap(site),
+                }
+            }
             let is_waypoint = self.rules.takes_atom(shape.kind());
             self.hold(site, executed && !shape.flags().is_empty());
             if is_waypoint {
                 return;
             }
         }
+    }
+
+    /// Runs a block up to the UDF that ends it, and reports a gap there, since the trace has no exception for it.
+    #[cold]
+    fn stop_at_trap(&mut self, site: Site) {
+        let graphs = self.walker.graphs;
+        let stepped = self.walker.step_part(site, graphs.node(site).shape().instructions() - 1);
+        self.gap(stepped.err().unwrap_or(Cause::Mismatch), graphs.exit(site));
     }
 
     /// Reports a gap if the newest atom said of a branch without a condition that it was not taken.

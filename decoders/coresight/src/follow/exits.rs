@@ -106,11 +106,13 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             self.abandon(from, self.walker.graphs.destination(held.site, false));
             return false;
         };
-        self.leave(held, address, isa);
         if stated.is_some_and(|stated| stated != (address, isa)) {
-            self.gap(Cause::Mismatch, address);
+            // What the code leads to has not run.
+            let from = self.end(Flags::TRACE_END, Address::NONE);
+            self.gap(Cause::Mismatch, from);
             return false;
         }
+        self.leave(held, address, isa);
         if let Some(Target::After(caller, _)) = self.trail.target.take().filter(|_| implied.is_none())
             && caller.is_block()
         {
@@ -172,6 +174,10 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// An exception is taken after the newest instruction. The next address is its handler's.
     pub fn exception(&mut self, exception: Exception) {
+        if self.trail.held.is_some_and(|held| held.is_preempted()) && self.trail.target.is_some() {
+            // The exception before has reached its handler, of which nothing has run.
+            self.arrive().into_iter().for_each(|site| self.hold_part(site, 0));
+        }
         let next = self.next_instruction();
         self.trail.target = None;
         let Some(held) = self.trail.held else { return };
@@ -189,7 +195,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         let end = block.offset + block.shape.size().into();
         let flags = match exception {
             Exception::SystemCall => Flags::CALL | Flags::SYSTEM,
-            Exception::Call if self.is_system_call(held.site, end) => Flags::CALL | Flags::SYSTEM,
+            Exception::Call if held.left == 0 && self.is_system_call(held.site, end) => Flags::CALL | Flags::SYSTEM,
             Exception::Call | Exception::Fault => Flags::CALL | Flags::INTERRUPT,
             Exception::Interrupt => Flags::CALL | Flags::INTERRUPT | Flags::ASYNC,
             Exception::TransactionFailure => Flags::TX_ABORT | Flags::ASYNC,
@@ -237,7 +243,9 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.cut();
         self.tell_remarks();
         let Some(held) = self.trail.held.filter(|held| held.left == 0) else { return };
-        match self.implied(held).or(self.stated()).filter(|_| held.exit.is_empty()) {
+        let (implied, stated) = (self.implied(held), self.stated());
+        match implied.or(stated).filter(|_| held.exit.is_empty()) {
+            Some(_) if stated.is_some() && implied.is_some() && stated != implied => drop(self.release()),
             Some((address, isa)) => self.leave(held, address, isa),
             None => self.walker.step(held.site, false),
         }

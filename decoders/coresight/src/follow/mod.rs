@@ -18,6 +18,9 @@ pub(crate) use exits::Exception;
 use remarks::Remarks;
 use returns::Returns;
 
+/// A decoder that persists walks no more bytes than this past a mismatch, which bounds the work for each packet.
+const LONGEST_GUESS: u64 = 1 << 16;
+
 /// A security state. With the exception level it decides which memory an address means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -70,7 +73,7 @@ impl Rules {
     /// Whether an atom stands for an instruction of this kind: a P0 instruction in ETMv4's words, a waypoint in PTM's.
     fn takes_atom(&self, kind: Kind) -> bool {
         match kind {
-            Kind::Plain => false,
+            Kind::Plain | Kind::Undefined => false,
             Kind::Wait => self.waits,
             Kind::Barrier => self.barriers,
             _ => true,
@@ -232,17 +235,34 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         let stated = if continues { None } else { Some(self.trail.target.take()?.locate(self.walker.graphs)) };
         self.trail.abandoned = None;
         self.settle(continues);
-        let found = match stated {
-            None => self.walker.enter(),
-            Some((address, isa)) => {
-                self.walker.cursor.isa = isa;
-                self.walker.look_up(address).and_then(|_| {
-                    self.walker.branch(Branch::begin(address));
-                    self.walker.enter()
-                })
+        self.enter(stated).map_or_else(|cause| self.enter_elsewhere(stated, cause), Some)
+    }
+
+    /// The block at the cursor, or the one at which the flow begins.
+    #[inline]
+    fn enter(&mut self, stated: Option<(Address, Isa)>) -> Result<Site, Cause> {
+        if let Some((address, isa)) = stated {
+            self.walker.cursor.isa = isa;
+            self.walker.look_up(address)?;
+            self.walker.branch(Branch::begin(address));
+        }
+        self.walker.enter()
+    }
+
+    /// In an untimed trace, only an address can show that an exec has happened or is yet to.
+    #[cold]
+    fn enter_elsewhere(&mut self, stated: Option<(Address, Isa)>, cause: Cause) -> Option<Site> {
+        let (address, mut found) = (stated.map_or_else(|| self.walker.address(), |stated| stated.0), Err(cause));
+        if matches!(cause, Cause::Unmapped | Cause::Ambiguous) {
+            // The branch that led here belongs to the old scope.
+            self.walker.event(Event::Changed);
+            if self.walker.rescope(Reason::Missed(address)) {
+                self.trail.returns.make_stale();
+                self.walker.event(Event::Changed);
+                found = self.enter(stated);
             }
-        };
-        found.map_err(|cause| self.gap(cause, stated.map_or_else(|| self.walker.address(), |stated| stated.0))).ok()
+        }
+        found.map_err(|cause| self.gap(cause, address)).ok()
     }
 
     fn hold(&mut self, site: Site, taken: bool) {

@@ -1,15 +1,12 @@
 //! Stretches of code that the trace gives by their end or their length, and not by atoms.
 
-use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Sink, Site};
+use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Kind, Sink, Site};
 
-use super::{Follower, Held};
-
-/// A decoder that persists walks no more bytes than this to reach an exception, which bounds the work for each packet.
-const LONGEST_GUESS: u64 = 1 << 16;
+use super::{Follower, Held, LONGEST_GUESS};
 
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Holds the first `count` instructions of a block.
-    fn hold_part(&mut self, site: Site, count: u8) {
+    pub(super) fn hold_part(&mut self, site: Site, count: u8) {
         let left = self.walker.graphs.node(site).shape().instructions() - count;
         self.trail.held = Some(Held { site, left, taken: false, exit: Flags::empty() });
         self.cut();
@@ -37,7 +34,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     }
 
     fn is_straight_before(&self, block: &Block, address: Address) -> bool {
-        block.end() <= address && !self.rules.takes_atom(block.shape.kind())
+        block.end() <= address && !self.rules.takes_atom(block.shape.kind()) && !block.shape.is(Kind::Undefined)
     }
 
     /// All instructions before the one at `end` ran, and none of them is a waypoint.
@@ -48,6 +45,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             Some((address, _)) if address < end => {
                 self.run_until(count, |follower, block| follower.is_straight_before(block, end));
             }
+            Some((address, _)) if address > end => self.lose(Cause::Mismatch),
             None if self.trail.held.is_some_and(|held| !held.is_preempted()) => drop(self.release()),
             _ => {}
         }
@@ -80,7 +78,8 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             }
         }
         let may_pass = |_: &Self, block: &Block| {
-            block.end() <= source && (block.shape.is_conditional() || !block.shape.takes_bit() || isa == Isa::T32)
+            let may_fall_through = block.shape.is_conditional() || !block.shape.takes_bit() || isa == Isa::T32;
+            block.end() <= source && may_fall_through && !block.shape.is(Kind::Undefined)
         };
         if let Some(site) = self.run_until(|block| Some(block.count_before(source)? + 1), may_pass) {
             self.hold(site, !self.walker.graphs.node(site).shape().flags().is_empty());
@@ -128,7 +127,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
                 let falls_through = block.address + (start + u64::from(length)) == to;
                 return (falls_through || branches && start == block.last())
                     .then_some((block.address + start, !falls_through));
-            } else if branches {
+            } else if branches || block.shape.is(Kind::Undefined) {
                 return None;
             }
             (address, count) = (block.end(), count - u32::from(block.shape.instructions()));

@@ -1,6 +1,7 @@
 //! ETMv4 and ETE: a program, its trace, and the flow that the specification gives them.
 
 use unspool_coresight::{Config, CoreSight, Profile};
+use unspool_flow::{Address, Cause, Chunk, Code, Cue, Decoder, Graphs, Isa, Join, PlaceId, Reason, Scope, Ticks};
 
 use crate::kit::*;
 
@@ -153,6 +154,82 @@ fn code_that_cannot_have_made_the_trace_is_a_gap() {
     let persistent = || CoreSight::new(etm4(0, 0)).with_persistence(true);
     check_with(persistent(), "fd", &format!("{refuted}, 0>1010 TRACE_BEGIN, 1010..101c, 101c..1020>"));
     check_with(persistent(), "061d 9503", "Mismatch 1000, 0>1000 TRACE_BEGIN, 1000..1008, 1008..100c");
+}
+
+#[test]
+fn a_branch_whose_stated_target_is_not_the_codes_is_a_gap_at_the_branch() {
+    // E, and a broadcast target of 1020 where the code has 100c.
+    let refuted = "1000..1008, 1004>0 CONDITIONAL TRACE_END, Mismatch 1004";
+    check(etm4(0, 0), "f7 9508 f6", &format!("{refuted}, 0>1020 TRACE_BEGIN, 1020..1028"));
+    check(etm4(0, 0), "f7 9508", refuted);
+    check(etm4(0, 0), "f7 9503 f7", "1000..1008>, 100c..1010>");
+}
+
+#[test]
+fn an_exception_behind_the_flow_is_a_gap() {
+    // E, an interrupt that returns to 1008, the handler at 1028, E.
+    let expected = "1000..1008, 1004>0 CONDITIONAL TRACE_END, Mismatch 1004, 0>1028 TRACE_BEGIN, 1028..102c";
+    check(etm4(0, 0), "f7 061d 9502 950a f7", expected);
+}
+
+#[test]
+fn an_exception_at_the_start_of_a_handler_is_a_branch_of_its_own() {
+    let expected = "1000..1004, 1000>1020 CALL INTERRUPT, 1020>1028 CALL ASYNC INTERRUPT, 1028..102c";
+    // A fault at 1004, its handler at 1020, an interrupt there, its handler at 1028, E.
+    check(etm4(0, 0), "0617 9501 9508 061d 9508 950a f7", expected);
+    // The second exception may carry the address of the first handler.
+    check(etm4(0, 0), "0617 9501 065c 9508 950a f7", expected);
+}
+
+#[test]
+fn the_flow_cannot_pass_through_zeroed_code() {
+    let program = words(&[0xd503_201f, 0, 0, 0x1400_0000]);
+    let flow = |trace: &str| flow(CoreSight::new(etm4(0, 0)), &program, &format!("{START} {trace}"));
+    let refuted = "0>1000 TRACE_BEGIN, 1000..1004, Mismatch 1004";
+    assert_eq!(flow("f7"), refuted);
+    assert_eq!(flow("061d 9503"), "0>1000 TRACE_BEGIN, Mismatch 1000");
+    // The UDF traps, and the handler is at 100c.
+    assert_eq!(flow("0607 9501 9503 f7"), "0>1000 TRACE_BEGIN, 1000..1004, 1000>100c CALL INTERRUPT, 100c..1010>");
+
+    let persistent = || CoreSight::new(etm4(0, 0)).with_persistence(true);
+    let guess = |program: &[u8]| crate::kit::flow(persistent(), program, &format!("{START} f7"));
+    assert_eq!(guess(&program), format!("{refuted}, 0>1004 TRACE_BEGIN, 1004..1008, 1008..100c, 100c..1010>"));
+    assert!(guess(&vec![0; 1 << 20]).ends_with("11000..11004, Mismatch 11004"));
+}
+
+#[test]
+fn an_address_before_its_64_bit_context_keeps_its_upper_half() {
+    // In A32 an interrupt at 1004, the handler's address, its context, E.
+    let trace = "SYNC 0100 82 00080000 20 061d 9501 9d 00080000 0080ffff 81 31 f7";
+    let expected =
+        "0>1000 TRACE_BEGIN, 1000..1004, 1000>ffff800000001000 CALL ASYNC INTERRUPT, Unmapped ffff800000001000";
+    assert_eq!(flow(CoreSight::new(etm4(0, 0)), &words(&[0xe320_f000; 2]), trace), expected);
+}
+
+/// Has no code, and notes at each look-up whether a guest is running.
+struct Guests(Vec<bool>);
+
+impl Code for Guests {
+    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, cue: &Cue) -> Scope {
+        Scope::new(cue.guest.into(), cue.guest.into(), Ticks(u64::MAX))
+    }
+
+    fn place(&mut self, scope: &Scope, _: Address, _: Isa) -> Result<PlaceId, Cause> {
+        self.0.push(scope.task == 1);
+        Err(Cause::Unmapped)
+    }
+}
+
+#[test]
+fn el0_is_a_guests_from_el1_until_el2_or_another_thread() {
+    const THREAD_IN_VMID: u32 = 1 << 7 | 1 << 15;
+    let contexts = [(0, 7), (2, 7), (1, 7), (0, 7), (2, 7), (0, 7), (1, 7), (0, 8)];
+    let runs = contexts.map(|(level, thread)| format!("82 00080000 7{level} 0{thread}000000 f7"));
+    let (trace, graphs) = (hex(&format!("SYNC 0100 {}", runs.concat())), Graphs::new().unwrap());
+    let (chunk, mut guests) = (Chunk::new(&trace, 0, Join::Restarts, Ticks(0)), Guests(Vec::new()));
+    let (mut decoder, mut log) = (CoreSight::new(etm4(THREAD_IN_VMID, 0)), Log::new(&graphs, Ticks(0)));
+    decoder.run(chunk, u64::MAX, &graphs, &mut Default::default(), &mut guests, &mut log);
+    assert_eq!(guests.0, [false, false, true, true, false, false, true, false]);
 }
 
 #[test]

@@ -5,6 +5,9 @@ use super::{Instruction, Kind};
 
 pub(super) fn decode(code: &[u8]) -> Option<Instruction> {
     let word = u32::from_le_bytes(*code.first_chunk()?);
+    if word >> 16 == 0 {
+        return Some(other(4, Kind::Undefined));
+    }
     // Branches and system instructions share one major group, so one test passes over all the rest.
     Some(if is(word, 0x1c00_0000, 0x1400_0000) { classify(word) } else { Instruction::plain(4) })
 }
@@ -102,6 +105,7 @@ mod tests {
         check(0xd503_1000, Kind::Wait, false, None); // wfet
         check(0xd400_0001, Kind::Plain, false, None); // svc
         check(0xd503_3bbf, Kind::Plain, false, None); // dmb ish
+        check(0x0000_0000, Kind::Undefined, false, None); // udf #0
         assert_eq!(Isa::A64.decode(&[0x1f, 0x20, 0x03]), None);
     }
 }

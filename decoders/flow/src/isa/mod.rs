@@ -65,6 +65,8 @@ pub enum Kind {
     Wait,
     /// Arm: DMB or DSB, which some trace units trace like branches.
     Barrier,
+    /// A64: UDF, which always traps. Zeroed memory reads so.
+    Undefined,
 }
 
 impl Kind {
@@ -87,6 +89,7 @@ impl Kind {
         Kind::Synchronize,
         Kind::Wait,
         Kind::Barrier,
+        Kind::Undefined,
     ];
 
     /// Whether the target is in another instruction set, and so in another graph.
@@ -98,7 +101,9 @@ impl Kind {
     pub(crate) fn flags(self) -> Flags {
         Flags::BRANCH
             | match self {
-                Kind::Plain | Kind::Synchronize | Kind::Wait | Kind::Barrier => return Flags::empty(),
+                Kind::Plain | Kind::Synchronize | Kind::Wait | Kind::Barrier | Kind::Undefined => {
+                    return Flags::empty();
+                }
                 Kind::Jump | Kind::PayloadMark => Flags::empty(),
                 Kind::Call | Kind::FarCall | Kind::ExchangeCall => Flags::CALL,
                 Kind::Return | Kind::FarReturn | Kind::RegisterJump => Flags::RETURN,
