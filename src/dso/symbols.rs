@@ -3,6 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use unspool_flow::Offset;
 
@@ -39,6 +40,8 @@ pub struct Symbol {
     /// Runs on to a zero byte or to its end, so that loading a table touches none of its names.
     text: Bytes,
     name: OnceLock<Box<str>>,
+    /// One more than the length of the [stem](Self::stem), times two, plus one if it is cold. Zero until it is asked for.
+    stem: AtomicU32,
     demangle: bool,
     pub(super) binding: Binding,
     pub(super) kind: Kind,
@@ -48,7 +51,7 @@ impl Symbol {
     pub(super) fn new(start: Offset, size: u64, text: Bytes, demangle: bool) -> Symbol {
         let end = Offset(start.0.saturating_add(size));
         let (binding, kind) = (Binding::Global, Kind::Typed);
-        Symbol { start, end, index: 0, enclosing: 0, text, name: OnceLock::new(), demangle, binding, kind }
+        Symbol { start, end, index: 0, enclosing: 0, text, name: OnceLock::new(), stem: AtomicU32::new(0), demangle, binding, kind }
     }
 
     #[inline]
@@ -62,6 +65,27 @@ impl Symbol {
     /// The name as the file has it.
     pub fn mangled(&self) -> &str {
         str::from_utf8(self.raw()).unwrap_or_else(|_| self.name())
+    }
+
+    /// Whether it is a part that a compiler moved out of a function.
+    #[inline]
+    pub fn is_cold(&self) -> bool {
+        self.stem_code() & 1 != 0
+    }
+
+    /// The mangled name of the function that it is, or is a cold part of.
+    pub fn stem(&self) -> &[u8] {
+        &self.text[..self.stem_code() as usize / 2 - 1]
+    }
+
+    #[inline]
+    fn stem_code(&self) -> u32 {
+        if self.stem.load(Relaxed) == 0 {
+            let cold = memchr::memmem::find(self.raw(), b".cold");
+            let length = cold.unwrap_or(self.raw().len()).min(1 << 30) as u32;
+            self.stem.store(2 * (length + 1) + u32::from(cold.is_some()), Relaxed);
+        }
+        self.stem.load(Relaxed)
     }
 
     pub(super) fn raw(&self) -> &[u8] {
@@ -135,7 +159,11 @@ pub(super) fn page_after(start: Offset) -> Offset {
 }
 
 #[derive(Default)]
-pub struct Symbols(Vec<Symbol>);
+pub struct Symbols {
+    all: Vec<Symbol>,
+    /// Apart, so that a search stays in the cache.
+    starts: Vec<Offset>,
+}
 
 impl Symbols {
     /// Of several symbols at one address, the last that holds an offset names it.
@@ -150,21 +178,21 @@ impl Symbols {
             symbol.enclosing = open.last().map_or(index, |&(enclosing, _)| enclosing);
             open.push((index, symbol.end));
         }
-        Symbols(symbols)
+        Symbols { starts: symbols.iter().map(|symbol| symbol.start).collect(), all: symbols }
     }
 
     pub fn all(&self) -> &[Symbol] {
-        &self.0
+        &self.all
     }
 
     /// The innermost symbol that holds `offset`.
     pub fn find(&self, offset: Offset) -> Option<&Symbol> {
-        let mut symbol = &self.0[self.0.partition_point(|symbol| symbol.start <= offset).checked_sub(1)?];
+        let mut symbol = &self.all[self.starts.partition_point(|start| *start <= offset).checked_sub(1)?];
         while !symbol.holds(offset) {
             if symbol.enclosing == symbol.index {
                 return None;
             }
-            symbol = &self.0[symbol.enclosing as usize];
+            symbol = &self.all[symbol.enclosing as usize];
         }
         Some(symbol)
     }

@@ -8,6 +8,7 @@ pub mod activations;
 mod calltree;
 mod counters;
 mod counts;
+mod crossings;
 mod events;
 mod filter;
 mod function;
@@ -26,9 +27,10 @@ mod threads;
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
-pub use self::calltree::{CallTree, WHOLE_STACKS, Weight};
+pub use self::calltree::{CallTree, Rider, WHOLE_STACKS, Weight};
 use self::counters::Counters;
-pub use self::counts::{EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
+pub use self::counts::{Counter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
+pub use self::crossings::{Crossings, Route};
 pub use self::events::SynthEvent;
 pub use self::filter::Filter;
 pub use self::function::{Function, UNKNOWN};
@@ -37,7 +39,7 @@ pub use self::itrace::{BadLetters, Itrace, Period};
 use self::meter::{Meter, Pace};
 pub use self::numbering::Numbering;
 pub use self::resolver::{Resolver, Spot};
-pub use self::sample::{Sample, Samples, Stamp, What, context};
+pub use self::sample::{Leap, Sample, Samples, Stamp, What, context};
 use self::sampler::Sampler;
 use self::threads::{Digest, Threads};
 use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
@@ -55,6 +57,8 @@ struct Carried {
 /// Buffers that one worker keeps from slice to slice.
 pub struct Scratch<'a> {
     resolver: Resolver<'a>,
+    crossings: Crossings<'a>,
+    leaps: Vec<Leap>,
     chosen: Vec<u32>,
     hits: Vec<u64>,
     callchain: Vec<u64>,
@@ -123,8 +127,9 @@ impl<'a> Synth<'a> {
     }
 
     pub fn scratch(&self) -> Scratch<'a> {
-        let (chosen, hits, callchain, branches) = Default::default();
-        Scratch { resolver: Resolver::new(self.session), chosen, hits, callchain, branches }
+        let (leaps, chosen, hits, callchain, branches) = Default::default();
+        let (resolver, crossings) = (Resolver::new(self.session), Crossings::new(self.session));
+        Scratch { resolver, crossings, leaps, chosen, hits, callchain, branches }
     }
 
     /// The pass that yields these samples within `selection`, and the records of the kinds that `shown` accepts.

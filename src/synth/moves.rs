@@ -3,6 +3,7 @@
 use unspool_flow::{Address, Branch, Cause, Event, Flags, Graphs, Kind, Note, Site, Step};
 
 use super::Resolver;
+use super::stack::USUAL_DEEPEST;
 use crate::decode::{Stretch, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,21 +156,49 @@ pub fn choose(steps: &[Step], exits: std::ops::Range<usize>, all: bool, chosen: 
 
 /// Moves, less the calls that return to where they were made, which leave a stack as it was.
 #[derive(Default)]
-pub struct NetMoves(pub Vec<Move>);
+pub struct NetMoves {
+    moves: Vec<Move>,
+    /// Where the calls since the last of `moves` that are still open return to, and how many were open at most.
+    open: Vec<Address>,
+    height: usize,
+}
 
 impl NetMoves {
     #[inline]
-    pub fn push(&mut self, next: Move) {
-        let moves = &mut self.0;
-        let (inner, height) = match (next, &moves[..]) {
-            (Move::Return { to, .. }, &[.., Move::Call { back }]) if to == back => (1, 1),
-            (Move::Return { to, .. }, &[.., Move::Call { back }, Move::Reach(height)]) if to == back => (2, height + 1),
-            _ => return moves.push(next),
-        };
-        moves.truncate(moves.len() - inner);
-        match moves.last_mut() {
-            Some(Move::Reach(earlier)) => *earlier = height.max(*earlier),
-            _ => moves.push(Move::Reach(height)),
+    pub fn call(&mut self, back: Address) {
+        self.open.push(back);
+        self.height = self.height.max(self.open.len());
+        // A stack would forget the outermost of them, and then not match their returns.
+        if self.height == USUAL_DEEPEST {
+            self.flush();
         }
+    }
+
+    /// Cancels the innermost call if `to` is where it returns to, and says whether it did.
+    #[inline]
+    pub fn return_to(&mut self, to: Address) -> bool {
+        self.open.pop_if(|back| *back == to).is_some()
+    }
+
+    pub fn push(&mut self, next: Move) {
+        match next {
+            Move::Call { back } => self.call(back),
+            Move::Return { to, .. } if self.return_to(to) => {}
+            _ => {
+                self.flush();
+                self.moves.push(next);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn flush(&mut self) {
+        self.moves.extend((self.height != 0).then(|| Move::Reach(std::mem::take(&mut self.height))));
+        self.moves.extend(self.open.drain(..).map(|back| Move::Call { back }));
+    }
+
+    pub fn finish(mut self) -> Vec<Move> {
+        self.flush();
+        self.moves
     }
 }

@@ -1,6 +1,6 @@
 //! One worker's cache of which file and symbol an address belongs to.
 
-use unspool_flow::{Address, Isa};
+use unspool_flow::{Address, Isa, Offset};
 
 use super::Sample;
 use crate::decode::{Session, Task};
@@ -31,19 +31,22 @@ impl<'a> Spot<'a> {
     }
 
     /// Whether both are known to lie in one function, counting the parts that a compiler moved out as cold.
+    #[inline]
     pub fn shares_function(&self, other: &Spot<'_>) -> bool {
         let (Some(ours), Some(theirs)) = (self.symbol, other.symbol) else { return false };
-        let stem = |symbol: &'_ Symbol| symbol.mangled().split(".cold").next().map(str::len).unwrap_or(0);
         self.location.map(|at| at.dso) == other.location.map(|at| at.dso)
-            && (ours.index == theirs.index || {
-                let is_split = stem(ours) != ours.mangled().len() || stem(theirs) != theirs.mangled().len();
-                is_split && ours.mangled()[..stem(ours)] == theirs.mangled()[..stem(theirs)]
-            })
+            && (ours.index == theirs.index || (ours.is_cold() || theirs.is_cold()) && ours.stem() == theirs.stem())
+    }
+
+    /// Whether its symbol is sure to name all from here to `offset`.
+    pub fn reaches(&self, session: &Session, offset: Offset) -> bool {
+        let Some((symbol, dso)) = self.symbol.zip(self.dso(session)) else { return false };
+        offset < symbol.end && dso.symbols().get(symbol.index as usize + 1).is_none_or(|next| offset < next.start)
     }
 
     /// Whether it is where calls enter a function.
     pub fn is_entry(&self) -> bool {
-        self.symbol_offset() == Some(0) && !self.symbol.is_some_and(|symbol| symbol.mangled().contains(".cold"))
+        self.symbol_offset() == Some(0) && !self.symbol.is_some_and(Symbol::is_cold)
     }
 }
 

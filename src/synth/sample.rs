@@ -2,6 +2,7 @@
 
 use unspool_flow::{Address, Cause, Flags, Note, Site};
 
+use super::Crossings;
 use crate::decode::{Session, Stretch, Task};
 use crate::recording::{self, BranchEntry, Moment, Nanos, Record};
 
@@ -120,6 +121,19 @@ impl<'a> Sample<'a> {
     }
 }
 
+/// The sample of a plain call or return, with no more than its line in a trace of calls needs.
+#[derive(Clone, Copy)]
+pub struct Leap {
+    pub is_return: bool,
+    /// The function that it is made in, and the one that it calls or returns from, as [`Crossings`] numbers them.
+    pub source: u32,
+    pub function: u32,
+    /// The target of a call, or the address of a return.
+    pub address: Address,
+    /// How many calls are open after it.
+    pub depth: u32,
+}
+
 /// Takes the samples of a slice, in order and unfiltered.
 pub trait Samples {
     fn sample(&mut self, sample: &Sample<'_>);
@@ -135,4 +149,11 @@ pub trait Samples {
     fn branches(&mut self, _stamp: &Stamp, _stretch: &Stretch<'_>, _exits: std::ops::Range<usize>) -> bool {
         false
     }
+
+    /// Whether plain calls and returns in this stretch are to come as [`leaps`](Self::leaps).
+    fn takes_leaps(&self, _stretch: &Stretch<'_>) -> bool {
+        false
+    }
+
+    fn leaps(&mut self, _stamp: &Stamp, _leaps: &[Leap], _crossings: &Crossings<'_>) {}
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 use unspool_flow::{Address, Cause, Event, Flags, Note};
 
 use super::counters::CounterRecord;
+use super::crossings::Way;
 use super::meter::{Gauge, Meter, Point};
 use super::moves::{Move, Taken, choose};
 use super::threads::{Owner, Thread};
-use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, context, history};
+use super::{Carried, Leap, Sample, Samples, Scratch, Stamp, Synth, What, context, history};
 use crate::decode::{Entry, Slice, Stretch};
 use crate::recording::{self, Attr, Body, Record, sample_type};
 
@@ -28,21 +29,26 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         let (synth, session) = (self.synth, self.synth.session);
         let (follows_threads, is_metered) = (synth.follows_threads(), synth.is_metered());
         let (mut no_thread, mut no_meter) = (Thread::default(), Meter::default());
+        let mut stretches = 0;
         for entry in slice.entries() {
             let stretch = match entry {
-                Entry::Flow(stretch) if stretch.event.is_none() && stretch.instructions == 0 => continue,
                 Entry::Flow(stretch) => stretch,
                 Entry::Record(index) => {
                     self.record(index, &session.recording.sideband.record(index));
                     continue;
                 }
             };
+            let number = stretches;
+            stretches += 1;
+            if stretch.event.is_none() && stretch.instructions == 0 {
+                continue;
+            }
             let stamp = Stamp::of_stretch(session, &stretch);
             let Carried { threads, meters, skip } = &mut *self.carried;
             let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
             let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
-            Flow { synth, stretch: &stretch, stamp: &stamp, thread, meter, skip, scratch, sink }.run();
+            Flow { synth, stretch: &stretch, number, crossed: 0, stamp: &stamp, thread, meter, skip, scratch, sink }.run();
         }
     }
 
@@ -103,6 +109,9 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
 struct Flow<'r, 'a, S> {
     synth: &'r Synth<'a>,
     stretch: &'r Stretch<'r>,
+    /// Its place among the stretches of its slice, and how many of its crossings are dealt with.
+    number: usize,
+    crossed: usize,
     stamp: &'r Stamp,
     thread: &'r mut Thread,
     meter: &'r mut Meter,
@@ -214,10 +223,51 @@ impl<S: Samples> Flow<'_, '_, S> {
         }
         let all = itrace.branches && !itrace.calls && !itrace.returns;
         let is_plain = all && !synth.follows_calls() && !itrace.ipc && *self.skip == 0;
-        if (itrace.branches || synth.follows_calls())
+        let wants_turns = itrace.branches && !self.sink.takes_leaps(self.stretch);
+        if synth.follows_calls() && !all && !wants_turns && !itrace.ipc && itrace.skip == 0 {
+            self.cross(exits.end);
+        } else if (itrace.branches || synth.follows_calls())
             && !(is_plain && self.sink.branches(self.stamp, self.stretch, exits.clone()))
         {
             self.exits_one_by_one(exits, before, all);
+        }
+    }
+
+    /// Follows the calls and returns among the exits before `end`.
+    fn cross(&mut self, end: usize) {
+        let itrace = &self.synth.itrace;
+        let (calls, returns) = (itrace.branches && itrace.calls, itrace.branches && itrace.returns);
+        loop {
+            let Scratch { crossings, leaps, .. } = &mut *self.scratch;
+            let (stack, mut unusual) = (&mut self.thread.stack, None);
+            let due = crossings.route(self.number).crossings[self.crossed..].iter();
+            for crossing in due.take_while(|crossing| (crossing.index as usize) < end) {
+                self.crossed += 1;
+                let (source, is_return) = (crossing.function, crossing.way == Way::Return);
+                let (is_wanted, function, address) = match crossing.way {
+                    Way::Call => {
+                        stack.call(crossing.at);
+                        (calls, crossing.next.function, crossing.to)
+                    }
+                    Way::Return if stack.return_to(crossing.to) => (returns, source, crossing.at),
+                    // Arm's jump to a register has the flags of a return.
+                    Way::Jump if !(returns && self.stretch.exits()[crossing.index as usize].turns()) => continue,
+                    Way::Onward => continue,
+                    _ => {
+                        unusual = Some(crossing.taken(self.synth.session, self.stretch));
+                        break;
+                    }
+                };
+                if is_wanted {
+                    leaps.push(Leap { is_return, source, function, address, depth: stack.depth() as u32 });
+                }
+            }
+            if !leaps.is_empty() {
+                self.sink.leaps(self.stamp, leaps, crossings);
+                leaps.clear();
+            }
+            let Some(taken) = unusual else { return };
+            taken.into_iter().for_each(|taken| self.branch(taken, Point::At(0)));
         }
     }
 

@@ -14,7 +14,7 @@ use crate::decode::Task;
 use crate::recording::Moment;
 
 /// Beyond this the outermost frames are forgotten.
-const USUAL_DEEPEST: usize = 4096;
+pub const USUAL_DEEPEST: usize = 4096;
 const MOST_PARKED: usize = 64;
 /// A retpoline's RET follows its call within this many bytes.
 const RETPOLINE: u64 = 32;
@@ -74,10 +74,15 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
         self.frames.iter().map(Frame::site)
     }
 
-    /// Whether `to` is where the innermost caller goes on.
     #[inline]
-    pub fn returns_to(&self, to: Address) -> bool {
-        self.frames.back().is_some_and(|frame| frame.back == to)
+    pub fn call(&mut self, back: Address) {
+        self.push(Frame { back, opener: Opener::Call });
+    }
+
+    /// Closes the innermost frame if `to` is where its caller goes on, and says whether it did.
+    #[inline]
+    pub fn return_to(&mut self, to: Address) -> bool {
+        self.frames.pop_back_if(|frame| frame.back == to).is_some()
     }
 
     /// Counted from the outermost.
@@ -88,14 +93,13 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
     #[inline]
     pub fn apply(&mut self, next: Move, resolver: &mut Resolver<'_>) {
         match next {
-            Move::Call { back } => self.push(Frame { back, opener: Opener::Call }),
-            Move::Return { to, .. } if self.returns_to(to) => {
-                self.frames.pop_back();
-            }
+            Move::Call { back } => self.call(back),
+            Move::Return { to, .. } if self.return_to(to) => {}
             _ => self.apply_rare(next, resolver),
         }
     }
 
+    #[inline(never)]
     fn apply_rare(&mut self, next: Move, resolver: &mut Resolver<'_>) {
         match next {
             Move::Call { .. } => self.apply(next, resolver),
@@ -129,8 +133,13 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
     #[inline]
     fn keep_at_most(&mut self, depth: usize) {
         if self.frames.len() > depth {
-            self.frames.drain(..self.frames.len() - depth);
+            self.forget_outermost(self.frames.len() - depth);
         }
+    }
+
+    #[cold]
+    fn forget_outermost(&mut self, count: usize) {
+        self.frames.drain(..count);
     }
 
     /// Closes the innermost frame that `closes` accepts, and all inside it.

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Cause, Event};
 
 use super::history::{self, History};
-use super::moves::{Move, NetMoves, Taken, choose};
+use super::crossings::Way;
+use super::moves::{Move, NetMoves};
 use super::stack::CallStack;
 use super::{Resolver, Scratch, Stamp, Synth};
 use crate::decode::{Entry, Session, Slice, Stretch};
@@ -64,6 +65,7 @@ struct Change {
 pub struct Digest(FxHashMap<Owner, Change>);
 
 impl Digest {
+    /// If calls are followed, it leaves the slice's crossings in `scratch`.
     pub fn of(synth: &Synth<'_>, slice: &Slice, scratch: &mut Scratch<'_>) -> Digest {
         let mut digest = Digest(FxHashMap::default());
         if synth.history != 0 {
@@ -106,16 +108,17 @@ impl Digest {
         }
     }
 
-    fn find_moves(&mut self, session: &Session, slice: &Slice, Scratch { resolver, chosen, .. }: &mut Scratch<'_>) {
-        for stretch in slice.stretches() {
+    fn find_moves(&mut self, session: &Session, slice: &Slice, Scratch { resolver, crossings, .. }: &mut Scratch<'_>) {
+        crossings.read(slice);
+        for (index, stretch) in slice.stretches().enumerate() {
             let moves = &mut self.0.entry(Owner::of_stretch(session, &stretch)).or_default().moves;
             Move::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
-            choose(stretch.steps_on(), 0..stretch.exits().len(), false, chosen);
-            for &index in chosen.iter() {
-                if let Some(next) =
-                    Taken::of_step(&stretch, index as usize, &session.graphs).as_move(stretch.task, resolver)
-                {
-                    moves.push(next);
+            for crossing in crossings.route(index).crossings {
+                match crossing.way {
+                    Way::Call => moves.call(crossing.at),
+                    Way::Return if moves.return_to(crossing.to) => {}
+                    Way::Jump | Way::Onward => {}
+                    _ => crossing.as_move(&stretch, resolver).into_iter().for_each(|next| moves.push(next)),
                 }
             }
         }
@@ -139,7 +142,7 @@ impl Threads {
                 thread.history.clear();
             }
             thread.history.extend(&mut change.branches, history);
-            change.moves.0.into_iter().for_each(|next| thread.stack.apply(next, resolver));
+            change.moves.finish().into_iter().for_each(|next| thread.stack.apply(next, resolver));
         }
         before
     }

@@ -198,8 +198,14 @@ impl Graphs {
         Ok(*index.entry((graph, origin)).or_insert(PlaceId(next as u32)))
     }
 
+    /// The address that offset 0 has where a site's block is loaded. It means nothing for a filler.
     #[inline]
-    fn origin(&self, place: PlaceId) -> Address {
+    pub fn origin(&self, site: Site) -> Address {
+        self.origin_of(site.place())
+    }
+
+    #[inline]
+    fn origin_of(&self, place: PlaceId) -> Address {
         Address(self.places[place.0 as usize % PLACES].origin.load(Ordering::Relaxed))
     }
 
@@ -228,7 +234,7 @@ impl Graphs {
     /// Where a site's block starts. It means nothing for a filler.
     #[inline]
     pub fn start(&self, site: Site) -> Address {
-        self.origin(site.place()) + self.details[site.block()].start.load(Ordering::Relaxed)
+        self.origin(site) + self.details[site.block()].start.load(Ordering::Relaxed)
     }
 
     /// Where the last instruction of a site's block starts. It means nothing for a filler.
@@ -244,7 +250,7 @@ impl Graphs {
         let offset = Offset(detail.start.load(Ordering::Relaxed));
         let [low, high] = detail.starts.each_ref().map(|half| u128::from(half.load(Ordering::Relaxed)));
         Block {
-            address: self.origin(site.place()) + offset.0,
+            address: self.origin(site) + offset.0,
             offset,
             shape: self.node(site).shape(),
             starts: high << 64 | low,
@@ -269,7 +275,7 @@ impl Graphs {
 
     /// The block that starts at `address`.
     pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<Site, Cause> {
-        let offset = Offset(address - self.origin(place));
+        let offset = Offset(address - self.origin_of(place));
         self.find(place, offset, WHOLE)
     }
 

@@ -13,6 +13,8 @@ const UNLINKED: u32 = 1 << 31;
 const STALE: u32 = 1 << 30;
 /// The block ends in a branch other than a direct jump. Every link to it says so, to spare sinks a look at the block.
 const TURNS: u32 = 1 << 29;
+/// Likewise for a return.
+const RETURNS: u32 = 1 << 28;
 
 /// Where an edge leads: to a block of the same graph, or to what the walker has yet to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +23,7 @@ pub struct Link(pub(crate) u32);
 impl Link {
     pub(crate) fn to(block: u32, shape: Shape) -> Link {
         let goes_on = shape.is(Kind::Plain) || shape.is(Kind::Jump) && shape.is_direct();
-        Link(block << 1 | if goes_on { 0 } else { TURNS })
+        Link(block << 1 | if goes_on { 0 } else { TURNS } | if shape.is(Kind::Return) { RETURNS } else { 0 })
     }
 
     pub(crate) fn unlinked(block: u32, taken: bool) -> Link {
@@ -121,6 +123,12 @@ impl Step {
         self.0 as u32 & (TURNS | 1) == TURNS | 1
     }
 
+    /// Whether the block ends in a near return, taken or not.
+    #[inline]
+    pub fn ends_in_return(self) -> bool {
+        self.0 as u32 & RETURNS != 0
+    }
+
     /// Bit `n` is set if `pick` accepts step `n`. Which steps are taken cannot be predicted, so going through the
     /// bits of a mask is much quicker than a branch on each step.
     #[inline(always)]
@@ -141,7 +149,7 @@ impl Step {
     /// A small number for this way out of this block, the same at every load address.
     #[inline]
     pub fn edge(self) -> usize {
-        (self.0 as u32 & !TURNS) as usize
+        (self.0 as u32 & !(TURNS | RETURNS)) as usize
     }
 
     /// A number that no other step has, for keys of caches.

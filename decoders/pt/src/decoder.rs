@@ -193,7 +193,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 }
                 self.packets.at += distance;
             }
-            self.take_common_packets();
+            if self.take_common_packets() {
+                return Halt::Full;
+            }
             self.mark_position();
             match self.packets.next() {
                 None => return Halt::End,

@@ -17,26 +17,27 @@ const WINDOW: usize = 18;
 impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Takes runs of short TNTs with the TIP that ends them, which is nearly all of a trace, without parsing them one
     /// by one. Leaves every other packet, and the last few of a chunk, to the parser.
+    /// Returns whether it stopped because the sink is full.
     #[inline]
-    pub(crate) fn take_common_packets(&mut self) {
+    pub(crate) fn take_common_packets(&mut self) -> bool {
         if self.config.depth != Depth::Instructions || self.packets.item_size != 0 {
-            return;
+            return false;
         }
-        while self.state.flow == Flow::On && self.state.outcomes.is_empty() && !self.walker.sink.is_full() {
-            let Some(window) = self.packets.bytes[self.packets.at..].first_chunk::<WINDOW>() else { return };
+        while self.state.flow == Flow::On && self.state.outcomes.is_empty() {
+            let Some(window) = self.packets.bytes[self.packets.at..].first_chunk::<WINDOW>() else { return false };
             if window[0] & 3 == 3 && self.config.cycle_accurate {
-                return;
+                return false;
             }
             let [head @ .., _, _, _, _, _, _, _, _, _] = window;
             let (outcomes, size) = Outcomes::gather(head);
             let Some((&header, Some(after))) = window[size..].split_first().map(|(h, rest)| (h, rest.first_chunk()))
             else {
-                return;
+                return false;
             };
             let (ip, ip_size) = Ip::read(header, u64::from_le_bytes(*after));
             let is_tip = (header & 0x1f == 0x0d) & ip.has_address();
             if (size == 0) & !is_tip {
-                return;
+                return false;
             }
             self.mark_position();
             self.age_cycles();
@@ -50,7 +51,11 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             } else if let Err(cause) = self.walk::<false>() {
                 self.lose(cause);
             }
+            if self.walker.sink.is_full() {
+                return true;
+            }
         }
+        false
     }
 
     pub(crate) fn on_tnt(&mut self, outcomes: Outcomes) {

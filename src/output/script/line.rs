@@ -202,9 +202,7 @@ impl<'a> Lines<'a> {
     fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &Layout) {
         if layout.fields & (Fields::DSO | Fields::IP | Fields::ADDR) == Fields::DSO {
             let spot = self.resolver.resolve(sample.stamp.task, sample.ip);
-            self.draft.text.push(b'(');
-            self.script.places.write_file_name(&mut self.draft.text, &spot);
-            self.draft.text.text(")\t");
+            self.script.places.write_source_file(&mut self.draft.text, &spot);
         }
         // A return lines up with its call.
         let indent = 4 * (sample.depth.unwrap_or(0) + usize::from(sample.flags.contains(Flags::RETURN)));

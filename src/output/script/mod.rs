@@ -12,6 +12,7 @@ mod head;
 mod instruction;
 mod json;
 mod layout;
+mod leaps;
 mod line;
 mod listing;
 mod missing;
@@ -29,7 +30,8 @@ use std::sync::OnceLock;
 use unspool_flow::{Address, Cause};
 
 use self::branches::{BranchText, CACHEABLE};
-use self::edits::Editor;
+use self::edits::{Edit, Editor};
+use self::leaps::LEAP_FIELDS;
 pub use self::edits::Times;
 pub use self::fields::{BadFields, Choices, Fields};
 use self::head::{Heads, Style};
@@ -43,7 +45,7 @@ use super::disassembly::Syntax;
 use crate::decode::{Conveyor, Selection, Session, Slice, Stretch, Turn};
 use crate::output::dlfilter::Dlfilter;
 use crate::recording::Record;
-use crate::synth::{Filter, Itrace, Sample, Samples, Stamp, Synth, What};
+use crate::synth::{Crossings, Filter, Itrace, Leap, Sample, Samples, Stamp, Synth, What};
 
 /// A slice that has made this much text waits for its turn to write it.
 const MOST_TEXT: usize = 4 << 20;
@@ -186,6 +188,8 @@ struct Printer<'a, 'c> {
     lines: Lines<'a>,
     /// `None` if the fields of branches cannot be cached.
     branches: Option<(&'a Layout, BranchText, Heads)>,
+    /// `None` unless they are those of a trace of calls.
+    leaps: Option<(&'a Layout, Heads)>,
     editor: &'a Turn<Editor>,
     conveyor: &'a Conveyor<'c, Vec<u8>>,
     spare: Vec<u8>,
@@ -199,7 +203,12 @@ impl<'a, 'c> Printer<'a, 'c> {
         let cacheable = |layout: &&Layout| CACHEABLE.contains(layout.fields) && is_plain;
         let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
         let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
-        Printer { lines: Lines::new(script), branches, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }
+        let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
+        let indents = |layout: &&Layout| {
+            LEAP_FIELDS.contains(layout.fields) && layout.fields.contains(Fields::CALLINDENT) && is_plain && is_unfiltered
+        };
+        let leaps = script.layouts.of_sample(&What::Branch).filter(indents).map(|layout| (layout, Heads::new()));
+        Printer { lines: Lines::new(script), branches, leaps, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }
     }
 
     fn print(&mut self, slice: &Slice, make: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
@@ -217,7 +226,7 @@ impl<'a, 'c> Printer<'a, 'c> {
         let (options, draft) = (&self.lines.script.options, &mut self.lines.draft);
         let has_edits = !draft.edits.is_empty();
         if has_edits {
-            self.editor.hold(self.slice, |editor| editor.settle(&mut draft.edits, options.times));
+            self.editor.hold(self.slice, |editor| editor.settle(draft, options.times));
         }
         if is_last {
             self.editor.pass(self.slice);
@@ -229,7 +238,7 @@ impl<'a, 'c> Printer<'a, 'c> {
 
     #[inline]
     fn bound_text(&mut self) {
-        if self.lines.draft.text.len() > MOST_TEXT {
+        if self.lines.draft.text.len() + self.lines.draft.leaps.bytes > MOST_TEXT {
             self.edit(false);
             if let Err(error) = self.conveyor.flush(self.slice, &mut self.lines.draft.text) {
                 self.failure = Err(error);
@@ -281,5 +290,25 @@ impl Samples for Printer<'_, '_> {
             self.bound_text();
         }
         true
+    }
+
+    #[inline]
+    fn takes_leaps(&self, stretch: &Stretch<'_>) -> bool {
+        self.leaps.as_ref().is_some_and(|(layout, _)| stretch.mode.is_empty() || !layout.fields.contains(Fields::FLAGS))
+    }
+
+    #[inline]
+    fn leaps(&mut self, stamp: &Stamp, leaps: &[Leap], crossings: &Crossings<'_>) {
+        /// At the greatest depth, this many lines make a few megabytes.
+        const AT_ONCE: usize = 256;
+        let script = self.lines.script;
+        for leaps in leaps.chunks(AT_ONCE).filter(|_| script.options.filter.has_stamp(script.session, stamp)) {
+            let Some((layout, heads)) = &mut self.leaps else { return };
+            let (head, draft) = (heads.of(stamp), &mut self.lines.draft);
+            head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
+            let (head, lines) = draft.leaps.note(head, leaps, crossings, script.places, layout.fields);
+            draft.note(Edit::Leaps { head, first: lines.start, end: lines.end });
+            self.bound_text();
+        }
     }
 }

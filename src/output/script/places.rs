@@ -47,6 +47,13 @@ impl Places<'_> {
         out.push(b')');
     }
 
+    /// The file as it stands before the indentation of a call.
+    pub fn write_source_file(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
+        out.push(b'(');
+        self.write_file_name(out, spot);
+        out.text(")\t");
+    }
+
     #[inline]
     pub fn write_file_name(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
         self.write_padded(out, spot.dso(self.session).map_or("[unknown]", |dso| self.name_of(dso)));

@@ -103,8 +103,9 @@ impl<'a> Selector<'a> {
     fn begin_all(&mut self, track: usize, items: &mut Vec<Item<'a>>) {
         let lane = &mut self.lanes[track];
         for &Open { function, shown_start: time, .. } in &lane.open[lane.begun..] {
-            let next = self.names.len() as u64 + 1;
-            let name = *self.names.entry(function.key()).or_insert_with(|| {
+            let name = self.names.get(&function.key()).copied().unwrap_or_else(|| {
+                let next = self.names.len() as u64 + 1;
+                self.names.insert(function.key(), next);
                 items.push(Item::Name(next, function));
                 next
             });

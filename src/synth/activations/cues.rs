@@ -1,13 +1,14 @@
 //! Boils a slice down to the few places where a thread, its time or its function changes.
 
-use unspool_flow::{Address, Event, Note, Step, Ticks};
+use unspool_flow::{Address, Event, Note, Ticks};
 
 use super::{Callee, Mark};
 use crate::decode::{Entry, Session, Slice, Stretch, Task};
 use crate::recording::{Body, Nanos};
+use crate::synth::crossings::Way;
 use crate::synth::moves::{Move, Taken};
 use crate::synth::threads::Owner;
-use crate::synth::{Filter, Resolver, Stamp};
+use crate::synth::{Crossings, Filter, Resolver, Route, Spot, Stamp};
 
 #[derive(Clone, Copy)]
 pub enum Cue<'a> {
@@ -23,7 +24,7 @@ pub enum Cue<'a> {
     /// Any other move, and where it leads.
     Move(Move, Address, Task),
     /// A jump to another function.
-    Jump(Address, Task),
+    Jump(Spot<'a>),
     /// A branch that leaves the trace and does nothing to the stack.
     Untraced,
     Mark(Mark),
@@ -39,27 +40,16 @@ pub struct Progress {
     pub branches: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Edge {
-    Unseen,
-    /// It never leaves its function.
-    Dull,
-    Notable,
-}
-
-/// What one worker keeps from slice to slice.
-pub struct Scout<'a> {
+pub struct Reader<'a> {
     pub(super) resolver: Resolver<'a>,
     pub(super) cues: Vec<(Progress, Cue<'a>)>,
     filter: &'a Filter,
-    edges: Vec<Edge>,
     progress: Progress,
 }
 
-impl<'a> Scout<'a> {
-    pub(super) fn new(session: &'a Session, filter: &'a Filter) -> Scout<'a> {
-        let (cues, edges, progress) = Default::default();
-        Scout { resolver: Resolver::new(session), cues, filter, edges, progress }
+impl<'a> Reader<'a> {
+    pub(super) fn new(session: &'a Session, filter: &'a Filter) -> Reader<'a> {
+        Reader { resolver: Resolver::new(session), cues: Vec::new(), filter, progress: Progress::default() }
     }
 
     #[inline]
@@ -67,21 +57,21 @@ impl<'a> Scout<'a> {
         self.cues.push((self.progress, cue));
     }
 
-    pub(super) fn read(&mut self, slice: &Slice) {
+    pub(super) fn read(&mut self, slice: &Slice, crossings: &Crossings<'a>) {
         let session = self.resolver.session;
         self.cues.clear();
         self.progress = Progress::default();
-        self.edges.resize(session.graphs.edges().max(self.edges.len()), Edge::Unseen);
+        let mut routes = (0..).map(|stretch| crossings.route(stretch));
         let (mut context, mut time, mut is_wanted, mut is_placed) = (None, Ticks(0), false, false);
         for entry in slice.entries() {
             let stretch = match entry {
-                Entry::Flow(stretch) if stretch.event.is_none() && stretch.instructions == 0 => continue,
                 Entry::Flow(stretch) => stretch,
                 Entry::Record(index) => {
                     self.record(index);
                     continue;
                 }
             };
+            let Some(route) = routes.next().filter(|_| stretch.event.is_some() || stretch.instructions != 0) else { continue };
             if context.replace((stretch.stream, stretch.task)) != Some((stretch.stream, stretch.task)) {
                 let stamp = Stamp::of_task(session, stretch.stream, stretch.task);
                 (is_wanted, is_placed, time) = (self.filter.has_stamp(session, &stamp), false, Ticks(0));
@@ -100,7 +90,7 @@ impl<'a> Scout<'a> {
                 self.cue(Cue::Here(stretch.address(*first, &session.graphs), stretch.task));
                 is_placed = true;
             }
-            self.exits(&stretch);
+            self.exits(&stretch, route, crossings);
         }
         self.cue(Cue::End);
     }
@@ -134,34 +124,33 @@ impl<'a> Scout<'a> {
     }
 
     #[inline]
-    fn exits(&mut self, stretch: &Stretch<'_>) {
-        let (graphs, exits) = (&self.resolver.session.graphs, stretch.exits());
-        let size = |step: &Step| u64::from(graphs.node(step.site()).shape().instructions());
-        let Progress { instructions: start, mut branches } = self.progress;
-        let earlier = exits.first().filter(|_| stretch.starts_at_exit()).map_or(0, |step| size(step).saturating_sub(1));
-        let mut run = 0;
-        for (index, step) in exits.iter().enumerate() {
-            run += size(step);
-            branches += u64::from(step.taken());
-            if self.edges[step.edge()] != Edge::Dull {
-                self.progress = Progress { instructions: start + (run - earlier).min(stretch.instructions), branches };
-                self.exit(stretch, index, *step);
+    fn exits(&mut self, stretch: &Stretch<'_>, route: Route<'_>, crossings: &Crossings<'a>) {
+        let (session, task, start) = (self.resolver.session, stretch.task, self.progress);
+        for crossing in route.crossings {
+            self.progress = Progress {
+                instructions: start.instructions + u64::from(crossing.instructions),
+                branches: start.branches + u64::from(crossing.branches),
+            };
+            let callee = || {
+                let (entry, next) = (crossings.entry(crossing.next.function), crossing.index as usize + 1);
+                let place = || session.locate_block(stretch.steps_on()[next].site());
+                Callee(if entry.symbol.is_some() { entry } else { Spot { location: Some(place()), symbol: None } })
+            };
+            match crossing.way {
+                Way::Call => self.cue(Cue::Call(crossing.at, callee())),
+                Way::Return => self.cue(Cue::Move(Move::Return { from: crossing.at, to: crossing.to, task }, crossing.to, task)),
+                Way::Jump if crossing.function == crossing.next.function => {}
+                Way::Jump if crossing.next.enters => self.cue(Cue::Jump(callee().0)),
+                Way::Onward => {}
+                _ => crossing.taken(session, stretch).into_iter().for_each(|taken| self.branch(taken, task)),
             }
         }
-        self.progress = Progress { instructions: start + stretch.instructions, branches };
+        let (counted, before) = route.crossings.last().map_or((0, 0), |last| (last.index as usize + 1, last.branches));
+        let taken = stretch.exits()[counted..].iter().filter(|step| step.taken()).count();
+        let branches = start.branches + u64::from(before) + taken as u64;
+        self.progress = Progress { instructions: start.instructions + stretch.instructions, branches };
     }
 
-    fn exit(&mut self, stretch: &Stretch<'_>, index: usize, step: Step) {
-        let mut is_dull = true;
-        if step.taken() {
-            let (taken, before) = (Taken::of_step(stretch, index, &self.resolver.session.graphs), self.cues.len());
-            self.branch(taken, stretch.task);
-            is_dull = !taken.is_indirect && self.cues.len() == before;
-        }
-        self.edges[step.edge()] = if is_dull { Edge::Dull } else { Edge::Notable };
-    }
-
-    #[inline]
     fn branch(&mut self, taken: Taken, task: Task) {
         let cue = match taken.as_move(task, &mut self.resolver) {
             Some(Move::Call { back }) => Cue::Call(back, Callee::at(self.resolver.resolve(task, taken.to))),
@@ -169,11 +158,10 @@ impl<'a> Scout<'a> {
             None if taken.to == Address::NONE => Cue::Untraced,
             None => {
                 let (from, to) = (self.resolver.resolve(task, taken.from), self.resolver.resolve(task, taken.to));
-                // What lies at a target that is not mapped may differ in another process.
                 if to.location.is_some() && Callee::at(from).holds(&to) {
                     return;
                 }
-                Cue::Jump(taken.to, task)
+                Cue::Jump(to)
             }
         };
         self.cue(cue);

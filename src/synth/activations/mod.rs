@@ -15,9 +15,9 @@ use std::ops::Sub;
 
 use unspool_flow::Cause;
 
-pub use self::cues::Scout;
+use self::cues::Reader;
 use self::tracks::Tracks;
-use super::{Filter, Spot};
+use super::{Crossings, Filter, Spot};
 use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
 use crate::machine::{Location, ThreadId};
 use crate::recording::{Moment, kind};
@@ -151,6 +151,9 @@ pub struct Happening<'a> {
     pub act: Act<'a>,
 }
 
+/// What one worker keeps from slice to slice.
+pub struct Scout<'a>(Crossings<'a>, Reader<'a>);
+
 /// Makes the activations of one pass.
 pub struct Activations<'a> {
     session: &'a Session,
@@ -188,15 +191,17 @@ impl<'a> Activations<'a> {
     }
 
     pub fn scout(&self) -> Scout<'a> {
-        Scout::new(self.session, self.filter)
+        Scout(Crossings::new(self.session), Reader::new(self.session, self.filter))
     }
 
     /// Shows `watch` what has become known with `slice`. It has to be called for every slice of the pass, and calls
     /// `watch` for one slice at a time, in order.
     pub fn run(&self, slice: &Slice, scout: &mut Scout<'a>, watch: impl FnOnce(&[Track], &[Happening<'a>])) {
-        scout.read(slice);
+        let Scout(crossings, reader) = scout;
+        crossings.read(slice);
+        reader.read(slice, crossings);
         self.tracks.take(slice.number, |tracks| {
-            tracks.follow(scout);
+            tracks.follow(reader);
             tracks.show(watch);
         });
     }

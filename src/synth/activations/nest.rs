@@ -33,10 +33,9 @@ impl<'a> Nest<'a> {
         &mut self,
         back: Address,
         callee: Callee<'a>,
-        resolver: &mut Resolver<'a>,
         tell: &mut impl FnMut(Act<'a>),
     ) {
-        self.stack.apply(Move::Call { back }, resolver);
+        self.stack.call(back);
         if self.stack.depth() >= DEEPEST {
             self.stack = CallStack::default();
             self.close(0, End::Cut, tell);
@@ -44,8 +43,7 @@ impl<'a> Nest<'a> {
         self.enter(callee, back, Start::Call, tell);
     }
 
-    pub fn jump(&mut self, to: Address, task: Task, resolver: &mut Resolver<'a>, tell: &mut impl FnMut(Act<'a>)) {
-        let target = resolver.resolve(task, to);
+    pub fn jump(&mut self, target: Spot<'a>, tell: &mut impl FnMut(Act<'a>)) {
         if let Some(&(_, back)) = self.open.last().filter(|(running, _)| !running.holds(&target)) {
             self.close(self.open.len() - 1, End::TailCall, tell);
             self.enter(

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
 use super::clock::Clock;
-use super::cues::{Cue, Progress, Scout};
+use super::cues::{Cue, Progress, Reader};
 use super::nest::Nest;
 use super::{Act, Activations, Counts, End, Happening, Mark, Track, switch_records};
 use crate::decode::Session;
@@ -42,7 +42,7 @@ impl<'a> Tracks<'a> {
         Tracks { session, has_switch_records, numbers, tracks, threads, running, branches: 0, dated }
     }
 
-    pub fn follow(&mut self, Scout { cues, resolver, .. }: &mut Scout<'a>) {
+    pub fn follow(&mut self, Reader { cues, resolver, .. }: &mut Reader<'a>) {
         let (mut current, mut done): (Option<usize>, _) = (None, Progress::default());
         let mut arrives_on = None;
         for (progress, cue) in cues.iter() {
@@ -131,7 +131,7 @@ impl<'a> Tracks<'a> {
         let (now, branch, moment) = (*counts, self.branches, *moment);
         let tell = &mut |act| clock.add(Happening { track, time: 0, counts: now, branch, moment, act }, dated);
         match *cue {
-            Cue::Call(back, callee) => nest.call(back, callee, resolver, tell),
+            Cue::Call(back, callee) => nest.call(back, callee, tell),
             Cue::Move(next, to, task) => {
                 nest.apply(next, to, task, resolver, tell);
                 clock.is_paused |= to == Address::NONE && next != Move::TransactionBegin;
@@ -139,7 +139,7 @@ impl<'a> Tracks<'a> {
                     clock.skip_gap(now.instructions, dated);
                 }
             }
-            Cue::Jump(to, task) => nest.jump(to, task, resolver, tell),
+            Cue::Jump(target) => nest.jump(target, tell),
             Cue::Here(at, task) => {
                 if nest.is_unknown() {
                     nest.settle(None, at, task, resolver, tell);

@@ -1,10 +1,10 @@
-//! Follows the steps of a slice up and down one worker's tree.
+//! Follows the crossings of a slice up and down one worker's tree.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Event, Flags, Kind, Note, Step};
+use unspool_flow::{Event, Note, Step};
 
 use super::WHOLE_STACKS;
 use super::spread::{CYCLES, LateRate, Spreads, TICKS};
@@ -12,27 +12,17 @@ use super::tree::Tree;
 use crate::decode::{Session, Slice, Stretch, Task};
 use crate::machine::Location;
 use crate::recording::Moment;
+use crate::synth::crossings::{Crossing, Crossings, Route, Way, loops_to_entry};
 use crate::synth::group::Sorter;
-use crate::synth::moves::{Move, Taken};
+use crate::synth::moves::Move;
 use crate::synth::stack::CallStack;
 use crate::synth::threads::{Owner, Threads};
-use crate::synth::{Filter, Function, Grouping, Resolver, Spot, Stamp};
+use crate::synth::{Filter, Function, Grouping, Numbering, Resolver, Spot, Stamp};
 
 /// A stack deeper than this may have lost its outermost frames, so only its innermost function is kept.
 const DEEPEST_KNOWN: usize = 2 * WHOLE_STACKS;
 const NO_FUNCTION: u32 = u32::MAX;
-/// In place of the function of a block that runs from one into another.
-const SEVERAL: u32 = u32::MAX - 1;
-
-/// What a step adds, and to which function.
-#[derive(Clone, Copy, Default)]
-struct Edge {
-    /// One more than the function's number; zero if the edge has not been looked at.
-    function: u32,
-    instructions: u8,
-    calls: i8,
-    may_move: bool,
-}
+const NO_NODE: u32 = u32::MAX;
 
 /// Instructions by node whose rate a later slice will tell.
 struct Debt {
@@ -45,11 +35,19 @@ struct Debt {
 #[derive(Default)]
 struct Position {
     root: u32,
-    /// One for each frame of the stack, unless `is_stale`.
-    callers: Vec<u32>,
+    /// One for each frame of the stack, unless `is_stale`, with its function if that is the frame's own node.
+    callers: Vec<(u32, u32)>,
     is_stale: bool,
-    /// As in [`Edge`], or [`NO_FUNCTION`] if `node` has to be looked up.
+    /// [`NO_FUNCTION`] if `node` has to be looked up.
     function: u32,
+    node: u32,
+}
+
+/// The tree's label for a function of the crossings, and its latest parent and its node under that.
+#[derive(Clone, Copy)]
+struct Recent {
+    label: u32,
+    parent: u32,
     node: u32,
 }
 
@@ -61,42 +59,31 @@ pub struct Climber<'a> {
     follows_calls: bool,
     /// Whose stretch is being followed.
     task: Task,
-    edges: Vec<Edge>,
-    /// For each function, its latest parent and its node under that.
-    recent: Vec<Option<(u32, u32)>>,
+    /// By the crossings' number for a function.
+    recent: Vec<Recent>,
     at: Position,
     rates: [u64; 2],
     /// For each rate that is late, an index into `debts`.
     owed: [Option<usize>; 2],
+    is_owing: bool,
     debts: Vec<Debt>,
 }
 
 impl<'a> Climber<'a> {
     pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping, depth: usize) -> Climber<'a> {
-        let (edges, recent, at, rates, owed, debts) = Default::default();
+        let (recent, at, rates, owed, is_owing, debts) = Default::default();
         let (sorter, resolver) = (Sorter::new(session, filter, grouping), Resolver::new(session));
-        let (tree, follows_calls) = (Tree::new(depth), depth != 0);
-        Climber {
-            session,
-            sorter,
-            resolver,
-            tree,
-            follows_calls,
-            task: Task::new(None, Moment(0)),
-            edges,
-            recent,
-            at,
-            rates,
-            owed,
-            debts,
-        }
+        let (tree, follows_calls, task) = (Tree::new(depth), depth != 0, Task::new(None, Moment(0)));
+        Climber { session, sorter, resolver, tree, follows_calls, task, recent, at, rates, owed, is_owing, debts }
     }
 
     /// `threads` are as they were before the slice.
-    pub fn climb(&mut self, slice: &Slice, mut threads: Threads, spreads: &mut Spreads) {
-        self.edges.resize(self.session.graphs.edges(), Edge::default());
+    pub fn climb(&mut self, slice: &Slice, crossings: &Crossings<'_>, mut threads: Threads, spreads: &mut Spreads) {
+        let (session, labels) = (self.session, &mut self.tree.functions);
+        let new = crossings.functions()[self.recent.len()..].iter();
+        self.recent.extend(new.map(|function| Recent { label: label(session, labels, *function), parent: NO_NODE, node: 0 }));
         let mut stack = None;
-        for stretch in slice.stretches() {
+        for (index, stretch) in slice.stretches().enumerate() {
             if self.sorter.turns_to(&stretch) || stack.is_none() {
                 let owner = Owner::of(&Stamp::of_task(self.session, stretch.stream, stretch.task));
                 stack = Some(&mut threads.get(owner).stack);
@@ -113,9 +100,10 @@ impl<'a> Climber<'a> {
             }
             if stretch.instructions != 0 && self.sorter.admits(&stretch) {
                 self.find_rates(&stretch, spreads);
-                self.count(&stretch, stack);
-            } else if stretch.instructions != 0 && self.follows_calls {
-                self.pass_over(&stretch, stack);
+                self.count(&stretch, crossings.route(index), stack);
+            } else if self.follows_calls {
+                self.lose_position();
+                crossings.route(index).crossings.iter().for_each(|crossing| self.cross(&stretch, crossing, stack));
             }
             if is_early {
                 self.follow_event(&stretch, stack);
@@ -148,6 +136,7 @@ impl<'a> Climber<'a> {
     fn find_rates(&mut self, stretch: &Stretch<'_>, spreads: &mut Spreads) {
         let rates = spreads.rates(stretch);
         self.rates = rates.map(|rate| rate.unwrap_or(0));
+        self.is_owing = rates.contains(&None);
         for kind in [TICKS, CYCLES] {
             self.owed[kind] = rates[kind].is_none().then(|| self.debt(spreads.late(stretch.stream, kind), kind));
         }
@@ -174,7 +163,7 @@ impl<'a> Climber<'a> {
     fn keep_within_bounds(&mut self) {
         while self.tree.is_too_big() {
             let numbers = self.tree.cut(self.tree.depth / 2);
-            self.recent.fill(None);
+            self.recent.iter_mut().for_each(|recent| recent.parent = NO_NODE);
             for debt in &mut self.debts {
                 for (node, instructions) in std::mem::take(&mut debt.instructions) {
                     *debt.instructions.entry(numbers[node as usize]).or_default() += instructions;
@@ -183,54 +172,42 @@ impl<'a> Climber<'a> {
         }
     }
 
-    /// Follows the calls of a stretch that does not count.
-    fn pass_over(&mut self, stretch: &Stretch<'_>, stack: &mut CallStack) {
-        self.lose_position();
-        for (index, &step) in stretch.exits().iter().enumerate() {
-            if self.edge(step).may_move {
-                self.branch(stretch, index, stack);
+    #[inline]
+    fn count(&mut self, stretch: &Stretch<'_>, route: Route<'_>, stack: &mut CallStack) {
+        let (mut leg, mut done) = (route.start, 0);
+        for crossing in route.crossings {
+            let instructions = crossing.instructions - std::mem::replace(&mut done, crossing.instructions);
+            if crossing.straddles {
+                let step = stretch.exits()[crossing.index as usize];
+                let size = self.session.graphs.node(step.site()).shape().instructions();
+                let own = instructions.min(size.into());
+                self.count_leg(leg.function, (instructions - own).into(), leg.enters.into(), stack);
+                self.count_singly(step, size - own as u8..size, stack);
+            } else {
+                self.enter(leg.function, stack);
+                self.add(self.at.node, instructions.into(), i64::from(leg.enters) - i64::from(crossing.loops));
             }
+            if self.follows_calls {
+                self.cross(stretch, crossing, stack);
+            }
+            leg = crossing.next;
+        }
+        // A call counts with the last instruction of the first block, which the next stretch may have.
+        let first = route.crossings.last().map_or(0, |crossing| crossing.index as usize + 1);
+        let enters = leg.enters && first < stretch.exits().len();
+        let instructions = stretch.instructions - u64::from(done) - u64::from(route.straddling_tail);
+        self.count_leg(leg.function, instructions, enters.into(), stack);
+        if route.straddling_tail != 0 {
+            self.count_singly(stretch.steps_on()[stretch.exits().len()], 0..route.straddling_tail, stack);
         }
     }
 
-    #[inline]
-    fn count(&mut self, stretch: &Stretch<'_>, stack: &mut CallStack) {
-        let mut left = stretch.instructions;
-        let (mut instructions, mut calls) = (0, 0);
-        let mut is_begun = stretch.starts_at_exit();
-        for (index, &step) in stretch.exits().iter().enumerate() {
-            let edge = self.edge(step);
-            let count = if std::mem::take(&mut is_begun) { 1 } else { edge.instructions };
-            left -= u64::from(count);
-            if edge.function != self.at.function && count != 0 {
-                self.add(std::mem::take(&mut instructions), std::mem::take(&mut calls));
-                if edge.function == SEVERAL {
-                    self.count_singly(step, edge.instructions - count..edge.instructions, stack);
-                } else {
-                    self.enter(edge.function, stack);
-                }
-            }
-            if edge.function != SEVERAL {
-                (instructions, calls) = (instructions + u64::from(count), calls + i64::from(edge.calls));
-            }
-            if edge.may_move {
-                self.add(std::mem::take(&mut instructions), std::mem::take(&mut calls));
-                self.branch(stretch, index, stack);
-            }
+    #[inline(always)]
+    fn count_leg(&mut self, function: u32, instructions: u64, calls: i64, stack: &CallStack) {
+        if instructions != 0 {
+            self.enter(function, stack);
+            self.add(self.at.node, instructions, calls);
         }
-        // The stretch may end just before the last instruction of one more block.
-        if let Some(&step) = stretch.steps_on().get(stretch.exits().len()).filter(|_| left != 0) {
-            let function = self.edge(step).function;
-            if function != self.at.function {
-                self.add(std::mem::take(&mut instructions), std::mem::take(&mut calls));
-                if function == SEVERAL {
-                    return self.count_singly(step, 0..left as u8, stack);
-                }
-                self.enter(function, stack);
-            }
-            instructions += left;
-        }
-        self.add(instructions, calls);
     }
 
     #[cold]
@@ -238,46 +215,58 @@ impl<'a> Climber<'a> {
         let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
         for (distance, _) in block.instructions().take(which.end.into()).skip(which.start.into()) {
             let spot = Spot::at(self.session, Some(Location { offset: start.offset + distance, ..start }));
-            let function = self.number(&spot);
-            self.enter(function, stack);
-            let loops = distance == block.last() && self.loops_to_entry(step, &spot);
-            self.add(1, i64::from(spot.is_entry()) - i64::from(loops));
+            let (parent, label) = (self.parent(stack), self.tree.functions.number(Function::of(&spot)));
+            (self.at.node, self.at.function) = (self.tree.child(parent, label), NO_FUNCTION);
+            let loops = distance == block.last() && loops_to_entry(self.session, step, &spot);
+            self.add(self.at.node, 1, i64::from(spot.is_entry()) - i64::from(loops));
         }
     }
 
-    #[inline]
-    fn add(&mut self, instructions: u64, calls: i64) {
-        if instructions == 0 {
-            return;
-        }
-        let node = &mut self.tree.nodes[self.at.node as usize];
+    #[inline(always)]
+    fn add(&mut self, index: u32, instructions: u64, calls: i64) {
+        let node = &mut self.tree.nodes[index as usize];
         node.instructions += instructions;
         node.calls += calls;
         for kind in [TICKS, CYCLES] {
             node.spread[kind] = node.spread[kind].saturating_add(instructions.saturating_mul(self.rates[kind]));
-            if let Some(debt) = self.owed[kind] {
-                *self.debts[debt].instructions.entry(self.at.node).or_default() += instructions;
-            }
+        }
+        if self.is_owing {
+            self.owe(index, instructions);
+        }
+    }
+
+    #[inline(never)]
+    fn owe(&mut self, node: u32, instructions: u64) {
+        for debt in self.owed.into_iter().flatten() {
+            *self.debts[debt].instructions.entry(node).or_default() += instructions;
         }
     }
 
     /// Makes `function` the innermost of the stack.
-    #[inline]
+    #[inline(always)]
     fn enter(&mut self, function: u32, stack: &CallStack) {
+        if self.follows_calls && function == self.at.function {
+            return;
+        }
+        let parent = if self.follows_calls { self.parent(stack) } else { self.at.root };
+        let recent = &mut self.recent[function as usize];
+        if recent.parent != parent {
+            (recent.parent, recent.node) = (parent, self.tree.child(parent, recent.label));
+        }
+        (self.at.function, self.at.node) = (function, recent.node);
+    }
+
+    /// The node from which the innermost function hangs.
+    #[inline(always)]
+    fn parent(&mut self, stack: &CallStack) -> u32 {
         let depth = stack.depth();
         if depth <= DEEPEST_KNOWN && (self.at.is_stale || self.at.callers.len() != depth) {
             self.find_callers(stack);
         }
-        let parent = match depth.min(self.tree.depth).checked_sub(1) {
-            Some(deepest) if depth <= DEEPEST_KNOWN => self.at.callers[deepest],
+        match depth.min(self.tree.depth).checked_sub(1) {
+            Some(deepest) if depth <= DEEPEST_KNOWN => self.at.callers[deepest].0,
             _ => self.at.root,
-        };
-        let recent = &mut self.recent[function as usize - 1];
-        self.at.function = function;
-        self.at.node = match *recent {
-            Some((known, node)) if known == parent => node,
-            _ => recent.insert((parent, self.tree.child(parent, function - 1))).1,
-        };
+        }
     }
 
     #[inline(never)]
@@ -286,79 +275,43 @@ impl<'a> Climber<'a> {
         self.at.callers.clear();
         for site in stack.sites() {
             if self.at.callers.len() < self.tree.depth {
-                let spot = self.resolver.resolve(self.task, site);
-                let function = self.number(&spot);
-                node = self.tree.child(node, function - 1);
+                let label = self.tree.functions.number(Function::of(&self.resolver.resolve(self.task, site)));
+                node = self.tree.child(node, label);
             }
-            self.at.callers.push(node);
+            self.at.callers.push((node, NO_FUNCTION));
         }
         self.at.is_stale = false;
     }
 
-    #[inline]
-    fn branch(&mut self, stretch: &Stretch<'_>, index: usize, stack: &mut CallStack) {
-        let taken = Taken::of_step(stretch, index, &self.session.graphs);
-        let Some(next) = taken.as_move(stretch.task, &mut self.resolver) else { return };
-        self.at.function = NO_FUNCTION;
-        match next {
-            Move::Call { .. } if !self.at.is_stale => {
-                self.at.is_stale = stack.depth() > DEEPEST_KNOWN;
-                self.at.callers.push(self.at.node);
+    #[inline(always)]
+    fn cross(&mut self, stretch: &Stretch<'_>, crossing: &Crossing, stack: &mut CallStack) {
+        match crossing.way {
+            Way::Call => {
+                let function = if stack.depth() < self.tree.depth { self.at.function } else { NO_FUNCTION };
+                if !self.at.is_stale {
+                    self.at.callers.push((self.at.node, function));
+                }
+                self.at.is_stale |= stack.depth() > DEEPEST_KNOWN;
+                self.at.function = NO_FUNCTION;
+                stack.call(crossing.at);
             }
-            Move::Return { to, .. } if stack.returns_to(to) && !self.at.is_stale => {
-                // A caller's node is that of its own instructions, unless its frame was too deep to be kept.
-                if let Some(node) = self.at.callers.pop().filter(|_| stack.depth() <= self.tree.depth) {
-                    (self.at.node, self.at.function) = (node, self.tree.nodes[node as usize].label + 1);
+            Way::Return if stack.return_to(crossing.to) => {
+                let caller = self.at.callers.pop().filter(|_| !self.at.is_stale);
+                (self.at.node, self.at.function) = caller.unwrap_or((0, NO_FUNCTION));
+            }
+            Way::Jump | Way::Onward => {}
+            Way::Return | Way::Other => {
+                if let Some(next) = crossing.as_move(stretch, &mut self.resolver) {
+                    stack.apply(next, &mut self.resolver);
+                    self.lose_position();
                 }
             }
-            _ => self.at.is_stale = true,
-        }
-        stack.apply(next, &mut self.resolver);
-    }
-
-    #[inline]
-    fn edge(&mut self, step: Step) -> Edge {
-        match self.edges[step.edge()] {
-            Edge { function: 0, .. } if step.as_filler().is_none() => self.look_at(step),
-            edge => edge,
         }
     }
+}
 
-    #[inline(never)]
-    fn look_at(&mut self, step: Step) -> Edge {
-        let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
-        let (first, last) = (Spot::at(self.session, Some(start)), start.offset + block.last());
-        let next_symbol = first.symbol.and_then(|it| first.dso(self.session)?.symbols().get(it.index as usize + 1));
-        let is_within = first.symbol.is_some_and(|it| last < it.end) && next_symbol.is_none_or(|it| last < it.start);
-        let is_whole = is_within || {
-            let spot = |distance| Spot::at(self.session, Some(Location { offset: start.offset + distance, ..start }));
-            block.instructions().all(|(distance, _)| Function::of(&spot(distance)) == Function::of(&first))
-        };
-        let edge = Edge {
-            function: if is_whole { self.number(&first) } else { SEVERAL },
-            instructions: block.shape.instructions(),
-            calls: i8::from(first.is_entry()) - i8::from(self.loops_to_entry(step, &first)),
-            may_move: self.follows_calls && step.taken() && !(block.shape.is_direct() && block.shape.is(Kind::Jump)),
-        };
-        self.edges[step.edge()] = edge;
-        edge
-    }
-
-    /// Whether a step jumps to the entry of the function that holds `spot`.
-    fn loops_to_entry(&self, step: Step, spot: &Spot<'_>) -> bool {
-        let (graphs, block) = (&self.session.graphs, self.session.graphs.block(step.site()));
-        let target = || block.offset + (graphs.destination(step.site(), true) - block.address);
-        step.taken()
-            && block.shape.is_direct()
-            && !block.shape.flags().contains(Flags::CALL)
-            && spot.symbol.is_some_and(|symbol| symbol.start == target())
-            && Function::of(spot).spot(self.session).is_entry()
-    }
-
-    /// As in [`Edge`].
-    fn number(&mut self, spot: &Spot<'_>) -> u32 {
-        let number = self.tree.functions.number(Function::of(spot)) + 1;
-        self.recent.resize(self.recent.len().max(number as usize), None);
-        number
-    }
+/// Every output shows the names of the functions that ran, and here they are demangled in parallel.
+fn label(session: &Session, labels: &mut Numbering<Function>, function: Function) -> u32 {
+    function.name(session);
+    labels.number(function)
 }

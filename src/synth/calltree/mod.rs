@@ -14,8 +14,8 @@ use std::ops::AddAssign;
 use self::climber::Climber;
 use self::spread::Spreads;
 use super::threads::{Digest, Threads};
-use super::{Filter, Function, Group, Grouping, Itrace, Synth};
-use crate::decode::{Detail, Request, Selection, Session, Turn};
+use super::{Crossings, Filter, Function, Group, Grouping, Itrace, Synth};
+use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
 
 pub const MOST_STACKS: usize = 4 << 20;
 /// The most callers that a stack can keep.
@@ -59,6 +59,15 @@ pub struct CallTree {
     pub cut_at: Option<usize>,
 }
 
+/// Work that shares the tree's pass over the trace.
+pub trait Rider: Send {
+    fn ride(&mut self, slice: &Slice, crossings: &Crossings<'_>);
+}
+
+impl Rider for () {
+    fn ride(&mut self, _: &Slice, _: &Crossings<'_>) {}
+}
+
 impl CallTree {
     /// Keeps `depth` callers of each function, up to [`WHOLE_STACKS`]. With none, it follows no calls and is faster.
     /// A filter on code selects stacks by their innermost function.
@@ -72,6 +81,17 @@ impl CallTree {
         grouping: Grouping,
         depth: usize,
     ) -> BTreeMap<Group<'a>, CallTree> {
+        CallTree::with_riders(session, filter, grouping, depth, || ()).0
+    }
+
+    /// Also shows every stretch to each worker's rider, and returns those.
+    pub fn with_riders<'a, R: Rider>(
+        session: &'a Session,
+        filter: &Filter,
+        grouping: Grouping,
+        depth: usize,
+        new_rider: impl Fn() -> R + Sync,
+    ) -> (BTreeMap<Group<'a>, CallTree>, Vec<R>) {
         let depth = depth.min(WHOLE_STACKS);
         let synth = Synth::new(session, Itrace { call_depth: depth != 0, ..Itrace::default() });
         // Time is spread over all that a stream ran, and a thread's stack is built on every CPU.
@@ -82,19 +102,25 @@ impl CallTree {
             ..Request::default()
         };
         let carried = Turn::new((Threads::default(), Spreads::new(session)));
-        let new_worker = || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session));
-        let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads), slice| {
+        let new_worker =
+            || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session), new_rider());
+        let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads, rider), slice| {
             let digest = Digest::of(&synth, slice, scratch);
             spreads.read(slice);
             let threads = carried.take(slice.number, |(threads, earlier)| {
                 spreads.follow(earlier);
                 threads.advance(digest, 0, &mut scratch.resolver)
             });
-            climber.climb(slice, threads, spreads);
+            if depth == 0 {
+                scratch.crossings.read(slice);
+            }
+            climber.climb(slice, &scratch.crossings, threads, spreads);
+            rider.ride(slice, &scratch.crossings);
             Ok::<(), Infallible>(())
         });
-        let trees = workers.into_iter().map(|(climber, ..)| climber.finish());
-        trees.reduce(tree::Tree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
+        let (trees, riders): (Vec<_>, _) = workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
+        let tree = trees.into_iter().reduce(tree::Tree::merge);
+        (tree.map(|tree| tree.publish(session, filter, depth)).unwrap_or_default(), riders)
     }
 
     pub fn total(&self) -> Weight {

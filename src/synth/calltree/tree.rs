@@ -47,10 +47,15 @@ impl<'a> Tree<'a> {
 
     #[inline]
     pub fn child(&mut self, parent: u32, label: u32) -> u32 {
-        *self.children.entry((parent, label)).or_insert_with(|| {
-            self.nodes.push(Node { parent, label, ..Node::default() });
-            self.nodes.len() as u32 - 1
-        })
+        self.children.get(&(parent, label)).copied().unwrap_or_else(|| self.add_child(parent, label))
+    }
+
+    #[inline(never)]
+    fn add_child(&mut self, parent: u32, label: u32) -> u32 {
+        let index = self.nodes.len() as u32;
+        self.nodes.push(Node { parent, label, ..Node::default() });
+        self.children.insert((parent, label), index);
+        index
     }
 
     pub fn is_too_big(&self) -> bool {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Branch, Event, Flags, Kind, Note, Step};
 
 use super::{BlockCount, BranchCount, EdgeCounts};
-use crate::decode::{Path, Session, Stretch};
+use crate::decode::{Session, Stretch};
 use crate::machine::Location;
 use crate::synth::group::Sorter;
 use crate::synth::{Filter, Group, Grouping, Resolver};
@@ -57,6 +57,7 @@ pub struct Counter<'a> {
     session: &'a Session,
     sorter: Sorter<'a>,
     resolver: Resolver<'a>,
+    skips_returns: bool,
     /// By edge.
     slots: Vec<Slot>,
     /// Those that have a slot.
@@ -71,12 +72,17 @@ impl<'a> Counter<'a> {
     pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> Counter<'a> {
         let (slots, holders, group, sums, others) = Default::default();
         let (sorter, resolver) = (Sorter::new(session, filter, grouping), Resolver::new(session));
-        Counter { session, sorter, resolver, slots, holders, group, sums, others }
+        Counter { session, sorter, resolver, skips_returns: false, slots, holders, group, sums, others }
     }
 
-    pub fn add(&mut self, path: &Path) {
+    /// Counts returns as if they were not taken, which is much quicker where functions have many callers.
+    pub fn without_returns(self) -> Counter<'a> {
+        Counter { skips_returns: true, ..self }
+    }
+
+    pub fn add<'s>(&mut self, stretches: impl Iterator<Item = Stretch<'s>>) {
         self.slots.resize(self.session.graphs.edges(), Slot::default());
-        for stretch in path.stretches() {
+        for stretch in stretches {
             if self.sorter.turns_to(&stretch)
                 && let Some(group) = self.sorter.group().filter(|group| *group != self.group)
             {
@@ -86,21 +92,25 @@ impl<'a> Counter<'a> {
             }
             if self.sorter.admits(&stretch) {
                 self.add_event(&stretch);
-                self.add_steps(&stretch);
+                if self.skips_returns {
+                    self.add_steps(&stretch, |step| step.site().step(step.taken() & !step.ends_in_return()));
+                } else {
+                    self.add_steps(&stretch, |step| step);
+                }
             }
         }
     }
 
     #[inline]
-    fn add_steps(&mut self, stretch: &Stretch<'_>) {
-        let steps = stretch.steps_on();
-        for (index, &step) in stretch.exits().iter().enumerate() {
-            let next = steps.get(index + 1).copied().unwrap_or(step);
-            let slot = &mut self.slots[step.edge()];
-            if slot.successor == successor(step, next) && slot.count != u32::MAX {
-                slot.count += 1;
-            } else {
-                self.add_rare(stretch, step, next);
+    fn add_steps(&mut self, stretch: &Stretch<'_>, adjust: impl Fn(Step) -> Step) {
+        let (steps, exits) = (stretch.steps_on(), stretch.exits().len());
+        let mut done = 0;
+        while done < exits {
+            done += add_usual(&mut self.slots, &steps[done..steps.len().min(exits + 1)], &adjust);
+            if done < exits {
+                let step = adjust(steps[done]);
+                self.add_rare(stretch, step, steps.get(done + 1).copied().unwrap_or(step));
+                done += 1;
             }
         }
     }
@@ -113,6 +123,8 @@ impl<'a> Counter<'a> {
             let (from, flags) = exit_of(self.session, step);
             *self.sums.branches.entry((Some(from), to, flags)).or_default() += 1;
             self.sums.add(Pair { step: step.site().step(false), next, count: 1 });
+        } else if slot.successor == successor(step, next) && slot.count != u32::MAX {
+            slot.count += 1;
         } else if slot.successor == 0 {
             *slot = Slot { successor: successor(step, next), count: 1 };
             self.holders.push((step, next));
@@ -144,16 +156,17 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// Adds its counts to those of `groups`, which are then out of order.
-    pub fn finish(mut self, groups: &mut BTreeMap<Group<'a>, EdgeCounts>) {
+    /// Adds the counts of the blocks whose starts `keeps` accepts to `groups`, which are then out of order.
+    pub(super) fn finish(mut self, groups: &mut BTreeMap<Group<'a>, EdgeCounts>, keeps: impl Fn(Location) -> bool) {
         let session = self.session;
-        for (step, next) in self.holders.into_iter().filter(|(step, _)| step.as_filler().is_none()) {
+        let is_kept = |step: Step| step.as_filler().is_none() && keeps(session.locate_block(step.site()));
+        for (step, next) in self.holders.into_iter().filter(|(step, _)| is_kept(*step)) {
             let pair = Pair { step, next, count: self.slots[step.edge()].count.into() };
             add_pair(session, groups.entry(self.group).or_default(), pair);
         }
         self.others.insert(self.group, self.sums);
         for (group, sums) in self.others {
-            for pair in sums.pairs.into_values().filter(|pair| pair.step.as_filler().is_none()) {
+            for pair in sums.pairs.into_values().filter(|pair| is_kept(pair.step)) {
                 add_pair(session, groups.entry(group).or_default(), pair);
             }
             for ((from, to, flags), count) in sums.branches.into_iter().filter(|((.., flags), _)| !flags.is_empty()) {
@@ -165,6 +178,20 @@ impl<'a> Counter<'a> {
             }
         }
     }
+}
+
+/// Counts each step but the last that is followed as its slot says, up to the first that is not. Returns how many.
+#[inline(never)]
+fn add_usual(slots: &mut [Slot], steps: &[Step], adjust: impl Fn(Step) -> Step) -> usize {
+    let mut is_counted = |step: Step, next: Step| {
+        let slot = &mut slots[step.edge()];
+        let is_usual = slot.successor == successor(step, next) && slot.count != u32::MAX;
+        if is_usual {
+            slot.count += 1;
+        }
+        is_usual
+    };
+    steps.windows(2).take_while(|pair| is_counted(adjust(pair[0]), pair[1])).count()
 }
 
 fn add_pair(session: &Session, counts: &mut EdgeCounts, Pair { step, next, count }: Pair) {

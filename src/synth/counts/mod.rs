@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use unspool_flow::{Block, Flags, Isa, Offset};
 
-use self::counter::Counter;
-use super::{Filter, Group, Grouping, Spot};
+pub use self::counter::Counter;
+use super::{Filter, Function, Group, Grouping, Spot};
 use crate::decode::{Request, Session};
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
@@ -147,9 +147,29 @@ impl EdgeCounts {
 
     pub fn by_group<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> BTreeMap<Group<'a>, EdgeCounts> {
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
-        let counters = session.for_each_path(&request, || Counter::new(session, filter, grouping), Counter::add);
+        let counters = session.for_each_path(&request, || Counter::new(session, filter, grouping), |counter, path| counter.add(path.stretches()));
+        EdgeCounts::gather(session, filter, counters, |_| true)
+    }
+
+    /// The counts of these functions and perhaps some more, from counters that tell no groups apart.
+    pub fn of_functions<'a>(session: &'a Session, counters: Vec<Counter<'a>>, functions: &[Function]) -> EdgeCounts {
+        let extent = |function: &Function| {
+            let offsets = function.symbol(session).map_or(WHOLE_FILE, |symbol| symbol.start..symbol.end);
+            (function.dso, Offset(offsets.start.0.saturating_sub(LONGEST_BLOCK))..offsets.end)
+        };
+        let extents: Vec<_> = functions.iter().map(extent).collect();
+        let keeps = |at: Location| extents.iter().any(|(dso, offsets)| offsets.contains(&at.offset) && *dso == Some(at.dso));
+        EdgeCounts::gather(session, &Filter::default(), counters, keeps).pop_first().unwrap_or_default().1
+    }
+
+    fn gather<'a>(
+        session: &'a Session,
+        filter: &Filter,
+        counters: Vec<Counter<'a>>,
+        keeps: impl Fn(Location) -> bool,
+    ) -> BTreeMap<Group<'a>, EdgeCounts> {
         let mut groups = BTreeMap::<_, EdgeCounts>::new();
-        counters.into_iter().for_each(|counter| counter.finish(&mut groups));
+        counters.into_iter().for_each(|counter| counter.finish(&mut groups, &keeps));
         for counts in groups.values_mut() {
             if filter.looks_at_code() {
                 counts.retain(|at| at.is_some() && filter.has_linked(session, &Spot::at(session, at)));
