@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Event, Now, Sink, Step};
 
 use super::segment::Harvest;
-use super::{Session, Task};
+use super::{Session, Stretch, Task};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -29,12 +29,21 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn empty(stream: usize) -> Tally {
+    pub fn empty(stream: usize) -> Tally {
         Tally { stream, tasks: FxHashMap::default(), current: None, since: Counts::default() }
     }
 
     pub(super) fn add(&mut self, other: &Tally) {
         other.tasks.iter().for_each(|(task, counts)| *self.tasks.entry(*task).or_default() += *counts);
+    }
+
+    /// For a pass that has paths anyway. `taken` is how many of the stretch's exits are.
+    #[inline]
+    pub fn add_stretch(&mut self, stretch: &Stretch<'_>, taken: u64) {
+        let branches = taken + u64::from(matches!(stretch.event, Some(Event::Branch(_))));
+        if stretch.instructions + branches != 0 {
+            *self.tasks.entry(stretch.task).or_default() += Counts { instructions: stretch.instructions, branches };
+        }
     }
 
     #[inline(never)]

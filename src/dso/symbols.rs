@@ -51,7 +51,18 @@ impl Symbol {
     pub(super) fn new(start: Offset, size: u64, text: Bytes, demangle: bool) -> Symbol {
         let end = Offset(start.0.saturating_add(size));
         let (binding, kind) = (Binding::Global, Kind::Typed);
-        Symbol { start, end, index: 0, enclosing: 0, text, name: OnceLock::new(), stem: AtomicU32::new(0), demangle, binding, kind }
+        Symbol {
+            start,
+            end,
+            index: 0,
+            enclosing: 0,
+            text,
+            name: OnceLock::new(),
+            stem: AtomicU32::new(0),
+            demangle,
+            binding,
+            kind,
+        }
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 use super::losses::{self, describe_stream};
-use crate::decode::{Counts, Request, Session, Task};
+use crate::decode::{Counts, Request, Session, Tally, Task};
 use crate::dso::{Dso, Problem, Status};
 use crate::machine::ThreadId;
 use crate::recording::{Hardware, Trace, kind};
@@ -33,9 +33,13 @@ impl<'a> Summary<'a> {
     /// Counts what passes the CPU and task parts of `filter`.
     pub fn new(session: &'a Session, filter: &Filter) -> Summary<'a> {
         let tallies = session.count(&Request { selection: filter.selection.clone(), ..Request::default() });
-        let (mut total, mut streams) = (Counts::default(), vec![Counts::default(); tallies.len()]);
+        Summary::of(session, filter, &tallies)
+    }
+
+    pub fn of(session: &'a Session, filter: &Filter, tallies: &[Tally]) -> Summary<'a> {
+        let (mut total, mut streams) = (Counts::default(), vec![Counts::default(); session.streams().len()]);
         let mut threads: BTreeMap<Option<ThreadId>, (Task, Counts)> = BTreeMap::new();
-        for tally in &tallies {
+        for tally in tallies {
             let wanted =
                 |(task, _): &(&Task, _)| filter.has_stamp(session, &Stamp::of_task(session, tally.stream, **task));
             for (task, counts) in tally.tasks.iter().filter(wanted) {

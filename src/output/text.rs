@@ -30,11 +30,13 @@ fn hex_digits(value: u32) -> u64 {
 #[inline]
 pub fn hex(value: u64) -> ([u8; 16], usize) {
     let count = (value | 1).ilog2() as usize / 4 + 1;
-    let aligned = value << (64 - 4 * count);
-    (
-        (u128::from(hex_digits((aligned >> 32) as u32)) << 64 | u128::from(hex_digits(aligned as u32))).to_be_bytes(),
-        count,
-    )
+    (padded_hex(value << (64 - 4 * count)), count)
+}
+
+/// With zeros in front.
+#[inline]
+pub fn padded_hex(value: u64) -> [u8; 16] {
+    (u128::from(hex_digits((value >> 32) as u32)) << 64 | u128::from(hex_digits(value as u32))).to_be_bytes()
 }
 
 /// The nine decimal digits of `value`, which is below a billion.

@@ -87,8 +87,12 @@ pub struct Route<'r> {
 }
 
 impl Route<'_> {
-    pub const NONE: Route<'static> =
-        Route { start: Landing { function: 0, enters: false }, crossings: &[], straddling_tail: 0 };
+    /// How many of its stretch's exits are taken.
+    #[inline]
+    pub fn branches(&self, stretch: &Stretch<'_>) -> u64 {
+        let (counted, before) = self.crossings.last().map_or((0, 0), |last| (last.index as usize + 1, last.branches));
+        u64::from(before) + stretch.exits()[counted..].iter().filter(|step| step.taken()).count() as u64
+    }
 
     /// The number of the function that the stretch is in after so many instructions.
     pub fn function_after(&self, instructions: u64) -> u32 {
@@ -222,7 +226,8 @@ impl<'a> Crossings<'a> {
     fn follow(&mut self, stretch: &Stretch<'_>) -> (Landing, u8) {
         let steps = stretch.steps_on();
         // A filler only ever comes last.
-        let exits = stretch.exits().len() - usize::from(stretch.exits().last().is_some_and(|it| it.as_filler().is_some()));
+        let exits =
+            stretch.exits().len() - usize::from(stretch.exits().last().is_some_and(|it| it.as_filler().is_some()));
         let size = |step: Step| u32::from(self.session.graphs.node(step.site()).shape().instructions());
         let earlier = if stretch.starts_at_exit() { size(steps[0]) - 1 } else { 0 };
         let (mut instructions, mut branches) = (0u32.wrapping_sub(earlier), 0);
@@ -321,7 +326,7 @@ impl<'a> Crossings<'a> {
         let (block, start) = (session.graphs.block(step.site()), session.locate_block(step.site()));
         let spot = |distance| Spot::at(session, Some(Location { offset: start.offset + distance, ..start }));
         let first = spot(0);
-        let straddles = !first.reaches(session, start.offset + block.last())
+        let straddles = block.last() >= first.extent(session)
             && block.instructions().any(|(distance, _)| Function::of(&spot(distance)) != Function::of(&first));
         let is_jump = block.shape.is(Kind::Jump) || block.shape.is(Kind::RegisterJump);
         let way = match block.shape.flags() {

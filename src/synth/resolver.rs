@@ -1,6 +1,6 @@
 //! One worker's cache of which file and symbol an address belongs to.
 
-use unspool_flow::{Address, Isa, Offset};
+use unspool_flow::{Address, Isa};
 
 use super::Sample;
 use crate::decode::{Session, Task};
@@ -38,10 +38,11 @@ impl<'a> Spot<'a> {
             && (ours.index == theirs.index || (ours.is_cold() || theirs.is_cold()) && ours.stem() == theirs.stem())
     }
 
-    /// Whether its symbol is sure to name all from here to `offset`.
-    pub fn reaches(&self, session: &Session, offset: Offset) -> bool {
-        let Some((symbol, dso)) = self.symbol.zip(self.dso(session)) else { return false };
-        offset < symbol.end && dso.symbols().get(symbol.index as usize + 1).is_none_or(|next| offset < next.start)
+    /// How many bytes from here on its symbol is sure to name.
+    pub fn extent(&self, session: &Session) -> u64 {
+        let (Some(at), Some(symbol)) = (self.location, self.symbol) else { return 0 };
+        let next = session.machine.dso(at.dso).symbols().get(symbol.index as usize + 1);
+        next.map_or(symbol.end, |next| next.start.min(symbol.end)).0.saturating_sub(at.offset.0)
     }
 
     /// Whether it is where calls enter a function.

@@ -48,7 +48,8 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
             let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
-            Flow { synth, stretch: &stretch, number, crossed: 0, stamp: &stamp, thread, meter, skip, scratch, sink }.run();
+            Flow { synth, stretch: &stretch, number, crossed: 0, stamp: &stamp, thread, meter, skip, scratch, sink }
+                .run();
         }
     }
 

@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::{Cause, Event};
 
-use super::history::{self, History};
 use super::crossings::Way;
+use super::history::{self, History};
 use super::moves::{Move, NetMoves};
 use super::stack::CallStack;
 use super::{Resolver, Scratch, Stamp, Synth};

@@ -10,16 +10,16 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_flow::Event;
 
-use crate::decode::{Request, Selection, Session, Stretch};
-use crate::machine::{Location, ThreadId};
+use crate::decode::{Session, Stretch};
+use crate::machine::ThreadId;
 use crate::output::losses::describe_stream;
-use crate::recording::Moment;
-use crate::synth::{Filter, Stamp};
+use crate::recording::{Moment, Nanos};
+use crate::synth::{Function, Route};
 
 const MOST_COLUMNS: u64 = 250;
 const MOST_LANES: usize = 48;
-/// About how many instructions are looked at to name the busiest function of each column.
-const SAMPLES: u64 = 40_000;
+/// At most about so many instructions are looked at to name the busiest function of each column, and at least a third.
+const SAMPLES: u64 = 75_000;
 
 type Source = (usize, Option<ThreadId>);
 
@@ -35,12 +35,22 @@ struct Grid {
     /// The first and the last position.
     extent: Option<(u64, u64)>,
     cells: FxHashMap<(Source, u64), Cell>,
-    samples: Vec<(Source, u64, Location)>,
+    /// The instructions whose number in their stream is a multiple of `period`, which grows with `instructions`.
+    samples: Vec<Sample>,
+    period: u64,
+    instructions: u64,
+}
+
+struct Sample {
+    source: Source,
+    position: u64,
+    number: u64,
+    function: Function,
 }
 
 impl Grid {
     fn new() -> Grid {
-        Grid { width: 1, extent: None, cells: FxHashMap::default(), samples: Vec::new() }
+        Grid { width: 1, extent: None, cells: FxHashMap::default(), samples: Vec::new(), period: 1, instructions: 0 }
     }
 
     fn columns(&self, width: u64) -> u64 {
@@ -73,10 +83,19 @@ impl Grid {
         }
     }
 
+    fn thin_samples(&mut self) {
+        while self.instructions / SAMPLES > self.period {
+            self.period *= 3;
+            self.samples.retain(|sample| sample.number.is_multiple_of(self.period));
+        }
+    }
+
     fn merge(mut self, other: Grid) -> Grid {
         other.extent.into_iter().for_each(|extent| self.cover(extent));
         other.cells.into_iter().for_each(|((source, index), cell)| self.add(source, index * other.width, cell));
         self.samples.extend(other.samples);
+        (self.instructions, self.period) = (self.instructions + other.instructions, 1);
+        self.thin_samples();
         self
     }
 }
@@ -94,37 +113,39 @@ struct Column {
 }
 
 impl<'a> Activity<'a> {
-    /// `instructions` is how many pass the filter.
-    pub fn new(session: &'a Session, filter: &Filter, timed: bool, instructions: u64) -> Activity<'a> {
-        let period = (instructions / SAMPLES) | 1;
-        let visit = |grid: &mut Grid, stretch: Stretch<'_>| {
-            let gaps = u64::from(matches!(stretch.event, Some(Event::Gap(_))));
-            if stretch.instructions + gaps == 0 {
-                return;
-            }
-            let stamp = Stamp::of_stretch(session, &stretch);
-            if timed && stamp.time.0 == 0 || !filter.has_stamp(session, &stamp) {
-                return;
-            }
-            let (source, count) = ((stretch.stream, stretch.task.thread()), stretch.instructions);
-            let position = |within: u64| if timed { stamp.time.0 } else { stretch.first_instruction + within };
-            grid.cover((position(0), position(count.saturating_sub(1))));
-            grid.add(source, position(0), Cell { instructions: if timed { count } else { 0 }, gaps });
-            if !timed {
-                grid.spread(source, position(0), count);
-            }
-            sample(session, &stretch, period, |within, at| grid.samples.push((source, position(within), at)));
-        };
-        // Skipping segments would renumber the instructions after them.
-        let selection = Selection { cpus: filter.selection.cpus.clone(), ..Selection::default() };
-        let grids = session.for_each_path(&Request { selection, ..Request::default() }, Grid::new, |grid, path| {
-            path.stretches().for_each(|stretch| visit(grid, stretch))
-        });
-        Activity { session, timed, grid: grids.into_iter().fold(Grid::new(), Grid::merge) }
+    pub fn new(session: &'a Session, timed: bool) -> Activity<'a> {
+        Activity { session, timed, grid: Grid::new() }
     }
 
-    /// `function_at` gives the page's number for the function at a location.
-    pub fn json(&self, function_at: impl Fn(Location) -> Option<usize>) -> Value {
+    #[inline]
+    pub fn add(&mut self, stretch: &Stretch<'_>, time: Nanos, route: Route<'_>, functions: &[Function]) {
+        let (grid, timed) = (&mut self.grid, self.timed);
+        let gaps = u64::from(matches!(stretch.event, Some(Event::Gap(_))));
+        if stretch.instructions + gaps == 0 || timed && time == Nanos(0) {
+            return;
+        }
+        let (source, first, count) =
+            ((stretch.stream, stretch.task.thread()), stretch.first_instruction, stretch.instructions);
+        let position = |number: u64| if timed { time.0 } else { number };
+        grid.cover((position(first), position(first + count.saturating_sub(1))));
+        grid.add(source, position(first), Cell { instructions: if timed { count } else { 0 }, gaps });
+        if !timed {
+            grid.spread(source, first, count);
+        }
+        grid.instructions += count;
+        grid.thin_samples();
+        for number in (first.next_multiple_of(grid.period)..first + count).step_by(grid.period as usize) {
+            let function = functions[route.function_after(number - first) as usize];
+            grid.samples.push(Sample { source, position: position(number), number, function });
+        }
+    }
+
+    pub fn merge(self, other: Activity<'a>) -> Activity<'a> {
+        Activity { grid: self.grid.merge(other.grid), ..self }
+    }
+
+    /// `number_of` gives the page's number for a function.
+    pub fn json(&self, number_of: impl Fn(Function) -> Option<usize>) -> Value {
         let (grid, session) = (&self.grid, self.session);
         let fits = |width: &u64| grid.columns(*width) <= MOST_COLUMNS;
         let width = [1, 2, 5].map(|factor| grid.width * factor).into_iter().find(fits).unwrap_or(grid.width * 10);
@@ -142,7 +163,7 @@ impl<'a> Activity<'a> {
                 width,
                 |source| source.0,
                 name,
-                &function_at,
+                &number_of,
             ));
         }
         if self.timed {
@@ -150,7 +171,7 @@ impl<'a> Activity<'a> {
                 Some(id) => format!("{} {}", session.machine.comm(id, Moment::END).value, session.machine.tid(id)),
                 None => "[unknown]".into(),
             };
-            groups.push(self.group("Threads", width, |source| source.1, name, &function_at));
+            groups.push(self.group("Threads", width, |source| source.1, name, &number_of));
         }
         groups.retain(|_| grid.extent.is_some());
         let start = first - first % width;
@@ -166,7 +187,7 @@ impl<'a> Activity<'a> {
         width: u64,
         lane_of: impl Fn(Source) -> Lane,
         name: impl Fn(Lane) -> String,
-        function_at: impl Fn(Location) -> Option<usize>,
+        number_of: impl Fn(Function) -> Option<usize>,
     ) -> Value {
         let grid = &self.grid;
         let mut totals: FxHashMap<Lane, u64> = FxHashMap::default();
@@ -184,8 +205,8 @@ impl<'a> Activity<'a> {
             let sum = &mut lane[column(index * grid.width)].cell;
             (sum.instructions, sum.gaps) = (sum.instructions + cell.instructions, sum.gaps + cell.gaps);
         }
-        for &(source, position, at) in &grid.samples {
-            let Some((lane, function)) = lanes.get_mut(&lane_of(source)).zip(function_at(at)) else { continue };
+        for &Sample { source, position, function, .. } in &grid.samples {
+            let Some((lane, function)) = lanes.get_mut(&lane_of(source)).zip(number_of(function)) else { continue };
             *lane[column(position)].samples.entry(function).or_default() += 1;
         }
         let omitted = busiest.len() - lanes.len();
@@ -205,22 +226,4 @@ fn lane_json(name: String, columns: &[Column]) -> Value {
         "gaps": columns.iter().map(|column| column.cell.gaps).collect::<Value>(),
         "routines": columns.iter().map(busiest).collect::<Value>(),
     })
-}
-
-/// Reports the block of each instruction whose number in its stream is a multiple of `period`, and how many
-/// instructions of the stretch come before it.
-fn sample(session: &Session, stretch: &Stretch<'_>, period: u64, mut report: impl FnMut(u64, Location)) {
-    let mut due = stretch.first_instruction.next_multiple_of(period) - stretch.first_instruction;
-    let mut passed = 0;
-    for (index, step) in stretch.steps_on().iter().enumerate() {
-        if due >= stretch.instructions {
-            return;
-        }
-        let is_cut = index == 0 && stretch.starts_at_exit();
-        passed += if is_cut { 1 } else { u64::from(session.graphs.node(step.site()).shape().instructions()) };
-        while due < passed.min(stretch.instructions) {
-            report(due, session.locate_block(step.site()));
-            due += period;
-        }
-    }
 }

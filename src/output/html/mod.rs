@@ -1,6 +1,7 @@
 //! The report as one page that needs no network. `page/data.d.ts` describes the data that it is given.
 
 mod activity;
+mod survey;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,14 +10,13 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
-use self::activity::Activity;
+use self::survey::Survey;
 use super::annotate::{Extent, Listing, Row};
 use super::disassembly::Syntax;
 use super::losses::Losses;
-use super::summary::Summary;
 use crate::decode::Session;
 use crate::machine::DsoId;
-use crate::synth::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, WHOLE_STACKS, Weight};
+use crate::synth::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, Weight};
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
@@ -46,14 +46,12 @@ pub struct Page {
 
 impl Page {
     pub fn new(session: &Session, filter: &Filter) -> Page {
-        let tree = CallTree::new(session, filter, WHOLE_STACKS);
+        let Survey { tree, timed, summary, activity, counters } = Survey::new(session, filter);
         let (total, weights) = (tree.total(), tree.inclusive());
-        let timed = total.nanoseconds != 0;
         let frames = Frames::prune(&weights, total);
         let functions = Functions::new(session, &tree, frames.kept.iter().map(|&index| tree.nodes[index].function));
-        let counts = EdgeCounts::new(session, filter);
-        let summary = Summary::new(session, filter).json();
-        let activity = Activity::new(session, filter, timed, summary["instructions"].as_u64().unwrap_or(0));
+        let hottest: Vec<_> = functions.listed.iter().take(MOST_ANNOTATED).map(|(function, _)| *function).collect();
+        let (counts, summary) = (EdgeCounts::of_functions(session, counters, &hottest), summary.json());
         let selection = &filter.selection;
         let is_whole = [
             selection.times.len(),
@@ -67,7 +65,7 @@ impl Page {
             "path": session.recording.path.to_string_lossy(),
             "summary": {
                 "instructions": total.instructions,
-                "branches": counts.branches().map(|branch| branch.count).sum::<u64>(),
+                "branches": summary["branches"],
                 "threads": summary["threads"].as_array().map_or(0, Vec::len),
                 "errors": summary["errors"], "recording": summary["recording"],
                 "files": summary["files"].as_array().into_iter().flatten().map(|file| json!({"path": file["path"], "status": file["status"]})).collect::<Value>(),
@@ -79,7 +77,7 @@ impl Page {
             "functionCount": functions.count,
             "stacks": frames.json(&tree, &weights, total, &functions),
             "pruned": {"count": weights.len() - frames.kept.len(), "share": frames.heaviest_left_out, "depth": tree.cut_at},
-            "activity": activity.json(|at| functions.numbers.get(&Function::at(session, at)).copied()),
+            "activity": activity.json(|function| functions.numbers.get(&function).copied()),
             "annotations": functions.annotations(&counts),
             // Last, since looking up source lines can add to them.
             "losses": Losses::of(session, true).lines,

@@ -14,9 +14,8 @@ use crate::output::text::Text;
 use crate::synth::{Crossings, Leap};
 
 /// The fields that such lines can have.
-pub const LEAP_FIELDS: Fields = super::branches::CACHEABLE
-    .difference(Fields::IP.union(Fields::ADDR))
-    .union(Fields::CALLINDENT);
+pub const LEAP_FIELDS: Fields =
+    super::branches::CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
 /// Pieces are padded with spaces to a multiple of this, and copied so onto spaces.
 const CHUNK: usize = 64;
 const ADDRESS_WIDTH: usize = 16;

@@ -8,7 +8,7 @@ use unspool_flow::Address;
 use super::fields::Fields;
 use super::layout::Layout;
 use super::line::Lines;
-use super::runs::{Ending, Label, Mark, Renderer, Run, Span};
+use super::runs::{Ending, Label, Mark, Renderer, Run, Span, Store};
 use crate::output::text::Text;
 use crate::recording::BranchFlags;
 use crate::synth::Sample;
@@ -22,7 +22,15 @@ const BYTES_AHEAD: u64 = 128;
 pub struct Runs {
     /// By generation, span and fields.
     known: FxHashMap<(u64, Span, Fields), Run>,
-    bytes: usize,
+    store: Store,
+}
+
+impl Runs {
+    fn bytes(&self) -> usize {
+        self.known.len() * size_of::<(u64, Span, Fields, Run)>()
+            + self.store.text.len()
+            + size_of_val(&*self.store.marks)
+    }
 }
 
 /// What one sample's listing carries from run to run.
@@ -73,23 +81,24 @@ impl Lines<'_> {
     fn write_run(&mut self, progress: &mut Progress<'_>, span: Span, flags: BranchFlags) -> bool {
         let Lines { script, draft, resolver, source, runs, .. } = self;
         let Progress { sample, fields, generation, .. } = *progress;
-        if runs.bytes > MOST_BYTES {
-            *runs = Runs::default();
-        }
-        let run = runs.known.entry((generation, span, fields)).or_insert_with(|| {
-            let run = Renderer::new(script, resolver, source, sample.stamp.task, fields).render(span);
-            runs.bytes += size_of::<(u64, Span, Fields, Run)>() + run.text.len() + size_of_val(&*run.marks);
+        let key = (generation, span, fields);
+        let run = runs.known.get(&key).cloned().unwrap_or_else(|| {
+            if runs.bytes() > MOST_BYTES {
+                *runs = Runs::default();
+            }
+            let run = Renderer::new(script, resolver, source, sample.stamp.task, fields, &mut runs.store).render(span);
+            runs.known.insert(key, run.clone());
             run
         });
-        let mut copied = 0;
-        for (at, mark) in &run.marks {
+        let (Store { text, marks, .. }, mut copied) = (&runs.store, run.text.start as usize);
+        for (at, mark) in &marks[run.marks.start as usize..run.marks.end as usize] {
             match mark {
                 Mark::Label { label, .. } if progress.label != Some(*label) => {
                     progress.label = Some(*label);
                     continue;
                 }
                 Mark::Verdict { .. } if flags.0 == 0 => continue,
-                _ => draft.text.extend_from_slice(&run.text[std::mem::replace(&mut copied, *at)..*at]),
+                _ => draft.text.extend_from_slice(&text[std::mem::replace(&mut copied, *at)..*at]),
             }
             match *mark {
                 Mark::Label { end, .. } => copied = end,
@@ -97,7 +106,7 @@ impl Lines<'_> {
                 Mark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
             }
         }
-        draft.text.extend_from_slice(&run.text[copied..]);
+        draft.text.extend_from_slice(&text[copied..run.text.end as usize]);
         run.has_code
     }
 }

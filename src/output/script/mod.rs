@@ -30,12 +30,12 @@ use std::sync::OnceLock;
 use unspool_flow::{Address, Cause};
 
 use self::branches::{BranchText, CACHEABLE};
-use self::edits::{Edit, Editor};
-use self::leaps::LEAP_FIELDS;
 pub use self::edits::Times;
+use self::edits::{Edit, Editor};
 pub use self::fields::{BadFields, Choices, Fields};
 use self::head::{Heads, Style};
 use self::layout::{Layout, Layouts, Unprintable};
+use self::leaps::LEAP_FIELDS;
 use self::line::Lines;
 use self::missing::MissingFiles;
 use self::places::Places;
@@ -205,10 +205,22 @@ impl<'a, 'c> Printer<'a, 'c> {
         let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
         let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
         let indents = |layout: &&Layout| {
-            LEAP_FIELDS.contains(layout.fields) && layout.fields.contains(Fields::CALLINDENT) && is_plain && is_unfiltered
+            LEAP_FIELDS.contains(layout.fields)
+                && layout.fields.contains(Fields::CALLINDENT)
+                && is_plain
+                && is_unfiltered
         };
         let leaps = script.layouts.of_sample(&What::Branch).filter(indents).map(|layout| (layout, Heads::new()));
-        Printer { lines: Lines::new(script), branches, leaps, editor, conveyor, spare: Vec::new(), slice: 0, failure: Ok(()) }
+        Printer {
+            lines: Lines::new(script),
+            branches,
+            leaps,
+            editor,
+            conveyor,
+            spare: Vec::new(),
+            slice: 0,
+            failure: Ok(()),
+        }
     }
 
     fn print(&mut self, slice: &Slice, make: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! Renders a run of instructions that no taken branch interrupts, for a listing of a branch stack.
 
+use std::ops::Range;
+
 use unspool_flow::{Address, Isa, Kind};
 
 use super::Script;
@@ -8,7 +10,7 @@ use super::source::Source;
 use crate::decode::Task;
 use crate::machine::{DsoId, Location};
 use crate::output::disassembly::{Disassembler, write_bytes};
-use crate::output::text::Text;
+use crate::output::text::{Text, padded_hex};
 use crate::synth::Resolver;
 
 /// As in perf, ends that lie further apart are taken not to belong together.
@@ -58,11 +60,20 @@ pub enum Mark {
     Source(Location),
 }
 
+/// The text and the marks of many runs.
 #[derive(Default)]
-pub struct Run {
+pub struct Store {
     pub text: Vec<u8>,
     /// Each with its place in the text, in order.
     pub marks: Vec<(usize, Mark)>,
+    code: Vec<u8>,
+}
+
+/// Where a run lies in its store.
+#[derive(Clone)]
+pub struct Run {
+    pub text: Range<u32>,
+    pub marks: Range<u32>,
     pub has_code: bool,
 }
 
@@ -73,7 +84,9 @@ pub struct Renderer<'r, 'a> {
     task: Task,
     fields: Fields,
     label: Option<Label>,
-    run: Run,
+    /// The last symbol that was looked up names all up to here.
+    labelled_until: Address,
+    run: &'r mut Store,
 }
 
 impl<'r, 'a> Renderer<'r, 'a> {
@@ -83,37 +96,41 @@ impl<'r, 'a> Renderer<'r, 'a> {
         source: &'r mut Source<'a>,
         task: Task,
         fields: Fields,
+        store: &'r mut Store,
     ) -> Self {
-        Renderer { script, resolver, source, task, fields, label: None, run: Run::default() }
+        Renderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, run: store }
     }
 
     pub fn render(mut self, span: Span) -> Run {
+        let (text, marks, mut code) = (self.run.text.len(), self.run.marks.len(), std::mem::take(&mut self.run.code));
         if let Ending::Sample { .. } = span.ending {
             self.label(span.start);
         }
-        let Some((isa, code)) = self.read(span) else { return self.run };
-        self.run.has_code = true;
-        match span.ending {
-            Ending::First | Ending::Branch => self.up_to_branch(isa, &code, span),
-            Ending::Sample { is_at_end, stops_at_jumps } => {
+        let isa = self.read(span, &mut code);
+        match (isa, span.ending) {
+            (None, _) => {}
+            (Some(isa), Ending::First | Ending::Branch) => self.up_to_branch(isa, &code, span),
+            (Some(isa), Ending::Sample { is_at_end, stops_at_jumps }) => {
                 self.up_to_sample(isa, &code, span, is_at_end, stops_at_jumps)
             }
-            Ending::Alone => self.up_to_sample(isa, &code, span, true, false),
+            (Some(isa), Ending::Alone) => self.up_to_sample(isa, &code, span, true, false),
         }
-        self.run
+        self.run.code = code;
+        let (text, marks) = (text as u32..self.run.text.len() as u32, marks as u32..self.run.marks.len() as u32);
+        Run { text, marks, has_code: isa.is_some() }
     }
 
-    fn read(&mut self, Span { start, end, ending, isa }: Span) -> Option<(Isa, Vec<u8>)> {
+    fn read(&mut self, Span { start, end, ending, isa }: Span, code: &mut Vec<u8>) -> Option<Isa> {
         let session = self.script.session;
         let size = end.0.checked_sub(start.0).filter(|size| *size <= LONGEST_RUN)? as usize;
         if session.machine.is_kernel(start) != session.machine.is_kernel(end) {
             return None;
         }
-        let mut code = vec![0; size + Isa::LONGEST];
-        let read = Some(self.task.read(&session.machine, start, &mut code)).filter(|read| *read != 0)?;
+        code.resize(size + Isa::LONGEST, 0);
+        let read = Some(self.task.read(&session.machine, start, code)).filter(|read| *read != 0)?;
         code.truncate(read);
-        if let Some(isa) = isa {
-            return Some((isa, code));
+        if isa.is_some() {
+            return isa;
         }
         let stated = self.resolver.isa(self.task, start)?;
         // Without mapping symbols, the right set is the one in which the run ends with a branch.
@@ -125,7 +142,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         let candidates = [stated, Isa::T32, Isa::A32].into_iter();
         let found =
             candidates.filter(|_| is_guess && matches!(ending, Ending::First | Ending::Branch)).find(ends_with_branch);
-        Some((found.unwrap_or(stated), code))
+        Some(found.unwrap_or(stated))
     }
 
     fn up_to_branch(&mut self, isa: Isa, code: &[u8], Span { start, end, ending, .. }: Span) {
@@ -164,17 +181,24 @@ impl<'r, 'a> Renderer<'r, 'a> {
 
     /// Names the function at `address`, if it is another than the last.
     fn label(&mut self, address: Address) {
+        if address < self.labelled_until {
+            return;
+        }
         let spot = self.resolver.resolve(self.task, address);
         let (Some(location), Some(symbol)) = (spot.location, spot.symbol) else { return };
+        self.labelled_until = address + spot.extent(self.script.session);
         let label = (location.dso, symbol.index);
         if self.label.replace(label) == Some(label) {
             return;
         }
         let (start, out) = (self.run.text.len(), &mut self.run.text);
-        match location.offset - symbol.start {
-            0 => out.text(&format!("\t{}:", symbol.name())),
-            offset => out.text(&format!("\t{}+{offset}:", symbol.name())),
+        out.push(b'\t');
+        out.text(symbol.name());
+        if location.offset != symbol.start {
+            out.push(b'+');
+            out.decimal(location.offset - symbol.start, 0);
         }
+        out.push(b':');
         if self.fields.contains(Fields::SRCLINE) {
             self.source.write_line(out, "\t", spot.location);
         }
@@ -185,7 +209,9 @@ impl<'r, 'a> Renderer<'r, 'a> {
     /// Writes the address and the instruction. Returns its length, which is zero if it is none, and its text's.
     fn instruction(&mut self, isa: Isa, code: &[u8], address: Address) -> (usize, usize) {
         let out = &mut self.run.text;
-        out.text(&format!("\t{:016x}\t", address.0));
+        out.push(b'\t');
+        out.extend_from_slice(&padded_hex(address.0));
+        out.push(b'\t');
         let start = out.len();
         let mut length = isa.decode(code).map_or(0, |instruction| instruction.length.into());
         if length == 0 {

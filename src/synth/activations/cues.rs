@@ -71,7 +71,9 @@ impl<'a> Reader<'a> {
                     continue;
                 }
             };
-            let Some(route) = routes.next().filter(|_| stretch.event.is_some() || stretch.instructions != 0) else { continue };
+            let Some(route) = routes.next().filter(|_| stretch.event.is_some() || stretch.instructions != 0) else {
+                continue;
+            };
             if context.replace((stretch.stream, stretch.task)) != Some((stretch.stream, stretch.task)) {
                 let stamp = Stamp::of_task(session, stretch.stream, stretch.task);
                 (is_wanted, is_placed, time) = (self.filter.has_stamp(session, &stamp), false, Ticks(0));
@@ -138,16 +140,16 @@ impl<'a> Reader<'a> {
             };
             match crossing.way {
                 Way::Call => self.cue(Cue::Call(crossing.at, callee())),
-                Way::Return => self.cue(Cue::Move(Move::Return { from: crossing.at, to: crossing.to, task }, crossing.to, task)),
+                Way::Return => {
+                    self.cue(Cue::Move(Move::Return { from: crossing.at, to: crossing.to, task }, crossing.to, task))
+                }
                 Way::Jump if crossing.function == crossing.next.function => {}
                 Way::Jump if crossing.next.enters => self.cue(Cue::Jump(callee().0)),
                 Way::Onward => {}
                 _ => crossing.taken(session, stretch).into_iter().for_each(|taken| self.branch(taken, task)),
             }
         }
-        let (counted, before) = route.crossings.last().map_or((0, 0), |last| (last.index as usize + 1, last.branches));
-        let taken = stretch.exits()[counted..].iter().filter(|step| step.taken()).count();
-        let branches = start.branches + u64::from(before) + taken as u64;
+        let branches = start.branches + route.branches(stretch);
         self.progress = Progress { instructions: start.instructions + stretch.instructions, branches };
     }
 

@@ -29,12 +29,7 @@ impl<'a> Nest<'a> {
     }
 
     #[inline]
-    pub fn call(
-        &mut self,
-        back: Address,
-        callee: Callee<'a>,
-        tell: &mut impl FnMut(Act<'a>),
-    ) {
+    pub fn call(&mut self, back: Address, callee: Callee<'a>, tell: &mut impl FnMut(Act<'a>)) {
         self.stack.call(back);
         if self.stack.depth() >= DEEPEST {
             self.stack = CallStack::default();

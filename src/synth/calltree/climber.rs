@@ -81,7 +81,11 @@ impl<'a> Climber<'a> {
     pub fn climb(&mut self, slice: &Slice, crossings: &Crossings<'_>, mut threads: Threads, spreads: &mut Spreads) {
         let (session, labels) = (self.session, &mut self.tree.functions);
         let new = crossings.functions()[self.recent.len()..].iter();
-        self.recent.extend(new.map(|function| Recent { label: label(session, labels, *function), parent: NO_NODE, node: 0 }));
+        self.recent.extend(new.map(|function| Recent {
+            label: label(session, labels, *function),
+            parent: NO_NODE,
+            node: 0,
+        }));
         let mut stack = None;
         for (index, stretch) in slice.stretches().enumerate() {
             if self.sorter.turns_to(&stretch) || stack.is_none() {

@@ -118,7 +118,8 @@ impl CallTree {
             rider.ride(slice, &scratch.crossings);
             Ok::<(), Infallible>(())
         });
-        let (trees, riders): (Vec<_>, _) = workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
+        let (trees, riders): (Vec<_>, _) =
+            workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
         let tree = trees.into_iter().reduce(tree::Tree::merge);
         (tree.map(|tree| tree.publish(session, filter, depth)).unwrap_or_default(), riders)
     }

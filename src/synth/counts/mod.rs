@@ -147,7 +147,11 @@ impl EdgeCounts {
 
     pub fn by_group<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> BTreeMap<Group<'a>, EdgeCounts> {
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
-        let counters = session.for_each_path(&request, || Counter::new(session, filter, grouping), |counter, path| counter.add(path.stretches()));
+        let counters = session.for_each_path(
+            &request,
+            || Counter::new(session, filter, grouping),
+            |counter, path| counter.add(path.stretches()),
+        );
         EdgeCounts::gather(session, filter, counters, |_| true)
     }
 
@@ -158,7 +162,8 @@ impl EdgeCounts {
             (function.dso, Offset(offsets.start.0.saturating_sub(LONGEST_BLOCK))..offsets.end)
         };
         let extents: Vec<_> = functions.iter().map(extent).collect();
-        let keeps = |at: Location| extents.iter().any(|(dso, offsets)| offsets.contains(&at.offset) && *dso == Some(at.dso));
+        let keeps =
+            |at: Location| extents.iter().any(|(dso, offsets)| offsets.contains(&at.offset) && *dso == Some(at.dso));
         EdgeCounts::gather(session, &Filter::default(), counters, keeps).pop_first().unwrap_or_default().1
     }
 

@@ -1,0 +1,68 @@
+//! Gathers all that the page shows in one pass over the trace.
+
+use super::activity::Activity;
+use crate::decode::{Session, Slice, Tally};
+use crate::output::summary::Summary;
+use crate::synth::activations::Activations;
+use crate::synth::{CallTree, Counter, Crossings, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
+
+pub struct Survey<'a> {
+    pub tree: CallTree,
+    /// Whether any time passed.
+    pub timed: bool,
+    pub summary: Summary<'a>,
+    pub activity: Activity<'a>,
+    pub counters: Vec<Counter<'a>>,
+}
+
+struct Surveyor<'a, 'f> {
+    session: &'a Session,
+    filter: &'f Filter,
+    counter: Counter<'a>,
+    activity: Activity<'a>,
+    /// By stream.
+    tallies: Vec<Tally>,
+}
+
+impl Rider for Surveyor<'_, '_> {
+    fn ride(&mut self, slice: &Slice, crossings: &Crossings<'_>) {
+        self.counter.add(slice.stretches());
+        for (index, stretch) in slice.stretches().enumerate() {
+            let stamp = Stamp::of_stretch(self.session, &stretch);
+            if self.filter.has_stamp(self.session, &stamp) {
+                let route = crossings.route(index);
+                self.tallies[stretch.stream].add_stretch(&stretch, route.branches(&stretch));
+                self.activity.add(&stretch, stamp.time, route, crossings.functions());
+            }
+        }
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(session: &'a Session, filter: &Filter) -> Survey<'a> {
+        let has_times = Activations::are_timed(session);
+        let survey = Survey::by(has_times, session, filter);
+        // A trace that states one time only is better shown by instructions.
+        if has_times && survey.tree.total().nanoseconds == 0 { Survey::by(false, session, filter) } else { survey }
+    }
+
+    fn by(timed: bool, session: &'a Session, filter: &Filter) -> Survey<'a> {
+        let new_surveyor = || Surveyor {
+            session,
+            filter,
+            counter: Counter::new(session, filter, Grouping::default()).without_returns(),
+            activity: Activity::new(session, timed),
+            tallies: (0..session.streams().len()).map(Tally::empty).collect(),
+        };
+        let (mut trees, surveyors) =
+            CallTree::with_riders(session, filter, Grouping::default(), WHOLE_STACKS, new_surveyor);
+        let (mut activity, mut counters, mut tallies) = (Activity::new(session, timed), Vec::new(), Vec::new());
+        for surveyor in surveyors {
+            activity = activity.merge(surveyor.activity);
+            counters.push(surveyor.counter);
+            tallies.extend(surveyor.tallies);
+        }
+        let tree = trees.pop_first().unwrap_or_default().1;
+        Survey { tree, timed, summary: Summary::of(session, filter, &tallies), activity, counters }
+    }
+}
