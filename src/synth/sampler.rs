@@ -244,8 +244,8 @@ impl<S: Samples> Flow<'_, '_, S> {
             let due = crossings.route(self.number).crossings[self.crossed..].iter();
             for crossing in due.take_while(|crossing| (crossing.index as usize) < end) {
                 self.crossed += 1;
-                let (source, is_return) = (crossing.function, crossing.way == Way::Return);
-                let (is_wanted, function, address) = match crossing.way {
+                let (source, is_return) = (crossing.source.function, crossing.way() == Way::Return);
+                let (is_wanted, function, address) = match crossing.way() {
                     Way::Call => {
                         stack.call(crossing.at);
                         (calls, crossing.next.function, crossing.to)

@@ -114,7 +114,7 @@ impl Digest {
             let moves = &mut self.0.entry(Owner::of_stretch(session, &stretch)).or_default().moves;
             Move::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
             for crossing in crossings.route(index).crossings {
-                match crossing.way {
+                match crossing.way() {
                     Way::Call => moves.call(crossing.at),
                     Way::Return if moves.return_to(crossing.to) => {}
                     Way::Jump | Way::Onward => {}

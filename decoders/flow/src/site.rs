@@ -152,6 +152,12 @@ impl Step {
         (self.0 as u32 & !(TURNS | RETURNS)) as usize
     }
 
+    /// The same in one operation, for a `mask` that is one less than a power of two above all edges so far.
+    #[inline]
+    pub fn edge_within(self, mask: usize) -> usize {
+        self.0 as usize & mask
+    }
+
     /// A number that no other step has, for keys of caches.
     #[inline]
     pub fn key(self) -> u64 {

@@ -31,7 +31,7 @@ impl Rider for Surveyor<'_, '_> {
             let stamp = Stamp::of_stretch(self.session, &stretch);
             if self.filter.has_stamp(self.session, &stamp) {
                 let route = crossings.route(index);
-                self.tallies[stretch.stream].add_stretch(&stretch, route.branches(&stretch));
+                self.tallies[stretch.stream].add_stretch(&stretch, route.branches.into());
                 self.activity.add(&stretch, stamp.time, route, crossings.functions());
             }
         }

@@ -36,10 +36,11 @@ pub fn write_branch_stack(
     sample: &Sample<'_>,
     places: Places<'_>,
     resolver: &mut Resolver<'_>,
+    bare: &mut BareEntries,
 ) {
     let is_bare = fields.contains(Fields::BRSTACK) && !fields.contains(Fields::DSO);
     if is_bare && sample.branches.iter().all(|entry| entry.flags.0 == 0) {
-        return write_addresses(out, sample.branches);
+        return bare.write(out, sample.branches);
     }
     let by_symbol = !fields.contains(Fields::BRSTACK) && fields.contains(Fields::BRSTACKSYM);
     let mut write_end = |out: &mut Vec<u8>, address: Address| {
@@ -63,21 +64,56 @@ pub fn write_branch_stack(
     }
 }
 
-/// Entries with no flags and no files, as a trace gives them by the million.
-fn write_addresses(out: &mut Vec<u8>, entries: &[BranchEntry]) {
-    const LONGEST: usize = 2 * (3 + 16) + NO_FLAGS.len();
-    let mut end = out.len();
-    out.resize(end + entries.len() * LONGEST, 0);
-    for entry in entries {
-        let (line, (from, from_len), (to, to_len)) = (&mut out[end..][..LONGEST], hex(entry.from.0), hex(entry.to.0));
-        line[..3].copy_from_slice(b" 0x");
-        line[3..][..16].copy_from_slice(&from);
-        line[3 + from_len..][..3].copy_from_slice(b"/0x");
-        line[6 + from_len..][..16].copy_from_slice(&to);
-        line[6 + from_len + to_len..][..NO_FLAGS.len()].copy_from_slice(NO_FLAGS.as_bytes());
-        end += 6 + from_len + to_len + NO_FLAGS.len();
+/// The text of entries with no flags and no files, which a trace gives by the million, in a direct-mapped cache.
+#[derive(Default)]
+pub struct BareEntries(Vec<BareEntry>);
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct BareEntry {
+    ends: (Address, Address),
+    /// Without the flags.
+    text: [u8; BareEntry::ROOM],
+    len: u8,
+}
+
+impl BareEntry {
+    const ROOM: usize = 40;
+
+    #[inline(never)]
+    fn new(from: Address, to: Address) -> BareEntry {
+        let (mut text, (source, from_len), (target, to_len)) = ([0; _], hex(from.0), hex(to.0));
+        text[..3].copy_from_slice(b" 0x");
+        text[3..][..16].copy_from_slice(&source);
+        text[3 + from_len..][..3].copy_from_slice(b"/0x");
+        text[6 + from_len..][..16].copy_from_slice(&target);
+        BareEntry { ends: (from, to), text, len: (6 + from_len + to_len) as u8 }
     }
-    out.truncate(end);
+}
+
+impl BareEntries {
+    const SLOTS: usize = 1 << 12;
+
+    fn write(&mut self, out: &mut Vec<u8>, entries: &[BranchEntry]) {
+        const LONGEST: usize = u8::MAX as usize + NO_FLAGS.len();
+        if self.0.is_empty() {
+            self.0 = vec![BareEntry::new(Address::NONE, Address::NONE); Self::SLOTS];
+        }
+        let (slots, mut end) = (&mut self.0[..Self::SLOTS], out.len());
+        out.resize(end + entries.len() * (2 * (3 + 16) + NO_FLAGS.len()) + LONGEST, 0);
+        for &BranchEntry { from, to, .. } in entries {
+            let hash = (from.0 ^ to.0 << 12).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let slot = &mut slots[(hash >> (64 - Self::SLOTS.ilog2())) as usize];
+            if slot.ends != (from, to) {
+                *slot = BareEntry::new(from, to);
+            }
+            let (line, len) = (&mut out[end..][..LONGEST], usize::from(slot.len));
+            line[..BareEntry::ROOM].copy_from_slice(&slot.text);
+            line[len..][..NO_FLAGS.len()].copy_from_slice(NO_FLAGS.as_bytes());
+            end += len + NO_FLAGS.len();
+        }
+        out.truncate(end);
+    }
 }
 
 #[inline]

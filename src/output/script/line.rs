@@ -25,13 +25,14 @@ pub struct Lines<'a> {
     pub runs: Runs,
     pub disassembly: Disassembly,
     heads: Heads,
+    bare_entries: brstack::BareEntries,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(script: &'a Script<'a>) -> Lines<'a> {
         let (resolver, source, heads) = (Resolver::new(script.session), Source::new(script), Heads::new());
-        let (draft, frames, runs, disassembly) = Default::default();
-        Lines { script, draft, resolver, source, frames, runs, disassembly, heads }
+        let (draft, frames, runs, disassembly, bare_entries) = Default::default();
+        Lines { script, draft, resolver, source, frames, runs, disassembly, heads, bare_entries }
     }
 
     /// Everything up to and including the time.
@@ -127,7 +128,14 @@ impl<'a> Lines<'a> {
         self.write_ip(sample, layout);
         self.write_source_line(sample, layout);
         if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
-            brstack::write_branch_stack(&mut self.draft.text, fields, sample, self.script.places, &mut self.resolver);
+            brstack::write_branch_stack(
+                &mut self.draft.text,
+                fields,
+                sample,
+                self.script.places,
+                &mut self.resolver,
+                &mut self.bare_entries,
+            );
         }
         self.write_instruction(sample, layout);
         self.write_ipc(sample, fields);

@@ -138,18 +138,18 @@ impl<'a> Reader<'a> {
                 let place = || session.locate_block(stretch.steps_on()[next].site());
                 Callee(if entry.symbol.is_some() { entry } else { Spot { location: Some(place()), symbol: None } })
             };
-            match crossing.way {
+            match crossing.way() {
                 Way::Call => self.cue(Cue::Call(crossing.at, callee())),
                 Way::Return => {
                     self.cue(Cue::Move(Move::Return { from: crossing.at, to: crossing.to, task }, crossing.to, task))
                 }
-                Way::Jump if crossing.function == crossing.next.function => {}
-                Way::Jump if crossing.next.enters => self.cue(Cue::Jump(callee().0)),
+                Way::Jump if crossing.source.function == crossing.next.function => {}
+                Way::Jump if crossing.next.enters() => self.cue(Cue::Jump(callee().0)),
                 Way::Onward => {}
                 _ => crossing.taken(session, stretch).into_iter().for_each(|taken| self.branch(taken, task)),
             }
         }
-        let branches = start.branches + route.branches(stretch);
+        let branches = start.branches + u64::from(route.branches);
         self.progress = Progress { instructions: start.instructions + stretch.instructions, branches };
     }
 

@@ -181,15 +181,19 @@ impl<'a> Climber<'a> {
         let (mut leg, mut done) = (route.start, 0);
         for crossing in route.crossings {
             let instructions = crossing.instructions - std::mem::replace(&mut done, crossing.instructions);
-            if crossing.straddles {
+            if crossing.source.straddles() {
                 let step = stretch.exits()[crossing.index as usize];
                 let size = self.session.graphs.node(step.site()).shape().instructions();
                 let own = instructions.min(size.into());
-                self.count_leg(leg.function, (instructions - own).into(), leg.enters.into(), stack);
+                self.count_leg(leg.function, (instructions - own).into(), leg.enters().into(), stack);
                 self.count_singly(step, size - own as u8..size, stack);
             } else {
                 self.enter(leg.function, stack);
-                self.add(self.at.node, instructions.into(), i64::from(leg.enters) - i64::from(crossing.loops));
+                self.add(
+                    self.at.node,
+                    instructions.into(),
+                    i64::from(leg.enters()) - i64::from(crossing.source.loops()),
+                );
             }
             if self.follows_calls {
                 self.cross(stretch, crossing, stack);
@@ -198,7 +202,7 @@ impl<'a> Climber<'a> {
         }
         // A call counts with the last instruction of the first block, which the next stretch may have.
         let first = route.crossings.last().map_or(0, |crossing| crossing.index as usize + 1);
-        let enters = leg.enters && first < stretch.exits().len();
+        let enters = leg.enters() && stretch.exits().get(first).is_some_and(|step| step.as_filler().is_none());
         let instructions = stretch.instructions - u64::from(done) - u64::from(route.straddling_tail);
         self.count_leg(leg.function, instructions, enters.into(), stack);
         if route.straddling_tail != 0 {
@@ -289,7 +293,7 @@ impl<'a> Climber<'a> {
 
     #[inline(always)]
     fn cross(&mut self, stretch: &Stretch<'_>, crossing: &Crossing, stack: &mut CallStack) {
-        match crossing.way {
+        match crossing.way() {
             Way::Call => {
                 let function = if stack.depth() < self.tree.depth { self.at.function } else { NO_FUNCTION };
                 if !self.at.is_stale {

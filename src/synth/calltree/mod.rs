@@ -98,7 +98,10 @@ impl CallTree {
         let cpus = if depth == 0 { filter.selection.cpus.clone() } else { Vec::new() };
         let request = Request {
             selection: Selection { cpus, ..Selection::default() },
-            detail: Detail { cycles: true, ..Detail::default() },
+            detail: Detail {
+                cycles: session.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles()),
+                ..Detail::default()
+            },
             ..Request::default()
         };
         let carried = Turn::new((Threads::default(), Spreads::new(session)));
