@@ -175,7 +175,7 @@ impl Sink for Path {
 }
 
 impl Harvest for Path {
-    const SEGMENT_BYTES: u64 = 24 << 10;
+    const SEGMENT_BYTES: u64 = 12 << 10;
 
     fn open(session: &Session, stream: usize, now: &Now) -> Path {
         let mut path = Path::empty(Some(stream));
