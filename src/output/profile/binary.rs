@@ -66,7 +66,7 @@ pub struct BinaryCounts {
 impl BinaryCounts {
     pub fn add(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
         let mut counted = None;
-        for it in file.instructions(WHOLE_FILE) {
+        for it in file.with_software_interrupts(dso) {
             let ran = self.instructions.entry(it.offset).or_default();
             ran.count += it.count;
             if it.is_conditional && counted.replace(it.offset) != Some(it.offset) {
@@ -82,7 +82,7 @@ impl BinaryCounts {
             }
         }
         let mut starts = BTreeMap::<Offset, u64>::new();
-        for range in file.ranges() {
+        for range in file.ranges(dso) {
             *self.ranges.entry((range.first, range.last)).or_default() += range.count;
             *starts.entry(range.first).or_default() += range.count;
         }

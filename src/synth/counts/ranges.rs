@@ -3,9 +3,10 @@
 //! Which entry into a run went with which exit is not counted, and no consumer needs it: any pairing gives each
 //! instruction and each fall-through its exact count. The latest entry is paired with the earliest exit.
 
-use unspool_flow::Offset;
+use unspool_flow::{Flags, Isa, Kind, Offset};
 
 use super::{FileCounts, InstructionCount, WHOLE_FILE};
+use crate::dso::Dso;
 
 /// From the instruction at `first` to that at `last`, with no branch taken in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,9 +17,32 @@ pub struct RangeCount {
 }
 
 impl FileCounts {
+    /// All that ran, in order. Intel PT reports `int N` like an interrupt that came before it, so no block holds it.
+    pub fn with_software_interrupts(&self, dso: &Dso) -> Vec<InstructionCount> {
+        let mut all = self.instructions(WHOLE_FILE);
+        let mut last: Option<InstructionCount> = None;
+        for exits in self.outgoing.chunk_by(|one, other| one.from == other.from) {
+            let left: u64 = exits.iter().filter(|it| it.flags.contains(Flags::ASYNC)).map(|it| it.count).sum();
+            let Some(offset) = exits[0].from.map(|at| at.offset).filter(|_| left != 0) else { continue };
+            let decode = |isa: Isa| Some((isa, isa.decode(dso.code().ok()?.get(offset.0 as usize..)?)?));
+            let Some((isa, it)) = dso.isa_at(offset).and_then(decode).filter(|(_, it)| it.kind == Kind::Interrupt)
+            else {
+                continue;
+            };
+            // A real interrupt comes back to the instruction, as does a software interrupt just before it.
+            let arrivals = self.branches_to(offset..offset + 1).iter().filter(|branch| !branch.is_ordinary());
+            let passed = last.filter(|last| last.offset + last.length.into() == offset).map_or(0, |last| last.count);
+            let count = left.saturating_sub(arrivals.map(|branch| branch.count).sum::<u64>().saturating_sub(passed));
+            last = Some(InstructionCount { offset, length: it.length, isa, is_conditional: false, count });
+            all.extend(last.filter(|_| count != 0));
+        }
+        all.sort_by_key(|it| it.offset);
+        all
+    }
+
     /// In order. They go on across interrupts and system calls, and end at gaps.
-    pub fn ranges(&self) -> Vec<RangeCount> {
-        let mut instructions = self.instructions(WHOLE_FILE);
+    pub fn ranges(&self, dso: &Dso) -> Vec<RangeCount> {
+        let mut instructions = self.with_software_interrupts(dso);
         super::sum_equals(&mut instructions, |it| it.offset, |it| &mut it.count);
         let mut ranges = Vec::new();
         // The runs that fall into each instruction still to come: their starts and counts, the latest last.
