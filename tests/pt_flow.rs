@@ -134,6 +134,12 @@ fn sync_marks_in_the_flow_change_nothing() {
 }
 
 #[test]
+fn bits_left_over_when_tracing_stops_are_not_used_later() {
+    let program = Program::new("a: jmp*; b: jmp*; c: jcc a; end: syscall");
+    assert_eq!(program.flow("sync(a) tnt(T) stop sync(b) tip(c) tnt(N) pgd"), "b c end");
+}
+
+#[test]
 fn an_overflow_is_one_gap_and_empties_the_stack() {
     let program = Program::new("main: call f; back: syscall; f: jcc f; g: nop; out: ret");
     assert_eq!(program.flow("sync(main) tnt(T) ovf fup(g) tip(back) pgd"), "main f overflow@f g out back");

@@ -4,6 +4,7 @@ use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Note, Reason, Sin
 
 use crate::aside::Asides;
 use crate::decoder::{Flow, Run};
+use crate::outcomes::Outcomes;
 use crate::{Depth, Packet};
 
 /// Whether a packet may stand between PSB and PSBEND.
@@ -23,6 +24,10 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             _ => None,
         });
         let was_on = matches!(self.state.flow, Flow::On | Flow::Interrupted { .. });
+        // No TIP is deferred past a PSB, so bits that are left belong to no branch. Seams rely on there being none.
+        if was_on && stated.is_none() && !self.state.outcomes.is_empty() {
+            self.lose(Cause::Mismatch);
+        }
         let derailed = stated.filter(|_| was_on).is_some_and(|address| !self.walk_to_psb(address));
         if stated.is_some() && matches!(self.state.flow, Flow::Lost { .. }) && !derailed {
             // No branch marks where the flow is picked up here, so this is what keeps its two sides apart.
@@ -30,6 +35,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         self.walker.event(Event::Changed);
         self.state.returns.clear();
+        self.state.outcomes = Outcomes::EMPTY;
         self.state.asides = Asides::default();
         self.state.pip_at = None;
 
