@@ -54,8 +54,8 @@ pub struct Outcome<T> {
     decoded: Decoded<T>,
 }
 
-impl Job<'_> {
-    pub fn run<T: Harvest>(self, targets: &mut Targets) -> Outcome<T> {
+impl<'a> Job<'a> {
+    pub fn run<T: Harvest<'a>>(self, targets: &mut Targets) -> Outcome<T> {
         Outcome {
             lane: self.source.stream,
             number: self.number,
@@ -64,7 +64,7 @@ impl Job<'_> {
     }
 }
 
-impl<'a, T: Harvest> Lane<'a, T> {
+impl<'a, T: Harvest<'a>> Lane<'a, T> {
     /// Segments that have been begun and not accepted.
     pub fn in_flight(&self) -> usize {
         self.slots.len()
@@ -129,7 +129,7 @@ pub struct Lanes<'a, T> {
     pub health: Health,
 }
 
-impl<'a, T: Harvest> Lanes<'a, T> {
+impl<'a, T: Harvest<'a>> Lanes<'a, T> {
     pub fn new(session: &'a Session, request: &Request) -> Lanes<'a, T> {
         let least_bytes = session.tuning.segment_bytes.unwrap_or_else(|| segment_bytes::<T>(session));
         let mut targets = Targets::default();
@@ -158,7 +158,7 @@ impl<'a, T: Harvest> Lanes<'a, T> {
 }
 
 /// Small enough that every worker gets several, and that a merge can hold one of every stream.
-fn segment_bytes<T: Harvest>(session: &Session) -> u64 {
+fn segment_bytes<'a, T: Harvest<'a>>(session: &Session) -> u64 {
     let total: u64 = session.streams().iter().filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum();
     let share = total / (16 * session.tuning.jobs as u64);
     let held = T::SEGMENT_BYTES * 16 / session.streams().len().max(16) as u64;

@@ -11,11 +11,12 @@ use std::sync::Arc;
 use super::lanes::Lanes;
 use super::order::{self, Untimed};
 use super::pool::{Next, Schedule};
+use super::segment::Harvest;
 use super::{Path, Request, Session};
 
 /// A slice's output should stay in the cache, and yet outweigh the locking around it.
-const SLICE_BYTES: usize = 2 << 20;
-const SLICE_BLOCKS: Range<usize> = 64..64 << 10;
+const SLICE_BYTES: usize = 3 << 19;
+const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
 const RECORDS_PER_PATH: usize = 4096;
 
 pub type Key = (u64, usize);
@@ -143,10 +144,10 @@ impl<'a> Merge<'a> {
     }
 }
 
-impl Schedule<Path> for Merge<'_> {
+impl<'a, T: Harvest<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
     type Portion = Cut;
 
-    fn next<'a>(&mut self, lanes: &mut Lanes<'a, Path>, jobs: usize) -> Next<'a, Cut> {
+    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Cut> {
         self.read_records();
         let open = || lanes.all.iter().zip(&self.queues[1..]).enumerate().filter(|(_, (lane, _))| !lane.is_done());
         let laggard = open().map(|(index, (_, queue))| (queue.reached, index + 1)).min();
@@ -170,7 +171,7 @@ impl Schedule<Path> for Merge<'_> {
         chosen.and_then(|index| lanes.all[index].next_job()).map_or(Next::Wait, Next::Decode)
     }
 
-    fn changed(&mut self, lanes: &mut Lanes<'_, Path>, lane: usize) {
-        lanes.all[lane].ready.drain(..).for_each(|path| self.queues[lane + 1].push(path));
+    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize) {
+        lanes.all[lane].ready.drain(..).for_each(|path| self.queues[lane + 1].push(path.into()));
     }
 }

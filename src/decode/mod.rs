@@ -5,6 +5,7 @@ mod health;
 mod lanes;
 mod merge;
 mod order;
+mod outline;
 mod path;
 mod plan;
 mod pool;
@@ -27,10 +28,13 @@ use self::atlas::Atlas;
 pub use self::health::{GapCount, Health};
 use self::lanes::Lanes;
 use self::merge::Merge;
+pub use self::outline::{Leg, loops_to_entry};
+use self::outline::{Legs, Outline};
 pub use self::path::{Path, Stretch};
 pub use self::protocol::Detail;
 pub use self::scope::Task;
 pub use self::seek::Selection;
+use self::segment::Harvest;
 pub use self::slice::{Entry, Slice};
 pub use self::tally::{Counts, Tally};
 pub use self::turn::{Conveyor, Turn};
@@ -82,6 +86,7 @@ pub struct Session {
     pub machine: Machine,
     pub sources: Sources,
     pub graphs: Graphs,
+    pub legs: Legs,
     pub tuning: Tuning,
     atlas: Atlas,
     windows: Windows,
@@ -102,6 +107,7 @@ impl Session {
             sources,
             machine: Machine::new(&recording, search)?,
             graphs: Graphs::new().ok_or(Error::NoAddressSpace)?,
+            legs: Legs::new().ok_or(Error::NoAddressSpace)?,
             recording,
             tuning,
             atlas: Atlas::default(),
@@ -203,8 +209,27 @@ impl Session {
         new_worker: impl Fn() -> W + Sync,
         visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
     ) -> Result<Vec<W>, E> {
+        self.merge::<Path, W, E>(request, new_worker, visit)
+    }
+
+    /// The same with [`Leg`]s in place of steps.
+    pub fn for_each_outline<W: Send, E: Send>(
+        &self,
+        request: &Request,
+        new_worker: impl Fn() -> W + Sync,
+        visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
+    ) -> Result<Vec<W>, E> {
+        self.merge::<Outline<'_>, W, E>(request, new_worker, visit)
+    }
+
+    fn merge<'a, T: Harvest<'a> + Into<Path>, W: Send, E: Send>(
+        &'a self,
+        request: &Request,
+        new_worker: impl Fn() -> W + Sync,
+        visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
+    ) -> Result<Vec<W>, E> {
         let visit = |worker: &mut W, cut: merge::Cut| visit(worker, &Slice::new(cut));
-        let lanes = Lanes::new(self, request);
+        let lanes = Lanes::<T>::new(self, request);
         pool::run(self, Merge::new(self, request, lanes.all.len()), lanes, new_worker, visit)
     }
 }

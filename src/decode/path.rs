@@ -124,6 +124,34 @@ impl Path {
         });
     }
 
+    #[inline(always)]
+    pub(super) fn mark_event(&mut self, now: &Now, event: Event) {
+        if matches!(event, Event::Changed) {
+            return self.mark(now, NO_EVENT);
+        }
+        self.mark(now, self.events.len() as u32);
+        self.events.push(event);
+    }
+
+    /// Adds the first `count` of `steps`, by a copy of a fixed size.
+    #[inline(always)]
+    pub(super) fn push_some<const N: usize>(&mut self, steps: [Step; N], count: usize) {
+        let end = self.steps.len() + count;
+        self.steps.extend_from_slice(&steps);
+        self.steps.truncate(end);
+    }
+
+    pub(super) fn end(&mut self, session: &Session, now: &Now) {
+        self.mark(now, NO_EVENT);
+        let fixed = self.stream.and_then(|stream| super::order::of_untimed_stream(session, stream));
+        let mut latest = 0;
+        for mark in &mut self.marks {
+            let own = fixed.map_or(mark.order, |fixed| fixed.at(self.contexts[mark.context as usize].task));
+            latest = own.max(latest);
+            mark.order = latest;
+        }
+    }
+
     fn state_target(&mut self, address: Address) {
         if self.steps.last().is_some_and(|step| step.taken()) {
             self.steps.push(Step::filler(self.targets.len() as u32));
@@ -151,9 +179,7 @@ impl Sink for Path {
 
     #[inline(always)]
     fn steps(&mut self, steps: Steps<'_>) {
-        let end = self.steps.len() + steps.count();
-        self.steps.extend_from_slice(&steps.padded());
-        self.steps.truncate(end);
+        self.push_some(steps.padded(), steps.count());
     }
 
     #[inline(always)]
@@ -161,11 +187,7 @@ impl Sink for Path {
         if !now.before_exit {
             self.state_target(now.address);
         }
-        if matches!(event, Event::Changed) {
-            return self.mark(now, NO_EVENT);
-        }
-        self.mark(now, self.events.len() as u32);
-        self.events.push(event);
+        self.mark_event(now, event);
     }
 
     #[inline(always)]
@@ -174,7 +196,7 @@ impl Sink for Path {
     }
 }
 
-impl Harvest for Path {
+impl Harvest<'_> for Path {
     const SEGMENT_BYTES: u64 = 12 << 10;
 
     fn open(session: &Session, stream: usize, now: &Now) -> Path {
@@ -192,14 +214,8 @@ impl Harvest for Path {
     }
 
     fn close(&mut self, session: &Session, now: &Now) {
-        self.event(now, Event::Changed);
-        let fixed = self.stream.and_then(|stream| super::order::of_untimed_stream(session, stream));
-        let mut latest = 0;
-        for mark in &mut self.marks {
-            let own = fixed.map_or(mark.order, |fixed| fixed.at(self.contexts[mark.context as usize].task));
-            latest = own.max(latest);
-            mark.order = latest;
-        }
+        self.state_target(now.address);
+        self.end(session, now);
     }
 
     fn accept(&mut self, instructions: u64) {

@@ -17,13 +17,13 @@ pub enum Next<'a, U> {
 }
 
 /// Decides what is decoded when, and in which portions the results are used. It runs under the lock.
-pub trait Schedule<T>: Send {
+pub trait Schedule<'a, T>: Send {
     type Portion: Send;
 
-    fn next<'a>(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Self::Portion>;
+    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Self::Portion>;
 
     /// A segment of this lane is back.
-    fn changed(&mut self, lanes: &mut Lanes<'_, T>, lane: usize);
+    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize);
 }
 
 struct Shared<'a, T, S, E> {
@@ -56,7 +56,7 @@ impl<T, S, E> Drop for Leaving<'_, '_, T, S, E> {
     }
 }
 
-impl<T: Harvest, S: Schedule<T>, E> Pool<'_, T, S, E> {
+impl<'a, T: Harvest<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
     fn work<W>(&self, mut worker: W, visit: &impl Fn(&mut W, S::Portion) -> Result<(), E>) -> W {
         let _leaving = Leaving(self);
         let mut targets = Targets::default();
@@ -100,10 +100,10 @@ impl<T: Harvest, S: Schedule<T>, E> Pool<'_, T, S, E> {
 }
 
 /// Runs a pass on the calling thread and as many more as the session has jobs, and returns each one's state.
-pub fn run<T: Harvest, S: Schedule<T>, W: Send, E: Send>(
+pub fn run<'a, T: Harvest<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     session: &Session,
     schedule: S,
-    lanes: Lanes<'_, T>,
+    lanes: Lanes<'a, T>,
     new_worker: impl Fn() -> W + Sync,
     visit: impl Fn(&mut W, S::Portion) -> Result<(), E> + Sync,
 ) -> Result<Vec<W>, E> {

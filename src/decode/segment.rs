@@ -21,11 +21,11 @@ pub struct Segment {
 }
 
 /// What a worker makes of a segment.
-pub trait Harvest: Sink + Send + Sized {
+pub trait Harvest<'a>: Sink + Send + Sized {
     /// About how many bytes of trace it pays to decode at a time.
     const SEGMENT_BYTES: u64;
 
-    fn open(session: &Session, stream: usize, now: &Now) -> Self;
+    fn open(session: &'a Session, stream: usize, now: &Now) -> Self;
 
     /// The decoder has halted because the sink was full. Returns whether it has room again.
     fn make_room(&mut self, now: &Now) -> bool;
@@ -207,7 +207,7 @@ impl<'a> Source<'a> {
         decoder
     }
 
-    pub fn decode<T: Harvest>(&self, segment: Segment, start: Start, targets: &mut Targets) -> Decoded<T> {
+    pub fn decode<T: Harvest<'a>>(&self, segment: Segment, start: Start, targets: &mut Targets) -> Decoded<T> {
         let (mut decoder, entry) = match (start, segment.start) {
             (Start::Continue(decoder), _) => (decoder, None),
             (Start::Afresh { .. }, None) => (Box::new(self.decoder()), None),

@@ -70,7 +70,7 @@ impl Sink for Tally {
     }
 }
 
-impl Harvest for Tally {
+impl Harvest<'_> for Tally {
     const SEGMENT_BYTES: u64 = 512 << 10;
 
     fn open(_: &Session, stream: usize, now: &Now) -> Tally {

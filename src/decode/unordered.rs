@@ -32,10 +32,10 @@ impl<T> Unordered<T> {
     }
 }
 
-impl<T: Harvest> Schedule<T> for Unordered<T> {
+impl<'a, T: Harvest<'a>> Schedule<'a, T> for Unordered<T> {
     type Portion = T;
 
-    fn next<'a>(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, T> {
+    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, T> {
         if let Some(harvest) = self.accepted.pop_front() {
             return Next::Use(harvest);
         }
@@ -51,7 +51,7 @@ impl<T: Harvest> Schedule<T> for Unordered<T> {
         job.map_or(Next::Wait, Next::Decode)
     }
 
-    fn changed(&mut self, lanes: &mut Lanes<'_, T>, index: usize) {
+    fn changed(&mut self, lanes: &mut Lanes<'a, T>, index: usize) {
         let lane = &mut lanes.all[index];
         self.accepted.append(&mut lane.ready);
         if lane.is_stuck() && !self.stuck.contains(&index) {

@@ -185,6 +185,11 @@ impl Dso {
         self.symbol_table().find(offset)
     }
 
+    /// Also gives offsets around this one that have the same answer.
+    pub fn symbol_with_span(&self, offset: Offset) -> (Option<&Symbol>, std::ops::Range<Offset>) {
+        self.symbol_table().find_with_span(offset)
+    }
+
     /// In order of offset.
     pub fn symbols(&self) -> &[Symbol] {
         self.symbol_table().all()

@@ -2,6 +2,7 @@
 
 use std::cmp::{Ordering, Reverse};
 use std::fmt;
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -198,13 +199,23 @@ impl Symbols {
 
     /// The innermost symbol that holds `offset`.
     pub fn find(&self, offset: Offset) -> Option<&Symbol> {
-        let mut symbol = &self.all[self.starts.partition_point(|start| *start <= offset).checked_sub(1)?];
+        self.find_with_span(offset).0
+    }
+
+    /// Also gives offsets around this one that have the same answer.
+    #[inline]
+    pub fn find_with_span(&self, offset: Offset) -> (Option<&Symbol>, Range<Offset>) {
+        let after = self.starts.partition_point(|start| *start <= offset);
+        let end = self.starts.get(after).copied().unwrap_or(Offset(u64::MAX));
+        let Some(mut symbol) = self.all[..after].last() else { return (None, Offset(0)..end) };
+        let mut start = symbol.start;
         while !symbol.holds(offset) {
+            start = start.max(symbol.end).max(symbol.start + 1);
             if symbol.enclosing == symbol.index {
-                return None;
+                return (None, start..end);
             }
             symbol = &self.all[symbol.enclosing as usize];
         }
-        Some(symbol)
+        (Some(symbol), start..end.min(symbol.end))
     }
 }

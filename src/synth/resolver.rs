@@ -38,13 +38,6 @@ impl<'a> Spot<'a> {
             && (ours.index == theirs.index || (ours.is_cold() || theirs.is_cold()) && ours.stem() == theirs.stem())
     }
 
-    /// How many bytes from here on its symbol is sure to name.
-    pub fn extent(&self, session: &Session) -> u64 {
-        let (Some(at), Some(symbol)) = (self.location, self.symbol) else { return 0 };
-        let next = session.machine.dso(at.dso).symbols().get(symbol.index as usize + 1);
-        next.map_or(symbol.end, |next| next.start.min(symbol.end)).0.saturating_sub(at.offset.0)
-    }
-
     /// Whether it is where calls enter a function.
     pub fn is_entry(&self) -> bool {
         self.symbol_offset() == Some(0) && !self.symbol.is_some_and(Symbol::is_cold)

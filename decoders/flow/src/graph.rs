@@ -164,6 +164,9 @@ pub struct Graphs {
 }
 
 impl Graphs {
+    /// [`edges`](Self::edges) is never more.
+    pub const MOST_EDGES: usize = 2 * CAPACITY;
+
     /// Reserves address space for as many blocks as there can be, or returns `None` if the system refuses.
     /// Only the pages that blocks are put in take memory.
     pub fn new() -> Option<Graphs> {

@@ -4,11 +4,12 @@
 
 use zerocopy::FromZeros;
 
-use crate::{Graphs, Link, Site, Step};
+use crate::{Graphs, Link, Sink, Site, Step};
 
 const SLOT_BITS: u32 = 15;
 const MOST_STEPS: usize = 12;
 const MOST_CALLS: usize = 3;
+const MOST_NOTES: usize = 4;
 const _: () = assert!(crate::site::BLOCK_BITS + Window::BITS + 2 <= u32::BITS, "a key has room for both");
 
 /// Up to [`Window::BITS`] bits of trace, the oldest highest and a 1 after the newest, and a flag.
@@ -62,6 +63,8 @@ pub struct Stride {
     /// No stride leads on from its end with the bits that are left.
     pub is_last: bool,
     steps: u8,
+    /// One more than the number of its [notes](Steps::notes): zero until a sink asks, and too high if that made none.
+    notes: u8,
 }
 
 impl Stride {
@@ -120,11 +123,13 @@ impl Stride {
 }
 
 /// The steps of a stride.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Steps<'a> {
     site: Site,
     edges: &'a [u32; MOST_STEPS],
     len: u8,
+    notes: &'a mut [u32; MOST_NOTES],
+    noted: &'a mut u8,
 }
 
 impl Steps<'_> {
@@ -139,6 +144,20 @@ impl Steps<'_> {
     pub fn padded(&self) -> [Step; MOST_STEPS] {
         self.edges.map(|edge| self.site.follow(Link(edge)).step(false))
     }
+
+    /// A few numbers that stand for the steps, and how many of them count. They are kept with the stride, so `make`
+    /// is seldom called; it must be the same for all sinks that share a [`Targets`](crate::Targets).
+    /// It returns how many it has written, or `None` if these steps are to have none.
+    #[inline(always)]
+    pub fn notes(
+        &mut self,
+        make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>,
+    ) -> Option<([u32; MOST_NOTES], usize)> {
+        if *self.noted == 0 {
+            *self.noted = make(&self.padded()[..self.count()], self.notes).map_or(u8::MAX, |count| count as u8 + 1);
+        }
+        Some((*self.notes, usize::from(*self.noted) - 1)).filter(|(_, count)| *count <= MOST_NOTES)
+    }
 }
 
 /// One thread's direct-mapped cache.
@@ -146,6 +165,7 @@ pub(crate) struct Strides {
     strides: Box<[Stride; 1 << SLOT_BITS]>,
     /// Apart, since a count never reads them.
     edges: Box<[[u32; MOST_STEPS]; 1 << SLOT_BITS]>,
+    notes: Box<[[u32; MOST_NOTES]; 1 << SLOT_BITS]>,
 }
 
 impl Default for Strides {
@@ -153,20 +173,29 @@ impl Default for Strides {
         fn zeroed<T: FromZeros>() -> Box<T> {
             T::new_box_zeroed().unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<T>()))
         }
-        Strides { strides: zeroed(), edges: zeroed() }
+        Strides { strides: zeroed(), edges: zeroed(), notes: zeroed() }
     }
 }
 
 impl Strides {
     #[inline(always)]
-    pub(crate) fn get(&mut self, graphs: &Graphs, site: Site, window: Window) -> (&Stride, Steps<'_>) {
+    pub(crate) fn take(
+        &mut self,
+        graphs: &Graphs,
+        site: Site,
+        window: Window,
+        accept: impl FnOnce(&Stride) -> bool,
+        sink: &mut impl Sink,
+    ) -> Option<&Stride> {
         let key = (site.block() as u32) << (Window::BITS + 2) | window.0;
         let slot = (key.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize;
         if self.strides[slot].key != key {
             self.build(slot, key, graphs, site, window);
         }
-        let stride = &self.strides[slot];
-        (stride, Steps { site, edges: &self.edges[slot], len: stride.steps })
+        let (stride, edges, notes) = (&mut self.strides[slot], &self.edges[slot], &mut self.notes[slot]);
+        accept(stride)
+            .then(|| sink.steps(Steps { site, edges, len: stride.steps, notes, noted: &mut stride.notes }))?;
+        Some(stride)
     }
 
     #[inline(never)]

@@ -195,9 +195,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     /// counts are left to the caller, which can keep them in registers.
     #[inline(always)]
     pub fn stride(&mut self, site: Site, window: Window, accept: impl FnOnce(&Stride) -> bool) -> Option<&Stride> {
-        let (stride, steps) = self.targets.strides.get(self.graphs, site, window);
-        accept(stride).then(|| self.sink.steps(steps))?;
-        Some(stride)
+        self.targets.strides.take(self.graphs, site, window, accept, self.sink)
     }
 
     /// Runs only the first `count` instructions of the block at `site`, which must have more.

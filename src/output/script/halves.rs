@@ -52,6 +52,8 @@ impl Halves {
         if self.text.len() > MOST_TEXT || self.text.is_empty() {
             self.table.fill(Half::NONE);
             self.text.clear();
+            // Only the pages that are written take memory, whereas growing would leave copies behind.
+            self.text.reserve(MOST_TEXT + MOST_TEXT / 4);
             self.text.spaces(HALF);
         }
         if self.table.len() < edges.clamp(SLOTS.start, SLOTS.end) {

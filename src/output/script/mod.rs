@@ -176,7 +176,7 @@ impl<'a> Script<'a> {
             entry * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
         let branches = match (itrace.branches, itrace.calls || itrace.returns) {
             (true, false) => 100,
-            (true, true) => 30,
+            (true, true) => 120,
             (false, _) => 0,
         };
         branches + (synth.samples_per_block() * (120 + stacks) as f64) as usize

@@ -84,7 +84,7 @@ pub struct Renderer<'r, 'a> {
     task: Task,
     fields: Fields,
     label: Option<Label>,
-    /// The last symbol that was looked up names all up to here.
+    /// All up to here has the symbol that was last looked up, or like it none.
     labelled_until: Address,
     run: &'r mut Store,
 }
@@ -184,9 +184,11 @@ impl<'r, 'a> Renderer<'r, 'a> {
         if address < self.labelled_until {
             return;
         }
-        let spot = self.resolver.resolve(self.task, address);
-        let (Some(location), Some(symbol)) = (spot.location, spot.symbol) else { return };
-        self.labelled_until = address + spot.extent(self.script.session);
+        let session = self.script.session;
+        let Some(location) = session.locate(self.task, address) else { return };
+        let (symbol, span) = session.machine.dso(location.dso).symbol_with_span(location.offset);
+        self.labelled_until = address + span.end.0.saturating_sub(location.offset.0).min(LONGEST_RUN);
+        let Some(symbol) = symbol else { return };
         let label = (location.dso, symbol.index);
         if self.label.replace(label) == Some(label) {
             return;
@@ -200,7 +202,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         }
         out.push(b':');
         if self.fields.contains(Fields::SRCLINE) {
-            self.source.write_line(out, "\t", spot.location);
+            self.source.write_line(out, "\t", Some(location));
         }
         out.push(b'\n');
         self.run.marks.push((start, Mark::Label { label, end: out.len() }));

@@ -186,7 +186,7 @@ impl<'a> Activations<'a> {
             detail: Detail { cycles: self.counts_all, ..Detail::default() },
             skip_trace: false,
             records: switch_records(self.session).collect(),
-            bytes_per_block: 100,
+            bytes_per_block: 50,
         }
     }
 

@@ -4,6 +4,8 @@
 //! they fit: a stack keeps its outermost frames and its innermost function, so each function's own figures stay exact.
 
 mod climber;
+mod flat;
+mod ledger;
 mod spread;
 mod tree;
 
@@ -13,9 +15,10 @@ use std::ops::AddAssign;
 
 use self::climber::Climber;
 use self::spread::Spreads;
+use self::tree::Tree;
 use super::threads::{Digest, Threads};
 use super::{Crossings, Filter, Function, Group, Grouping, Itrace, Synth};
-use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
+use crate::decode::{Request, Session, Slice, Turn};
 
 pub const MOST_STACKS: usize = 4 << 20;
 /// The most callers that a stack can keep.
@@ -81,7 +84,10 @@ impl CallTree {
         grouping: Grouping,
         depth: usize,
     ) -> BTreeMap<Group<'a>, CallTree> {
-        CallTree::with_riders(session, filter, grouping, depth, || ()).0
+        match depth {
+            0 => CallTree::join(session, filter, flat::count(session, filter, grouping), 0),
+            _ => CallTree::with_riders(session, filter, grouping, depth, || ()).0,
+        }
     }
 
     /// Also shows every stretch to each worker's rider, and returns those.
@@ -93,17 +99,9 @@ impl CallTree {
         new_rider: impl Fn() -> R + Sync,
     ) -> (BTreeMap<Group<'a>, CallTree>, Vec<R>) {
         let depth = depth.min(WHOLE_STACKS);
-        let synth = Synth::new(session, Itrace { call_depth: depth != 0, ..Itrace::default() });
-        // Time is spread over all that a stream ran, and a thread's stack is built on every CPU.
-        let cpus = if depth == 0 { filter.selection.cpus.clone() } else { Vec::new() };
-        let request = Request {
-            selection: Selection { cpus, ..Selection::default() },
-            detail: Detail {
-                cycles: session.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles()),
-                ..Detail::default()
-            },
-            ..Request::default()
-        };
+        let synth = Synth::new(session, Itrace { call_depth: true, ..Itrace::default() });
+        // A thread's stack is built on every CPU and from the start, so nothing is skipped.
+        let request = Request { detail: Spreads::detail(session), ..Request::default() };
         let carried = Turn::new((Threads::default(), Spreads::new(session)));
         let new_worker =
             || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session), new_rider());
@@ -114,17 +112,22 @@ impl CallTree {
                 spreads.follow(earlier);
                 threads.advance(digest, 0, &mut scratch.resolver)
             });
-            if depth == 0 {
-                scratch.crossings.read(slice);
-            }
             climber.climb(slice, &scratch.crossings, threads, spreads);
             rider.ride(slice, &scratch.crossings);
             Ok::<(), Infallible>(())
         });
         let (trees, riders): (Vec<_>, _) =
             workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
-        let tree = trees.into_iter().reduce(tree::Tree::merge);
-        (tree.map(|tree| tree.publish(session, filter, depth)).unwrap_or_default(), riders)
+        (CallTree::join(session, filter, trees, depth), riders)
+    }
+
+    fn join<'a>(
+        session: &Session,
+        filter: &Filter,
+        trees: Vec<Tree<'a>>,
+        depth: usize,
+    ) -> BTreeMap<Group<'a>, CallTree> {
+        trees.into_iter().reduce(Tree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
     }
 
     pub fn total(&self) -> Weight {

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use unspool_flow::{Address, Event, Note, Ticks};
 
-use crate::decode::{Session, Slice, Stretch};
+use crate::decode::{Detail, Session, Slice, Stretch};
 
 pub const FRACTION_BITS: u32 = 16;
 /// The two things that are spread, as indices.
@@ -99,6 +99,11 @@ impl Spreads {
             present: Vec::new(),
             has: trace.map_or([false; 2], |trace| [trace.has_timestamps(), trace.has_cycles()]),
         }
+    }
+
+    /// What a pass has to ask for. Cycles that are only worked out from times would make seams disagree for nothing.
+    pub fn detail(session: &Session) -> Detail {
+        Detail { cycles: session.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles()), ..Detail::default() }
     }
 
     pub fn read(&mut self, slice: &Slice) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use unspool_flow::{Flags, Kind, Offset, Step};
 
-use crate::decode::Session;
+use crate::decode::{Session, loops_to_entry};
 use crate::machine::{DsoId, Location};
 use crate::synth::{Function, Numbering, Spot};
 
@@ -148,14 +148,12 @@ impl<'a> Blocks<'a> {
         if self.recent.0 == at.dso && self.recent.1.contains(&at.offset) {
             return self.recent.2;
         }
-        let spot = Spot::at(self.session, Some(at));
+        let (symbol, span) = self.session.machine.dso(at.dso).symbol_with_span(at.offset);
+        let spot = Spot { location: Some(at), symbol };
         let (function, known) = (Function::of(&spot), self.entries.len());
         let number = self.functions.number(function);
         self.entries.extend((number as usize == known).then(|| function.spot(self.session)));
-        let entry = self.entries[number as usize];
-        if let Some(symbol) = entry.symbol {
-            self.recent = (at.dso, symbol.start..symbol.start + entry.extent(self.session), number);
-        }
+        self.recent = (at.dso, span, number);
         number
     }
 
@@ -164,10 +162,10 @@ impl<'a> Blocks<'a> {
         let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
         let function = self.function_at(start);
         let first = self.spot(start, function);
-        let session = self.session;
+        let is_within = self.recent.1.contains(&(start.offset + block.last()));
         let is_elsewhere =
             |(distance, _)| self.function_at(Location { offset: start.offset + distance, ..start }) != function;
-        let straddles = block.last() >= first.extent(session) && block.instructions().any(is_elsewhere);
+        let straddles = !is_within && block.instructions().any(is_elsewhere);
         let is_jump = block.shape.is(Kind::Jump) || block.shape.is(Kind::RegisterJump);
         let way = match block.shape.flags() {
             _ if straddles => Way::Other,
@@ -179,21 +177,10 @@ impl<'a> Blocks<'a> {
         let bit = |holds: bool, bit: u8| if holds { bit } else { 0 };
         let is = bit(first.is_entry() && !straddles, ENTERS)
             | bit(straddles, STRADDLES)
-            | bit(!straddles && loops_to_entry(self.session, step.site().step(true), &first), LOOPS)
+            | bit(!straddles && loops_to_entry(self.session, step.site().step(true), first.symbol), LOOPS)
             | bit(first.symbol.is_some() && !first.is_entry(), IS_MIDST);
         let minds = IS_UNSEEN | bit(is_jump && !block.shape.is_direct(), IS_MIDST);
         let at = if way == Way::Call { block.shape.size() } else { block.last() as u8 };
         Facts { offset: block.offset.0, traits: Traits { function, at, way, is, minds } }
     }
-}
-
-/// Whether a step jumps to the entry of the function that holds `spot`.
-pub fn loops_to_entry(session: &Session, step: Step, spot: &Spot<'_>) -> bool {
-    let (graphs, block) = (&session.graphs, session.graphs.block(step.site()));
-    let target = || block.offset + (graphs.destination(step.site(), true) - block.address);
-    step.taken()
-        && block.shape.is_direct()
-        && !block.shape.flags().contains(Flags::CALL)
-        && spot.symbol.is_some_and(|symbol| symbol.start == target())
-        && Function::of(spot).spot(session).is_entry()
 }

@@ -9,7 +9,7 @@ mod sieve;
 use unspool_flow::{Address, Graphs, Step};
 
 use self::blocks::{Blocks, Facts};
-pub use self::blocks::{Traits, Way, loops_to_entry};
+pub use self::blocks::{Traits, Way};
 use self::sieve::{BATCH, Sieve, Sum};
 use super::moves::{Move, Taken};
 use super::{Function, Resolver, Spot};
