@@ -58,7 +58,7 @@ impl Arguments {
             return verdict;
         }
         ensure!(self.weight.is_none(), "--weight applies to the formats folded and pprof only");
-        let mut profile = BinaryProfile::new(self.binary.as_deref().map(identify).transpose()?);
+        let mut profile = BinaryProfile::new(self.format, self.binary.as_deref().map(identify).transpose()?);
         self.decoding.also_search(self.binary.clone());
         let verdict = self.for_each_input(|session, filter| {
             let counts = with_progress(&session, false, || EdgeCounts::new(&session, filter));

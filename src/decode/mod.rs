@@ -169,6 +169,17 @@ impl Session {
         self.progress.each_ref().map(|bytes| bytes.load(Ordering::Relaxed)).into()
     }
 
+    /// Does two things at once, unless there is to be one thread only.
+    pub fn side_by_side<A, B: Send>(&self, one: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
+        if self.tuning.jobs == 1 {
+            return (one(), other());
+        }
+        std::thread::scope(|scope| {
+            let other = scope.spawn(other);
+            (one(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
     /// Counts the instructions and branches of each thread on each stream.
     pub fn count(&self, request: &Request) -> Vec<Tally> {
         let lanes = Lanes::<Tally>::new(self, request);

@@ -33,6 +33,12 @@ impl Filter {
         self.selection.has_thread(stamp.pid, stamp.tid) && (self.comms.is_empty() || has_comm())
     }
 
+    /// Whether [`has_stamp`](Self::has_stamp) can be false.
+    pub fn looks_at_stamps(&self) -> bool {
+        let Selection { times, cpus, pids, tids } = &self.selection;
+        !(times.is_empty() && cpus.is_empty() && pids.is_empty() && tids.is_empty() && self.comms.is_empty())
+    }
+
     /// Whether [`has_spot`](Self::has_spot) can be false.
     #[inline]
     pub fn looks_at_code(&self) -> bool {

@@ -180,6 +180,12 @@ impl<'a> Synth<'a> {
         }
     }
 
+    /// Whether every branch is a sample that has no more than its addresses and flags.
+    fn makes_plain_branches(&self) -> bool {
+        let Itrace { branches, calls, returns, ipc, skip, .. } = self.itrace;
+        branches && !calls && !returns && !ipc && skip == 0 && !self.follows_calls()
+    }
+
     fn follows_calls(&self) -> bool {
         self.itrace.callchains || self.itrace.late_callchains || self.itrace.call_depth
     }

@@ -29,7 +29,8 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         let (synth, session) = (self.synth, self.synth.session);
         let (follows_threads, is_metered) = (synth.follows_threads(), synth.is_metered());
         let (mut no_thread, mut no_meter) = (Thread::default(), Meter::default());
-        let mut stretches = 0;
+        let (mut stretches, is_plain) =
+            (0, synth.makes_plain_branches() && !follows_threads && !synth.itrace.has_periodic_samples());
         for entry in slice.entries() {
             let stretch = match entry {
                 Entry::Flow(stretch) => stretch,
@@ -44,6 +45,10 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
                 continue;
             }
             let stamp = Stamp::of_stretch(session, &stretch);
+            // With a time on every branch, stretches are so short that all else would cost more than their lines.
+            if is_plain && stretch.event.is_none() && self.sink.branches(&stamp, &stretch, 0..stretch.exits().len()) {
+                continue;
+            }
             let Carried { threads, meters, skip } = &mut *self.carried;
             let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };

@@ -106,7 +106,15 @@ impl Listing {
         let (dso, symbol) = (function.dso?, function.symbol(session));
         let file = counts.files.get(&dso)?;
         let mut ran = file.instructions(symbol.map_or(WHOLE_FILE, |symbol| symbol.start..symbol.end));
-        ran.retain(|it| symbol.is_some() || session.machine.dso(dso).symbol(it.offset).is_none());
+        if symbol.is_none() {
+            let mut found = (None, Offset(0)..Offset(0));
+            ran.retain(|it| {
+                if !found.1.contains(&it.offset) {
+                    found = session.machine.dso(dso).symbol_with_span(it.offset);
+                }
+                found.0.is_none()
+            });
+        }
         let total: u64 = ran.iter().map(|it| it.count).sum();
         let calls = symbol.map(|symbol| format!(", {} calls", file.entries(symbol))).unwrap_or_default();
         let (name, path) = (function.name(session), session.machine.dso(dso).path());
@@ -120,9 +128,9 @@ impl Listing {
         if let Extent::Hottest(most) = extent
             && ran.len() > most
         {
-            ran.sort_by_key(|it| Reverse(it.count));
+            ran.select_nth_unstable_by_key(most, |it| (Reverse(it.count), it.offset, it.length));
             ran.truncate(most);
-            ran.sort_by_key(|it| it.offset);
+            ran.sort_by_key(|it| (it.offset, it.length));
             lister.folded = "ran less or not at all";
         }
         let (first, last) = (*ran.first()?, *ran.last()?);

@@ -39,28 +39,27 @@ const MOST_INSTRUCTIONS: usize = 600;
 const LONGEST_TEXT: usize = 400;
 
 pub struct Page {
-    data: Value,
+    /// JSON.
+    data: String,
     /// Whether any instruction passed the filter.
     pub has_flow: bool,
 }
 
 impl Page {
     pub fn new(session: &Session, filter: &Filter) -> Page {
-        let Survey { tree, timed, summary, activity, counters } = Survey::new(session, filter);
+        let Survey { tree, timed, summary, activity, counts } = Survey::new(session, filter);
         let (total, weights) = (tree.total(), tree.inclusive());
-        let frames = Frames::prune(&weights, total);
-        let functions = Functions::new(session, &tree, frames.kept.iter().map(|&index| tree.nodes[index].function));
-        let hottest: Vec<_> = functions.listed.iter().take(MOST_ANNOTATED).map(|(function, _)| *function).collect();
-        let (counts, summary) = (EdgeCounts::of_functions(session, counters, &hottest), summary.json());
-        let selection = &filter.selection;
-        let is_whole = [
-            selection.times.len(),
-            selection.cpus.len(),
-            selection.pids.len(),
-            selection.tids.len(),
-            filter.comms.len(),
-        ] == [0; 5];
-        let data = json!({
+        let (frames, sums) = session.side_by_side(|| Frames::prune(&weights, total), || tree.functions(&weights));
+        let functions = Functions::new(session, sums, frames.kept.iter().map(|&index| tree.nodes[index].function));
+        let tables = || {
+            let activity = activity.json(|function| functions.numbers.get(&function).copied());
+            let stacks = frames.json(&tree, &weights, total, &functions);
+            format!(r#""stacks":{stacks},"functions":{},"activity":{activity}"#, functions.json())
+        };
+        let (annotations, tables) = session.side_by_side(|| functions.annotations(&counts), tables);
+        let summary = summary.json();
+        // The losses come last, since looking up source lines can add to them.
+        let facts = json!({
             "title": title(session, &summary),
             "path": session.recording.path.to_string_lossy(),
             "summary": {
@@ -71,23 +70,19 @@ impl Page {
                 "files": summary["files"].as_array().into_iter().flatten().map(|file| json!({"path": file["path"], "status": file["status"]})).collect::<Value>(),
             },
             "timed": timed,
-            "filtered": !is_whole || filter.looks_at_code(),
+            "filtered": filter.looks_at_stamps() || filter.looks_at_code(),
             "files": functions.files_json(),
-            "functions": functions.json(),
             "functionCount": functions.count,
-            "stacks": frames.json(&tree, &weights, total, &functions),
             "pruned": {"count": weights.len() - frames.kept.len(), "share": frames.heaviest_left_out, "depth": tree.cut_at},
-            "activity": activity.json(|function| functions.numbers.get(&function).copied()),
-            "annotations": functions.annotations(&counts),
-            // Last, since looking up source lines can add to them.
             "losses": Losses::of(session, true).lines,
         });
+        let data = format!(r#"{{{tables},"annotations":{annotations},{}"#, &facts.to_string()[1..]);
         Page { data, has_flow: total.instructions != 0 }
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         // JSON has `<` only in strings, and without it nothing can end the element or start a comment.
-        let data = self.data.to_string().replace('<', "\\u003c");
+        let data = self.data.replace('<', "\\u003c");
         let code: String = SCRIPTS.iter().flat_map(|script| ["<script>\n", script, "</script>\n"]).collect();
         let scripts = format!("<script id=\"data\" type=\"application/json\">{data}</script>\n{code}");
         let page = PAGE.replace("<!-- style -->", &format!("<style>\n{STYLE}</style>"));
@@ -135,21 +130,22 @@ impl Frames {
         Frames { kept, heaviest_left_out: share(next) }
     }
 
-    fn json(&self, tree: &CallTree, weights: &[Weight], total: Weight, functions: &Functions<'_>) -> Value {
+    fn json(&self, tree: &CallTree, weights: &[Weight], total: Weight, functions: &Functions<'_>) -> String {
         let mut callers: Vec<u32> = Vec::new();
         let frames = self.kept.iter().map(|&index| {
             let (node, weight) = (&tree.nodes[index], weights[index]);
             while callers.pop_if(|caller| Some(*caller) != node.parent).is_some() {}
             callers.push(index as u32);
-            json!([
+            (
                 callers.len(),
-                functions.numbers[&node.function],
+                functions.numbers[&node.function] as i64,
                 weight.instructions,
                 weight.nanoseconds,
-                node.own.calls
-            ])
+                node.own.calls,
+            )
         });
-        std::iter::once(json!([0, -1, total.instructions, total.nanoseconds, 0])).chain(frames).collect()
+        let rows: Vec<_> = std::iter::once((0, -1, total.instructions, total.nanoseconds, 0)).chain(frames).collect();
+        serde_json::to_string(&rows).expect("numbers always serialise")
     }
 }
 
@@ -165,9 +161,13 @@ struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    fn new(session: &'a Session, tree: &CallTree, needed: impl Iterator<Item = Function>) -> Functions<'a> {
+    fn new(
+        session: &'a Session,
+        sums: BTreeMap<Function, (Weight, Weight)>,
+        needed: impl Iterator<Item = Function>,
+    ) -> Functions<'a> {
         let needed: rustc_hash::FxHashSet<_> = needed.collect();
-        let mut all: Vec<_> = tree.functions().into_iter().collect();
+        let mut all: Vec<_> = sums.into_iter().collect();
         all.sort_by_key(|(_, (own, _))| Reverse(own.instructions));
         let count = all.len();
         let is_listed =

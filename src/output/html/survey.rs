@@ -4,7 +4,7 @@ use super::activity::Activity;
 use crate::decode::{Session, Slice, Tally};
 use crate::output::summary::Summary;
 use crate::synth::activations::Activations;
-use crate::synth::{CallTree, Counter, Crossings, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
+use crate::synth::{CallTree, Counter, Crossings, EdgeCounts, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
 
 pub struct Survey<'a> {
     pub tree: CallTree,
@@ -12,7 +12,8 @@ pub struct Survey<'a> {
     pub timed: bool,
     pub summary: Summary<'a>,
     pub activity: Activity<'a>,
-    pub counters: Vec<Counter<'a>>,
+    /// Returns are not among its branches.
+    pub counts: EdgeCounts,
 }
 
 struct Surveyor<'a, 'f> {
@@ -54,7 +55,7 @@ impl<'a> Survey<'a> {
             activity: Activity::new(session, timed),
             tallies: (0..session.streams().len()).map(Tally::empty).collect(),
         };
-        let (mut trees, surveyors) =
+        let (join_trees, surveyors) =
             CallTree::with_riders(session, filter, Grouping::default(), WHOLE_STACKS, new_surveyor);
         let (mut activity, mut counters, mut tallies) = (Activity::new(session, timed), Vec::new(), Vec::new());
         for surveyor in surveyors {
@@ -62,7 +63,9 @@ impl<'a> Survey<'a> {
             counters.push(surveyor.counter);
             tallies.extend(surveyor.tallies);
         }
-        let tree = trees.pop_first().unwrap_or_default().1;
-        Survey { tree, timed, summary: Summary::of(session, filter, &tallies), activity, counters }
+        let (mut trees, mut counts) =
+            session.side_by_side(join_trees, || EdgeCounts::gather(session, &Filter::default(), counters));
+        let (tree, counts) = (trees.pop_first().unwrap_or_default().1, counts.pop_first().unwrap_or_default().1);
+        Survey { tree, timed, summary: Summary::of(session, filter, &tallies), activity, counts }
     }
 }

@@ -63,8 +63,17 @@ pub struct BinaryCounts {
     pub entries: BTreeMap<Offset, u64>,
 }
 
+/// A map is built much faster all at once than entry by entry, and `more` is nearly in order.
+fn add_all<K: Ord + Copy>(sums: &mut BTreeMap<K, u64>, more: impl Iterator<Item = (K, u64)>) {
+    let mut all: Vec<_> = std::mem::take(sums).into_iter().chain(more).collect();
+    all.sort_by_key(|(key, _)| *key);
+    let runs = all.chunk_by(|one, other| one.0 == other.0);
+    *sums = runs.map(|run| (run[0].0, run.iter().map(|(_, count)| count).sum())).collect();
+}
+
 impl BinaryCounts {
-    pub fn add(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
+    /// Adds what coverage needs.
+    pub fn add_instructions(&mut self, dso: &Dso, file: &FileCounts) {
         let mut counted = None;
         for it in file.with_software_interrupts(dso) {
             let ran = self.instructions.entry(it.offset).or_default();
@@ -73,28 +82,32 @@ impl BinaryCounts {
                 *ran.taken.get_or_insert(0) += file.taken(it.offset);
             }
         }
-        let inside = |at: Option<Location>| at.filter(|at| at.dso == id).map(|at| at.offset);
-        let from_outside = file.branches_to(WHOLE_FILE).iter().filter(|branch| inside(branch.from).is_none());
-        for branch in file.branches_from(WHOLE_FILE).iter().chain(from_outside).filter(|it| it.is_ordinary()) {
-            *self.branches.entry((inside(branch.from), inside(branch.to))).or_default() += branch.count;
-            if let Some(to) = inside(branch.to).filter(|_| branch.flags.contains(Flags::RETURN)) {
-                *self.returns.entry(to).or_default() += branch.count;
-            }
-        }
-        let mut starts = BTreeMap::<Offset, u64>::new();
-        for range in file.ranges(dso) {
-            *self.ranges.entry((range.first, range.last)).or_default() += range.count;
-            *starts.entry(range.first).or_default() += range.count;
-        }
         for symbol in dso.symbols().iter().filter(|symbol| self.instructions.contains_key(&symbol.start)) {
             *self.entries.entry(symbol.start).or_default() += file.entries(symbol);
-            // A signal handler, or a function called by untraced code, is entered by no branch that the trace has.
-            let arrivals = file.branches_to(symbol.start..symbol.start + 1).iter().filter(|it| it.is_ordinary());
-            let started = starts.get(&symbol.start).copied().unwrap_or(0);
-            let unexplained = started.saturating_sub(arrivals.map(|branch| branch.count).sum());
-            if unexplained != 0 {
-                *self.branches.entry((None, Some(symbol.start))).or_default() += unexplained;
-            }
         }
+    }
+
+    /// Adds what compilers need.
+    pub fn add_ranges(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
+        let inside = |at: Option<Location>| at.filter(|at| at.dso == id).map(|at| at.offset);
+        let (ranges, incoming) = (file.ranges(dso), file.branches_to(WHOLE_FILE));
+        let from_outside = incoming.iter().filter(|branch| inside(branch.from).is_none());
+        let branches = file.branches_from(WHOLE_FILE).iter().chain(from_outside).filter(|it| it.is_ordinary());
+        // A signal handler, or a function called by untraced code, is entered by no branch that the trace has.
+        let unexplained = dso.symbols().iter().filter_map(|symbol| {
+            let later = &ranges[ranges.partition_point(|range| range.first < symbol.start)..];
+            let started = later
+                .iter()
+                .take_while(|range| range.first == symbol.start)
+                .map(|range| range.count)
+                .reduce(|sum, count| sum + count)?;
+            let arrivals = file.branches_to(symbol.start..symbol.start + 1).iter().filter(|it| it.is_ordinary());
+            Some(((None, Some(symbol.start)), started.saturating_sub(arrivals.map(|branch| branch.count).sum())))
+        });
+        let branches = branches.map(|branch| ((inside(branch.from), inside(branch.to)), branch.count));
+        add_all(&mut self.branches, branches.chain(unexplained.filter(|(_, count)| *count != 0)));
+        let returns = incoming.iter().filter(|branch| branch.is_ordinary() && branch.flags.contains(Flags::RETURN));
+        add_all(&mut self.returns, returns.filter_map(|branch| Some((branch.to?.offset, branch.count))));
+        add_all(&mut self.ranges, ranges.iter().map(|range| ((range.first, range.last), range.count)));
     }
 }

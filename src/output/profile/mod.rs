@@ -64,6 +64,7 @@ fn one_line(text: &str, separator: char) -> String {
 /// The ranges and branches of one binary.
 #[derive(Default)]
 pub struct BinaryProfile {
+    is_coverage: bool,
     /// `None` until the first recording has named its main program.
     identity: Option<Identity>,
     counts: BinaryCounts,
@@ -77,8 +78,8 @@ pub struct BinaryProfile {
 }
 
 impl BinaryProfile {
-    pub fn new(identity: Option<Identity>) -> BinaryProfile {
-        BinaryProfile { identity, ..BinaryProfile::default() }
+    pub fn new(format: Format, identity: Option<Identity>) -> BinaryProfile {
+        BinaryProfile { is_coverage: format == Format::Lcov, identity, ..BinaryProfile::default() }
     }
 
     /// Returns the binary's file in this recording, if it ran there.
@@ -94,7 +95,11 @@ impl BinaryProfile {
                     self.other_build = dso.build_id().map(ToString::to_string);
                 }
             } else if file.total != 0 {
-                self.counts.add(id, dso, file);
+                if self.is_coverage {
+                    self.counts.add_instructions(dso, file);
+                } else {
+                    self.counts.add_ranges(id, dso, file);
+                }
                 self.instructions.0 += file.total;
                 found = Some(id);
             }

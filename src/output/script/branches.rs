@@ -51,6 +51,7 @@ impl BranchText {
         self.halves.make_room(edges);
     }
 
+    #[inline(always)]
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,

@@ -100,7 +100,7 @@ impl Halves {
 
     /// Appends the lines of the taken steps among `exits`, and returns the first whose halves are not at hand.
     #[expect(unsafe_code, reason = "a hot path: with `Vec::extend` and 16-byte vectors it takes about twice as long")]
-    #[inline]
+    #[inline(always)]
     pub fn copy_lines(&self, out: &mut Vec<u8>, head: &Head, steps: &[Step], exits: Range<usize>) -> Option<usize> {
         out.reserve((exits.len() + 1) * (HEAD + 2 * HALF));
         let space = out.spare_capacity_mut();

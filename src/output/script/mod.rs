@@ -190,6 +190,7 @@ struct Printer<'a, 'c> {
     branches: Option<(&'a Layout, BranchText, Heads)>,
     /// `None` unless they are those of a trace of calls.
     leaps: Option<(&'a Layout, Heads)>,
+    takes_every_stamp: bool,
     editor: &'a Turn<Editor>,
     conveyor: &'a Conveyor<'c, Vec<u8>>,
     spare: Vec<u8>,
@@ -200,7 +201,9 @@ struct Printer<'a, 'c> {
 impl<'a, 'c> Printer<'a, 'c> {
     fn new(script: &'a Script<'a>, editor: &'a Turn<Editor>, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
         let is_plain = script.options.times == Times::Absolute && script.options.form == Form::Text;
-        let cacheable = |layout: &&Layout| CACHEABLE.contains(layout.fields) && is_plain;
+        let cacheable = |layout: &&Layout| {
+            CACHEABLE.contains(layout.fields) && !(layout.fields - Fields::FLAGS).is_empty() && is_plain
+        };
         let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
         let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
         let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
@@ -215,6 +218,7 @@ impl<'a, 'c> Printer<'a, 'c> {
             lines: Lines::new(script),
             branches,
             leaps,
+            takes_every_stamp: !script.options.filter.looks_at_stamps(),
             editor,
             conveyor,
             spare: Vec::new(),
@@ -288,14 +292,14 @@ impl Samples for Printer<'_, '_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn branches(&mut self, stamp: &Stamp, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
         let script = self.lines.script;
         let Some((layout, text, heads)) = &mut self.branches else { return false };
         if !stretch.mode.is_empty() && layout.fields.contains(Fields::FLAGS) {
             return false;
         }
-        if script.options.filter.has_stamp(script.session, stamp) && !(layout.fields - Fields::FLAGS).is_empty() {
+        if !exits.is_empty() && (self.takes_every_stamp || script.options.filter.has_stamp(script.session, stamp)) {
             let head = heads.of(stamp);
             head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
             text.write(&mut self.lines.draft.text, head, script, stretch, exits);

@@ -12,8 +12,6 @@ use crate::decode::{Session, Stretch, loops_to_entry};
 use crate::machine::Location;
 use crate::synth::{Function, Spot};
 
-const NO_NODE: u32 = u32::MAX;
-
 /// Instructions by node whose rate a later slice will tell.
 struct Debt {
     rate: LateRate,
@@ -21,19 +19,25 @@ struct Debt {
     instructions: FxHashMap<u32, u64>,
 }
 
-/// The tree's label for a function, and its latest parent and its node under that.
+/// The node of a function under a parent.
 #[derive(Clone, Copy)]
 struct Recent {
-    label: u32,
-    parent: u32,
+    key: (u32, u32),
     node: u32,
+}
+
+impl Recent {
+    const NONE: Recent = Recent { key: (u32::MAX, u32::MAX), node: 0 };
+    const SLOTS: usize = 1 << 14;
 }
 
 pub struct Ledger<'a> {
     session: &'a Session,
     pub tree: Tree<'a>,
-    /// By the caller's number for a function.
-    recent: Vec<Recent>,
+    /// The tree's label for each of the caller's numbers for a function.
+    labels: Vec<u32>,
+    /// Direct-mapped.
+    recent: Box<[Recent; Recent::SLOTS]>,
     rates: [u64; 2],
     /// For each rate that is late, an index into `debts`.
     owed: [Option<usize>; 2],
@@ -43,27 +47,37 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(session: &'a Session, depth: usize) -> Ledger<'a> {
-        let (recent, rates, owed, is_owing, debts) = Default::default();
-        Ledger { session, tree: Tree::new(depth), recent, rates, owed, is_owing, debts }
+        let (labels, rates, owed, is_owing, debts) = Default::default();
+        Ledger {
+            session,
+            tree: Tree::new(depth),
+            labels,
+            recent: Box::new([Recent::NONE; _]),
+            rates,
+            owed,
+            is_owing,
+            debts,
+        }
     }
 
     /// How many functions have been [introduced](Self::introduce).
     pub fn functions(&self) -> usize {
-        self.recent.len()
+        self.labels.len()
     }
 
     /// Gives a function the next of the caller's numbers.
     pub fn introduce(&mut self, function: Function) {
         // Every output shows the names of the functions that ran, and here they are demangled in parallel.
         function.name(self.session);
-        self.recent.push(Recent { label: self.tree.functions.number(function), parent: NO_NODE, node: 0 });
+        self.labels.push(self.tree.functions.number(function));
     }
 
     #[inline(always)]
     pub fn node(&mut self, parent: u32, function: u32) -> u32 {
-        let recent = &mut self.recent[function as usize];
-        if recent.parent != parent {
-            (recent.parent, recent.node) = (parent, self.tree.child(parent, recent.label));
+        let slot = function.wrapping_add(parent.wrapping_mul(0x9e37_79b1) >> 16) as usize;
+        let recent = &mut self.recent[slot % Recent::SLOTS];
+        if recent.key != (parent, function) {
+            *recent = Recent { key: (parent, function), node: self.tree.child(parent, self.labels[function as usize]) };
         }
         recent.node
     }
@@ -137,7 +151,7 @@ impl<'a> Ledger<'a> {
         self.settle_debts();
         while self.tree.is_too_big() {
             let numbers = self.tree.cut(self.tree.depth / 2);
-            self.recent.iter_mut().for_each(|recent| recent.parent = NO_NODE);
+            self.recent.fill(Recent::NONE);
             for debt in &mut self.debts {
                 for (node, instructions) in std::mem::take(&mut debt.instructions) {
                     *debt.instructions.entry(numbers[node as usize]).or_default() += instructions;

@@ -86,18 +86,18 @@ impl CallTree {
     ) -> BTreeMap<Group<'a>, CallTree> {
         match depth {
             0 => CallTree::join(session, filter, flat::count(session, filter, grouping), 0),
-            _ => CallTree::with_riders(session, filter, grouping, depth, || ()).0,
+            _ => CallTree::with_riders(session, filter, grouping, depth, || ()).0(),
         }
     }
 
-    /// Also shows every stretch to each worker's rider, and returns those.
+    /// Also shows every slice to each worker's rider. Returns what joins the workers' trees, and the riders.
     pub fn with_riders<'a, R: Rider>(
         session: &'a Session,
         filter: &Filter,
         grouping: Grouping,
         depth: usize,
         new_rider: impl Fn() -> R + Sync,
-    ) -> (BTreeMap<Group<'a>, CallTree>, Vec<R>) {
+    ) -> (impl FnOnce() -> BTreeMap<Group<'a>, CallTree>, Vec<R>) {
         let depth = depth.min(WHOLE_STACKS);
         let synth = Synth::new(session, Itrace { call_depth: true, ..Itrace::default() });
         // A thread's stack is built on every CPU and from the start, so nothing is skipped.
@@ -118,7 +118,7 @@ impl CallTree {
         });
         let (trees, riders): (Vec<_>, _) =
             workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
-        (CallTree::join(session, filter, trees, depth), riders)
+        (move || CallTree::join(session, filter, trees, depth), riders)
     }
 
     fn join<'a>(
@@ -149,10 +149,11 @@ impl CallTree {
     }
 
     /// Each function's own weight, and that of all stacks that hold it, however often.
-    pub fn functions(&self) -> BTreeMap<Function, (Weight, Weight)> {
+    /// `inclusive` is what [`inclusive`](Self::inclusive) gives.
+    pub fn functions(&self, inclusive: &[Weight]) -> BTreeMap<Function, (Weight, Weight)> {
         let mut sums = rustc_hash::FxHashMap::<Function, (Weight, Weight, usize)>::default();
         let mut open: Vec<usize> = Vec::new();
-        for (index, (node, inclusive)) in self.nodes.iter().zip(self.inclusive()).enumerate() {
+        for (index, (node, &inclusive)) in self.nodes.iter().zip(inclusive).enumerate() {
             while let Some(closed) = open.pop_if(|last| node.parent != Some(*last as u32)) {
                 sums.entry(self.nodes[closed].function).or_default().2 -= 1;
             }

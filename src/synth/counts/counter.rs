@@ -51,6 +51,23 @@ impl Sums {
         let key = (pair.step.edge() as u32, successor(pair.step, pair.next));
         self.pairs.entry(key).or_insert(Pair { count: 0, ..pair }).count += pair.count;
     }
+
+    fn finish(self, session: &Session, mut pairs: Vec<Pair>) -> EdgeCounts {
+        let mut counts = EdgeCounts::default();
+        pairs.extend(self.pairs.into_values());
+        pairs.retain(|pair| pair.step.as_filler().is_none());
+        pairs.sort_unstable_by_key(|pair| pair.step.edge());
+        pairs
+            .chunk_by(|one, other| one.step.edge() / 2 == other.step.edge() / 2)
+            .for_each(|pairs| add_block(session, &mut counts, pairs));
+        for ((from, to, flags), count) in self.branches.into_iter().filter(|((.., flags), _)| !flags.is_empty()) {
+            counts.add_branch(BranchCount { from, to, flags, count });
+        }
+        for (at, count) in self.gaps {
+            counts.files.entry(at.dso).or_default().gaps.insert(at.offset, count);
+        }
+        counts
+    }
 }
 
 pub struct Counter<'a> {
@@ -156,27 +173,38 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// Adds the counts of the blocks whose starts `keeps` accepts to `groups`, which are then out of order.
-    pub(super) fn finish(mut self, groups: &mut BTreeMap<Group<'a>, EdgeCounts>, keeps: impl Fn(Location) -> bool) {
-        let session = self.session;
-        let is_kept = |step: Step| step.as_filler().is_none() && keeps(session.locate_block(step.site()));
-        for (step, next) in self.holders.into_iter().filter(|(step, _)| is_kept(*step)) {
-            let pair = Pair { step, next, count: self.slots[step.edge()].count.into() };
-            add_pair(session, groups.entry(self.group).or_default(), pair);
+    /// Edges have the same numbers for all workers.
+    pub(super) fn merge(mut self, mut other: Counter<'a>) -> Counter<'a> {
+        self.slots.resize(self.session.graphs.edges(), Slot::default());
+        if other.group == self.group {
+            other.holders.retain(|&(step, next)| {
+                let (ours, theirs) = (&mut self.slots[step.edge()], other.slots[step.edge()]);
+                let fits = ours.successor == 0 || ours.successor == theirs.successor;
+                let Some(count) = ours.count.checked_add(theirs.count).filter(|_| fits) else { return true };
+                self.holders.extend((ours.successor == 0).then_some((step, next)));
+                *ours = Slot { count, ..theirs };
+                false
+            });
         }
-        self.others.insert(self.group, self.sums);
-        for (group, sums) in self.others {
-            for pair in sums.pairs.into_values().filter(|pair| is_kept(pair.step)) {
-                add_pair(session, groups.entry(group).or_default(), pair);
-            }
-            for ((from, to, flags), count) in sums.branches.into_iter().filter(|((.., flags), _)| !flags.is_empty()) {
-                groups.entry(group).or_default().add_branch(BranchCount { from, to, flags, count });
-            }
-            for (at, count) in sums.gaps {
-                let file = groups.entry(group).or_default().files.entry(at.dso).or_default();
-                *file.gaps.entry(at.offset).or_default() += count;
-            }
+        other.empty_slots();
+        other.others.insert(other.group, other.sums);
+        for (group, more) in other.others {
+            let sums = if group == self.group { &mut self.sums } else { self.others.entry(group).or_default() };
+            more.pairs.into_values().for_each(|pair| sums.add(pair));
+            more.branches.into_iter().for_each(|(key, count)| *sums.branches.entry(key).or_default() += count);
+            more.gaps.into_iter().for_each(|(at, count)| *sums.gaps.entry(at).or_default() += count);
         }
+        self
+    }
+
+    /// The counts of each group in which anything ran, out of order.
+    pub(super) fn finish(mut self) -> BTreeMap<Group<'a>, EdgeCounts> {
+        let held = |&(step, next): &(Step, Step)| Pair { step, next, count: self.slots[step.edge()].count.into() };
+        let mut groups =
+            BTreeMap::from([(self.group, self.sums.finish(self.session, self.holders.iter().map(held).collect()))]);
+        groups.extend(self.others.drain().map(|(group, sums)| (group, sums.finish(self.session, Vec::new()))));
+        groups.retain(|_, counts| !counts.files.is_empty());
+        groups
     }
 }
 
@@ -194,12 +222,13 @@ fn add_usual(slots: &mut [Slot], steps: &[Step], adjust: impl Fn(Step) -> Step) 
     steps.windows(2).take_while(|pair| is_counted(adjust(pair[0]), pair[1])).count()
 }
 
-fn add_pair(session: &Session, counts: &mut EdgeCounts, Pair { step, next, count }: Pair) {
-    let (graphs, site) = (&session.graphs, step.site());
+/// `pairs` are all the ways out of one block.
+fn add_block(session: &Session, counts: &mut EdgeCounts, pairs: &[Pair]) {
+    let (graphs, site, (from, flags)) = (&session.graphs, pairs[0].step.site(), exit_of(session, pairs[0].step));
+    let count = pairs.iter().map(|pair| pair.count).sum();
     let block = BlockCount { block: graphs.block(site), isa: graphs.region(site).isa, count };
-    let (from, flags) = exit_of(session, step);
     counts.files.entry(from.dso).or_default().blocks.push(block);
-    if step.taken() && !flags.is_empty() {
+    for &Pair { next, count, .. } in pairs.iter().filter(|pair| pair.step.taken() && !flags.is_empty()) {
         counts.add_branch(BranchCount { from: Some(from), to: Some(session.locate_block(next.site())), flags, count });
     }
 }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use unspool_flow::{Block, Flags, Isa, Offset};
 
 pub use self::counter::Counter;
-use super::{Filter, Function, Group, Grouping, Spot};
+use super::{Filter, Group, Grouping, Spot};
 use crate::decode::{Request, Session};
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
@@ -87,18 +87,23 @@ impl FileCounts {
     /// The instructions that ran and start within `offsets`, in order.
     pub fn instructions(&self, offsets: Range<Offset>) -> Vec<InstructionCount> {
         let reach = Offset(offsets.start.0.saturating_sub(LONGEST_BLOCK))..offsets.end;
-        let mut all = Vec::new();
-        for &BlockCount { block, isa, count } in within(&self.blocks, &reach, |it| Some(it.block.offset)) {
-            let each = block.instructions().map(|(start, length)| {
-                let is_conditional = start == block.last() && block.shape.is_conditional();
-                InstructionCount { offset: block.offset + start, length, isa, is_conditional, count }
-            });
-            all.extend(each.filter(|instruction| offsets.contains(&instruction.offset)));
-        }
         // Versions of patched code may have different instructions at one offset.
         let key = |it: &InstructionCount| (it.offset, it.length, it.isa as u8, it.is_conditional);
-        all.sort_by_key(key);
-        sum_equals(&mut all, key, |it| &mut it.count);
+        let mut all: Vec<InstructionCount> = Vec::new();
+        for &BlockCount { block, isa, count } in within(&self.blocks, &reach, |it| Some(it.block.offset)) {
+            // Blocks come in order, so only the last few instructions can be among this one's.
+            let mut at = all.iter().rposition(|earlier| earlier.offset < block.offset).map_or(0, |index| index + 1);
+            for (start, length) in block.instructions().filter(|(start, _)| offsets.contains(&(block.offset + *start)))
+            {
+                let is_conditional = start == block.last() && block.shape.is_conditional();
+                let new = InstructionCount { offset: block.offset + start, length, isa, is_conditional, count };
+                at += all[at..].iter().take_while(|known| key(known) < key(&new)).count();
+                match all.get_mut(at) {
+                    Some(known) if key(known) == key(&new) => known.count += count,
+                    _ => all.insert(at, new),
+                }
+            }
+        }
         all
     }
 
@@ -152,29 +157,15 @@ impl EdgeCounts {
             || Counter::new(session, filter, grouping),
             |counter, path| counter.add(path.stretches()),
         );
-        EdgeCounts::gather(session, filter, counters, |_| true)
+        EdgeCounts::gather(session, filter, counters)
     }
 
-    /// The counts of these functions and perhaps some more, from counters that tell no groups apart.
-    pub fn of_functions<'a>(session: &'a Session, counters: Vec<Counter<'a>>, functions: &[Function]) -> EdgeCounts {
-        let extent = |function: &Function| {
-            let offsets = function.symbol(session).map_or(WHOLE_FILE, |symbol| symbol.start..symbol.end);
-            (function.dso, Offset(offsets.start.0.saturating_sub(LONGEST_BLOCK))..offsets.end)
-        };
-        let extents: Vec<_> = functions.iter().map(extent).collect();
-        let keeps =
-            |at: Location| extents.iter().any(|(dso, offsets)| offsets.contains(&at.offset) && *dso == Some(at.dso));
-        EdgeCounts::gather(session, &Filter::default(), counters, keeps).pop_first().unwrap_or_default().1
-    }
-
-    fn gather<'a>(
+    pub fn gather<'a>(
         session: &'a Session,
         filter: &Filter,
         counters: Vec<Counter<'a>>,
-        keeps: impl Fn(Location) -> bool,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
-        let mut groups = BTreeMap::<_, EdgeCounts>::new();
-        counters.into_iter().for_each(|counter| counter.finish(&mut groups, &keeps));
+        let mut groups = counters.into_iter().reduce(Counter::merge).map(Counter::finish).unwrap_or_default();
         for counts in groups.values_mut() {
             if filter.looks_at_code() {
                 counts.retain(|at| at.is_some() && filter.has_linked(session, &Spot::at(session, at)));
@@ -213,15 +204,20 @@ impl EdgeCounts {
     }
 
     fn sort(&mut self) {
-        fn sum_by<K: Ord>(branches: &mut Vec<BranchCount>, key: impl Fn(&BranchCount) -> K) {
-            branches.sort_unstable_by_key(&key);
+        /// The offset of the first end nearly always decides, and is much quicker to sort by than the whole key.
+        fn sum_by(branches: &mut Vec<BranchCount>, ends: impl Fn(&BranchCount) -> [Option<Location>; 2]) {
+            let key = |branch: &BranchCount| (ends(branch), branch.flags.bits());
+            branches.sort_by_cached_key(|branch| ends(branch)[0].map_or(0, |at| at.offset.0));
+            branches
+                .chunk_by_mut(|one, other| ends(one)[0] == ends(other)[0])
+                .for_each(|run| run.sort_unstable_by_key(key));
             sum_equals(branches, key, |branch| &mut branch.count);
         }
         for file in self.files.values_mut() {
             file.total = file.blocks.iter().map(|it| it.count * u64::from(it.block.shape.instructions())).sum();
-            file.blocks.sort_unstable_by_key(|it| it.block.offset);
-            sum_by(&mut file.outgoing, |branch| (branch.from, branch.to, branch.flags.bits()));
-            sum_by(&mut file.incoming, |branch| (branch.to, branch.from, branch.flags.bits()));
+            file.blocks.sort_by_cached_key(|it| it.block.offset);
+            sum_by(&mut file.outgoing, |branch| [branch.from, branch.to]);
+            sum_by(&mut file.incoming, |branch| [branch.to, branch.from]);
         }
     }
 }

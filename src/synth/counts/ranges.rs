@@ -5,8 +5,9 @@
 
 use unspool_flow::{Flags, Isa, Kind, Offset};
 
-use super::{FileCounts, InstructionCount, WHOLE_FILE};
+use super::{BranchCount, FileCounts, InstructionCount, WHOLE_FILE};
 use crate::dso::Dso;
+use crate::machine::Location;
 
 /// From the instruction at `first` to that at `last`, with no branch taken in between.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +48,8 @@ impl FileCounts {
         let mut ranges = Vec::new();
         // The runs that fall into each instruction still to come: their starts and counts, the latest last.
         let mut open = vec![Vec::<(Offset, u64)>::new(); instructions.len()];
+        let mut exits = Sweep { branches: &self.outgoing, end: |branch| branch.from, at: 0 };
+        let mut arrivals = Sweep { branches: &self.incoming, end: |branch| branch.to, at: 0 };
         for (index, this) in instructions.iter().enumerate() {
             let mut runs = std::mem::take(&mut open[index]);
             let arrived: u64 = runs.iter().map(|run| run.1).sum();
@@ -55,7 +58,12 @@ impl FileCounts {
             let end = this.offset + this.length.into();
             let next = (index + 1..instructions.len()).find(|&next| instructions[next].offset >= end);
             let next = next.filter(|&next| instructions[next].offset == end);
-            let goes_on = next.map_or(0, |next| self.falls(this, &instructions[next], &open[next]));
+            let goes_on = next.map_or(0, |next| {
+                let lost = self.gaps.get(&end).copied().unwrap_or(0);
+                let explained = arrivals.count(end) + open[next].iter().map(|run| run.1).sum::<u64>();
+                let unexplained = instructions[next].count.saturating_sub(explained);
+                this.count.saturating_sub(exits.count(this.offset) + lost).min(unexplained)
+            });
             let mut ending = this.count - goes_on;
             while let Some((first, left)) = runs.last_mut().filter(|_| ending != 0) {
                 let count = ending.min(*left);
@@ -72,12 +80,24 @@ impl FileCounts {
         super::sum_equals(&mut ranges, |range| (range.first, range.last), |range| &mut range.count);
         ranges
     }
+}
 
-    /// How often `next` ran because `this` did not branch. `others` fall into it from elsewhere.
-    fn falls(&self, this: &InstructionCount, next: &InstructionCount, others: &[(Offset, u64)]) -> u64 {
-        let lost = self.gaps.get(&next.offset).copied().unwrap_or(0);
-        let jumps = self.branches_to(next.offset..next.offset + 1).iter().filter(|branch| branch.is_ordinary());
-        let explained: u64 = jumps.map(|branch| branch.count).chain(others.iter().map(|run| run.1)).sum();
-        this.count.saturating_sub(self.taken(this.offset) + lost).min(next.count.saturating_sub(explained))
+/// Looks up branches by one end, at offsets that lie near the one before.
+struct Sweep<'a> {
+    /// In order of that end.
+    branches: &'a [BranchCount],
+    end: fn(&BranchCount) -> Option<Location>,
+    at: usize,
+}
+
+impl Sweep<'_> {
+    /// How many jumps, calls and returns have it at `offset`.
+    #[inline]
+    fn count(&mut self, offset: Offset) -> u64 {
+        let end = |branch: &BranchCount| (self.end)(branch).map(|at| at.offset);
+        self.at -= self.branches[..self.at].iter().rev().take_while(|branch| end(branch) >= Some(offset)).count();
+        self.at += self.branches[self.at..].iter().take_while(|branch| end(branch) < Some(offset)).count();
+        let found = self.branches[self.at..].iter().take_while(|branch| end(branch) == Some(offset));
+        found.filter(|branch| branch.is_ordinary()).map(|branch| branch.count).sum()
     }
 }
