@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Event, Flags, Graphs, Now, Offset, Sink, Step, Steps};
+use unspool_flow::{Event, Flags, Graphs, Now, Offset, Reads, Sink, Step, Steps};
 use zerocopy::FromZeros;
 
 use super::segment::Harvest;
@@ -139,7 +139,6 @@ pub(super) struct Outline<'a> {
 
 impl Outline<'_> {
     /// Returns how many legs there are, unless they do not fit or a step has none.
-    #[inline(never)]
     fn sum_up(&self, steps: &[Step], sums: &mut [u32]) -> Option<usize> {
         let mut count = 0;
         for &step in steps {
@@ -154,6 +153,8 @@ impl Outline<'_> {
 }
 
 impl Sink for Outline<'_> {
+    const READS: Reads = Reads::Notes;
+
     #[inline(always)]
     fn step(&mut self, step: Step) {
         self.path.step(self.legs.of(self.session, step).map_or(step, |leg| Step::filler(leg.0)));

@@ -86,7 +86,7 @@ impl Path {
         self.marks[mark].event as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn stretch(&self, mark: usize) -> Stretch<'_> {
         let (this, next) = (&self.marks[mark], &self.marks[mark + 1]);
         let Context { task, mode } = self.contexts[this.context as usize];

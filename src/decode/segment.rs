@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Sink, Step, Steps, Targets};
+use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Reads, Sink, Step, Steps, Targets};
 
 use super::protocol::AnyDecoder;
 use super::scope::{StreamCode, watched_address};
@@ -57,6 +57,8 @@ pub struct Decoded<T> {
 pub struct Discard;
 
 impl Sink for Discard {
+    const READS: Reads = Reads::Nothing;
+
     fn step(&mut self, _: Step) {}
 
     fn event(&mut self, _: &Now, _: Event) {}
@@ -70,6 +72,8 @@ struct Watched<T> {
 }
 
 impl<T: Sink> Sink for Watched<T> {
+    const READS: Reads = T::READS;
+
     #[inline(always)]
     fn step(&mut self, step: Step) {
         self.sink.step(step);

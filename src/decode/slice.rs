@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use super::Stretch;
 use super::merge::{Cut, Part};
+use super::{Path, Stretch};
 
 pub enum Entry<'a> {
     Flow(Stretch<'a>),
@@ -47,19 +47,41 @@ impl Slice {
 
     /// In order of time.
     #[inline]
-    pub fn entries(&self) -> impl DoubleEndedIterator<Item = Entry<'_>> {
-        self.runs.iter().flat_map(|(part, marks)| {
-            let path = &*self.parts[*part as usize].path;
-            marks.clone().map(|mark| match path.stream {
-                Some(_) => Entry::Flow(path.stretch(mark as usize)),
-                None => Entry::Record(path.record(mark as usize)),
-            })
-        })
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let mut marks = self.marks();
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let (path, mark) = marks.next()?;
+                Some(if path.stream.is_some() {
+                    Entry::Flow(path.stretch(mark))
+                } else {
+                    Entry::Record(path.record(mark))
+                })
+            },
+        )
     }
 
     /// The entries that are flow.
     #[inline]
-    pub fn stretches(&self) -> impl DoubleEndedIterator<Item = Stretch<'_>> {
-        self.entries().filter_map(|entry| if let Entry::Flow(stretch) = entry { Some(stretch) } else { None })
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch<'_>> {
+        let mut marks = self.marks();
+        std::iter::from_fn(
+            #[inline(always)]
+            move || marks.find(|(path, _)| path.stream.is_some()).map(|(path, mark)| path.stretch(mark)),
+        )
+    }
+
+    pub fn stretches_backwards(&self) -> impl Iterator<Item = Stretch<'_>> {
+        self.marks().rev().filter(|(path, _)| path.stream.is_some()).map(|(path, mark)| path.stretch(mark))
+    }
+
+    /// Stretches are made of these last, since passing them through adapters would copy them through memory.
+    #[inline]
+    fn marks(&self) -> impl DoubleEndedIterator<Item = (&Path, usize)> {
+        self.runs.iter().flat_map(|(part, marks)| {
+            let path = &*self.parts[*part as usize].path;
+            marks.clone().map(move |mark| (path, mark as usize))
+        })
     }
 }

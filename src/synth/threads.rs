@@ -85,7 +85,7 @@ impl Digest {
     }
 
     fn find_last_branches(&mut self, synth: &Synth<'_>, slice: &Slice) {
-        for stretch in slice.stretches().rev() {
+        for stretch in slice.stretches_backwards() {
             let change = self.0.entry(Owner::of_stretch(synth.session, &stretch)).or_default();
             if history::has_flow(&stretch) {
                 change.ends_history |= *change.stream.get_or_insert(stretch.stream) != stretch.stream;

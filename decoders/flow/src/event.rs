@@ -1,12 +1,15 @@
 //! What a decoder reports, and the sink that it reports to.
 
-use crate::{Address, Scope, Step, Steps, Ticks};
+use crate::{Address, Reads, Scope, Step, Steps, Ticks};
 
 /// Takes the flow from a decoder.
 ///
 /// Steps and events come in the order in which they happened. A taken step leads to the next step or, if an event
 /// that is not [`Now::before_exit`] comes first, to that event's [`Now::address`].
 pub trait Sink {
+    /// What [`steps`](Self::steps) looks at.
+    const READS: Reads = Reads::Steps;
+
     /// A block ran.
     fn step(&mut self, step: Step);
 

@@ -7,8 +7,8 @@ use zerocopy::FromZeros;
 use crate::{Graphs, Link, Sink, Site, Step};
 
 const SLOT_BITS: u32 = 15;
-const MOST_STEPS: usize = 12;
-const MOST_CALLS: usize = 3;
+const MOST_STEPS: usize = 10;
+const MOST_CALLS: usize = 2;
 const MOST_NOTES: usize = 4;
 const _: () = assert!(crate::site::BLOCK_BITS + Window::BITS + 2 <= u32::BITS, "a key has room for both");
 
@@ -43,13 +43,15 @@ impl Window {
 
 /// Some steps, and what they add up to. It ends early where a field would overflow.
 #[derive(Clone, Copy, Debug, FromZeros)]
-#[repr(C, align(16))]
+#[repr(C, align(64))]
 #[non_exhaustive]
 pub struct Stride {
     /// The first block and the window. Block 0 is never walked, so a zeroed entry matches nothing.
     key: u32,
     next: u32,
     calls: [u32; MOST_CALLS],
+    /// Or notes in their place.
+    edges: [u32; MOST_STEPS],
     /// How many instructions its blocks have.
     pub instructions: u16,
     /// How many of its steps are taken.
@@ -62,9 +64,9 @@ pub struct Stride {
     pub returns: bool,
     /// No stride leads on from its end with the bits that are left.
     pub is_last: bool,
-    steps: u8,
-    /// One more than the number of its [notes](Steps::notes): zero until a sink asks, and too high if that made none.
-    notes: u8,
+    /// In the low half, the number of its steps. In the high half, one more than that of its [notes](Steps::notes):
+    /// zero until a sink asks, and too high if that made none.
+    sizes: u8,
 }
 
 impl Stride {
@@ -83,9 +85,17 @@ impl Stride {
         self.calls.map(Link)
     }
 
+    #[inline(never)]
+    fn build(&mut self, key: u32, graphs: &Graphs, mut site: Site, window: Window) {
+        *self = Stride { key, next: site.link().0, ..Stride::new_zeroed() };
+        while let Some(next) = self.extend(graphs, site, window) {
+            site = next;
+        }
+    }
+
     /// Adds the step through the block at `site`, and returns the block after it if the stride can go on.
     #[inline]
-    fn extend(&mut self, graphs: &Graphs, site: Site, window: Window, edges: &mut [u32; MOST_STEPS]) -> Option<Site> {
+    fn extend(&mut self, graphs: &Graphs, site: Site, window: Window) -> Option<Site> {
         let shape = graphs.node(site).shape();
         let has_bit = u32::from(self.bits) < window.len();
         if !has_bit && (shape.takes_bit() || !window.runs_on()) {
@@ -93,7 +103,7 @@ impl Stride {
             return None;
         }
         let open = usize::from(self.open_calls);
-        if usize::from(self.steps) == MOST_STEPS || shape.pushes() && open == MOST_CALLS {
+        if usize::from(self.sizes) == MOST_STEPS || shape.pushes() && open == MOST_CALLS {
             return None;
         }
         let taken = shape.always_taken() || shape.takes_bit() && window.bit(self.bits.into());
@@ -106,8 +116,8 @@ impl Stride {
         self.is_last = next.is_none();
         let next = next?;
 
-        edges[usize::from(self.steps)] = site.link().0 | u32::from(taken);
-        self.steps += 1;
+        self.edges[usize::from(self.sizes)] = site.link().0 | u32::from(taken);
+        self.sizes += 1;
         self.instructions += u16::from(shape.instructions());
         self.branches += u8::from(taken);
         self.bits += u8::from(shape.takes_bit());
@@ -122,62 +132,87 @@ impl Stride {
     }
 }
 
+/// What a sink reads of [`Steps`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reads {
+    /// The steps.
+    Steps,
+    /// Its [notes](Steps::notes), and the steps only where it has made none.
+    Notes,
+    /// Nothing.
+    Nothing,
+}
+
 /// The steps of a stride.
 #[derive(Debug)]
 pub struct Steps<'a> {
     site: Site,
-    edges: &'a [u32; MOST_STEPS],
-    len: u8,
-    notes: &'a mut [u32; MOST_NOTES],
-    noted: &'a mut u8,
+    stride: &'a mut Stride,
 }
 
 impl Steps<'_> {
     /// How many there are.
     #[inline]
     pub fn count(&self) -> usize {
-        self.len.into()
+        usize::from(self.stride.sizes & 15)
     }
 
     /// The steps and then others that mean nothing, for a sink that would rather copy a fixed size.
     #[inline]
     pub fn padded(&self) -> [Step; MOST_STEPS] {
-        self.edges.map(|edge| self.site.follow(Link(edge)).step(false))
+        self.stride.edges.map(|edge| self.site.follow(Link(edge)).step(false))
     }
 
-    /// A few numbers that stand for the steps, and how many of them count. They are kept with the stride, so `make`
-    /// is seldom called; it must be the same for all sinks that share a [`Targets`](crate::Targets).
-    /// It returns how many it has written, or `None` if these steps are to have none.
+    /// For a sink that [`Reads::Notes`]: a few numbers that stand for the steps, and how many of them count.
+    ///
+    /// They are kept in place of the steps, so `make` is seldom called. It must be the same for all sinks that share a
+    /// [`Targets`](crate::Targets), and returns how many it has written, or `None` if these steps are to have none.
     #[inline(always)]
     pub fn notes(
         &mut self,
         make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>,
     ) -> Option<([u32; MOST_NOTES], usize)> {
-        if *self.noted == 0 {
-            *self.noted = make(&self.padded()[..self.count()], self.notes).map_or(u8::MAX, |count| count as u8 + 1);
+        if self.stride.sizes >> 4 == 0 {
+            self.make_notes(make);
         }
-        Some((*self.notes, usize::from(*self.noted) - 1)).filter(|(_, count)| *count <= MOST_NOTES)
+        let count = usize::from(self.stride.sizes >> 4) - 1;
+        self.stride.edges.first_chunk().filter(|_| count <= MOST_NOTES).map(|notes| (*notes, count))
+    }
+
+    #[inline(never)]
+    fn make_notes(&mut self, make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>) {
+        let mut notes = [0; MOST_NOTES];
+        let count = make(&self.padded()[..self.count()], &mut notes);
+        if count.is_some() {
+            self.stride.edges[..MOST_NOTES].copy_from_slice(&notes);
+        }
+        self.stride.sizes |= count.map_or(15, |count| count.min(MOST_NOTES) as u8 + 1) << 4;
     }
 }
 
 /// One thread's direct-mapped cache.
 pub(crate) struct Strides {
     strides: Box<[Stride; 1 << SLOT_BITS]>,
-    /// Apart, since a count never reads them.
-    edges: Box<[[u32; MOST_STEPS]; 1 << SLOT_BITS]>,
-    notes: Box<[[u32; MOST_NOTES]; 1 << SLOT_BITS]>,
+    may_have_notes: bool,
 }
 
 impl Default for Strides {
     fn default() -> Strides {
-        fn zeroed<T: FromZeros>() -> Box<T> {
-            T::new_box_zeroed().unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<T>()))
-        }
-        Strides { strides: zeroed(), edges: zeroed(), notes: zeroed() }
+        let no_memory = |_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[Stride; 1 << SLOT_BITS]>());
+        Strides { strides: FromZeros::new_box_zeroed().unwrap_or_else(no_memory), may_have_notes: false }
     }
 }
 
 impl Strides {
+    /// Makes sure that a sink never finds notes where it wants steps.
+    pub(crate) fn serve(&mut self, reads: Reads) {
+        if reads == Reads::Steps && self.may_have_notes {
+            *self = Strides::default();
+        }
+        self.may_have_notes |= reads == Reads::Notes;
+    }
+
     #[inline(always)]
     pub(crate) fn take(
         &mut self,
@@ -188,28 +223,17 @@ impl Strides {
         sink: &mut impl Sink,
     ) -> Option<&Stride> {
         let key = (site.block() as u32) << (Window::BITS + 2) | window.0;
-        let slot = (key.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize;
-        if self.strides[slot].key != key {
-            self.build(slot, key, graphs, site, window);
+        let stride = &mut self.strides[(key.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize];
+        if stride.key != key {
+            stride.build(key, graphs, site, window);
         }
-        let (stride, edges, notes) = (&mut self.strides[slot], &self.edges[slot], &mut self.notes[slot]);
-        accept(stride)
-            .then(|| sink.steps(Steps { site, edges, len: stride.steps, notes, noted: &mut stride.notes }))?;
+        accept(stride).then(|| sink.steps(Steps { site, stride }))?;
         Some(stride)
-    }
-
-    #[inline(never)]
-    fn build(&mut self, slot: usize, key: u32, graphs: &Graphs, mut site: Site, window: Window) {
-        let mut stride = Stride { key, next: site.link().0, ..Stride::new_zeroed() };
-        while let Some(next) = stride.extend(graphs, site, window, &mut self.edges[slot]) {
-            site = next;
-        }
-        self.strides[slot] = stride;
     }
 }
 
 #[cfg(test)]
 #[test]
-fn a_stride_is_half_a_cache_line() {
-    assert_eq!(size_of::<Stride>(), 32);
+fn a_stride_is_a_cache_line() {
+    assert_eq!(size_of::<Stride>(), 64);
 }

@@ -110,6 +110,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         code: &'a mut C,
         sink: &'a mut S,
     ) -> Self {
+        targets.strides.serve(S::READS);
         Walker { cursor, graphs, sink, targets, code }
     }
 

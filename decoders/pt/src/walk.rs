@@ -16,7 +16,7 @@ const WINDOW: usize = 18;
 
 impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Takes runs of short TNTs with the TIP that ends them, which is nearly all of a trace, without parsing them one
-    /// by one. Leaves every other packet, and the last few of a chunk, to the parser.
+    /// by one, and short CYCs. Leaves every other packet, and the last few of a chunk, to the parser.
     /// Returns whether it stopped because the sink is full.
     #[inline]
     pub(crate) fn take_common_packets(&mut self) -> bool {
@@ -26,7 +26,19 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         while self.state.flow == Flow::On && self.state.outcomes.is_empty() {
             let Some(window) = self.packets.bytes[self.packets.at..].first_chunk::<WINDOW>() else { return false };
             if window[0] & 3 == 3 && self.config.cycle_accurate {
-                return false;
+                // Longer ones are rare, and may have been cut short by an erratum.
+                let [first, second] = [window[0], window[1]].map(u64::from);
+                let is_long = first & 4 != 0;
+                if is_long & (second & 1 != 0 || second == 2) {
+                    return false;
+                }
+                self.mark_position();
+                self.packets.at += 1 + usize::from(is_long);
+                self.on_cyc(first >> 3 | select_unpredictable(is_long, second >> 1 << 5, 0));
+                if self.walker.sink.is_full() {
+                    return true;
+                }
+                continue;
             }
             let [head @ .., _, _, _, _, _, _, _, _, _] = window;
             let (outcomes, size) = Outcomes::gather(head);

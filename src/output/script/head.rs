@@ -81,7 +81,7 @@ impl Head {
     pub const SLACK: usize = 128;
 
     /// Brings it up to date. `tail` writes what is to follow, which must be the same whenever `style` is.
-    #[inline]
+    #[inline(always)]
     pub fn update(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
         let key = Some((stamp.task, stamp.pid, stamp.tid, stamp.cpu, stamp.time.0 / SECOND, style));
         let has_time = style.fields.contains(Fields::TIME);

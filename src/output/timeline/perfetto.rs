@@ -122,42 +122,54 @@ fn uuid(track: usize) -> u64 {
     track as u64 + 1
 }
 
-/// A packet in which every key and every length takes one byte.
-struct Short {
-    bytes: [u8; 64],
+/// Writes a packet in which every key and every length takes one byte, and no number more than eight.
+struct Short<'a> {
+    bytes: &'a mut [u8; Short::ROOM + 8],
     length: usize,
 }
 
-impl Short {
+impl Short<'_> {
+    const ROOM: usize = 64;
+    const NUMBERS_BELOW: u64 = 1 << 56;
+
     #[inline(always)]
     fn byte(&mut self, byte: u8) {
-        self.bytes[self.length % 64] = byte;
+        self.bytes[self.length % Short::ROOM] = byte;
         self.length += 1;
     }
 
+    /// Spreads the value over bytes without a loop, whose end could not be predicted.
     #[inline(always)]
-    fn number(&mut self, field: u32, mut value: u64) {
+    fn number(&mut self, field: u32, value: u64) {
         self.byte((field << 3) as u8);
-        while value >= 0x80 {
-            self.byte(value as u8 | 0x80);
-            value >>= 7;
-        }
-        self.byte(value as u8);
+        let halves = value & 0xfff_ffff | value << 4 & 0x0fff_ffff_0000_0000;
+        let quarters = halves & 0x0000_3fff_0000_3fff | halves << 2 & 0x3fff_0000_3fff_0000;
+        let sevens = quarters & 0x007f_007f_007f_007f | quarters << 1 & 0x7f00_7f00_7f00_7f00;
+        let last = (sevens | 1).ilog2() / 8;
+        let word = sevens | 0x8080_8080_8080_8080 & ((1 << (8 * last)) - 1);
+        self.bytes[self.length % Short::ROOM..][..8].copy_from_slice(&word.to_le_bytes());
+        self.length += last as usize + 1;
     }
 
-    /// Starts a message that runs to the end of the packet, and returns where its contents start.
+    /// Starts a message that runs to the end of the packet, and returns where its length goes.
     #[inline(always)]
     fn open(&mut self, field: u32) -> usize {
         self.byte((field << 3) as u8 | WireType::LengthDelimited as u8);
-        self.byte(0);
-        self.length
+        self.length += 1;
+        self.length - 1
     }
 }
 
 /// Nearly all packets are these.
-#[inline]
+#[inline(always)]
 fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
-    let mut short = Short { bytes: [0; 64], length: 0 };
+    if time >= Short::NUMBERS_BELOW {
+        return write_late_edge(track, time, name, out);
+    }
+    let start = out.len();
+    out.extend_from_slice(&[0; Short::ROOM + 8]);
+    let Some(bytes) = out.last_chunk_mut() else { return };
+    let mut short = Short { bytes, length: 0 };
     let whole = short.open(TRACE_PACKET);
     short.number(packet::SEQUENCE_ID, SEQUENCE);
     short.number(packet::SEQUENCE_FLAGS, packet::NEEDS_STATE);
@@ -168,11 +180,29 @@ fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
     if let Some(name) = name {
         short.number(event::NAME_IID, name);
     }
-    for start in [whole, inner] {
-        short.bytes[start - 1] = (short.length - start) as u8;
+    for at in [whole, inner] {
+        short.bytes[at % Short::ROOM] = (short.length - at - 1) as u8;
     }
-    // A copy of a fixed size, cut back afterwards, needs no call to `memcpy`.
-    let end = out.len() + short.length;
-    out.extend_from_slice(&short.bytes);
+    let end = start + short.length;
     out.truncate(end);
+}
+
+/// For a clock that has run for more than two years, as a wall clock has.
+#[inline(never)]
+fn write_late_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
+    let kind = if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END };
+    let edge = Message::default().number(event::TYPE, kind).number(event::TRACK_UUID, uuid(track));
+    let edge = name.into_iter().fold(edge, |edge, name| edge.number(event::NAME_IID, name));
+    let packet = Message::default().number(packet::TIMESTAMP, time).bytes(packet::TRACK_EVENT, &edge.0);
+    packet.write_as_packet(packet::NEEDS_STATE, out);
+}
+
+#[cfg(test)]
+#[test]
+fn short_numbers_are_as_prost_writes_them() {
+    for value in (0..56).flat_map(|shift| [1 << shift, (2 << shift) - 1, 0x9e_3779_b97f_4a7c >> shift]).chain([0]) {
+        let mut short = Short { bytes: &mut [0; _], length: 0 };
+        short.number(packet::TIMESTAMP, value);
+        assert_eq!(short.bytes[..short.length], Message::default().number(packet::TIMESTAMP, value).0);
+    }
 }
