@@ -21,6 +21,11 @@ pub enum Cue<'a> {
     Here(Address, Task),
     /// A call that is to return to the address.
     Call(Address, Callee<'a>),
+    Return {
+        from: Address,
+        to: Address,
+        task: Task,
+    },
     /// Any other move, and where it leads.
     Move(Move, Address, Task),
     /// A jump to another function.
@@ -140,9 +145,7 @@ impl<'a> Reader<'a> {
             };
             match crossing.way() {
                 Way::Call => self.cue(Cue::Call(crossing.at, callee())),
-                Way::Return => {
-                    self.cue(Cue::Move(Move::Return { from: crossing.at, to: crossing.to, task }, crossing.to, task))
-                }
+                Way::Return => self.cue(Cue::Return { from: crossing.at, to: crossing.to, task }),
                 Way::Jump if crossing.source.function == crossing.next.function => {}
                 Way::Jump if crossing.next.enters() => self.cue(Cue::Jump(callee().0)),
                 Way::Onward => {}

@@ -38,6 +38,17 @@ impl<'a> Nest<'a> {
         self.enter(callee, back, Start::Call, tell);
     }
 
+    /// Ends the innermost activation if `to` is where its caller goes on, and says whether it did.
+    #[inline]
+    pub fn return_to(&mut self, to: Address, tell: &mut impl FnMut(Act<'a>)) -> bool {
+        let returns = matches!(self.open[..], [_, .., (_, back)] if back == to) && self.stack.return_to(to);
+        if returns {
+            self.open.pop();
+            tell(Act::Leave(End::Return));
+        }
+        returns
+    }
+
     pub fn jump(&mut self, target: Spot<'a>, tell: &mut impl FnMut(Act<'a>)) {
         if let Some(&(_, back)) = self.open.last().filter(|(running, _)| !running.holds(&target)) {
             self.close(self.open.len() - 1, End::TailCall, tell);

@@ -47,17 +47,21 @@ impl<'a> Tracks<'a> {
         let mut arrives_on = None;
         for (progress, cue) in cues.iter() {
             self.branches += progress.branches - done.branches;
+            // A copy, since reading the counts back from where they were just stored would stall.
+            let mut now = Counts::default();
             if let Some(track) = current {
                 let counts = &mut self.threads[track].counts;
-                counts.instructions += progress.instructions - done.instructions;
-                counts.branches += progress.branches - done.branches;
+                now.instructions = counts.instructions + (progress.instructions - done.instructions);
+                now.branches = counts.branches + (progress.branches - done.branches);
+                now.cycles = counts.cycles;
+                *counts = now;
             }
             done = *progress;
             match (cue, current) {
                 (Cue::Thread(stamp, stream), _) => (current, arrives_on) = self.switch(stamp.as_ref(), *stream),
                 (&Cue::Switch(owner, time, mark), _) => self.recorded_switch(owner, time.0, mark),
                 (_, Some(track)) => {
-                    self.step(track, cue, resolver);
+                    self.step(track, now, cue, resolver);
                     // After the thread's first cue, which dates it.
                     if let Some(cpu) = arrives_on.take() {
                         self.mark(track, Mark::SwitchIn(cpu));
@@ -125,13 +129,15 @@ impl<'a> Tracks<'a> {
         );
     }
 
-    #[inline]
-    fn step(&mut self, track: usize, cue: &Cue<'a>, resolver: &mut Resolver<'a>) {
+    #[inline(always)]
+    fn step(&mut self, track: usize, now: Counts, cue: &Cue<'a>, resolver: &mut Resolver<'a>) {
         let (Thread { nest, clock, counts, moment, .. }, dated) = (&mut self.threads[track], &mut self.dated);
-        let (now, branch, moment) = (*counts, self.branches, *moment);
+        let (branch, moment) = (self.branches, *moment);
         let tell = &mut |act| clock.add(Happening { track, time: 0, counts: now, branch, moment, act }, dated);
         match *cue {
             Cue::Call(back, callee) => nest.call(back, callee, tell),
+            Cue::Return { to, .. } if nest.return_to(to, tell) => {}
+            Cue::Return { from, to, task } => nest.apply(Move::Return { from, to, task }, to, task, resolver, tell),
             Cue::Move(next, to, task) => {
                 nest.apply(next, to, task, resolver, tell);
                 clock.is_paused |= to == Address::NONE && next != Move::TransactionBegin;

@@ -93,6 +93,12 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// The ticks of each instruction, if that is known and there are no cycles.
+    #[inline]
+    pub fn sole_rate(&self) -> Option<u64> {
+        (!self.is_owing && self.rates[CYCLES] == 0).then_some(self.rates[TICKS])
+    }
+
     #[inline(always)]
     pub fn add(&mut self, index: u32, instructions: u64, calls: i64) {
         let node = &mut self.tree.nodes[index as usize];
