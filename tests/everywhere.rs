@@ -9,6 +9,7 @@ mod everywhere {
     #[allow(dead_code, reason = "the unit tests use the rest")]
     mod elf_file;
     mod events;
+    mod functions;
     mod guests;
     #[path = "../../src/dso/tests/jit_file.rs"]
     #[allow(dead_code, reason = "the unit tests use the rest")]

@@ -94,6 +94,17 @@ fn cached_lines_are_those_that_are_written_field_by_field() {
 }
 
 #[test]
+fn traces_of_calls_are_those_that_are_written_field_by_field() {
+    for case in ["pt-multi", "pt-stacks", "pt-kernel", "etm-thumb"] {
+        for view in ["--call-trace", "--call-ret-trace"] {
+            let with_length = text(&trace(case), &format!("script {view} -F +insnlen"));
+            let lines = with_length.lines().map(|line| line.rsplit_once(" ilen: ").map_or(line, |parts| parts.0));
+            assert!(lines.eq(text(&trace(case), &format!("script {view}")).lines()), "{case} {view}");
+        }
+    }
+}
+
+#[test]
 fn cpus_are_merged_by_time() {
     assert!(times(&text(&trace("pt-multi"), "script --itrace=b --ns -F time,ip")).is_sorted());
 }

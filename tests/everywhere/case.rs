@@ -71,11 +71,15 @@ impl Case {
         }
     }
 
+    #[track_caller]
+    pub fn output(&self, words: &str) -> String {
+        same_every_way(self.command(words), |command| run(command).out)
+    }
+
     /// What `script` prints, with labels for addresses.
     #[track_caller]
     pub fn script(&self, options: &str) -> Vec<String> {
-        let words = format!("script {options}");
-        self.program.labelled(&same_every_way(self.command(&words), |command| run(command).out))
+        self.program.labelled(&self.output(&format!("script {options}")))
     }
 
     /// Each instruction that ran, and each gap.
