@@ -76,7 +76,7 @@ pub struct Request {
 pub enum Error {
     #[error(transparent)]
     Search(#[from] SearchError),
-    #[error("cannot reserve 1 GiB of address space for decoded code; raise the limit that `ulimit -v` shows")]
+    #[error("cannot reserve address space for decoded code; raise the limit that `ulimit -v` shows to 4 GiB")]
     NoAddressSpace,
 }
 

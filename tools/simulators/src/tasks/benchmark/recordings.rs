@@ -39,11 +39,10 @@ const fn pt(name: &'static str, options: &'static str, max_insns: Option<u64>, p
 const REAL: &[X86] = &[X86::Gzip, X86::Perl, X86::Cc1];
 const TOYS: &[X86] = &[X86::Demo, X86::Sort];
 
-pub const PT: [Recording; 3] = [
-    pt("pt/bench-gzip", "", None, &[X86::Gzip]),
-    pt("pt/bench-perl", "", None, &[X86::Perl]),
-    pt("pt/bench-cc1", "", None, &[X86::Cc1]),
-];
+pub const CC1: Recording = pt("pt/bench-cc1", "", None, &[X86::Cc1]);
+
+pub const PT: [Recording; 3] =
+    [pt("pt/bench-gzip", "", None, &[X86::Gzip]), pt("pt/bench-perl", "", None, &[X86::Perl]), CC1];
 
 /// One buffer each, which is what libipt-count reads.
 pub const PT_PER_THREAD: [Recording; 3] = [

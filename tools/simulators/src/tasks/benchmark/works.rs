@@ -1,11 +1,11 @@
 //! What is measured, against which peer, and how its output is checked.
 
-use super::recordings::{ETM, HUGE, MIXED_CYC, PT, PT_PER_THREAD, Recording, SCALE_LARGE, SCALE_SMALL};
+use super::recordings::{CC1, ETM, HUGE, MIXED_CYC, PT, PT_PER_THREAD, Recording, SCALE_LARGE, SCALE_SMALL};
 use crate::common::files;
 use crate::tasks::commands::read_output;
 use anyhow::{Context, Result, ensure};
 use std::fmt;
-use std::io::{self, BufRead};
+use std::io::{self, BufRead, Read};
 use std::path::Path;
 use std::process::Command;
 
@@ -35,6 +35,10 @@ pub enum Proof {
     LineForEachTakenBranch,
     /// Within 1%, since perf is wrong on some lines.
     AsManyLinesAsPeer,
+    /// Or more, since a tail call ends one slice and begins another.
+    PacketForEachLineOfPeer,
+    /// At least a ten-thousandth, for a window of a thousandth of the time.
+    SomeOfTheLinesOfPeer,
 }
 
 const fn work(
@@ -51,7 +55,7 @@ const SUMMARY: &str = "summary --json";
 const BRANCHES: &str = "script --itrace=b";
 
 #[rustfmt::skip]
-pub const WORKS: [Work; 12] = {
+pub const WORKS: [Work; 15] = {
     use {Peer::*, Proof::*};
     [
         work("pt-count", &PT_PER_THREAD, SUMMARY, Libipt, SummaryHasTrueCount),
@@ -61,9 +65,12 @@ pub const WORKS: [Work; 12] = {
         work("pt-brstackinsn", &PT, "script --itrace=i10000il32 -F ip,brstackinsn", Perf, AsManyLinesAsPeer),
         work("pt-calls", &PT, "script --call-trace", Perf, AsManyLinesAsPeer),
         work("pt-report", &PT, "report --stdio", PerfWith("report --stdio --itrace=i1000i"), ReportHasTrueCount),
+        work("pt-page", &[CC1], "report --html -", PerfWith("report --stdio --itrace=i1000i"), ReportHasTrueCount),
+        work("pt-timeline", &[CC1], "timeline -o -", PerfWith("script --call-ret-trace"), PacketForEachLineOfPeer),
         work("etm-count", &ETM, SUMMARY, PerfWith("script --itrace=i100000000i -F ip"), SummaryHasTrueCount),
         work("etm-text", &ETM, BRANCHES, Perf, LineForEachTakenBranch),
         work("scaling", &[HUGE], "script --itrace=b -j2", ItselfWith("script --itrace=b -j1"), LineForEachBranch),
+        work("seek", &[HUGE], "script --itrace=b --time 50%-50.1%", ItselfWith(BRANCHES), SomeOfTheLinesOfPeer),
         work("scale-count", &[SCALE_SMALL], SUMMARY, ItselfOn(&SCALE_LARGE), SummaryHasTrueCount),
         work("scale-text", &[SCALE_SMALL], BRANCHES, ItselfOn(&SCALE_LARGE), LineForEachBranch),
     ]
@@ -121,9 +128,36 @@ impl Proof {
                     "{lines} lines, and the peer {expected}"
                 );
             }
+            Proof::PacketForEachLineOfPeer => {
+                let (packets, lines) = (count_packets(ours)?, count_lines(peer)?);
+                ensure!(packets >= lines - lines / 100, "{packets} packets, and the peer {lines} lines");
+            }
+            Proof::SomeOfTheLinesOfPeer => {
+                let (lines, all) = (count_lines(ours)?, count_lines(peer)?);
+                ensure!((all / 10_000..all / 100).contains(&lines), "{lines} lines of {all}");
+            }
         }
         Ok(())
     }
+}
+
+/// Those of a Perfetto trace, each of which is a key, a length and that many bytes.
+fn count_packets(command: &mut Command) -> Result<u64> {
+    read_output(command, |output| {
+        let (mut bytes, mut packets) = (output.bytes().map_while(Result::ok), 0);
+        while bytes.next().is_some() {
+            let mut length = 0;
+            for (shift, byte) in (0..usize::BITS).step_by(7).zip(&mut bytes) {
+                length |= usize::from(byte & 0x7f) << shift;
+                if byte < 0x80 {
+                    break;
+                }
+            }
+            ensure!(bytes.by_ref().take(length).count() == length, "the last packet is cut short");
+            packets += 1;
+        }
+        Ok(packets)
+    })
 }
 
 fn truth(recording: &Path, key: &str) -> Result<u64> {
