@@ -4,18 +4,20 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Flags};
 
+use super::branches::CACHEABLE;
 use super::fields::Fields;
 use super::flags::write_flags;
 use super::head::Head;
 use super::places::Places;
-use crate::output::text::Text;
+use crate::machine::DsoId;
+use crate::output::text::{Text, hex};
 use crate::synth::{Crossings, Leap};
 
 /// The fields that such lines can have.
-pub const LEAP_FIELDS: Fields =
-    super::branches::CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
+pub const LEAP_FIELDS: Fields = CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
 /// Pieces are padded with spaces to a multiple of this, and copied so onto spaces.
 const CHUNK: usize = 64;
 const ADDRESS_WIDTH: usize = 16;
@@ -77,7 +79,7 @@ pub struct LeapLines {
     labels: Vec<Label>,
     texts: Pieces,
     /// The leads of each file.
-    leads: rustc_hash::FxHashMap<Option<crate::machine::DsoId>, [Piece; 2]>,
+    leads: FxHashMap<Option<DsoId>, [Piece; 2]>,
     heads: Pieces,
     lines: Vec<Line>,
     /// About how much text the lines will make.
@@ -148,7 +150,7 @@ impl LeapLines {
             let at = self.heads.copy(head, out, end);
             let at = self.texts.copy(line.lead, out, at);
             if line.name.len == 0 {
-                let (digits, count) = crate::output::text::hex(line.address.0);
+                let (digits, count) = hex(line.address.0);
                 let name = &mut out[at + line.indent as usize + ADDRESS_WIDTH - count..];
                 name[..ADDRESS_WIDTH].copy_from_slice(&digits);
                 name[count..][..ADDRESS_WIDTH].fill(b' ');

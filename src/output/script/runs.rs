@@ -86,7 +86,7 @@ pub struct Renderer<'r, 'a> {
     label: Option<Label>,
     /// All up to here has the symbol that was last looked up, or like it none.
     labelled_until: Address,
-    run: &'r mut Store,
+    store: &'r mut Store,
 }
 
 impl<'r, 'a> Renderer<'r, 'a> {
@@ -98,11 +98,12 @@ impl<'r, 'a> Renderer<'r, 'a> {
         fields: Fields,
         store: &'r mut Store,
     ) -> Self {
-        Renderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, run: store }
+        Renderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, store }
     }
 
     pub fn render(mut self, span: Span) -> Run {
-        let (text, marks, mut code) = (self.run.text.len(), self.run.marks.len(), std::mem::take(&mut self.run.code));
+        let (text, marks, mut code) =
+            (self.store.text.len(), self.store.marks.len(), std::mem::take(&mut self.store.code));
         if let Ending::Sample { .. } = span.ending {
             self.label(span.start);
         }
@@ -115,8 +116,8 @@ impl<'r, 'a> Renderer<'r, 'a> {
             }
             (Some(isa), Ending::Alone) => self.up_to_sample(isa, &code, span, true, false),
         }
-        self.run.code = code;
-        let (text, marks) = (text as u32..self.run.text.len() as u32, marks as u32..self.run.marks.len() as u32);
+        self.store.code = code;
+        let (text, marks) = (text as u32..self.store.text.len() as u32, marks as u32..self.store.marks.len() as u32);
         Run { text, marks, has_code: isa.is_some() }
     }
 
@@ -162,7 +163,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
             self.mark_source(address);
             (offset, instructions) = (offset + length, instructions + 1);
         }
-        self.run.text.text("\tmismatch of LBR data and executable\n");
+        self.store.text.text("\tmismatch of LBR data and executable\n");
     }
 
     fn up_to_sample(&mut self, isa: Isa, code: &[u8], span: Span, is_at_end: bool, stops_at_jumps: bool) {
@@ -172,7 +173,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
             let length @ 1.. = self.line(isa, rest, address) else { break };
             // A taken branch would be in the stack, so the stack must have stopped before the sample was taken.
             if stops_at_jumps && !(is_at_end && address == span.end) && always_branches(isa, rest) {
-                return self.run.text.text("\t... not reaching sample ...\n");
+                return self.store.text.text("\t... not reaching sample ...\n");
             }
             self.mark_source(address);
             offset += length;
@@ -193,7 +194,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         if self.label.replace(label) == Some(label) {
             return;
         }
-        let (start, out) = (self.run.text.len(), &mut self.run.text);
+        let (start, out) = (self.store.text.len(), &mut self.store.text);
         out.push(b'\t');
         out.text(symbol.name());
         if location.offset != symbol.start {
@@ -205,12 +206,12 @@ impl<'r, 'a> Renderer<'r, 'a> {
             self.source.write_line(out, "\t", Some(location));
         }
         out.push(b'\n');
-        self.run.marks.push((start, Mark::Label { label, end: out.len() }));
+        self.store.marks.push((start, Mark::Label { label, end: out.len() }));
     }
 
     /// Writes the address and the instruction. Returns its length, which is zero if it is none, and its text's.
     fn instruction(&mut self, isa: Isa, code: &[u8], address: Address) -> (usize, usize) {
-        let out = &mut self.run.text;
+        let out = &mut self.store.text;
         out.push(b'\t');
         out.extend_from_slice(&padded_hex(address.0));
         out.push(b'\t');
@@ -233,15 +234,15 @@ impl<'r, 'a> Renderer<'r, 'a> {
     fn line(&mut self, isa: Isa, code: &[u8], address: Address) -> usize {
         let (length, _) = self.instruction(isa, code, address);
         if self.fields.contains(Fields::BRSTACKINSNLEN) {
-            self.run.text.text(&format!("\tilen: {length}"));
+            self.store.text.text(&format!("\tilen: {length}"));
         }
-        self.run.text.push(b'\n');
+        self.store.text.push(b'\n');
         length
     }
 
     fn branch(&mut self, isa: Isa, code: &[u8], address: Address, instructions: u32) {
         let (length, width) = self.instruction(isa, code, address);
-        let out = &mut self.run.text;
+        let out = &mut self.store.text;
         out.spaces(WIDTH.saturating_sub(width));
         out.push(b'\t');
         if self.fields.contains(Fields::BRSTACKINSNLEN) {
@@ -252,7 +253,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
             out.push(b'\t');
         }
         out.push(b'#');
-        self.run.marks.push((out.len(), Mark::Verdict { instructions }));
+        self.store.marks.push((out.len(), Mark::Verdict { instructions }));
         out.push(b'\n');
         self.mark_source(address);
     }
@@ -261,7 +262,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         if self.fields.contains(Fields::SRCCODE)
             && let Some(location) = self.resolver.resolve(self.task, address).location
         {
-            self.run.marks.push((self.run.text.len(), Mark::Source(location)));
+            self.store.marks.push((self.store.text.len(), Mark::Source(location)));
         }
     }
 }

@@ -1,134 +1,34 @@
-//! Goes through a slice in order, and makes the samples that were asked for.
+//! The samples of one stretch: its instructions, branches and gaps.
 
 use std::ops::Range;
 
-use unspool_flow::{Address, Cause, Event, Flags, Note};
+use unspool_flow::{Cause, Event, Flags};
 
-use super::counters::CounterRecord;
-use super::crossings::Way;
-use super::meter::{Gauge, Meter, Point};
-use super::moves::{Move, Taken, choose};
-use super::threads::{Owner, Thread};
-use super::{Carried, Leap, Sample, Samples, Scratch, Stamp, Synth, What, context, history};
-use crate::decode::{Entry, Slice, Stretch};
-use crate::recording::{self, Attr, Body, Record, sample_type};
-
-pub struct Sampler<'r, 'a, S> {
-    synth: &'r Synth<'a>,
-    carried: &'r mut Carried,
-    scratch: &'r mut Scratch<'a>,
-    sink: &'r mut S,
-}
-
-impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
-    pub fn new(synth: &'r Synth<'a>, carried: &'r mut Carried, scratch: &'r mut Scratch<'a>, sink: &'r mut S) -> Self {
-        Sampler { synth, carried, scratch, sink }
-    }
-
-    pub fn run(&mut self, slice: &Slice) {
-        let (synth, session) = (self.synth, self.synth.session);
-        let (follows_threads, is_metered) = (synth.follows_threads(), synth.is_metered());
-        let (mut no_thread, mut no_meter) = (Thread::default(), Meter::default());
-        let (mut stretches, is_plain) =
-            (0, synth.makes_plain_branches() && !follows_threads && !synth.itrace.has_periodic_samples());
-        for entry in slice.entries() {
-            let stretch = match entry {
-                Entry::Flow(stretch) => stretch,
-                Entry::Record(index) => {
-                    self.record(index, &session.recording.sideband.record(index));
-                    continue;
-                }
-            };
-            let number = stretches;
-            stretches += 1;
-            if stretch.event.is_none() && stretch.instructions == 0 {
-                continue;
-            }
-            let stamp = Stamp::of_stretch(session, &stretch);
-            // With a time on every branch, stretches are so short that all else would cost more than their lines.
-            if is_plain && stretch.event.is_none() && self.sink.branches(&stamp, &stretch, 0..stretch.exits().len()) {
-                continue;
-            }
-            let Carried { threads, meters, skip } = &mut *self.carried;
-            let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
-            let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
-            let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
-            Flow { synth, stretch: &stretch, number, crossed: 0, stamp: &stamp, thread, meter, skip, scratch, sink }
-                .run();
-        }
-    }
-
-    fn record(&mut self, index: usize, record: &Record<'_>) {
-        let stamp = Stamp::of_record(self.synth.session, index, record);
-        match &record.body {
-            Body::Sample(sample) => return self.recorded_sample(index, record, sample, &stamp),
-            Body::Aux(aux) if aux.is_lossy() && self.synth.itrace.lost_errors => {
-                self.sink.gap(&stamp, Cause::LostData, Address::NONE);
-            }
-            _ => {}
-        }
-        self.sink.record(index, record);
-    }
-
-    fn recorded_sample(&mut self, index: usize, record: &Record<'_>, recorded: &recording::Sample<'_>, stamp: &Stamp) {
-        let (session, itrace) = (self.synth.session, &self.synth.itrace);
-        let has = |field| record.origin.event.is_some_and(|event| session.recording.events[event].attr.samples(field));
-        let Scratch { callchain, branches, .. } = &mut *self.scratch;
-        callchain.clear();
-        callchain.extend(recorded.callchain.iter());
-        branches.clear();
-        branches.extend(recorded.branch_stack.iter());
-
-        let attr = record.origin.event.map(|event| &session.recording.events[event].attr);
-        if attr.is_some_and(|attr| attr.branch_sample_type & Attr::BRANCH_CALL_STACK != 0)
-            && let Some(mark) = callchain.iter().position(|address| *address == context::USER)
-        {
-            // The hardware has kept the calls in user space, where frame pointers may not have.
-            let left_at = callchain.get(mark + 1).filter(|_| session.machine.is_kernel(recorded.ip));
-            let innermost = left_at.copied().unwrap_or(recorded.ip.0);
-            callchain.truncate(mark + 1);
-            callchain.extend([innermost].into_iter().chain(branches.iter().map(|call| call.from.0)));
-        }
-
-        let late_chain = itrace.late_callchains && !has(sample_type::CALLCHAIN);
-        let kernel_start = session.machine.kernel_start();
-        if late_chain {
-            let stack = &self.carried.threads.get(Owner::of(stamp)).stack;
-            stack.write_late_chain(recorded.ip, itrace.callchain_size, kernel_start, callchain);
-        }
-        if itrace.late_branch_stacks && !has(sample_type::BRANCH_STACK) {
-            let history = self.carried.threads.get(Owner::of(stamp)).history.before_sample(recorded.ip, kernel_start);
-            branches.extend(history.iter().take(itrace.branch_stack_size));
-        }
-        self.sink.sample(&Sample {
-            addr: recorded.addr,
-            period: recorded.period,
-            weight: recorded.weight,
-            callchain: (late_chain || has(sample_type::CALLCHAIN)).then_some(callchain),
-            branches,
-            ..Sample::new(stamp, What::Recorded(index, record, recorded), recorded.ip)
-        });
-    }
-}
+use crate::decode::Stretch;
+use crate::synth::crossings::Way;
+use crate::synth::meter::{Gauge, Meter, Point};
+use crate::synth::moves::{Move, Taken, choose};
+use crate::synth::threads::Thread;
+use crate::synth::{Leap, Sample, Samples, Scratch, Stamp, Synth, What, history};
 
 /// A sampler at work on one stretch.
-struct Flow<'r, 'a, S> {
-    synth: &'r Synth<'a>,
-    stretch: &'r Stretch<'r>,
+pub struct Flow<'r, 'a, S> {
+    pub synth: &'r Synth<'a>,
+    pub stretch: &'r Stretch<'r>,
     /// Its place among the stretches of its slice, and how many of its crossings are dealt with.
-    number: usize,
-    crossed: usize,
-    stamp: &'r Stamp,
-    thread: &'r mut Thread,
-    meter: &'r mut Meter,
-    skip: &'r mut u64,
-    scratch: &'r mut Scratch<'a>,
-    sink: &'r mut S,
+    pub number: usize,
+    pub crossed: usize,
+    pub stamp: &'r Stamp,
+    pub thread: &'r mut Thread,
+    pub meter: &'r mut Meter,
+    pub skip: &'r mut u64,
+    pub scratch: &'r mut Scratch<'a>,
+    pub sink: &'r mut S,
 }
 
 impl<S: Samples> Flow<'_, '_, S> {
     #[inline]
-    fn run(&mut self) {
+    pub fn run(&mut self) {
         if self.synth.history != 0 && history::has_flow(self.stretch) && !self.synth.history_migrates {
             self.thread.history.move_to(self.stretch.stream);
         }
@@ -198,7 +98,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         self.periodic(sample, Point::At(hit));
     }
 
-    fn periodic(&mut self, sample: Sample<'_>, at: Point) {
+    pub fn periodic(&mut self, sample: Sample<'_>, at: Point) {
         if self.synth.itrace.instructions {
             let ipc = self.read_meter(Gauge::Instructions, at);
             self.emit_with_stacks(Sample { ipc, ..sample });
@@ -350,79 +250,8 @@ impl<S: Samples> Flow<'_, '_, S> {
         }
     }
 
-    fn note(&mut self, address: Address, note: &Note) {
-        let itrace = &self.synth.itrace;
-        let mut sample = Sample::new(self.stamp, What::Note(note), address);
-        sample.flags = if address == Address::NONE { Flags::empty() } else { self.stretch.mode };
-        let wanted = match note {
-            Note::Visit => {
-                return self.periodic(
-                    Sample { what: What::Instructions, ..sample },
-                    Point::After(self.stretch.first_instruction),
-                );
-            }
-            // The frequency is told only once, so it is not skipped.
-            Note::Frequency(_) if itrace.power => {
-                return self.add_stacks_and_send(Sample { flags: Flags::empty(), ..sample });
-            }
-            Note::Sync(_) => {
-                sample.flags = Flags::empty();
-                itrace.power
-            }
-            Note::Wait(_) | Note::Sleep(_) | Note::Stopped { .. } | Note::Wake(_) => itrace.power,
-            Note::Payload { .. } => itrace.payloads,
-            Note::Transaction(flags) => {
-                sample.flags |= if flags.contains(Flags::TX_ABORT) { *flags | Flags::BRANCH } else { *flags };
-                itrace.transactions
-            }
-            Note::Interrupts { by, .. } => {
-                (sample.addr, sample.flags) =
-                    by.map_or((Address::NONE, sample.flags | Flags::INTERRUPTS_TOGGLED), |by| (by.to, by.flags));
-                itrace.interrupts
-            }
-            Note::Control { .. } => itrace.interrupts,
-            Note::Counter(items) => return self.counter(address, CounterRecord(items)),
-            _ => false,
-        };
-        if wanted {
-            self.emit_with_stacks(sample);
-        }
-    }
-
-    #[cold]
-    fn counter(&mut self, address: Address, record: CounterRecord<'_>) {
-        let (session, itrace) = (self.synth.session, &self.synth.itrace);
-        let stamp = record.stamp(session, self.stamp);
-        for event in self.synth.counters.events(self.stretch.stream, stamp.time, record) {
-            let attr = &session.recording.events[event].attr;
-            let mut sample = record.sample(&stamp, event, attr, address);
-            if self.skips() {
-                continue;
-            }
-            let Scratch { callchain, branches, .. } = &mut *self.scratch;
-            if itrace.callchains && attr.samples(sample_type::CALLCHAIN) {
-                self.thread.stack.write_chain(
-                    sample.ip,
-                    itrace.callchain_size,
-                    session.machine.kernel_start(),
-                    callchain,
-                );
-                sample.callchain = Some(callchain);
-            }
-            if itrace.late_branch_stacks || attr.samples(sample_type::BRANCH_STACK) {
-                branches.clear();
-                branches.extend(record.branches());
-                if branches.is_empty() && itrace.branch_stacks {
-                    branches.extend(self.thread.history.newest_first().iter().take(itrace.branch_stack_size));
-                }
-                sample.branches = branches;
-            }
-            self.sink.sample(&sample);
-        }
-    }
-
     #[inline]
-    fn skips(&mut self) -> bool {
+    pub fn skips(&mut self) -> bool {
         self.skip.checked_sub(1).map(|rest| *self.skip = rest).is_some()
     }
 
@@ -431,14 +260,14 @@ impl<S: Samples> Flow<'_, '_, S> {
         self.synth.follows_calls().then(|| self.thread.stack.depth())
     }
 
-    fn emit_with_stacks(&mut self, sample: Sample<'_>) {
+    pub fn emit_with_stacks(&mut self, sample: Sample<'_>) {
         if !self.skips() {
             self.add_stacks_and_send(sample);
         }
     }
 
     #[inline]
-    fn add_stacks_and_send(&mut self, sample: Sample<'_>) {
+    pub fn add_stacks_and_send(&mut self, sample: Sample<'_>) {
         let itrace = &self.synth.itrace;
         if itrace.callchains {
             let kernel_start = self.synth.session.machine.kernel_start();

@@ -1,0 +1,167 @@
+//! Takes the samples of a slice, by the quickest way that their fields allow, and delivers its text in order.
+
+use std::io;
+use std::ops::Range;
+
+use unspool_flow::{Address, Cause};
+
+use super::branches::{BranchText, CACHEABLE};
+use super::edits::{Edit, Editor, Times};
+use super::fields::Fields;
+use super::head::Heads;
+use super::layout::Layout;
+use super::leaps::LEAP_FIELDS;
+use super::line::{self, Lines};
+use super::{Form, Script};
+use crate::decode::{Conveyor, Slice, Stretch, Turn};
+use crate::recording::Record;
+use crate::synth::{Crossings, Leap, Sample, Samples, Stamp, What};
+
+/// A slice that has made this much text waits for its turn to write it.
+const MOST_TEXT: usize = 4 << 20;
+
+/// One worker's sink.
+pub struct Printer<'a, 'c> {
+    pub lines: Lines<'a>,
+    /// `None` if the fields of branches cannot be cached.
+    branches: Option<(&'a Layout, BranchText, Heads)>,
+    /// `None` unless they are those of a trace of calls.
+    leaps: Option<(&'a Layout, Heads)>,
+    takes_every_stamp: bool,
+    editor: &'a Turn<Editor>,
+    conveyor: &'a Conveyor<'c, Vec<u8>>,
+    spare: Vec<u8>,
+    slice: u64,
+    failure: io::Result<()>,
+}
+
+impl<'a, 'c> Printer<'a, 'c> {
+    pub fn new(script: &'a Script<'a>, editor: &'a Turn<Editor>, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
+        let is_plain = script.options.times == Times::Absolute && script.options.form == Form::Text;
+        let cacheable = |layout: &&Layout| {
+            CACHEABLE.contains(layout.fields) && !(layout.fields - Fields::FLAGS).is_empty() && is_plain
+        };
+        let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
+        let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
+        let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
+        let indents = |layout: &&Layout| {
+            LEAP_FIELDS.contains(layout.fields)
+                && layout.fields.contains(Fields::CALLINDENT)
+                && is_plain
+                && is_unfiltered
+        };
+        let leaps = script.layouts.of_sample(&What::Branch).filter(indents).map(|layout| (layout, Heads::new()));
+        Printer {
+            lines: Lines::new(script),
+            branches,
+            leaps,
+            takes_every_stamp: !script.options.filter.looks_at_stamps(),
+            editor,
+            conveyor,
+            spare: Vec::new(),
+            slice: 0,
+            failure: Ok(()),
+        }
+    }
+
+    pub fn print(&mut self, slice: &Slice, make: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        self.slice = slice.number;
+        if let Some((_, text, _)) = &mut self.branches {
+            text.make_room(self.lines.script.session.graphs.edges());
+        }
+        let made = make(self);
+        self.edit(true);
+        let delivered = self.conveyor.finish(slice.number, &mut self.lines.draft.text);
+        std::mem::replace(&mut self.failure, Ok(())).and(delivered).and(made)
+    }
+
+    fn edit(&mut self, is_last: bool) {
+        let (options, draft) = (&self.lines.script.options, &mut self.lines.draft);
+        let has_edits = !draft.edits.is_empty();
+        if has_edits {
+            self.editor.hold(self.slice, |editor| editor.settle(draft, options.times));
+        }
+        if is_last {
+            self.editor.pass(self.slice);
+        }
+        if has_edits {
+            draft.fill_in(options.nanoseconds, &mut self.spare);
+        }
+    }
+
+    #[inline]
+    pub fn bound_text(&mut self) {
+        if self.lines.draft.text.len() + self.lines.draft.leaps.bytes > MOST_TEXT {
+            self.edit(false);
+            if let Err(error) = self.conveyor.flush(self.slice, &mut self.lines.draft.text) {
+                self.failure = Err(error);
+            }
+        }
+    }
+}
+
+impl Samples for Printer<'_, '_> {
+    fn sample(&mut self, sample: &Sample<'_>) {
+        let Script { session, options, layouts, .. } = self.lines.script;
+        let Some(layout) = layouts.of_sample(&sample.what).filter(|layout| !(layout.fields - Fields::FLAGS).is_empty())
+        else {
+            return;
+        };
+        if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample)
+        {
+            self.lines.write_sample(sample, layout);
+            self.bound_text();
+        }
+    }
+
+    fn gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
+        let Script { session, options, .. } = self.lines.script;
+        if options.filter.has_stamp(session, stamp) {
+            self.lines.write_gap(stamp, cause, address);
+        }
+    }
+
+    fn record(&mut self, index: usize, record: &Record<'_>) {
+        let script = self.lines.script;
+        if script.options.records.contains(&script.session.recording.sideband.kind(index)) {
+            self.lines.write_record(index, record);
+            self.bound_text();
+        }
+    }
+
+    #[inline(always)]
+    fn branches(&mut self, stamp: &Stamp, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
+        let script = self.lines.script;
+        let Some((layout, text, heads)) = &mut self.branches else { return false };
+        if !stretch.mode.is_empty() && layout.fields.contains(Fields::FLAGS) {
+            return false;
+        }
+        if !exits.is_empty() && (self.takes_every_stamp || script.options.filter.has_stamp(script.session, stamp)) {
+            let head = heads.of(stamp);
+            head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
+            text.write(&mut self.lines.draft.text, head, script, stretch, exits);
+            self.bound_text();
+        }
+        true
+    }
+
+    #[inline]
+    fn takes_leaps(&self, stretch: &Stretch<'_>) -> bool {
+        self.leaps.as_ref().is_some_and(|(layout, _)| stretch.mode.is_empty() || !layout.fields.contains(Fields::FLAGS))
+    }
+
+    #[inline]
+    fn leaps(&mut self, stamp: &Stamp, leaps: &[Leap], crossings: &Crossings<'_>) {
+        /// At the greatest depth, this many lines make a few megabytes.
+        const AT_ONCE: usize = 256;
+        let script = self.lines.script;
+        for leaps in leaps.chunks(AT_ONCE).filter(|_| script.options.filter.has_stamp(script.session, stamp)) {
+            let Some((layout, heads)) = &mut self.leaps else { return };
+            let (head, draft) = (heads.of(stamp), &mut self.lines.draft);
+            head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
+            let (head, lines) = draft.leaps.note(head, leaps, crossings, script.places, layout.fields);
+            draft.note(Edit::Leaps { head, first: lines.start, end: lines.end });
+            self.bound_text();
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The samples of what the hardware says beside the flow.
+
+use unspool_flow::{Address, Flags, Note};
+
+use super::Flow;
+use crate::recording::sample_type;
+use crate::synth::counters::CounterRecord;
+use crate::synth::meter::Point;
+use crate::synth::{Sample, Samples, Scratch, What};
+
+impl<S: Samples> Flow<'_, '_, S> {
+    pub fn note(&mut self, address: Address, note: &Note) {
+        let itrace = &self.synth.itrace;
+        let mut sample = Sample::new(self.stamp, What::Note(note), address);
+        sample.flags = if address == Address::NONE { Flags::empty() } else { self.stretch.mode };
+        let wanted = match note {
+            Note::Visit => {
+                return self.periodic(
+                    Sample { what: What::Instructions, ..sample },
+                    Point::After(self.stretch.first_instruction),
+                );
+            }
+            // The frequency is told only once, so it is not skipped.
+            Note::Frequency(_) if itrace.power => {
+                return self.add_stacks_and_send(Sample { flags: Flags::empty(), ..sample });
+            }
+            Note::Sync(_) => {
+                sample.flags = Flags::empty();
+                itrace.power
+            }
+            Note::Wait(_) | Note::Sleep(_) | Note::Stopped { .. } | Note::Wake(_) => itrace.power,
+            Note::Payload { .. } => itrace.payloads,
+            Note::Transaction(flags) => {
+                sample.flags |= if flags.contains(Flags::TX_ABORT) { *flags | Flags::BRANCH } else { *flags };
+                itrace.transactions
+            }
+            Note::Interrupts { by, .. } => {
+                (sample.addr, sample.flags) =
+                    by.map_or((Address::NONE, sample.flags | Flags::INTERRUPTS_TOGGLED), |by| (by.to, by.flags));
+                itrace.interrupts
+            }
+            Note::Control { .. } => itrace.interrupts,
+            Note::Counter(items) => return self.counter(address, CounterRecord(items)),
+            _ => false,
+        };
+        if wanted {
+            self.emit_with_stacks(sample);
+        }
+    }
+
+    #[cold]
+    fn counter(&mut self, address: Address, record: CounterRecord<'_>) {
+        let (session, itrace) = (self.synth.session, &self.synth.itrace);
+        let stamp = record.stamp(session, self.stamp);
+        for event in self.synth.counters.events(self.stretch.stream, stamp.time, record) {
+            let attr = &session.recording.events[event].attr;
+            let mut sample = record.sample(&stamp, event, attr, address);
+            if self.skips() {
+                continue;
+            }
+            let Scratch { callchain, branches, .. } = &mut *self.scratch;
+            if itrace.callchains && attr.samples(sample_type::CALLCHAIN) {
+                self.thread.stack.write_chain(
+                    sample.ip,
+                    itrace.callchain_size,
+                    session.machine.kernel_start(),
+                    callchain,
+                );
+                sample.callchain = Some(callchain);
+            }
+            if itrace.late_branch_stacks || attr.samples(sample_type::BRANCH_STACK) {
+                branches.clear();
+                branches.extend(record.branches());
+                if branches.is_empty() && itrace.branch_stacks {
+                    branches.extend(self.thread.history.newest_first().iter().take(itrace.branch_stack_size));
+                }
+                sample.branches = branches;
+            }
+            self.sink.sample(&sample);
+        }
+    }
+}
