@@ -59,6 +59,17 @@ impl Stubs<'_> {
         if self.is_x86() {
             relocations.sort_by_key(|relocation| relocation.place);
         }
+        let names = names.map(|section| file.symbol_table(section));
+        let name_of = |relocation: &Relocation| {
+            let names = names.as_ref()?;
+            Some(names.name_of(&names.get(relocation.symbol)?)).filter(|name| !name.is_empty())
+        };
+        if file.architecture == Architecture::Arm {
+            let slots: FxHashMap<_, _> = relocations.iter().map(|it| (it.place, name_of(it))).collect();
+            if self.add_arm(plt, |slot| slots.get(&slot.into()).copied().flatten()) {
+                return;
+            }
+        }
         let (header, entry) = self.sizes(plt);
         let (header, first, entry) = match file.section(".plt.sec").filter(|_| self.is_x86()) {
             Some(second) => (plt.size, second.offset, self.sizes(second).1),
@@ -69,12 +80,34 @@ impl Stubs<'_> {
         if header > 0 {
             self.made.push(Symbol::new(plt.offset, header, b".plt".to_vec().into(), false));
         }
-        let Some(names) = names.map(|section| file.symbol_table(section)) else { return };
         for (index, relocation) in (0..).zip(&relocations) {
-            let name = names.get(relocation.symbol).map(|entry| names.name_of(&entry)).filter(|name| !name.is_empty());
-            let functions = self.functions;
+            let (name, functions) = (name_of(relocation), self.functions);
             self.add(first + index * entry, entry, name.or_else(|| resolver_name(file, functions, relocation)));
         }
+    }
+
+    /// A32 stubs differ in length, so each is decoded and named by its slot. Returns whether there were any.
+    fn add_arm<'n>(&mut self, plt: &Section, name_of_slot: impl Fn(u32) -> Option<&'n [u8]>) -> bool {
+        const BX_PC: &[u8] = b"\x78\x47";
+        let (code, mut first) = (self.file.data(plt), None);
+        for at in (0..code.len()).step_by(4) {
+            let Some((size, slot)) = arm_stub(&code[at..], plt.address.wrapping_add(at as u64) as u32) else {
+                continue;
+            };
+            let (start, name) = (plt.offset + at as u64, name_of_slot(slot));
+            // Thumb code that jumps cannot switch sets, and so enters a word earlier. Calls skip that word, so it is
+            // a symbol of its own, or they would not be to the start of the stub.
+            let prefix = at.checked_sub(4).filter(|prefix| code[*prefix..].starts_with(BX_PC));
+            if let Some((prefix, name)) = prefix.zip(name) {
+                let text = [name, b".thumb@plt"].concat();
+                self.made.push(Symbol::new(plt.offset + prefix as u64, 4, text.into(), self.demangle));
+            }
+            first.get_or_insert(prefix.unwrap_or(at) as u64);
+            self.add(start, size, name);
+        }
+        let header = first.filter(|size| *size != 0);
+        self.made.extend(header.map(|size| Symbol::new(plt.offset, size, b".plt".to_vec().into(), false)));
+        first.is_some()
     }
 
     /// A stub of `.plt.got` jumps through a slot that is filled at load time.
@@ -111,6 +144,19 @@ fn resolver_name<'a>(file: &Elf, functions: &'a [Symbol], relocation: &Relocatio
     let start = file.offset_of(relocation.addend as u64)?;
     let resolver = &functions[functions.binary_search_by_key(&start, |symbol| symbol.start).ok()?];
     (resolver.kind == Kind::Resolver).then(|| resolver.raw())
+}
+
+/// Decodes `add ip, pc, #A`, up to two `add ip, ip, #B` and `ldr pc, [ip, #C]!`. Returns their size and the slot.
+fn arm_stub(code: &[u8], address: u32) -> Option<(u64, u32)> {
+    let mut slot = address.wrapping_add(8);
+    for (index, word) in (0..4).zip(code.as_chunks().0.iter().map(|bytes| u32::from_le_bytes(*bytes))) {
+        match (index, word >> 12) {
+            (0, 0xe28fc) | (1.., 0xe28cc) => slot = slot.wrapping_add((word & 0xff).rotate_right(word >> 7 & 30)),
+            (1.., 0xe5bcf) => return Some((4 * (index + 1), slot.wrapping_add(word & 0xfff))),
+            _ => break,
+        }
+    }
+    None
 }
 
 /// Decodes `[endbr64] [bnd] jmp *SLOT(%rip)`.

@@ -95,6 +95,33 @@ fn stubs_are_named_on_each_architecture() {
 }
 
 #[test]
+fn arm_stubs_are_named_by_their_slots_whatever_their_lengths() {
+    let stubs: [&[u32]; 4] = [
+        &[0xe52d_e004, 0xe59f_e004, 0xe08f_e00e, 0xe5be_f008, 0],
+        // add ip, pc, #0; add ip, ip, #0x2000; ldr pc, [ip, #0xfe4]!
+        &[0xe28f_c600, 0xe28c_ca02, 0xe5bc_ffe4],
+        // The same after `bx pc`, and in the long form.
+        &[0xe7fd_4778, 0xe28f_c600, 0xe28c_ca02, 0xe5bc_ffdc],
+        &[0xe28f_c200, 0xe28c_c600, 0xe28c_ca02, 0xe5bc_ffcc],
+    ];
+    let code: Vec<_> = stubs.concat().into_iter().flat_map(u32::to_le_bytes).collect();
+    let file =
+        (1..).zip(["puts", "exit", "free"]).fold(text(ARM).code(".plt", 0x2000, &code), |file, (index, name)| {
+            file.dynamic_symbol("", name, 0, 0, FUNCTION).relocation(".rel.plt", 0x4ffc + 4 * index, 22, index, 0)
+        });
+    let file = file.symbol(".text", "_init", 0x1000, 0, FUNCTION);
+    let expected = [
+        "0x1000..0x2000 _init",
+        "0x2000..0x2014 .plt",
+        "0x2014..0x2020 puts@plt",
+        "0x2020..0x2024 free.thumb@plt",
+        "0x2024..0x2030 free@plt",
+        "0x2030..0x2040 exit@plt",
+    ];
+    assert_eq!(listing(&load(file, true)), expected);
+}
+
+#[test]
 fn x86_has_second_stubs_eager_stubs_and_resolvers() {
     // jmp *0x5010(%rip), from 0x4000; then a stub of another form.
     let eager = [0xff, 0x25, 0x0a, 0x10, 0, 0, 0x66, 0x90, 0, 0, 0, 0, 0, 0, 0, 0];
