@@ -8,6 +8,8 @@ use std::io::Read;
 
 use object::{Object, ObjectSymbol};
 use support::command::{on, refusal, run, same_every_way, text, trace};
+use support::perf_data::PerfData;
+use support::sketch::{Op, Sketch};
 
 /// One run of demo.c each, with nothing lost.
 const DEMOS: [(&str, &str); 4] =
@@ -298,4 +300,33 @@ fn a_report_that_cannot_be_made_is_refused() {
     assert!(refused("--sort symbol_from").contains("add -b"));
     assert!(refused("--itrace=i100i -g").contains("call chains"));
     assert!(refused("--branch-history").contains("--itrace=i1000il"));
+    assert!(refused("-g --max-stack 2").contains("an exact report has none"));
+    for words in ["--percent-limit 200", "--percent-limit nan", "--percent-limit=-1", "-g graph,inf"] {
+        assert!(refused(words).contains("no number from 0 to 100"), "{words}");
+    }
+}
+
+#[test]
+fn a_limit_that_hides_every_row_is_named() {
+    let said = |limit| run(&mut on(&trace("pt-demo"), &format!("report --percent-limit {limit}"))).err;
+    assert!(said(99).contains("--percent-limit") && said(1).is_empty());
+}
+
+#[test]
+fn the_period_of_an_exact_report_is_its_count() {
+    let report = report("pt-demo", "--sort sym --show-total-period");
+    assert!(report.contains(" Period  Instructions ") && column(&report, 1) == column(&report, 2), "{report}");
+}
+
+#[test]
+fn names_cannot_drive_the_terminal_or_split_rows() {
+    const ODD: &str = "a\x1b[2J\nb";
+    let sketch = Sketch::new(&[("main", &[Op::Call(ODD), Op::SystemCall]), (ODD, &[Op::Return])], 0);
+    let sketch = sketch.begin("main").to("main+1").end();
+    let case =
+        sketch.case_with(PerfData::per_thread(), |data| _ = data.comm(ODD).itrace_start().trace(&sketch.packets));
+    for words in ["--sort comm", "--sort pid,tgid", "--sort sym", "-b", "--sort dso -g", "--itrace=i1ig -g folded"] {
+        let report = run(&mut on(case.path(), &format!("report {words}"))).out;
+        assert!(report.contains("a\u{fffd}[2J\u{fffd}b") && !report.contains('\x1b'), "{words}: {report}");
+    }
 }

@@ -7,9 +7,10 @@ use clap::Args;
 
 use super::filters::CpuFilter;
 use super::input::Input;
-use super::outcome::{say, unbuffered_stdout};
+use super::outcome::say;
 use crate::decode::Selection;
 use crate::output::dump::{write_packets, write_records};
+use crate::output::file::unbuffered_stdout;
 use crate::recording::Stream;
 
 /// List the packets of a trace, with their offsets and bytes

@@ -9,7 +9,7 @@ use super::calls::{ThreadFilters, why_empty};
 use super::input::Input;
 use super::outcome::{say, with_progress};
 use crate::output::export;
-use crate::output::file::OutputFile;
+use crate::output::file::{OutputFile, is_stdout};
 
 /// Write branches, calls and call paths to a SQLite database, with the tables and views of perf's export
 #[derive(Args)]
@@ -26,7 +26,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        if self.output.metadata().is_ok_and(|known| !known.is_file()) {
+        if is_stdout(&self.output) {
+            bail!("cannot write to standard output: a database has to be a regular file");
+        } else if self.output.metadata().is_ok_and(|known| !known.is_file()) {
             bail!("cannot write {}: a database has to be a regular file", self.output.display());
         }
         let session = self.input.open()?;

@@ -79,7 +79,10 @@ pub fn names(lists: &[String]) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for item in lists.iter().flat_map(|list| list.split(',')) {
         let text = match item.strip_prefix("file://") {
-            Some(path) => std::fs::read_to_string(path).with_context(|| format!("cannot read the list {path}"))?,
+            Some(path) => {
+                crate::recording::files::protect(path.as_ref());
+                std::fs::read_to_string(path).with_context(|| format!("cannot read the list {path}"))?
+            }
             None => item.into(),
         };
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);

@@ -1,16 +1,15 @@
 //! `unspool inject`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::filters::Filters;
 use super::input::Input;
-use super::outcome::{say, unbuffered_stdout, with_progress};
+use super::outcome::{say, spare_terminal, with_progress};
 use crate::output::emptiness;
-use crate::output::file::write_atomically;
+use crate::output::file::{is_stdout, write_atomically};
 use crate::output::inject::Injection;
 use crate::synth::Itrace;
 
@@ -39,8 +38,7 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn run(self) -> Result<()> {
-        let to_stdout = self.output.as_os_str() == "-";
-        ensure!(!to_stdout || !io::stdout().is_terminal(), "a recording is not for a terminal; name a file with -o");
+        spare_terminal(&self.output, "a recording")?;
         let mut itrace = Itrace::default();
         self.itrace.iter().try_for_each(|letters| itrace.add(letters))?;
         let mut recording = self.input.recording()?;
@@ -53,10 +51,11 @@ impl Arguments {
         let session = self.input.decoding.session(recording)?;
         let filter = self.filters.resolve(&session, false)?;
         let injection = Injection { session: &session, itrace: &itrace, filter: &filter, strip: self.strip };
-        let samples = with_progress(&session, false, || match to_stdout {
-            true => injection.write_pipe(&mut unbuffered_stdout()?).context("cannot write to standard output"),
-            false => Ok(write_atomically(&self.output, |file| injection.write_to(file))?),
-        })?;
+        let write = |file: &mut _| match is_stdout(&self.output) {
+            true => injection.write_pipe(file),
+            false => injection.write_to(file),
+        };
+        let samples = with_progress(&session, false, || write_atomically(&self.output, write))?;
         if samples == 0 {
             say(format_args!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
         }

@@ -11,7 +11,7 @@ use super::raw::RawOptions;
 use crate::decode::{Session, Tuning};
 use crate::dso::Search;
 use crate::output::losses::Losses;
-use crate::recording::Recording;
+use crate::recording::{Recording, files};
 
 /// More threads than any machine has cores.
 const MOST_JOBS: i64 = 4096;
@@ -141,7 +141,9 @@ impl Decoding {
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {
-        crate::output::file::protect(&recording.path);
+        let CodeOptions { vmlinux, kallsyms, guestvmlinux, guestkallsyms, .. } = &self.code;
+        // They are opened only if the trace needs them.
+        [vmlinux, kallsyms, guestvmlinux, guestkallsyms].into_iter().flatten().for_each(|path| files::protect(path));
         Ok(Session::new(recording, self.search(), self.tuning()?)?)
     }
 

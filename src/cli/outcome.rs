@@ -1,8 +1,7 @@
 //! How a command ends: its progress bar, its last words on standard error, and its exit status.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::decode::Session;
+use crate::output::file::{WriteError, is_stdout};
 
 /// `--strict` was given, and something was lost.
 #[derive(Debug, thiserror::Error)]
@@ -24,16 +24,19 @@ pub fn say(message: impl std::fmt::Display) {
 pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     // The reader has seen all that it wants to.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+        || error.downcast_ref().is_some_and(WriteError::is_unread)
+    {
         return ExitCode::SUCCESS;
     }
     say(format_args!("{error:#}"));
     ExitCode::from(if error.is::<Incomplete>() { 3 } else { 1 })
 }
 
-/// Standard output without the standard library's search for line ends in every buffer.
-pub fn unbuffered_stdout() -> io::Result<File> {
-    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+/// Refuses to send `what`, which is no text, to a terminal.
+pub fn spare_terminal(output: &Path, what: &str) -> anyhow::Result<()> {
+    anyhow::ensure!(!is_stdout(output) || !io::stdout().is_terminal(), "{what} is not for a terminal; name a file");
+    Ok(())
 }
 
 /// Runs `work`, showing a progress bar if it takes long. `prints` says that it writes to standard output meanwhile,

@@ -1,6 +1,6 @@
 //! `unspool profile`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -8,11 +8,12 @@ use clap::Args;
 
 use super::filters::Filters;
 use super::input::Decoding;
-use super::outcome::{say, with_progress};
+use super::outcome::{say, spare_terminal, with_progress};
 use crate::decode::Session;
 use crate::output::emptiness;
-use crate::output::file::{OutputFile, protect};
+use crate::output::file::OutputFile;
 use crate::output::profile::{BinaryProfile, Empty, Finished, Format, Identity, Measure, StackProfile};
+use crate::recording::files::protect;
 use crate::synth::{EdgeCounts, Filter, Itrace};
 
 /// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
@@ -43,7 +44,10 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(mut self) -> Result<()> {
         self.input.iter().chain(&self.binary).for_each(|path| protect(path));
-        let output = (self.output != Path::new("-")).then(|| OutputFile::create(&self.output)).transpose()?;
+        if matches!(self.format, Format::Pprof) {
+            spare_terminal(&self.output, "a pprof profile")?;
+        }
+        let output = OutputFile::create(&self.output)?;
         if self.format.has_stacks() {
             ensure!(
                 self.binary.is_none(),
@@ -102,19 +106,14 @@ fn identify(path: &Path) -> Result<Identity> {
     Ok(Identity::of_file(path, build_id))
 }
 
-fn write(output: Option<OutputFile>, profile: Result<Finished<'_>, Empty>) -> Result<()> {
+fn write(mut output: OutputFile, profile: Result<Finished<'_>, Empty>) -> Result<()> {
     let profile = profile.context("the profile would be empty")?;
     let write = |to: &mut dyn Write| {
         let mut out = BufWriter::new(to);
         profile.write(&mut out).and_then(|()| out.flush())
     };
-    match output {
-        None => write(&mut io::stdout().lock()).context("cannot write to standard output")?,
-        Some(mut output) => {
-            write(output.file()).map_err(|cause| output.error(cause))?;
-            output.finish()?;
-        }
-    }
+    write(output.file()).map_err(|cause| output.error(cause))?;
+    output.finish()?;
     say(&profile.note);
     Ok(())
 }

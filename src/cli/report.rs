@@ -13,7 +13,7 @@ use super::outcome::{say, with_progress};
 use crate::output::emptiness;
 use crate::output::file::OutputFile;
 use crate::output::html::Page;
-use crate::output::report::{Choices, GraphStyle, Key, Mode, Report};
+use crate::output::report::{Choices, GraphStyle, Key, Mode, Report, Shown, parse_percent};
 use crate::synth::Itrace;
 
 const GRAPH_HELP: &str = "\
@@ -59,7 +59,8 @@ pub struct Arguments {
     /// Print text, as is the default
     #[arg(long)]
     stdio: bool,
-    /// Write the exact report as one page, with a flame graph and annotated functions, that needs no network
+    /// Write the exact report as one page, with a flame graph and annotated functions, that needs no network.
+    /// - is standard output
     #[arg(long, value_name = "FILE", conflicts_with_all = TEXT_ONLY)]
     html: Option<PathBuf>,
     /// Leave out the headings
@@ -72,7 +73,7 @@ pub struct Arguments {
     /// Show the number of samples. An exact report always shows its counts
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
-    /// Show the sum of the samples' periods
+    /// Show the sum of the samples' periods. In an exact report, each instruction or branch has a period of 1
     #[arg(long)]
     show_total_period: bool,
     /// Add what each function's callees did, as is the default where there are call graphs
@@ -84,9 +85,9 @@ pub struct Arguments {
     #[arg(short = 'g', long, value_name = "WORDS", help = GRAPH_HELP, value_parser = GraphStyle::parse)]
     #[arg(num_args = 0..=1, default_missing_value = "graph")]
     call_graph: Option<GraphStyle>,
-    /// The most frames to take from a sample's call chain
-    #[arg(long, value_name = "N", default_value_t = 127, value_parser = clap::value_parser!(u16).range(..=2048))]
-    max_stack: u16,
+    /// The most frames to take from a sample's call chain [default: 127]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=2048))]
+    max_stack: Option<u16>,
     /// Count taken branches, as is the default for samples that have branch stacks
     #[arg(short, long, overrides_with = "no_branch_stack")]
     branch_stack: bool,
@@ -97,7 +98,7 @@ pub struct Arguments {
     #[arg(long, conflicts_with = "branch_stack")]
     branch_history: bool,
     /// Leave out rows and parts of call graphs below this share
-    #[arg(long, value_name = "PERCENT")]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     percent_limit: Option<f64>,
     #[command(flatten)]
     header: HeaderOptions,
@@ -127,7 +128,7 @@ impl Arguments {
             graph: self.call_graph,
             children: (self.children || self.no_children).then_some(self.children),
             percent_limit: self.percent_limit,
-            max_stack: self.max_stack.into(),
+            max_stack: self.max_stack.map(usize::from),
             shows_samples: self.show_nr_samples,
             shows_period: self.show_total_period,
             quiet: self.quiet,
@@ -169,10 +170,14 @@ impl Arguments {
         self.header.print(&session.recording)?;
         let profiles = with_progress(&session, false, || report.count());
         let mut out = BufWriter::new(io::stdout().lock());
-        let rows = report.write(&mut out, &profiles).and_then(|rows| out.flush().map(|()| rows));
-        if rows.context("cannot write to standard output")? == 0 {
-            let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
-            say(format_args!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+        let shown = report.write(&mut out, &profiles).and_then(|shown| out.flush().map(|()| shown));
+        match shown.context("cannot write to standard output")? {
+            Shown::Nothing => {
+                let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
+                say(format_args!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+            }
+            Shown::AllBelowLimit => say("nothing to report: every row has a smaller share than --percent-limit"),
+            Shown::Rows => {}
         }
         drop(profiles);
         self.input.conclude(session)

@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::calls::{ThreadFilters, why_no_calls};
 use super::input::Input;
-use super::outcome::{say, with_progress};
+use super::outcome::{say, spare_terminal, with_progress};
 use super::times::duration;
 use crate::decode::Session;
 use crate::output::calls::Calls;
@@ -24,7 +24,7 @@ const MOST_TO_VIEW: u64 = 5_000_000;
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool timeline -i perf.data -o slow.pftrace --around handle_request")]
 pub struct Arguments {
-    /// The file to write: Perfetto's protobuf, or Trace Event JSON if it ends in .json
+    /// The file to write: Perfetto's protobuf, or Trace Event JSON if it ends in .json. - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Leave out shorter calls, such as 1us. Where the trace has no time, a nanosecond is an instruction
@@ -54,6 +54,7 @@ impl Arguments {
     }
 
     pub fn run(self) -> Result<()> {
+        spare_terminal(&self.output, "a timeline")?;
         let session = self.input.open()?;
         let mut filter = self.filters.resolve(&session)?;
         let windows = self.windows(&session, &mut filter)?;

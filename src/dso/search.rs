@@ -8,8 +8,8 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use super::binary;
 use super::compression::Compression;
+use super::elf::Elf;
 use crate::recording::{BuildId, files};
 
 /// As many as Linux follows.
@@ -152,7 +152,7 @@ impl Index {
             || [".dwo", ".dwp", ".dump", ".map"].iter().any(|end| text.ends_with(end))
         {
             self.by_name.entry(name).or_default().push(path);
-        } else if let Some(build_id) = binary::open_elf(&path).and_then(|elf| elf.build_id) {
+        } else if let Some(build_id) = files::glance(&path).ok().and_then(|bytes| Elf::parse(bytes).ok()?.build_id) {
             self.by_build_id.entry(build_id).or_default().push(path);
         }
     }

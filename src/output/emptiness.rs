@@ -1,6 +1,8 @@
 //! Works out why a command had nothing to show.
 
 use crate::decode::Session;
+use crate::dso::Dso;
+use crate::output::losses::printable;
 use crate::output::text::Text;
 use crate::recording::{Nanos, kind};
 use crate::synth::{Filter, Itrace, Period};
@@ -11,8 +13,13 @@ pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &
         .or_else(|| of_tasks(session, filter))
         .or_else(|| of_times(session, filter))
         .or_else(|| of_code(session, filter, functions))
-        .or_else(|| of_samples(session, itrace));
-    reason.unwrap_or_else(|| "no sample passes all the filters at once, or is of a kind that --itrace asks for".into())
+        .or_else(|| of_samples(session, itrace))
+        .or_else(|| of_functions(session, functions));
+    let has_every_branch = itrace.branches && !itrace.calls && !itrace.returns;
+    printable(reason.as_deref().unwrap_or(match has_every_branch {
+        true => "nothing that ran passes all the filters at once",
+        false => "no sample passes all the filters at once, or is of a kind that --itrace asks for",
+    }))
 }
 
 fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
@@ -71,21 +78,27 @@ fn of_times(session: &Session, filter: &Filter) -> Option<String> {
 }
 
 fn of_code(session: &Session, filter: &Filter, functions: &[String]) -> Option<String> {
-    let looked_for = || session.machine.dsos().iter().filter(|dso| dso.status().is_some());
     let names_file = |name: &String| {
         session.machine.dsos().iter().any(|dso| [dso.short_name(), dso.name()].contains(&name.as_str()))
     };
     if !filter.dsos.is_empty() && !filter.dsos.iter().any(names_file) {
         return Some(format!("no file is named {}; `unspool summary` lists those that ran", filter.dsos.join(" or ")));
     }
-    let is_unknown = |names: &&[String]| {
-        !names.is_empty()
-            && !looked_for()
-                .any(|dso| dso.symbols().iter().any(|symbol| names.iter().any(|name| name == symbol.name())))
-    };
+    let is_unknown = |names: &&[String]| !names.is_empty() && names.iter().all(|name| home(session, name).is_none());
     let symbols = if filter.addresses.is_empty() { &filter.symbols[..] } else { &[] };
     let unknown = [symbols, functions].into_iter().find(is_unknown)?;
     Some(format!("no file that ran has a symbol {}; it may be inlined or stripped", unknown.join(" or ")))
+}
+
+/// A file that was looked for and has the symbol.
+fn home<'a>(session: &'a Session, name: &str) -> Option<&'a Dso> {
+    let mut looked_for = session.machine.dsos().iter().filter(|dso| dso.status().is_some());
+    looked_for.find(|dso| dso.symbols().iter().any(|symbol| symbol.name() == name || symbol.mangled() == name))
+}
+
+fn of_functions(session: &Session, functions: &[String]) -> Option<String> {
+    let (name, dso) = functions.iter().find_map(|name| Some((name, home(session, name)?)))?;
+    Some(format!("{name} is in {}, but it was not called in what was selected", dso.path()))
 }
 
 fn of_samples(session: &Session, itrace: &Itrace) -> Option<String> {

@@ -9,17 +9,36 @@ use std::sync::{Mutex, PoisonError};
 
 use tempfile::NamedTempFile;
 
+use crate::recording::files;
+
 /// Temporary files that are being written.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-/// The device and inode of each file that is being read.
-static INPUTS: Mutex<Vec<(u64, u64)>> = Mutex::new(Vec::new());
+/// As many as Linux follows in one path.
+const MOST_LINKS: usize = 40;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write {}", path.display())]
+#[error("cannot write {}", if is_stdout(path) { "to standard output".into() } else { path.to_string_lossy() })]
 pub struct WriteError {
     path: PathBuf,
     #[source]
     cause: io::Error,
+}
+
+impl WriteError {
+    /// Whether it is only that the reader of standard output has closed it.
+    pub fn is_unread(&self) -> bool {
+        is_stdout(&self.path) && self.cause.kind() == io::ErrorKind::BrokenPipe
+    }
+}
+
+/// Whether the name of an output stands for standard output.
+pub fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+/// Standard output without the standard library's search for line ends in every buffer.
+pub fn unbuffered_stdout() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
 enum Target {
@@ -37,9 +56,9 @@ pub struct OutputFile {
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<OutputFile, WriteError> {
-        // A link is followed, so that it goes on leading to the result.
-        let real = path.canonicalize().unwrap_or_else(|_| path.into());
-        let target = Target::open(&real).map_err(|cause| WriteError { path: path.into(), cause })?;
+        let real = if is_stdout(path) { path.into() } else { follow_links(path) };
+        let target = if is_stdout(path) { unbuffered_stdout().map(Target::InPlace) } else { Target::open(&real) };
+        let target = target.map_err(|cause| WriteError { path: path.into(), cause })?;
         Ok(OutputFile { path: real, target: Some(target) })
     }
 
@@ -63,11 +82,27 @@ impl OutputFile {
     pub fn finish(mut self) -> Result<(), WriteError> {
         match self.target.take() {
             Some(Target::Temporary(temporary)) => {
+                // Code is opened when the trace first enters it, so there are more inputs by now.
+                self.path.metadata().iter().try_for_each(spare_input).map_err(|cause| self.error(cause))?;
                 temporary.persist(&self.path).map(drop).map_err(|failed| self.error(failed.error))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// A link is to go on leading to the result, even if it leads nowhere yet.
+fn follow_links(path: &Path) -> PathBuf {
+    if path.exists() {
+        // The links to pipes under /proc name no path.
+        return path.canonicalize().unwrap_or_else(|_| path.into());
+    }
+    let next = |link: &PathBuf| Some(Path::new(".").join(link).parent()?.join(link.read_link().ok()?));
+    std::iter::successors(Some(path.into()), next).take(MOST_LINKS + 1).last().unwrap_or_default()
+}
+
+fn spare_input(old: &Metadata) -> io::Result<()> {
+    if files::is_input(old) { Err(io::Error::other("it is also an input; choose another name")) } else { Ok(()) }
 }
 
 fn identity(file: &Metadata) -> (u64, u64) {
@@ -76,14 +111,15 @@ fn identity(file: &Metadata) -> (u64, u64) {
 
 impl Target {
     fn open(path: &Path) -> io::Result<Target> {
-        let Ok(old) = path.metadata() else { return Target::beside(path) };
-        if INPUTS.lock().unwrap_or_else(PoisonError::into_inner).contains(&identity(&old)) {
-            return Err(io::Error::other("it is also an input; choose another name"));
-        }
+        let old = match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Target::beside(path),
+            old => old?,
+        };
+        spare_input(&old)?;
         if !old.is_file() {
             return File::options().write(true).open(path).map(Target::InPlace);
         }
-        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        let stdout = unbuffered_stdout()?;
         if identity(&stdout.metadata()?) == identity(&old) {
             return Ok(Target::InPlace(stdout));
         }
@@ -116,12 +152,6 @@ pub fn write_atomically<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Res
     let mut output = OutputFile::create(path)?;
     let result = write(output.file()).map_err(|cause| output.error(cause))?;
     output.finish().map(|()| result)
-}
-
-/// Makes it an error to write over the file at `path`.
-pub fn protect(path: &Path) {
-    let file = path.metadata().ok().filter(Metadata::is_file);
-    INPUTS.lock().unwrap_or_else(PoisonError::into_inner).extend(file.as_ref().map(identity));
 }
 
 /// For a process that is about to end without unwinding. It does not wait for a lock, so a signal handler may call it.
@@ -159,7 +189,23 @@ mod tests {
     #[test]
     fn an_input_is_never_replaced() {
         let input = NamedTempFile::new().unwrap();
-        protect(input.path());
-        assert!(OutputFile::create(input.path()).is_err());
+        let early = OutputFile::create(input.path()).unwrap();
+        files::open_regular(input.path()).unwrap();
+        assert!(early.finish().is_err() && OutputFile::create(input.path()).is_err());
+    }
+
+    #[test]
+    fn links_stay_even_if_they_lead_nowhere() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name| folder.path().join(name);
+        for (link, target) in [("first", "second"), ("second", "result"), ("loop", "loop")] {
+            std::os::unix::fs::symlink(target, at(link)).unwrap();
+        }
+        for text in ["made", "replaced"] {
+            write_atomically(&at("first"), |file| file.write_all(text.as_bytes())).unwrap();
+            assert_eq!(std::fs::read_to_string(at("result")).unwrap(), text);
+        }
+        assert!(write_atomically(&at("loop"), |_| Ok(())).is_err());
+        assert!(["first", "second", "loop"].iter().all(|link| at(link).is_symlink()));
     }
 }

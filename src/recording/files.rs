@@ -3,7 +3,7 @@
 //! An archive acts as a folder of its own name. No true path can lie below a file, so the two never clash.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -17,6 +17,9 @@ static ARCHIVES: RwLock<BTreeMap<PathBuf, Members>> = RwLock::new(BTreeMap::new(
 
 /// Each file as it was when it was last mapped.
 static MAPPED: RwLock<BTreeMap<PathBuf, Metadata>> = RwLock::new(BTreeMap::new());
+
+/// The files that have been read or will be, which no output may replace.
+static INPUTS: RwLock<BTreeSet<PathBuf>> = RwLock::new(BTreeSet::new());
 
 thread_local! {
     static NOTED: RefCell<Option<BTreeMap<PathBuf, Bytes>>> = const { RefCell::new(None) };
@@ -63,8 +66,28 @@ pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
     listed.map_or_else(|| fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect(), Ok)
 }
 
-/// Opens only regular files: a recording can name a device or a pipe, where opening alone may block.
+/// Makes the file an input. Those that are opened or mapped here become inputs by themselves.
+pub fn protect(path: &Path) {
+    INPUTS.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned());
+}
+
+/// Whether a regular file is an input, under any of its names.
+pub fn is_input(file: &Metadata) -> bool {
+    let is_it = |input: Metadata| (input.dev(), input.ino()) == (file.dev(), file.ino());
+    file.is_file() && INPUTS.read().unwrap_or_else(PoisonError::into_inner).iter().flat_map(fs::metadata).any(is_it)
+}
+
 pub fn open_regular(path: &Path) -> io::Result<File> {
+    open_unprotected(path).inspect(|_| protect(path))
+}
+
+/// Maps a file only to see what it is, which does not make it an input.
+pub fn glance(path: &Path) -> io::Result<Bytes> {
+    member(path).unwrap_or_else(|| Bytes::map(&open_unprotected(path)?))
+}
+
+/// Opens only regular files: a recording can name a device or a pipe, where opening alone may block.
+fn open_unprotected(path: &Path) -> io::Result<File> {
     if fs::metadata(path)?.is_file() { File::open(path) } else { Err(io::Error::other("not a regular file")) }
 }
 

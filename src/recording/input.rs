@@ -56,6 +56,7 @@ impl InputFile {
     /// A file, a pipe or `-`. A pipe that does not start with `magic` may never end, so only its start is taken.
     pub fn open(path: &Path, magic: &[u8]) -> Result<InputFile, Error> {
         if path == Path::new("-") {
+            files::protect(Path::new("/dev/stdin"));
             return spool(Path::new("standard input"), io::stdin().lock(), magic);
         }
         if files::is_file(path) {

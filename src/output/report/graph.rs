@@ -11,6 +11,7 @@ use super::rows::Rows;
 use super::style::{Form, FrameKey, GraphStyle, Order, Value};
 use super::table::percent;
 use crate::decode::Session;
+use crate::output::losses::printable;
 
 /// What is left to show of one stack: `left` frames, from the one at `depth`.
 #[derive(Clone, Copy)]
@@ -79,7 +80,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
         }
         let mut frame_of = vec![0; profile.subjects.values.len()];
         users.values().zip(0..).for_each(|(subjects, number)| subjects.iter().for_each(|it| frame_of[*it] = number));
-        let frames = users.into_keys().map(|key| key.2).collect();
+        let frames = users.into_keys().map(|key| printable(&key.2)).collect();
         let Layout { order, children, skips_first } = layout;
         Graphs { profile, rows, style, order, children, skips_first, depths, levels, frame_of, frames }
     }

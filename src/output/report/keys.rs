@@ -7,6 +7,7 @@ use unspool_flow::Address;
 
 use super::profile::{Point, Subject};
 use crate::decode::Session;
+use crate::output::losses::printable;
 use crate::recording::Moment;
 use crate::synth::{Group, Grouping, UNKNOWN};
 
@@ -120,6 +121,11 @@ impl Key {
     }
 
     pub fn cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> Cell<'a> {
+        let cell = self.raw_cell(session, group, subject);
+        if cell.text.contains(char::is_control) { Cell { text: printable(&cell.text), ..cell } } else { cell }
+    }
+
+    fn raw_cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> Cell<'a> {
         let task = |id: i32, comm: &str| Cell::numbered(id.into(), format!("{id:7}:{comm}"));
         match self {
             Key::Comm => Cell::named(group.comm.unwrap_or(":-1")),

@@ -14,11 +14,15 @@ use std::io::{self, Write};
 use self::keys::End;
 pub use self::keys::Key;
 use self::profile::Profile;
-pub use self::style::GraphStyle;
 use self::style::{FrameKey, Order};
+pub use self::style::{GraphStyle, parse_percent};
+pub use self::table::Shown;
 use crate::decode::Session;
 use crate::recording::{Body, kind, sample_type};
 use crate::synth::{Filter, Itrace};
+
+/// As in perf.
+const USUAL_MAX_STACK: usize = 127;
 
 /// What the rows count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +42,7 @@ pub struct Choices {
     pub graph: Option<GraphStyle>,
     pub children: Option<bool>,
     pub percent_limit: Option<f64>,
-    pub max_stack: usize,
+    pub max_stack: Option<usize>,
     pub shows_samples: bool,
     pub shows_period: bool,
     pub quiet: bool,
@@ -56,6 +60,8 @@ pub enum Unreportable {
     NoCallChains,
     #[error("exact call stacks are by function; for source lines, sample them with --itrace=i1000ig")]
     ExactLines,
+    #[error("--max-stack cuts the call chains of samples, and an exact report has none; sample with --itrace=i1000ig")]
+    ExactDepth,
     #[error("-b has no call graphs; leave out -g and --children, or use --branch-history")]
     GraphOfBranches,
 }
@@ -139,7 +145,7 @@ impl<'a> Report<'a> {
             children: choices.children.unwrap_or(mode == Mode::Code && style.form.is_some()),
             asks_for_stacks,
             percent_limit: choices.percent_limit.unwrap_or(0.0),
-            max_stack,
+            max_stack: max_stack.unwrap_or(USUAL_MAX_STACK),
             shows_samples,
             shows_period,
             quiet,
@@ -152,6 +158,9 @@ impl<'a> Report<'a> {
             (Mode::BranchHistory, _) if !has_branches => Err(Unreportable::NoBranchStacks("--branch-history")),
             (Mode::Code, _) if asks_for_stacks && is_exact && options.has_lines() => Err(Unreportable::ExactLines),
             (Mode::Code, _) if asks_for_stacks && !is_exact && !has_chains => Err(Unreportable::NoCallChains),
+            (Mode::Code | Mode::Branches, _) if max_stack.is_some() && is_exact && (asks_for_stacks || !has_chains) => {
+                Err(Unreportable::ExactDepth)
+            }
             _ => Ok(Report { session, options, itrace, is_exact: is_exact && mode != Mode::BranchHistory }),
         }
     }
@@ -165,8 +174,7 @@ impl<'a> Report<'a> {
         profiles
     }
 
-    /// Returns how many rows passed the filters.
-    pub fn write(&self, out: &mut impl Write, profiles: &[Profile<'a>]) -> io::Result<usize> {
+    pub fn write(&self, out: &mut impl Write, profiles: &[Profile<'a>]) -> io::Result<Shown> {
         let options = &self.options;
         if !options.quiet {
             writeln!(out, "#")?;
@@ -177,6 +185,7 @@ impl<'a> Report<'a> {
             let lost = losses.map(|(_, record)| if let Body::LostSamples { lost } = record.body { lost } else { 0 });
             writeln!(out, "# Total Lost Samples: {}\n#", lost.fold(0, u64::saturating_add))?;
         }
-        profiles.iter().map(|profile| table::write(out, self.session, options, profile)).sum()
+        let mut tables = profiles.iter().map(|profile| table::write(out, self.session, options, profile));
+        tables.try_fold(Shown::Nothing, |most, shown| Ok(most.max(shown?)))
     }
 }

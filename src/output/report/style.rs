@@ -51,6 +51,11 @@ impl Default for GraphStyle {
     }
 }
 
+pub fn parse_percent(text: &str) -> Result<f64, String> {
+    let percent = text.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent));
+    percent.ok_or_else(|| format!("`{text}` is no number from 0 to 100"))
+}
+
 impl GraphStyle {
     pub fn parse(words: &str) -> Result<GraphStyle, String> {
         let mut style = GraphStyle::default();
@@ -71,7 +76,9 @@ impl GraphStyle {
                 "period" => style.value = Value::Period,
                 "count" => style.value = Value::Count,
                 "branch" => return Err("`branch` is not implemented; use --branch-history".into()),
-                _ if style.threshold.is_none() => style.threshold = Some(word.parse().map_err(|_| unknown())?),
+                _ if style.threshold.is_none() && word.parse::<f64>().is_ok() => {
+                    style.threshold = Some(parse_percent(&word)?)
+                }
                 "0" => style.limit = usize::MAX,
                 _ => style.limit = word.parse().map_err(|_| unknown())?,
             }

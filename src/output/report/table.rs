@@ -8,6 +8,7 @@ use super::keys::Key;
 use super::profile::{Profile, Source};
 use super::rows::{Row, Rows};
 use crate::decode::Session;
+use crate::output::losses::printable;
 
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
@@ -48,7 +49,7 @@ fn figures(options: &Options, profile: &Profile<'_>, children: bool) -> Vec<(Fig
         (children, Figure::Children, "Children", 8),
         (true, Figure::Share, if children { "Self" } else { "Overhead" }, 8),
         (is_sampled && options.shows_samples, Figure::Samples, "Samples", 12),
-        (is_sampled && options.shows_period, Figure::Period, "Period", 12),
+        (options.shows_period, Figure::Period, "Period", 12),
         (!is_sampled, Figure::Period, counted, width(counted, total.period)),
         (profile.source == Source::Functions, Figure::Calls, "Calls", width("Calls", total.calls)),
         (total.nanoseconds != 0, Figure::Time, "Time (ns)", width("Time (ns)", total.nanoseconds)),
@@ -67,7 +68,7 @@ fn rounded(mut count: u64) -> String {
 }
 
 fn write_totals(out: &mut impl Write, profile: &Profile<'_>) -> io::Result<()> {
-    let Profile { event, total, .. } = profile;
+    let (event, total) = (printable(&profile.event), profile.total);
     match profile.source {
         Source::Samples(count) => writeln!(
             out,
@@ -88,8 +89,15 @@ fn write_totals(out: &mut impl Write, profile: &Profile<'_>) -> io::Result<()> {
     writeln!(out, "#")
 }
 
-/// Returns how many rows there were to print.
-pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile: &Profile<'_>) -> io::Result<usize> {
+/// How much of a table there was to print, from least to most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shown {
+    Nothing,
+    AllBelowLimit,
+    Rows,
+}
+
+pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile: &Profile<'_>) -> io::Result<Shown> {
     let (children, total) = (options.children && profile.has_stacks, profile.total.period);
     let (rows, order) = (Rows::new(session, options, profile, children), options.order(children));
     let figures = figures(options, profile, children);
@@ -105,11 +113,13 @@ pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile
     let layout = Layout { order, children, skips_first: options.keys.first() == Some(&Key::Symbol(super::End::Own)) };
     let graphs =
         options.graph.filter(|_| profile.has_stacks).map(|style| Graphs::new(session, profile, &rows, style, layout));
+    let mut shown = if rows.rows.is_empty() { Shown::Nothing } else { Shown::AllBelowLimit };
     for number in rows.ranking(children.then_some(order)) {
         let row = &rows.rows[number as usize];
         if percent(if children { row.with_children } else { row.own.period }, total) < options.percent_limit {
             break;
         }
+        shown = Shown::Rows;
         for (figure, _, width) in &figures {
             write!(out, "  {:>width$}", figure.text(row, total))?;
         }
@@ -123,5 +133,5 @@ pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile
         writeln!(out)?;
         graphs.iter().try_for_each(|graphs| graphs.write(out, number))?;
     }
-    writeln!(out, "\n").map(|()| rows.rows.len())
+    writeln!(out, "\n").map(|()| shown)
 }
