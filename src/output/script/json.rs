@@ -101,6 +101,9 @@ impl Lines<'_> {
             let fields = if layout.symbolises_addr { fields - Fields::SRCLINE } else { Fields::empty() };
             self.place(sample, ("addr", "addr_"), sample.addr, fields);
         }
+        if fields.contains(Fields::CALLINDENT) && layout.is_branch {
+            self.function(sample, layout);
+        }
         self.measures(sample, fields);
         self.code(sample, fields);
         self.stacks(sample, layout);
@@ -170,6 +173,26 @@ impl Lines<'_> {
         }
         if fields.contains(Fields::SRCLINE) {
             out.key(prefix, "srcline").string(spot.location.map(|at| self.source.line(at)));
+        }
+    }
+
+    /// What `callindent` prints: the function that a branch enters or leaves, and the file of the branch.
+    fn function(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let (script, (name, address)) = (self.script, self.function_of(sample, layout));
+        let mut file_of = |address| {
+            let spot = self.resolver.resolve(sample.stamp.task, address);
+            spot.dso(script.session).map(|dso| script.places.name_of(dso))
+        };
+        let out = &mut self.draft.text;
+        if layout.fields & (Fields::DSO | Fields::IP) == Fields::DSO {
+            out.key("", "dso").string(file_of(sample.ip));
+        }
+        if address != Address::NONE {
+            out.key("", "function").string(name);
+            out.key("function_", "addr").address(address.0);
+            if layout.fields.contains(Fields::DSO) {
+                out.key("function_", "dso").string(file_of(address));
+            }
         }
     }
 

@@ -185,7 +185,7 @@ impl<'a> Lines<'a> {
 
     /// The function that a branch enters or leaves, and the address in it.
     #[inline]
-    fn function_of(&mut self, sample: &Sample<'_>, layout: &Layout) -> (Option<&'a str>, Address) {
+    pub(super) fn function_of(&mut self, sample: &Sample<'_>, layout: &Layout) -> (Option<&'a str>, Address) {
         let (address, has_symbol) = match sample.flags {
             flags if flags.intersects(Flags::CALL | Flags::TRACE_BEGIN) => (sample.addr, layout.symbolises_addr),
             flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
