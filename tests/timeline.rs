@@ -272,3 +272,58 @@ fn the_database_has_every_branch_and_calls_point_at_theirs() {
         assert_eq!(is_empty, ["ptwrite", "mwait", "pwr", "exstop"].iter().any(|it| view.starts_with(it)), "{view}");
     }
 }
+
+/// An exception that pre-empts a call or a return has one sample with it.
+#[test]
+fn arm_calls_point_at_their_branches_when_exceptions_come_between() {
+    let mut preempted = 0;
+    for case in ["etm-demo", "ete-cpu", "etm-threads", "etm-thumb"] {
+        let database = Database::of(&trace(case));
+        let ends = "FROM calls c JOIN call_paths p ON p.id = c.call_path_id
+            JOIN samples a ON a.id = call_id JOIN samples b ON b.id = return_id WHERE c.id > 0 AND c.flags = 0";
+        let strays = format!(
+            "SELECT c.id {ends} AND NOT (a.thread_id = c.thread_id AND b.thread_id = c.thread_id
+            AND a.branch_type & 2 AND a.to_symbol_id IN (0, p.symbol_id)
+            AND b.symbol_id = p.symbol_id AND (b.to_symbol_id != p.symbol_id OR b.branch_type & 4))"
+        );
+        assert_eq!(database.rows(&strays), [""; 0], "{case}");
+        preempted += database.rows(&format!("SELECT c.id {ends} AND 0 IN (a.to_ip, b.to_ip)")).len();
+    }
+    assert_ne!(preempted, 0);
+}
+
+#[test]
+fn the_calls_of_a_thread_that_has_gone_do_not_wait_for_the_end() {
+    let first = Sketch::new(PROGRAM, 1000).begin("main").to("long main+1 leaf main+2").end();
+    let both = first.time(5000).begin("main").to("tail main+1 leaf main+2").time(6000).end();
+    let case = both.case_with(PerfData::per_cpu(), |data| {
+        data.at(400).fork(8, 8).at(500).itrace_start().at(3000).exit().at(3500).switch_to(8, 8);
+        data.at(20_000).trace(&both.packets);
+    });
+    let json: Value = serde_json::from_slice(&written(case.path(), "timeline", "out.json")).unwrap();
+    let slices = json["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+    let order: Vec<_> = slices.map(|it| format!("{} {}", it["tid"], it["name"].as_str().unwrap())).collect();
+    assert_eq!(order, ["7 long", "7 leaf", "8 tail", "8 leaf", "8 leaf", "7 main", "8 main"]);
+}
+
+#[test]
+fn a_function_that_never_ran_is_named_with_its_file() {
+    let case = Sketch::new(PROGRAM, 0).begin("main").to("leaf main+1 leaf main+2").end().case(PerfData::per_thread());
+    for words in ["calls long", "script --call-trace --graph-function long"] {
+        let said = run(&mut on(case.path(), words)).err;
+        assert!(said.contains("long is in /sketch, but it was not called"), "{said}");
+    }
+}
+
+#[test]
+fn a_call_trace_in_json_names_its_functions() {
+    let case = Sketch::new(PROGRAM, 0).begin("main").to("long main+1 leaf main+2").end().case(PerfData::per_thread());
+    for (view, expected) in [("--call-trace", "long leaf"), ("--call-ret-trace", "main long long leaf leaf main")] {
+        let lines = text(case.path(), &format!("script --json {view}"));
+        let samples: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let names: Vec<_> = samples.iter().filter_map(|sample| sample["function"].as_str()).collect();
+        assert_eq!(names.join(" "), expected, "{lines}");
+        let call = samples.iter().find(|sample| sample["function"] == "long").unwrap();
+        assert_eq!([&call["dso"], &call["function_dso"], &call["function_addr"]], ["/sketch", "/sketch", "0x400400"]);
+    }
+}

@@ -69,6 +69,10 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
         self.frames.len()
     }
 
+    pub fn shrink(&mut self) {
+        self.frames.shrink_to_fit();
+    }
+
     /// An address in each caller, outermost first.
     pub fn sites(&self) -> impl Iterator<Item = Address> {
         self.frames.iter().map(Frame::site)

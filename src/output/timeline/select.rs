@@ -8,6 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::synth::activations::{Act, Callee, CalleeKey, Happening, Mark, Start, Track};
 
+const SPARE_FRAMES: usize = 32;
+
 /// A track and a name are declared before they are used. Those of one track are in an order that nests.
 pub enum Item<'a> {
     Track(Track),
@@ -96,6 +98,10 @@ impl<'a> Selector<'a> {
         }
         let lane = &mut self.lanes[track.number];
         lane.open.pop();
+        // Thousands of threads may each have been deep once.
+        if lane.open.capacity() > 4 * lane.open.len() + SPARE_FRAMES {
+            lane.open.shrink_to(2 * lane.open.len());
+        }
         lane.begun = lane.begun.min(lane.open.len());
     }
 

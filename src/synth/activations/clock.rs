@@ -71,6 +71,10 @@ impl<'a> Clock<'a> {
         self.release(if self.is_timed { self.usual_time(run) } else { run }, run, out);
     }
 
+    pub fn shrink(&mut self) {
+        self.waiting.shrink_to_fit();
+    }
+
     pub fn skip_gap(&mut self, instructions: u64, out: &mut Vec<Happening<'a>>) {
         if !self.is_timed {
             self.run_on(instructions, out);

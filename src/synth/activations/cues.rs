@@ -35,6 +35,10 @@ pub enum Cue<'a> {
     Mark(Mark),
     /// A context switch that a record tells of, in any thread.
     Switch(Owner, Nanos, Mark),
+    /// A record tells that a thread has exited.
+    Exit(Owner),
+    /// The next cue is of a branch that is told early, and whose sample is that of the exception that follows.
+    Preempted,
     End,
 }
 
@@ -105,17 +109,26 @@ impl<'a> Reader<'a> {
     fn record(&mut self, index: usize) {
         let session = self.resolver.session;
         let record = session.recording.sideband.record(index);
-        if let (Body::Switch(switch), Some(cpu)) = (record.body, record.origin.cpu) {
-            let mark = if switch.out { Mark::SwitchOut(cpu) } else { Mark::SwitchIn(cpu) };
-            self.cue(Cue::Switch(Owner::of(&Stamp::of_record(session, index, &record)), record.origin.time, mark));
+        let owner = Owner::of(&Stamp::of_record(session, index, &record));
+        match (record.body, record.origin.cpu) {
+            (Body::Switch(switch), Some(cpu)) => {
+                let mark = if switch.out { Mark::SwitchOut(cpu) } else { Mark::SwitchIn(cpu) };
+                self.cue(Cue::Switch(owner, record.origin.time, mark));
+            }
+            (Body::Exit(_), _) => self.cue(Cue::Exit(owner)),
+            _ => {}
         }
     }
 
     fn event(&mut self, stretch: &Stretch<'_>, event: &Event) {
         match event {
-            Event::Branch(branch) | Event::Note(_, Note::Preempted(branch)) => {
-                self.progress.branches += u64::from(matches!(event, Event::Branch(_)));
+            Event::Branch(branch) => {
+                self.progress.branches += 1;
                 return self.branch(Taken::of_event(branch), stretch.task);
+            }
+            Event::Note(_, Note::Preempted(branch)) => {
+                let cue = self.cue_of(Taken::of_event(branch), stretch.task);
+                return cue.into_iter().flat_map(|cue| [Cue::Preempted, cue]).for_each(|cue| self.cue(cue));
             }
             Event::Gap(gap) => self.cue(Cue::Mark(Mark::Gap(gap.cause))),
             Event::Note(_, Note::Payload { value, .. }) => self.cue(Cue::Mark(Mark::Payload(*value))),
@@ -157,18 +170,21 @@ impl<'a> Reader<'a> {
     }
 
     fn branch(&mut self, taken: Taken, task: Task) {
-        let cue = match taken.as_move(task, &mut self.resolver) {
+        self.cue_of(taken, task).into_iter().for_each(|cue| self.cue(cue));
+    }
+
+    fn cue_of(&mut self, taken: Taken, task: Task) -> Option<Cue<'a>> {
+        Some(match taken.as_move(task, &mut self.resolver) {
             Some(Move::Call { back }) => Cue::Call(back, Callee::at(self.resolver.resolve(task, taken.to))),
             Some(next) => Cue::Move(next, taken.to, task),
             None if taken.to == Address::NONE => Cue::Untraced,
             None => {
                 let (from, to) = (self.resolver.resolve(task, taken.from), self.resolver.resolve(task, taken.to));
                 if to.location.is_some() && Callee::at(from).holds(&to) {
-                    return;
+                    return None;
                 }
                 Cue::Jump(to)
             }
-        };
-        self.cue(cue);
+        })
     }
 }

@@ -185,7 +185,7 @@ impl<'a> Activations<'a> {
             selection: Selection { pids, tids, ..Selection::default() },
             detail: Detail { cycles: self.counts_all, ..Detail::default() },
             skip_trace: false,
-            records: switch_records(self.session).collect(),
+            records: timed_records(self.session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE, kind::EXIT]).collect(),
             bytes_per_block: 50,
         }
     }
@@ -225,9 +225,9 @@ impl<'a> Activations<'a> {
     }
 }
 
-/// The records of context switches, if their times are on the trace's clock.
-fn switch_records(session: &Session) -> impl Iterator<Item = u32> {
+/// The records of these kinds, if their times are on the trace's clock.
+fn timed_records(session: &Session, kinds: &[u32]) -> impl Iterator<Item = u32> {
     let sideband = &session.recording.sideband;
     let count = if session.recording.trace.as_ref().is_some_and(|trace| trace.timed) { sideband.len() } else { 0 };
-    (0..count).filter(|index| matches!(sideband.kind(*index), kind::SWITCH | kind::SWITCH_CPU_WIDE)).map(|i| i as u32)
+    (0..count).filter(|index| kinds.contains(&sideband.kind(*index))).map(|i| i as u32)
 }

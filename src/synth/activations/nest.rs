@@ -28,6 +28,11 @@ impl<'a> Nest<'a> {
         self.open.is_empty() || self.is_astray
     }
 
+    pub fn shrink(&mut self) {
+        self.open.shrink_to_fit();
+        self.stack.shrink();
+    }
+
     #[inline]
     pub fn call(&mut self, back: Address, callee: Callee<'a>, tell: &mut impl FnMut(Act<'a>)) {
         self.stack.call(back);
