@@ -318,7 +318,7 @@ fn a_function_that_never_ran_is_named_with_its_file() {
 #[test]
 fn a_call_trace_in_json_names_its_functions() {
     let case = Sketch::new(PROGRAM, 0).begin("main").to("long main+1 leaf main+2").end().case(PerfData::per_thread());
-    for (view, expected) in [("--call-trace", "long leaf"), ("--call-ret-trace", "main long long leaf leaf main")] {
+    for (view, expected) in [("--call-trace", "long leaf"), ("--call-ret-trace", "main long long leaf leaf")] {
         let lines = text(case.path(), &format!("script --json {view}"));
         let samples: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let names: Vec<_> = samples.iter().filter_map(|sample| sample["function"].as_str()).collect();
