@@ -202,6 +202,19 @@ fn missing_code_is_one_gap_up_to_the_first_address_that_has_some() {
 }
 
 #[test]
+fn after_missing_code_a_deferred_target_gets_the_bits_that_were_its() {
+    let program = Program::new("a: jmp*; b: jcc c; hlt; c: jmp*; d: syscall");
+    assert_eq!(program.flow("sync(a) tip(0x9000) tnt(NT) tip(b) tip(d) pgd"), "a no-code@0x9000 b c d");
+}
+
+#[test]
+fn a_target_is_passed_over_if_its_bits_cannot_be_told() {
+    // Either the bit or the second TIP is the return's.
+    let program = Program::new("a: jmp*; b: ret; d: syscall");
+    assert_eq!(program.flow("sync(a) tip(0x9000) tnt(T) tip(b) tip(d) pgd"), "a no-code@0x9000 d");
+}
+
+#[test]
 fn a_packet_that_got_no_fup_does_not_take_that_of_an_interrupt() {
     let program = Program::new("a: syscall; b: nop; c: nop; d: jmp*; handler: syscall");
     for lone in ["mwait(0,0) pwre(0) exstop pwrx(0)", "mwait(0,0)", "ptw(1,ip) fup"] {

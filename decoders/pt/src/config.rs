@@ -38,6 +38,8 @@ pub struct Config {
     pub nominal_ratio: u8,
     /// MODE.Exec packets hold the interrupt flag.
     pub traces_interrupt_flag: bool,
+    /// Take it that TIPs may be deferred even before one has been seen to be. Less is then decoded after a gap.
+    pub may_defer_tips: bool,
     /// The lowest kernel address. Time is estimated on entry to user space, since it lags behind the sideband's.
     pub kernel_start: Address,
     /// Report each reading of the clock as a [`Note::Clock`](unspool_flow::Note::Clock).
@@ -57,6 +59,7 @@ impl Default for Config {
             tsc_per_crystal: (0, 0),
             nominal_ratio: 0,
             traces_interrupt_flag: false,
+            may_defer_tips: false,
             kernel_start: Address(1 << 63),
             report_clock: false,
             report_cycles: false,

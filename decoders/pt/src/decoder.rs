@@ -7,6 +7,7 @@ use unspool_flow::{
 
 use crate::aside::Asides;
 use crate::clock::{Clock, CycleCount};
+use crate::deferral::Deferral;
 use crate::outcomes::Outcomes;
 use crate::packet::PSB;
 use crate::returns::Returns;
@@ -43,6 +44,7 @@ pub(crate) struct Announced {
 pub(crate) struct State {
     pub(crate) flow: Flow,
     pub(crate) outcomes: Outcomes,
+    pub(crate) deferral: Deferral,
     /// What compressed addresses build on; `None` after lost trace.
     pub(crate) last_ip: Option<Address>,
     /// Where the flow last was, for events that come while it is off.
@@ -67,6 +69,7 @@ impl State {
         State {
             flow: Flow::Unsynced,
             outcomes: Outcomes::EMPTY,
+            deferral: Deferral::NONE,
             last_ip: None,
             left_at: Address::NONE,
             announced: Announced::default(),
@@ -257,6 +260,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     #[inline(never)]
     fn on_rare_packet(&mut self, packet: Packet) {
         self.age_cycles();
+        if matches!(packet, Packet::TipPge(_) | Packet::TipPgd(_) | Packet::Fup(_)) {
+            self.state.deferral.dropped = Outcomes::EMPTY;
+        }
         match packet {
             Packet::Tnt { bits, count } => self.on_tnt(Outcomes::new(bits, count.into())),
             Packet::Tip(ip) => self.on_tip(ip),
@@ -318,13 +324,15 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         let at_branch = matches!(cause, Cause::Mismatch | Cause::UnknownCaller) && self.state.flow == Flow::On;
         self.estimate_time(at_branch.into());
         self.walker.gap(cause, self.walker.address());
+        let dropped = if self.state.outcomes.is_empty() { self.state.deferral.dropped } else { self.state.outcomes };
         self.forget(Flow::Lost { missing_code: cause.is_lack_of_code() });
+        self.state.deferral.dropped = dropped;
     }
 
     /// Drops all that belongs to the flow before a gap.
     pub(crate) fn forget(&mut self, flow: Flow) {
         self.state.flow = flow;
-        self.state.outcomes = Outcomes::EMPTY;
+        (self.state.outcomes, self.state.deferral.dropped) = (Outcomes::EMPTY, Outcomes::EMPTY);
         self.state.left_at = Address::NONE;
         self.state.asides = Asides::default();
         self.state.returns.clear();

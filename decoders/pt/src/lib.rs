@@ -35,6 +35,7 @@ mod aside;
 mod clock;
 mod config;
 mod decoder;
+mod deferral;
 mod errata;
 mod listing;
 mod outcomes;

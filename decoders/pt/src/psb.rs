@@ -4,6 +4,7 @@ use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Note, Reason, Sin
 
 use crate::aside::Asides;
 use crate::decoder::{Flow, Run};
+use crate::deferral::Deferral;
 use crate::outcomes::Outcomes;
 use crate::{Depth, Packet};
 
@@ -35,7 +36,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         self.walker.event(Event::Changed);
         self.state.returns.clear();
-        self.state.outcomes = Outcomes::EMPTY;
+        (self.state.outcomes, self.state.deferral) = (Outcomes::EMPTY, Deferral::NONE);
         self.state.asides = Asides::default();
         self.state.pip_at = None;
 

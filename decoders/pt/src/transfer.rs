@@ -60,6 +60,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Goes on with the outcomes that a TIP was deferred behind.
     #[inline(never)]
     fn take_deferring_outcomes(&mut self) {
+        self.state.deferral.is_seen |= !self.state.outcomes.is_empty();
         if !self.state.outcomes.is_empty()
             && let Err(cause) = self.walk::<false>()
         {
@@ -215,10 +216,12 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         if seeking_code && self.walker.look_up(address).is_err() {
             return self.walker.go(Address::NONE);
         }
-        self.state.flow = Flow::On;
+        let Some(outcomes) = self.bits_after(address) else { return self.walker.go(Address::NONE) };
+        (self.state.flow, self.state.outcomes) = (Flow::On, outcomes);
         self.walker.branch(branch);
         self.date_event();
         self.visit(address);
+        self.take_deferring_outcomes();
     }
 
     pub(crate) fn on_disable(&mut self, ip: Ip) {

@@ -8,6 +8,7 @@ use std::hint::select_unpredictable;
 use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site, Stride};
 
 use crate::decoder::{Flow, Run};
+use crate::deferral::SHORT_TNT;
 use crate::outcomes::Outcomes;
 use crate::{Depth, Ip, Packet};
 
@@ -74,6 +75,8 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         if self.config.depth != Depth::Instructions || outcomes.is_empty() {
             return;
         }
+        let was_lost = self.state.flow != Flow::On || !self.state.outcomes.is_empty();
+        self.state.deferral.has_long_tnts |= outcomes.len() > SHORT_TNT;
         match self.state.flow {
             Flow::On if self.state.outcomes.is_empty() => {
                 self.state.outcomes = outcomes;
@@ -84,6 +87,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             Flow::On | Flow::Off | Flow::Interrupted { .. } => self.lose(Cause::Mismatch),
             Flow::Overflowed => self.state.flow = Flow::Lost { missing_code: false },
             Flow::Lost { .. } | Flow::Unsynced => {}
+        }
+        if was_lost {
+            self.state.deferral.dropped = outcomes;
         }
     }
 

@@ -122,6 +122,7 @@ fn config(random: &mut Random) -> Config {
     config.errata = errata(random);
     config.cycle_accurate = random.one_in(2);
     config.cycle_threshold = config.cycle_accurate && random.one_in(2);
+    config.may_defer_tips = random.one_in(2);
     config.mtc_period = random.pick(&[0, 3, 3, 9, 15]);
     config.tsc_per_crystal = random.pick(&[(0, 0), (2, 1), (2, 1), (250, 3), (1, u32::MAX), (u32::MAX, 1)]);
     config.nominal_ratio = random.pick(&[0, 1, 20, 255]);
