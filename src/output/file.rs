@@ -38,6 +38,8 @@ pub fn is_stdout(path: &Path) -> bool {
 
 /// Standard output without the standard library's search for line ends in every buffer.
 pub fn unbuffered_stdout() -> io::Result<File> {
+    // With a pipe's usual 64 KiB, writer and reader mostly wait for each other. It fails if the output is no pipe.
+    let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
