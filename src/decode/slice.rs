@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::ops::Range;
+use std::hint::select_unpredictable;
 
 use super::merge::{Cut, Part};
 use super::{Path, Stretch};
@@ -17,32 +17,54 @@ pub struct Slice {
     /// Slices are numbered from zero, without holes.
     pub number: u64,
     parts: Vec<Part>,
-    /// Stretches of one part that no other part's come between, in order.
-    runs: Vec<(u32, Range<u32>)>,
+    /// The index of a part and of a mark in its path, for each entry in order.
+    marks: Vec<(u32, u32)>,
+}
+
+/// With no more parts than this, comparing them all is quicker than a heap.
+const FEW_PARTS: usize = 4;
+const NO_MORE: u64 = u64::MAX;
+
+/// Of parts that have the same, the one of the first queue goes first.
+#[inline(always)]
+fn order(part: &Part, mark: usize) -> u64 {
+    if mark < part.marks.end { part.path.marks[mark].order.min(NO_MORE - 1) } else { NO_MORE }
+}
+
+/// Which part comes next cannot be predicted where every branch has a time, so it is chosen without a branch.
+fn interleave_few(parts: &[Part], marks: &mut Vec<(u32, u32)>, count: usize) {
+    let mut next: [usize; FEW_PARTS] = std::array::from_fn(|index| parts.get(index).map_or(0, |part| part.marks.start));
+    let mut orders: [u64; FEW_PARTS] =
+        std::array::from_fn(|index| parts.get(index).map_or(NO_MORE, |part| order(part, next[index])));
+    let earlier = |one: (u64, usize), other: (u64, usize)| select_unpredictable(other.0 < one.0, other, one);
+    marks.extend((0..count).map(|_| {
+        let (_, index) = earlier(earlier((orders[0], 0), (orders[1], 1)), earlier((orders[2], 2), (orders[3], 3)));
+        next[index] += 1;
+        orders[index] = order(&parts[index], next[index]);
+        (index as u32, next[index] as u32 - 1)
+    }));
+}
+
+fn interleave_many(parts: &[Part], marks: &mut Vec<(u32, u32)>) {
+    let key = |index: usize, mark: usize| Reverse((order(&parts[index], mark), index as u32, mark as u32));
+    let mut heap: BinaryHeap<_> = (0..parts.len()).map(|index| key(index, parts[index].marks.start)).collect();
+    while let Some(mut earliest) = heap.peek_mut().filter(|earliest| earliest.0.0 != NO_MORE) {
+        let Reverse((_, index, mark)) = *earliest;
+        marks.push((index, mark));
+        *earliest = key(index as usize, mark as usize + 1);
+    }
 }
 
 impl Slice {
     pub(super) fn new(Cut { number, parts }: Cut) -> Slice {
-        // A key and the index of a part in one number, which is quicker to compare. Parts are in order of queue.
-        let key = |index: usize, mark: usize| u128::from(parts[index].path.marks[mark].order) << 64 | index as u128;
-        let mut next: Vec<usize> = parts.iter().map(|part| part.marks.start).collect();
-        let unfinished = (0..parts.len()).filter(|index| !parts[*index].marks.is_empty());
-        let mut heap: BinaryHeap<_> = unfinished.map(|index| Reverse(key(index, next[index]))).collect();
-        let mut runs = Vec::new();
-        let mut earliest = heap.pop();
-        while let Some(Reverse(index)) = earliest {
-            let index = index as u64 as usize;
-            let (start, last) = (next[index], parts[index].marks.end);
-            let rival = heap.peek().map_or(u128::MAX, |rival| rival.0);
-            let end = (start + 1..last).find(|mark| key(index, *mark) > rival).unwrap_or(last);
-            runs.push((index as u32, start as u32..end as u32));
-            next[index] = end;
-            earliest = match end < last {
-                true => heap.peek_mut().map(|mut rival| std::mem::replace(&mut *rival, Reverse(key(index, end)))),
-                false => heap.pop(),
-            };
+        let count = parts.iter().map(|part| part.marks.len()).sum();
+        let mut marks = Vec::with_capacity(count);
+        if parts.len() <= FEW_PARTS {
+            interleave_few(&parts, &mut marks, count);
+        } else {
+            interleave_many(&parts, &mut marks);
         }
-        Slice { number, parts, runs }
+        Slice { number, parts, marks }
     }
 
     /// In order of time.
@@ -79,9 +101,6 @@ impl Slice {
     /// Stretches are made of these last, since passing them through adapters would copy them through memory.
     #[inline]
     fn marks(&self) -> impl DoubleEndedIterator<Item = (&Path, usize)> {
-        self.runs.iter().flat_map(|(part, marks)| {
-            let path = &*self.parts[*part as usize].path;
-            marks.clone().map(move |mark| (path, mark as usize))
-        })
+        self.marks.iter().map(|&(part, mark)| (&*self.parts[part as usize].path, mark as usize))
     }
 }

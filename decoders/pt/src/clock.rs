@@ -12,8 +12,8 @@ const SLIP: u64 = 0x10000;
 const WRAP: u64 = 1 << 56;
 /// A measured rate this many times the nominal one means that the core slept.
 const IMPLAUSIBLE: f64 = 1.25;
-/// Calibration gives up if the next MTC is not within this many packets.
-const LOOKAHEAD: usize = 1 << 16;
+/// Calibration gives up if the next MTC is not within this many bytes.
+const LOOKAHEAD: usize = 1 << 17;
 
 /// The crystal clock, tied to the TSC by a TMA.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -147,8 +147,13 @@ impl Clock {
     fn measure(&self, ahead: &Packets<'_>, config: &Config) -> Option<f64> {
         let (mut crystal, mut reached) = (self.crystal?, self.now);
         let (mut cycles, mut after_cyc, mut ratio) = (0u64, false, None);
-        for packet in ahead.ahead().take(LOOKAHEAD) {
+        let mut packets = *ahead;
+        while let Some(left) = (ahead.at + LOOKAHEAD).checked_sub(packets.at) {
+            let (more, ends_with_cyc) = packets.pass_common(left);
+            (cycles, after_cyc) = (cycles.wrapping_add(more), ends_with_cyc.unwrap_or(after_cyc));
+            let packet = packets.next()?.ok()?;
             match packet {
+                Packet::Pad => continue,
                 Packet::Cyc(count) => cycles = cycles.wrapping_add(count),
                 Packet::Mtc(mtc) => {
                     reached = Some(crystal.advance(mtc, config)).filter(|time| *time >= reached)?;

@@ -1,5 +1,7 @@
 //! Parses packets, as the SDM's section "Packet Definitions" lays them out. Their meaning is left to the decoder.
 
+use std::hint::select_unpredictable;
+
 use unspool_flow::{Address, Isa};
 
 use crate::Errata;
@@ -159,6 +161,37 @@ impl<'a> Packets<'a> {
     /// The packets ahead, without padding, up to the first error.
     pub(crate) fn ahead(&self) -> impl Iterator<Item = Packet> + use<'a> {
         self.map_while(Result::ok).filter(|packet| *packet != Packet::Pad)
+    }
+
+    /// Passes the short TNTs, TIPs and short CYCs ahead without branching on which each is, since that cannot be
+    /// predicted. Returns the cycles and, if there was any packet, whether the last was a CYC.
+    pub(crate) fn pass_common(&mut self, most: usize) -> (u64, Option<bool>) {
+        /// By header; zero for all other packets.
+        const SIZES: [u8; 256] = {
+            let (mut sizes, mut header) = ([0; 256], 3);
+            while header < 256 {
+                sizes[header] = match header {
+                    _ if header & 1 == 0 => 1,
+                    _ if header & 3 == 3 => 1 + (header >> 2 & 1) as u8,
+                    _ if header & 0x1f == 0x0d => [1, 3, 5, 7, 7, 0, 9, 0][header >> 5],
+                    _ => 0,
+                };
+                header += 1;
+            }
+            sizes
+        };
+        let (start, mut cycles, mut was_cyc) = (self.at, 0, false);
+        let reach = if self.item_size == 0 { self.bytes.len().min(start.saturating_add(most)) } else { start };
+        while let Some(&[header, second, ..]) = self.bytes[..reach].get(self.at..).and_then(<[u8]>::first_chunk::<9>) {
+            let (size, is_cyc, is_long) = (SIZES[usize::from(header)], header & 3 == 3, header & 7 == 7);
+            if (size == 0) | is_long & ((second & 1 != 0) | (second == 2)) {
+                break;
+            }
+            let count = u64::from(header >> 3) | select_unpredictable(is_long, u64::from(second >> 1) << 5, 0);
+            cycles += select_unpredictable(is_cyc, count, 0);
+            (self.at, was_cyc) = (self.at + usize::from(size), is_cyc);
+        }
+        (cycles, (self.at != start).then_some(was_cyc))
     }
 
     /// `size` bytes, from `from` bytes into the packet, as a little-endian number.
