@@ -14,8 +14,10 @@ use super::pool::{Next, Schedule};
 use super::segment::Harvest;
 use super::{Path, Request, Session};
 
-/// A slice's output should stay in the cache, and yet outweigh the locking around it.
-const SLICE_BYTES: usize = 3 << 19;
+/// A slice's output should stay in the cache, and yet outweigh the locking around it, which grows with the number of
+/// streams and workers. Waiting for a turn costs more, so slices that do that are as large as can be.
+const SLICE_BYTES: Range<usize> = 1 << 18..3 << 19;
+const BYTES_PER_PARTY: usize = 1 << 16;
 const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
 const RECORDS_PER_PATH: usize = 4096;
 
@@ -99,7 +101,10 @@ impl<'a> Merge<'a> {
             _ => 0,
         };
         let streams = (0..lanes).map(|stream| Queue { reached: start(stream), ..Queue::default() });
-        let slice_blocks = (SLICE_BYTES / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
+        let shared = BYTES_PER_PARTY.saturating_mul(lanes + session.tuning.jobs);
+        let bytes =
+            if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, SLICE_BYTES.end) } else { SLICE_BYTES.end };
+        let slice_blocks = (bytes / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
         let queues = std::iter::once(Queue::default()).chain(streams).collect();
         Merge { session, records: &request.records, queues, slice_blocks, handed_out: 0 }
     }

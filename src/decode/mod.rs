@@ -70,6 +70,8 @@ pub struct Request {
     pub records: Vec<u32>,
     /// About how many bytes of output a block makes, which sets the size of slices.
     pub bytes_per_block: usize,
+    /// No slice needs anything of those before it, so they can be smaller.
+    pub takes_no_turns: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -125,10 +127,9 @@ impl Session {
         self.recording.trace.as_ref().map_or(Clock::IDENTITY, |trace| trace.clock)
     }
 
-    /// Zero stays zero, which stands for no time on both clocks.
     #[inline]
     pub fn nanos(&self, time: Ticks) -> Nanos {
-        if time == Ticks(0) { Nanos(0) } else { self.clock().to_nanos(time) }
+        self.clock().stamp(time)
     }
 
     pub fn ticks(&self, time: Nanos) -> Ticks {

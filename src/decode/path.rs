@@ -89,12 +89,12 @@ impl Path {
     #[inline(always)]
     pub(super) fn stretch(&self, mark: usize) -> Stretch<'_> {
         let (this, next) = (&self.marks[mark], &self.marks[mark + 1]);
-        let Context { task, mode } = self.contexts[this.context as usize];
+        let context = &self.contexts[this.context as usize];
         Stretch {
             stream: self.stream.unwrap_or(0),
             time: this.time,
-            task,
-            mode,
+            task: context.task,
+            mode: context.mode,
             event: self.events.get(this.event as usize),
             first_instruction: self.first_instruction + u64::from(this.instructions),
             instructions: u64::from(next.instructions - this.instructions),

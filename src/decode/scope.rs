@@ -9,6 +9,7 @@ use crate::recording::{Bound, FilterAction, Hardware, Moment, Stream, Switches, 
 
 /// A thread, and a moment at which it had the name and the maps that count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(C, align(8))]
 pub struct Task {
     thread: u32,
     pub moment: Moment,

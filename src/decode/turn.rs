@@ -6,7 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
+const PATIENCE: Duration = Duration::from_micros(500);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -14,7 +19,6 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 #[derive(Default)]
 struct Line {
-    next: u64,
     /// Later slices that need no turn.
     passed: BTreeSet<u64>,
     sleepers: usize,
@@ -23,6 +27,8 @@ struct Line {
 /// State that each slice in turn reads and advances.
 #[derive(Default)]
 pub struct Turn<T> {
+    /// Whose turn it is. It changes only while `line` is locked.
+    next: AtomicU64,
     line: Mutex<Line>,
     moved: Condvar,
     state: Mutex<T>,
@@ -30,7 +36,7 @@ pub struct Turn<T> {
 
 impl<T> Turn<T> {
     pub fn new(state: T) -> Turn<T> {
-        Turn { line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+        Turn { next: AtomicU64::new(0), line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
     }
 
     /// Waits for the turn of slice `number`, uses it, and passes it on.
@@ -42,11 +48,17 @@ impl<T> Turn<T> {
 
     /// Waits for the turn of slice `number` and uses it, but keeps it.
     pub fn hold<R>(&self, number: u64, visit: impl FnOnce(&mut T) -> R) -> R {
-        let mut line = lock(&self.line);
-        line.sleepers += 1;
-        line = self.moved.wait_while(line, |line| line.next < number).unwrap_or_else(PoisonError::into_inner);
-        line.sleepers -= 1;
-        drop(line);
+        let ahead = || number.saturating_sub(self.next.load(Ordering::Acquire));
+        let mut since = None;
+        while ahead() == 1 && since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
+        if ahead() != 0 {
+            let mut line = lock(&self.line);
+            line.sleepers += 1;
+            line = self.moved.wait_while(line, |_| ahead() != 0).unwrap_or_else(PoisonError::into_inner);
+            line.sleepers -= 1;
+        }
         visit(&mut lock(&self.state))
     }
 
@@ -54,8 +66,8 @@ impl<T> Turn<T> {
     pub fn pass(&self, number: u64) {
         let line = &mut *lock(&self.line);
         line.passed.insert(number);
-        while line.passed.remove(&line.next) {
-            line.next += 1;
+        while line.passed.remove(&self.next.load(Ordering::Relaxed)) {
+            self.next.fetch_add(1, Ordering::Release);
         }
         if line.sleepers != 0 {
             self.moved.notify_all();

@@ -198,7 +198,7 @@ impl Samples for Touched<'_> {
     }
 
     /// These lie within the files that the trace enters.
-    fn branches(&mut self, _: &Stamp, _: &Stretch<'_>, _: Range<usize>) -> bool {
+    fn branches(&mut self, _: &Stretch<'_>, _: Range<usize>) -> bool {
         true
     }
 }

@@ -39,16 +39,15 @@ pub fn padded_hex(value: u64) -> [u8; 16] {
     (u128::from(hex_digits((value >> 32) as u32)) << 64 | u128::from(hex_digits(value as u32))).to_be_bytes()
 }
 
-/// The nine decimal digits of `value`, which is below a billion.
-#[inline]
-pub fn nine_digits(value: u32) -> [u8; 9] {
+/// The nine decimal digits of `value`, which is below a billion. As two numbers they stay in registers.
+#[inline(always)]
+pub fn nine_digits(value: u32) -> (u8, [u8; 8]) {
     let (first, rest) = (value / 100_000_000, u64::from(value % 100_000_000));
     let fours = (rest / 10_000) | (rest % 10_000) << 32;
     let hundreds = (fours * 10_486) >> 20 & 0x0000_007f_0000_007f;
     let twos = hundreds | (fours - hundreds * 100) << 16;
     let tens = (twos * 103) >> 10 & 0x000f_000f_000f_000f;
-    let [a, b, c, d, e, f, g, h] = ((tens | (twos - tens * 10) << 8) + 0x3030_3030_3030_3030).to_le_bytes();
-    [b'0' + first as u8, a, b, c, d, e, f, g, h]
+    (b'0' + first as u8, ((tens | (twos - tens * 10) << 8) + 0x3030_3030_3030_3030).to_le_bytes())
 }
 
 impl Text for Vec<u8> {
@@ -89,7 +88,9 @@ impl Text for Vec<u8> {
     fn time(&mut self, time: Nanos, width: usize, nanoseconds: bool) {
         self.decimal(time.0 / 1_000_000_000, width);
         self.push(b'.');
-        self.extend_from_slice(&nine_digits((time.0 % 1_000_000_000) as u32)[..if nanoseconds { 9 } else { 6 }]);
+        let (first, rest) = nine_digits((time.0 % 1_000_000_000) as u32);
+        self.push(first);
+        self.extend_from_slice(&rest[..if nanoseconds { 8 } else { 5 }]);
     }
 }
 

@@ -38,8 +38,14 @@ impl Clock {
     #[inline]
     pub fn to_nanos(self, ticks: Ticks) -> Nanos {
         let ticks = self.base.wrapping_add(ticks.0.wrapping_sub(self.base) & self.mask);
-        let scaled = (u128::from(ticks) * u128::from(self.mult)) >> self.shift;
+        let scaled = (u128::from(ticks) * u128::from(self.mult)) >> (self.shift % u64::BITS);
         Nanos(self.zero.wrapping_add(scaled as u64))
+    }
+
+    /// The same, but zero stays zero, which stands for no time on both clocks.
+    #[inline]
+    pub fn stamp(self, time: Ticks) -> Nanos {
+        if time == Ticks(0) { Nanos(0) } else { self.to_nanos(time) }
     }
 
     #[inline]

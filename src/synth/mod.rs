@@ -163,6 +163,7 @@ impl<'a> Synth<'a> {
             skip_trace: self.itrace.is_off(),
             records: (0..sideband.len()).filter(wanted).map(|index| index as u32).collect(),
             bytes_per_block,
+            takes_no_turns: self.carries_nothing(),
         }
     }
 
@@ -202,9 +203,13 @@ impl<'a> Synth<'a> {
         self.ticks.is_some() || self.counts_cycles()
     }
 
+    fn carries_nothing(&self) -> bool {
+        !self.follows_threads() && !self.is_metered() && self.itrace.skip == 0
+    }
+
     /// Sends the samples of `slice` to `sink`. It has to be called for every slice of the pass.
     pub fn run(&self, slice: &Slice, scratch: &mut Scratch<'a>, sink: &mut impl Samples) {
-        if !self.follows_threads() && !self.is_metered() && self.itrace.skip == 0 {
+        if self.carries_nothing() {
             return Sampler::new(self, &mut Carried::default(), scratch, sink).run(slice);
         }
         let digest = Digest::of(self, slice, scratch);

@@ -146,7 +146,7 @@ pub trait Samples {
 
     /// Offers the taken steps among `stretch.exits()[exits]` all at once, as branch samples that have only addresses
     /// and flags. Returns false to get them one by one.
-    fn branches(&mut self, _stamp: &Stamp, _stretch: &Stretch<'_>, _exits: std::ops::Range<usize>) -> bool {
+    fn branches(&mut self, _stretch: &Stretch<'_>, _exits: std::ops::Range<usize>) -> bool {
         false
     }
 

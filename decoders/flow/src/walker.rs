@@ -236,7 +236,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     }
 
     /// Reports an event just before the last instruction of the next step, which has this shape.
-    #[inline]
+    #[inline(always)]
     pub fn event_before_exit(&mut self, shape: Shape, event: Event) {
         self.sink.event(&self.cursor.now_before_exit(shape.instructions()), event);
     }

@@ -97,7 +97,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     /// Brings the time up to the clock's, and returns the event that says so.
-    #[inline]
+    #[inline(always)]
     fn catch_up(&mut self) -> Event {
         self.set_time(self.walker.cursor.time.max(self.state.clock.now));
         self.take_cycles()
@@ -116,7 +116,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     /// Dates the last instruction of the next step, which has this shape.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn date_exit(&mut self, shape: Shape) {
         if self.is_undated() {
             let event = self.catch_up();

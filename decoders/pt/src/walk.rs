@@ -7,7 +7,7 @@ use std::hint::select_unpredictable;
 
 use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site, Stride};
 
-use crate::decoder::{Flow, Run};
+use crate::decoder::{Flow, Run, State};
 use crate::deferral::SHORT_TNT;
 use crate::outcomes::Outcomes;
 use crate::{Depth, Ip, Packet};
@@ -117,6 +117,10 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 self.pass(site, shape);
                 self.read_emulated_payload();
             } else if shape.takes_bit() && !empty {
+                if self.is_undated() && self.is_plain_decision(shape) {
+                    self.date_exit(shape);
+                    continue;
+                }
                 self.decide(site, shape)?;
                 if self.state.outcomes.is_empty() && !TO_TIP {
                     return Ok(site);
@@ -175,6 +179,14 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             self.state.returns.push(site.follow(self.walker.graphs.node(site).edge(false)));
         }
         shape.pops().then(|| self.state.returns.pop())?
+    }
+
+    /// Whether the next outcome fits the block, and its time leaves the scope as it is. A stride can then take it.
+    #[inline(always)]
+    fn is_plain_decision(&self, shape: Shape) -> bool {
+        let State { returns, outcomes, clock, .. } = &*self.state;
+        let can_return = outcomes.first() & returns.slots.top(returns.depth).is_block();
+        (!shape.pops() | can_return) & (clock.now.max(self.walker.cursor.time) < self.walker.cursor.scope().until)
     }
 
     /// Steps through a block that takes the next outcome.

@@ -1,19 +1,23 @@
-//! Branch lines from cached halves: the text of a branch's source and of its target is rendered once for each block
-//! and load address, and a line is three copies.
+//! Branch lines in two copies: the start of the line, which changes only with time or thread, and a tail that is
+//! rendered once for each source and target.
 
 use std::ops::Range;
 
-use unspool_flow::Step;
+use unspool_flow::{Address, Step};
 
-use super::Script;
+use super::backlog::{Backlog, FEW};
+use super::copy::{Batch, HEAD};
 use super::fields::Fields;
 use super::flags::write_flags;
-use super::halves::{Half, Halves};
 use super::head::Head;
-use crate::decode::Stretch;
+use super::layout::Layout;
+use super::tails::{Ends, Tails};
+use super::{Script, line};
+use crate::decode::{Stretch, Task};
 use crate::machine::Location;
 use crate::output::text::Text;
-use crate::synth::Spot;
+use crate::recording::Clock;
+use crate::synth::{Spot, Stamp};
 
 /// The fields whose text depends only on the start of the line, or on one end of the branch.
 pub const CACHEABLE: Fields = Fields::COMM
@@ -36,72 +40,124 @@ pub const CACHEABLE: Fields = Fields::COMM
     .union(Fields::SYNTH)
     .union(Fields::WEIGHT);
 
-pub struct BranchText {
-    fields: Fields,
-    halves: Halves,
+pub struct BranchText<'a> {
+    script: &'a Script<'a>,
+    pub layout: &'a Layout,
+    clock: Clock,
+    /// For each stream, with the task that it is of.
+    heads: Vec<(Option<Task>, Head)>,
+    backlog: Box<Backlog>,
+    tails: Tails,
 }
 
-impl BranchText {
-    pub fn new(fields: Fields) -> BranchText {
-        BranchText { fields, halves: Halves::default() }
+impl<'a> BranchText<'a> {
+    pub fn new(script: &'a Script<'a>, layout: &'a Layout) -> BranchText<'a> {
+        let heads = script.session.streams().iter().map(|_| Default::default()).collect();
+        BranchText {
+            script,
+            layout,
+            clock: script.session.clock(),
+            heads,
+            backlog: Backlog::new(),
+            tails: Tails::new(),
+        }
     }
 
-    /// To be called between slices, with the number of edges that the graphs have.
-    pub fn make_room(&mut self, edges: usize) {
-        self.halves.make_room(edges);
-    }
-
+    /// The lines reach `out` by the next [`flush`](Self::flush). Returns whether any may have already.
     #[inline(always)]
-    pub fn write(
-        &mut self,
-        out: &mut Vec<u8>,
-        head: &Head,
-        script: &Script<'_>,
-        stretch: &Stretch<'_>,
-        exits: Range<usize>,
-    ) {
-        let (steps, mut next) = (stretch.steps_on(), exits.start);
-        while let Some(index) = self.halves.copy_lines(out, head, steps, next..exits.end) {
-            let ends = [steps[index], steps[index + 1].site().step(false)];
-            let [from, to] =
-                ends.map(|step| self.halves.get(step).unwrap_or_else(|| self.render(step, script, stretch)));
-            self.halves.copy_line(out, head, from, to);
-            next = index + 1;
+    pub fn write(&mut self, out: &mut Vec<u8>, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
+        let ((task, head), time) = (&self.heads[stretch.stream], self.clock.stamp(stretch.time));
+        let count = exits.end - exits.start;
+        if let Some(steps) = stretch.steps_on()[exits.start..].first_chunk::<FEW>()
+            && (1..FEW).contains(&count)
+            && steps[count - 1].as_filler().or(steps[count].as_filler()).is_none()
+            && *task == Some(stretch.task)
+            && head.len() < HEAD
+            && head.reaches(time)
+        {
+            head.copy_at(time, self.backlog.add(steps, count));
+            let is_full = self.backlog.is_full();
+            if is_full {
+                self.flush(out);
+            }
+            return is_full;
+        }
+        self.write_now(out, *stretch, exits);
+        true
+    }
+
+    #[inline(never)]
+    fn write_now(&mut self, out: &mut Vec<u8>, stretch: Stretch<'_>, Range { start, end }: Range<usize>) {
+        self.flush(out);
+        let (script, layout, steps) = (self.script, self.layout, stretch.steps_on());
+        let (stamp, (task, head)) = (Stamp::of_stretch(script.session, &stretch), &mut self.heads[stretch.stream]);
+        head.update(script.session, &stamp, script.style(layout), |out| line::write_event(out, layout, 1));
+        *task = Some(stretch.task);
+
+        // A filler stands for a target that is known by its address only, and ends its stretch.
+        let is_stated = |index: &usize| steps[*index].taken() && steps[index + 1].as_filler().is_some();
+        let mut copied = start;
+        if head.len() < HEAD {
+            let mut heads = [[0; HEAD]];
+            head.copy_at(stamp.time, &mut heads[0]);
+            copied = (end.saturating_sub(2).max(start)..end).find(is_stated).unwrap_or(end);
+            let batch = Batch { heads: &heads, owners: &[], steps: &steps[start..], count: copied - start };
+            batch.write(out, &mut self.tails, |text, ends| render_between(text, script, layout.fields, ends));
+        }
+        for index in (copied..end).filter(|index| steps[*index].taken()) {
+            self.write_one(out, &stretch, Ends(steps[index], steps[index + 1]));
+        }
+    }
+
+    fn write_one(&mut self, out: &mut Vec<u8>, stretch: &Stretch<'_>, ends: Ends) {
+        let (script, fields, line) = (self.script, self.layout.fields, out.len());
+        out.extend_from_slice(self.heads[stretch.stream].1.text());
+        let tail = out.len();
+        if ends.1.as_filler().is_some() {
+            let to = stretch.address(ends.1, &script.session.graphs);
+            render(out, script, fields, ends.0, to, script.session.locate(stretch.task, to));
+        } else {
+            out.extend_from_slice(self.tails.find(ends, |text| render_between(text, script, fields, ends)));
+        }
+        if out.len() == tail {
+            out.truncate(line);
         }
     }
 
     #[inline(never)]
-    fn render(&mut self, step: Step, script: &Script<'_>, stretch: &Stretch<'_>) -> Half {
-        let (session, fields) = (script.session, self.fields);
-        let needs_spot = fields.intersects(Fields::SYM | Fields::DSO) || script.options.filter.looks_at_code();
-        let spot = |location: Option<Location>| Spot::at(session, location.filter(|_| needs_spot));
-        self.halves.add(step, |text| {
-            if !step.taken() {
-                let address = stretch.address(step, &session.graphs);
-                if fields.contains(Fields::ADDR) {
-                    let in_block = step.as_filler().is_none().then(|| session.locate_block(step.site()));
-                    text.text(" => ");
-                    script.places.write(
-                        text,
-                        fields,
-                        address,
-                        &spot(in_block.or_else(|| session.locate(stretch.task, address))),
-                    );
-                }
-                text.push(b'\n');
-                return true;
-            }
-            let (block, start) = (session.graphs.block(step.site()), session.locate_block(step.site()));
-            let (address, spot) =
-                (block.address + block.last(), spot(Some(Location { offset: start.offset + block.last(), ..start })));
-            if fields.contains(Fields::FLAGS) {
-                write_flags(text, block.shape.flags());
-            }
-            if fields.contains(Fields::IP) {
-                text.push(b' ');
-                script.places.write(text, fields, address, &spot);
-            }
-            script.options.filter.has_spot(session, address, &spot)
-        })
+    pub fn flush(&mut self, out: &mut Vec<u8>) {
+        let (script, fields) = (self.script, self.layout.fields);
+        self.backlog.take().write(out, &mut self.tails, |text, ends| render_between(text, script, fields, ends));
     }
+}
+
+fn render_between(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, Ends(source, target): Ends) {
+    let (session, target) = (script.session, target.site());
+    render(out, script, fields, source, session.graphs.start(target), Some(session.locate_block(target)));
+}
+
+/// Appends nothing if the filter refuses the branch.
+#[inline(never)]
+fn render(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, source: Step, to: Address, target: Option<Location>) {
+    let (session, filter) = (script.session, &script.options.filter);
+    let needs_spot = fields.intersects(Fields::SYM | Fields::DSO) || filter.looks_at_code();
+    let spot = |location: Option<Location>| Spot::at(session, location.filter(|_| needs_spot));
+    let (block, start) = (session.graphs.block(source.site()), session.locate_block(source.site()));
+    let (from, source) = (block.address + block.last(), Location { offset: start.offset + block.last(), ..start });
+    let source = spot(Some(source));
+    if !filter.has_spot(session, from, &source) {
+        return;
+    }
+    if fields.contains(Fields::FLAGS) {
+        write_flags(out, block.shape.flags());
+    }
+    if fields.contains(Fields::IP) {
+        out.push(b' ');
+        script.places.write(out, fields, from, &source);
+    }
+    if fields.contains(Fields::ADDR) {
+        out.text(" => ");
+        script.places.write(out, fields, to, &spot(target));
+    }
+    out.push(b'\n');
 }

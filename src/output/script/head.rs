@@ -67,12 +67,14 @@ pub fn write_time(out: &mut Vec<u8>, time: Nanos, nanoseconds: bool) {
 /// The start of a line as it was last written, so that the next one costs a copy and at most nine digits.
 #[derive(Default)]
 pub struct Head {
-    key: Option<(Task, i32, i32, Option<u32>, u64, Style)>,
+    key: Option<(Task, i32, i32, Option<u32>, Style)>,
+    /// The whole second that it shows.
+    second: Nanos,
     time: Nanos,
     /// Followed by [`Head::SLACK`] spare bytes.
     bytes: Vec<u8>,
-    /// Where the decimals of the time start, and where the time's colon and space end.
-    decimals: usize,
+    /// Where the decimals of the time start, and how many there are.
+    decimals: (usize, usize),
     len: usize,
 }
 
@@ -83,18 +85,12 @@ impl Head {
     /// Brings it up to date. `tail` writes what is to follow, which must be the same whenever `style` is.
     #[inline(always)]
     pub fn update(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
-        let key = Some((stamp.task, stamp.pid, stamp.tid, stamp.cpu, stamp.time.0 / SECOND, style));
-        let has_time = style.fields.contains(Fields::TIME);
-        if self.key != key {
+        let key = Some((stamp.task, stamp.pid, stamp.tid, stamp.cpu, style));
+        if self.key != key || !self.reaches(stamp.time) {
             self.key = key;
             self.rewrite(session, stamp, style, tail);
-        } else if has_time && self.time != stamp.time {
-            let digits = nine_digits((stamp.time.0 % SECOND) as u32);
-            if style.nanoseconds {
-                self.bytes[self.decimals..][..9].copy_from_slice(&digits);
-            } else {
-                self.bytes[self.decimals..][..6].copy_from_slice(&digits[..6]);
-            }
+        } else if self.time != stamp.time {
+            write_decimals(&mut self.bytes, self.decimals, stamp.time.0 - self.second.0);
         }
         self.time = stamp.time;
     }
@@ -102,20 +98,61 @@ impl Head {
     #[inline(never)]
     fn rewrite(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.clear();
+        (self.second, self.decimals) = (Nanos(stamp.time.0 - stamp.time.0 % SECOND), (0, 0));
         write_task(&mut self.bytes, session, stamp, style, "");
         if style.fields.contains(Fields::TIME) {
             write_time(&mut self.bytes, stamp.time, style.nanoseconds);
-            self.decimals = self.bytes.len() - if style.nanoseconds { 11 } else { 8 };
+            let count = if style.nanoseconds { 9 } else { 6 };
+            self.decimals = (self.bytes.len() - ": ".len() - count, count);
         }
         tail(&mut self.bytes);
         self.len = self.bytes.len();
         self.bytes.spaces(Head::SLACK);
     }
 
+    /// Whether `time` differs from its own in the decimals at most.
+    #[inline(always)]
+    pub fn reaches(&self, time: Nanos) -> bool {
+        time.0.checked_sub(self.second.0).is_some_and(|decimals| decimals < SECOND)
+    }
+
+    /// Copies it as it would be at a time that it [`reaches`](Self::reaches). The last byte gets its length.
+    #[inline(always)]
+    pub fn copy_at<const N: usize>(&self, time: Nanos, copy: &mut [u8; N]) {
+        copy.copy_from_slice(&self.bytes[..N]);
+        write_decimals(copy, self.decimals, time.0 - self.second.0);
+        copy[N - 1] = self.len as u8;
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn text(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
     /// Its text with the spare bytes after it, and its length without them.
     #[inline]
     pub fn padded(&self) -> (&[u8], usize) {
         (&self.bytes, self.len)
+    }
+}
+
+#[inline(always)]
+fn write_decimals(text: &mut [u8], (start, count): (usize, usize), nanoseconds: u64) {
+    let (first, rest) = nine_digits(nanoseconds as u32);
+    match &mut text[start..start + count] {
+        [ours, others @ ..] if others.len() == 8 => {
+            *ours = first;
+            others.copy_from_slice(&rest);
+        }
+        [ours, others @ ..] if others.len() == 5 => {
+            *ours = first;
+            others.copy_from_slice(&rest[..5]);
+        }
+        _ => {}
     }
 }
 

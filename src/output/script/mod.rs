@@ -1,13 +1,14 @@
 //! The text of `perf script`.
 
+mod backlog;
 mod branches;
 mod brstack;
 mod chains;
+mod copy;
 mod edits;
 mod fields;
 mod filtered;
 mod flags;
-mod halves;
 mod head;
 mod instruction;
 mod json;
@@ -22,6 +23,7 @@ mod printer;
 mod records;
 mod runs;
 mod source;
+mod tails;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;

@@ -24,7 +24,7 @@ const MOST_TEXT: usize = 4 << 20;
 pub struct Printer<'a, 'c> {
     pub lines: Lines<'a>,
     /// `None` if the fields of branches cannot be cached.
-    branches: Option<(&'a Layout, BranchText, Heads)>,
+    branches: Option<BranchText<'a>>,
     /// `None` unless they are those of a trace of calls.
     leaps: Option<(&'a Layout, Heads)>,
     takes_every_stamp: bool,
@@ -42,7 +42,7 @@ impl<'a, 'c> Printer<'a, 'c> {
             CACHEABLE.contains(layout.fields) && !(layout.fields - Fields::FLAGS).is_empty() && is_plain
         };
         let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
-        let branches = layout.map(|layout| (layout, BranchText::new(layout.fields), Heads::new()));
+        let branches = layout.map(|layout| BranchText::new(script, layout));
         let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
         let indents = |layout: &&Layout| {
             LEAP_FIELDS.contains(layout.fields)
@@ -66,13 +66,17 @@ impl<'a, 'c> Printer<'a, 'c> {
 
     pub fn print(&mut self, slice: &Slice, make: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         self.slice = slice.number;
-        if let Some((_, text, _)) = &mut self.branches {
-            text.make_room(self.lines.script.session.graphs.edges());
-        }
         let made = make(self);
+        self.catch_up();
         self.edit(true);
         let delivered = self.conveyor.finish(slice.number, &mut self.lines.draft.text);
         std::mem::replace(&mut self.failure, Ok(())).and(delivered).and(made)
+    }
+
+    /// Writes the lines of branches that were put off. It has to come before any other text.
+    #[inline]
+    pub fn catch_up(&mut self) {
+        self.branches.iter_mut().for_each(|text| text.flush(&mut self.lines.draft.text));
     }
 
     fn edit(&mut self, is_last: bool) {
@@ -109,6 +113,7 @@ impl Samples for Printer<'_, '_> {
         };
         if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample)
         {
+            self.catch_up();
             self.lines.write_sample(sample, layout);
             self.bound_text();
         }
@@ -117,6 +122,7 @@ impl Samples for Printer<'_, '_> {
     fn gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
         let Script { session, options, .. } = self.lines.script;
         if options.filter.has_stamp(session, stamp) {
+            self.catch_up();
             self.lines.write_gap(stamp, cause, address);
         }
     }
@@ -124,22 +130,22 @@ impl Samples for Printer<'_, '_> {
     fn record(&mut self, index: usize, record: &Record<'_>) {
         let script = self.lines.script;
         if script.options.records.contains(&script.session.recording.sideband.kind(index)) {
+            self.catch_up();
             self.lines.write_record(index, record);
             self.bound_text();
         }
     }
 
     #[inline(always)]
-    fn branches(&mut self, stamp: &Stamp, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
+    fn branches(&mut self, stretch: &Stretch<'_>, exits: Range<usize>) -> bool {
         let script = self.lines.script;
-        let Some((layout, text, heads)) = &mut self.branches else { return false };
-        if !stretch.mode.is_empty() && layout.fields.contains(Fields::FLAGS) {
+        let Some(text) = &mut self.branches else { return false };
+        if !stretch.mode.is_empty() && text.layout.fields.contains(Fields::FLAGS) {
             return false;
         }
-        if !exits.is_empty() && (self.takes_every_stamp || script.options.filter.has_stamp(script.session, stamp)) {
-            let head = heads.of(stamp);
-            head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
-            text.write(&mut self.lines.draft.text, head, script, stretch, exits);
+        let is_wanted = self.takes_every_stamp
+            || script.options.filter.has_stamp(script.session, &Stamp::of_stretch(script.session, stretch));
+        if is_wanted && !exits.is_empty() && text.write(&mut self.lines.draft.text, stretch, exits) {
             self.bound_text();
         }
         true

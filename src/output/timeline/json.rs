@@ -61,5 +61,5 @@ fn microseconds(out: &mut Vec<u8>, key: &str, nanoseconds: u64) {
     out.text(key);
     out.decimal(nanoseconds / 1000, 0);
     out.push(b'.');
-    out.extend_from_slice(&nine_digits((nanoseconds % 1000) as u32)[6..]);
+    out.extend_from_slice(&nine_digits((nanoseconds % 1000) as u32).1[5..]);
 }

@@ -187,6 +187,7 @@ impl<'a> Activations<'a> {
             skip_trace: false,
             records: timed_records(self.session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE, kind::EXIT]).collect(),
             bytes_per_block: 50,
+            takes_no_turns: false,
         }
     }
 

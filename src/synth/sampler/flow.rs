@@ -133,7 +133,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         if synth.follows_calls() && !all && !wants_turns && !itrace.ipc && itrace.skip == 0 {
             self.cross(exits.end);
         } else if (itrace.branches || synth.follows_calls())
-            && !(is_plain && self.sink.branches(self.stamp, self.stretch, exits.clone()))
+            && !(is_plain && self.sink.branches(self.stretch, exits.clone()))
         {
             self.exits_one_by_one(exits, before, all);
         }

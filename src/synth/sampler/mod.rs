@@ -43,11 +43,11 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             if stretch.event.is_none() && stretch.instructions == 0 {
                 continue;
             }
-            let stamp = Stamp::of_stretch(session, &stretch);
             // With a time on every branch, stretches are so short that all else would cost more than their lines.
-            if is_plain && stretch.event.is_none() && self.sink.branches(&stamp, &stretch, 0..stretch.exits().len()) {
+            if is_plain && stretch.event.is_none() && self.sink.branches(&stretch, 0..stretch.exits().len()) {
                 continue;
             }
+            let stamp = Stamp::of_stretch(session, &stretch);
             let Carried { threads, meters, skip } = &mut *self.carried;
             let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
