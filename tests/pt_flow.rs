@@ -208,6 +208,15 @@ fn after_missing_code_a_deferred_target_gets_the_bits_that_were_its() {
 }
 
 #[test]
+fn an_emulated_ptwrite_is_no_indirect_branch_to_a_deferred_target() {
+    let mark = "mark: db eb10; db 0f0b706572662c707477726974652020";
+    let program = Program::new(&format!("a: jmp*; b: jcc c; hlt; c: jmp*; {mark}; bit: jcc bit; d: syscall"));
+    let payload = format!("{}tnt(TTTN)", "tnt(TTTTTT) ".repeat(10));
+    let flow = program.flow(&format!("sync(a) tip(0x9000) tnt(NT) tip(b) tip(mark) {payload} pgd"));
+    assert_eq!(flow, format!("a no-code@0x9000 b c mark {}d", "bit ".repeat(64)));
+}
+
+#[test]
 fn a_target_is_passed_over_if_its_bits_cannot_be_told() {
     // Either the bit or the second TIP is the return's.
     let program = Program::new("a: jmp*; b: ret; d: syscall");

@@ -14,11 +14,11 @@ use crate::{Address, Cause, Instruction, Isa, Kind, Link, Offset, Region, Shape,
 
 const CAPACITY: usize = 1 << BLOCK_BITS;
 /// Instructions start within this many bytes of their block's start, so that one mask holds the starts.
-const SPAN: u64 = u128::BITS as u64;
+pub(crate) const SPAN: u64 = u128::BITS as u64;
 const SHARDS: usize = 256;
 /// An edge that needs no trace is linked only if the trace has a say again within this many blocks.
 /// So a walk along links ends when the trace does, even in code that loops for ever.
-const FREE_RUN: usize = 64;
+pub(crate) const FREE_RUN: usize = 64;
 /// As a limit on instructions: none.
 const WHOLE: u8 = u8::MAX;
 

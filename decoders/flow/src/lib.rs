@@ -22,7 +22,7 @@ pub use event::{Branch, Cause, Event, EventData, Flags, Gap, Note, Now, Register
 pub use graph::{Block, GraphId, Graphs, Node, PlaceId};
 pub use isa::{Instruction, Isa, Kind};
 pub use site::{Link, Shape, Site, Step};
-pub use strides::{Reads, Steps, Stride, Window};
+pub use strides::{Counts, Reads, Steps, Stride, Window};
 pub use targets::Targets;
 pub use units::{Address, Offset, Ticks};
 pub use walker::{Cursor, LoopGuard, Walker};

@@ -41,6 +41,35 @@ impl Window {
     }
 }
 
+/// Instructions and taken branches in one number, so that one addition counts both.
+///
+/// There is room for the instructions that 64 bits of trace lead through, each with a free run after it.
+#[derive(Clone, Copy, Debug, Default, FromZeros)]
+pub struct Counts<T = u64>(T);
+
+const BRANCH: u32 = 1 << 20;
+const _: () = assert!(65 * (crate::graph::FREE_RUN + 2) * crate::graph::SPAN as usize <= BRANCH as usize);
+
+impl Counts {
+    /// Adds those of a stride.
+    #[inline(always)]
+    pub fn add(&mut self, more: Counts<u32>) {
+        self.0 += u64::from(more.0);
+    }
+
+    /// How many instructions the blocks have.
+    #[inline]
+    pub fn instructions(self) -> u64 {
+        self.0 % u64::from(BRANCH)
+    }
+
+    /// How many of the steps are taken.
+    #[inline]
+    pub fn branches(self) -> u64 {
+        self.0 / u64::from(BRANCH)
+    }
+}
+
 /// Some steps, and what they add up to. It ends early where a field would overflow.
 #[derive(Clone, Copy, Debug, FromZeros)]
 #[repr(C, align(64))]
@@ -52,16 +81,12 @@ pub struct Stride {
     calls: [u32; MOST_CALLS],
     /// Or notes in their place.
     edges: [u32; MOST_STEPS],
-    /// How many instructions its blocks have.
-    pub instructions: u16,
-    /// How many of its steps are taken.
-    pub branches: u8,
+    /// What its steps add up to.
+    pub counts: Counts<u32>,
     /// How many bits of the window it uses.
     pub bits: u8,
-    /// How many of its calls do not return within it.
-    pub open_calls: u8,
-    /// Its last step returns to a call that was made before it, and that is where it leads.
-    pub returns: bool,
+    /// How many of its calls do not return within it, or -1 if it [returns](Self::returns).
+    pub depth_change: i8,
     /// No stride leads on from its end with the bits that are left.
     pub is_last: bool,
     /// In the low half, the number of its steps. In the high half, one more than that of its [notes](Steps::notes):
@@ -72,6 +97,12 @@ pub struct Stride {
 impl Stride {
     /// The most calls that one can leave open.
     pub const MOST_CALLS: usize = MOST_CALLS;
+
+    /// Its last step returns to a call that was made before it, and that is where it leads.
+    #[inline]
+    pub fn returns(&self) -> bool {
+        self.depth_change < 0
+    }
 
     /// Where it leads, unless it [`returns`](Self::returns).
     #[inline]
@@ -85,6 +116,7 @@ impl Stride {
         self.calls.map(Link)
     }
 
+    #[cold]
     #[inline(never)]
     fn build(&mut self, key: u32, graphs: &Graphs, mut site: Site, window: Window) {
         *self = Stride { key, next: site.link().0, ..Stride::new_zeroed() };
@@ -102,7 +134,7 @@ impl Stride {
             self.is_last = window.len() < Window::BITS;
             return None;
         }
-        let open = usize::from(self.open_calls);
+        let open = self.depth_change as usize;
         if usize::from(self.sizes) == MOST_STEPS || shape.pushes() && open == MOST_CALLS {
             return None;
         }
@@ -118,17 +150,15 @@ impl Stride {
 
         self.edges[usize::from(self.sizes)] = site.link().0 | u32::from(taken);
         self.sizes += 1;
-        self.instructions += u16::from(shape.instructions());
-        self.branches += u8::from(taken);
+        self.counts.0 += u32::from(shape.instructions()) + u32::from(taken) * BRANCH;
         self.bits += u8::from(shape.takes_bit());
         self.next = next.link().0;
         if shape.pushes() {
             graphs.link(site, false);
             self.calls[open] = graphs.node(site).edge(false).0;
         }
-        self.returns = shape.pops() && open == 0;
-        self.open_calls = (self.open_calls + u8::from(shape.pushes())).saturating_sub(shape.pops().into());
-        (!self.returns).then_some(next)
+        self.depth_change += i8::from(shape.pushes()) - i8::from(shape.pops());
+        (!self.returns()).then_some(next)
     }
 }
 
@@ -138,7 +168,7 @@ impl Stride {
 pub enum Reads {
     /// The steps.
     Steps,
-    /// Its [notes](Steps::notes), and the steps only where it has made none.
+    /// Its [notes](Steps::notes), and the steps only where it has made none. A step that an event falls in comes singly.
     Notes,
     /// Nothing.
     Nothing,
@@ -173,13 +203,18 @@ impl Steps<'_> {
         &mut self,
         make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>,
     ) -> Option<([u32; MOST_NOTES], usize)> {
-        if self.stride.sizes >> 4 == 0 {
-            self.make_notes(make);
+        let count = |stride: &Stride| usize::from(stride.sizes >> 4).wrapping_sub(1);
+        let mut known = count(self.stride);
+        if known > MOST_NOTES {
+            if known == usize::MAX {
+                self.make_notes(make);
+            }
+            known = Some(count(self.stride)).filter(|count| *count <= MOST_NOTES)?;
         }
-        let count = usize::from(self.stride.sizes >> 4) - 1;
-        self.stride.edges.first_chunk().filter(|_| count <= MOST_NOTES).map(|notes| (*notes, count))
+        self.stride.edges.first_chunk().map(|notes| (*notes, known))
     }
 
+    #[cold]
     #[inline(never)]
     fn make_notes(&mut self, make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>) {
         let mut notes = [0; MOST_NOTES];

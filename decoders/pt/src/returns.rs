@@ -28,12 +28,12 @@ impl Slots {
         self.0[usize::from(depth)]
     }
 
-    /// Pushes the first `count` of `calls`, or else pops a call that is there, without branching on which.
+    /// Pushes the first `change` of `calls`, or with -1 pops a call that is there, without branching on which.
     /// Returns the new depth.
     #[inline]
-    pub(crate) fn adjust(&mut self, depth: u8, calls: [Site; Stride::MOST_CALLS], count: u8, pops: bool) -> u8 {
+    pub(crate) fn adjust(&mut self, depth: u8, calls: [Site; Stride::MOST_CALLS], change: i8) -> u8 {
         self.0[usize::from(depth) + 1..][..calls.len()].copy_from_slice(&calls);
-        let depth = depth + count - u8::from(pops);
+        let depth = depth.wrapping_add_signed(change);
         if depth > DEEPEST { self.trim(depth) } else { depth }
     }
 
@@ -52,7 +52,7 @@ impl Returns {
 
     #[inline]
     pub(crate) fn push(&mut self, site: Site) {
-        self.depth = self.slots.adjust(self.depth, [site; _], 1, false);
+        self.depth = self.slots.adjust(self.depth, [site; _], 1);
     }
 
     #[inline]

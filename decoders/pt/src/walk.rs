@@ -5,7 +5,7 @@
 
 use std::hint::select_unpredictable;
 
-use unspool_flow::{Address, Cause, Code, Event, Kind, LoopGuard, Note, Shape, Sink, Site, Stride};
+use unspool_flow::{Address, Cause, Code, Counts, Event, Kind, LoopGuard, Note, Reads, Shape, Sink, Site, Stride};
 
 use crate::decoder::{Flow, Run, State};
 use crate::deferral::SHORT_TNT;
@@ -117,7 +117,8 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 self.pass(site, shape);
                 self.read_emulated_payload();
             } else if shape.takes_bit() && !empty {
-                if self.is_undated() && self.is_plain_decision(shape) {
+                // Notes add steps up, and the one that a time falls in has to stay apart.
+                if S::READS != Reads::Notes && self.is_undated() && self.is_plain_decision(shape) {
                     self.date_exit(shape);
                     continue;
                 }
@@ -141,18 +142,16 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     fn take_strides<const TO_TIP: bool>(&mut self, mut site: Site) -> Site {
         let (returns, mut depth) = (&mut self.state.returns.slots, self.state.returns.depth);
         let mut outcomes = self.state.outcomes;
-        let (mut instructions, mut branches) = (0, 0);
+        let mut counts = Counts::default();
         loop {
             let caller = returns.top(depth);
             // A return that needs a look-up is left to the slow way, with the steps that lead to it.
-            let can_return = |stride: &Stride| u8::from(stride.returns) <= u8::from(caller.is_block());
+            let can_return = |stride: &Stride| stride.depth_change + i8::from(caller.is_block()) >= 0;
             let Some(stride) = self.walker.stride(site, outcomes.window(TO_TIP), can_return) else { break };
-            depth =
-                returns.adjust(depth, stride.calls().map(|call| site.follow(call)), stride.open_calls, stride.returns);
-            site = select_unpredictable(stride.returns, caller, site.follow(stride.next()));
+            depth = returns.adjust(depth, stride.calls().map(|call| site.follow(call)), stride.depth_change);
+            site = select_unpredictable(stride.returns(), caller, site.follow(stride.next()));
             outcomes = outcomes.after(stride.bits);
-            instructions += u64::from(stride.instructions);
-            branches += u64::from(stride.branches);
+            counts.add(stride.counts);
             if stride.is_last | (!TO_TIP & outcomes.is_empty()) {
                 break;
             }
@@ -160,8 +159,8 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         (self.state.outcomes, self.state.returns.depth) = (outcomes, depth);
         let cursor = &mut *self.walker.cursor;
         cursor.site = site;
-        cursor.instructions += instructions;
-        cursor.branches += branches;
+        cursor.instructions += counts.instructions();
+        cursor.branches += counts.branches();
         site
     }
 
@@ -250,7 +249,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             if block.count_before(address).is_some() {
                 return true;
             }
-            if !block.shape.runs_free() {
+            if !block.shape.runs_free() && !block.shape.is(Kind::PayloadMark) {
                 break;
             }
             at = self.walker.graphs.destination(site, block.shape.always_taken());
