@@ -56,6 +56,19 @@ impl Leg {
         (self.0 >> 10 & 3) as i32 - 1
     }
 
+    /// If all these steps are legs of one function, its number and their instructions and calls.
+    #[inline(always)]
+    pub fn sum_of_one_function(steps: &[Step; 8]) -> Option<(u32, u32, i32)> {
+        let function = Leg::of(steps[0])?.function();
+        let (mut differences, mut instructions, mut calls) = (0, 0, 0);
+        for step in steps {
+            let leg = Leg::of(*step).unwrap_or(Leg(Leg::NONE));
+            differences |= leg.function() ^ function;
+            (instructions, calls) = (instructions + leg.instructions(), calls + leg.calls());
+        }
+        (differences == 0).then_some((function, instructions, calls))
+    }
+
     fn plus(self, other: Leg) -> Option<Leg> {
         Leg::new(self.function(), self.instructions() + other.instructions(), self.calls() + other.calls())
             .filter(|_| self.function() == other.function())

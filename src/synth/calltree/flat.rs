@@ -133,16 +133,27 @@ impl<'a> Adder<'a> {
 #[inline(never)]
 fn add_legs(sums: &mut [Sum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
     let (mut rest, mut total) = (*steps, 0);
+    let mut add = |function: u32, instructions: u32, calls: i32| {
+        let (sum, instructions) = (&mut sums[function as usize], u64::from(instructions));
+        if sum.counts == 0 {
+            unposted.push(function);
+        }
+        sum.counts += instructions as i64 + i64::from(calls) * Sum::CALL;
+        sum.ticks += instructions * rate;
+        total += instructions;
+    };
+    // In a long loop, each addition to the one sum would wait for the last.
+    while let Some((run, later)) = rest.split_first_chunk()
+        && let Some((function, instructions, calls)) = Leg::sum_of_one_function(run)
+    {
+        add(function, instructions, calls);
+        rest = later;
+    }
     while let [step, later @ ..] = rest
         && let Some(leg) = Leg::of(*step)
     {
-        let (sum, instructions) = (&mut sums[leg.function() as usize], u64::from(leg.instructions()));
-        if sum.counts == 0 {
-            unposted.push(leg.function());
-        }
-        sum.counts += instructions as i64 + i64::from(leg.calls()) * Sum::CALL;
-        sum.ticks += instructions * rate;
-        (rest, total) = (later, total + instructions);
+        add(leg.function(), leg.instructions(), leg.calls());
+        rest = later;
     }
     *steps = rest;
     total
