@@ -210,10 +210,12 @@ fn after_missing_code_a_deferred_target_gets_the_bits_that_were_its() {
 #[test]
 fn an_emulated_ptwrite_is_no_indirect_branch_to_a_deferred_target() {
     let mark = "mark: db eb10; db 0f0b706572662c707477726974652020";
-    let program = Program::new(&format!("a: jmp*; b: jcc c; hlt; c: jmp*; {mark}; bit: jcc bit; d: syscall"));
-    let payload = format!("{}tnt(TTTN)", "tnt(TTTTTT) ".repeat(10));
-    let flow = program.flow(&format!("sync(a) tip(0x9000) tnt(NT) tip(b) tip(mark) {payload} pgd"));
-    assert_eq!(flow, format!("a no-code@0x9000 b c mark {}d", "bit ".repeat(64)));
+    let bits: Vec<_> = (0..64).map(|bit| format!("bit{bit}")).collect();
+    let program = Program::new(&format!("a: jmp*; {mark}; {}: jcc a; b: jmp*; c: syscall", bits.join(": jcc a; ")));
+    // Two bits of the payload come before the TIP.
+    let rest = format!("{}tnt(NN)", "tnt(NNNNNN) ".repeat(10));
+    let flow = program.flow(&format!("sync(a) tip(0x9000) tnt(NN) tip(mark) {rest} tip(c) pgd"));
+    assert_eq!(flow, format!("a no-code@0x9000 mark {} b c", bits.join(" ")));
 }
 
 #[test]
