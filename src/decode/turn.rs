@@ -8,6 +8,7 @@ use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 /// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
@@ -51,7 +52,7 @@ impl<T> Turn<T> {
         let ahead = || number.saturating_sub(self.next.load(Ordering::Acquire));
         let mut since = None;
         while ahead() == 1 && since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
-            std::thread::yield_now();
+            thread::yield_now();
         }
         if ahead() != 0 {
             let mut line = lock(&self.line);
@@ -81,12 +82,21 @@ impl<T> Turn<T> {
 
 struct Belt<T> {
     next: u64,
-    waiting: BTreeMap<u64, T>,
-    spare: Vec<T>,
+    waiting: BTreeMap<u64, (ThreadId, T)>,
+    spare: Vec<(ThreadId, T)>,
     /// Someone is delivering.
     busy: bool,
     failed: bool,
     sleepers: usize,
+}
+
+impl<T: Default> Belt<T> {
+    /// A worker gets back what it filled last, since that is in its core's cache. Taking it from another core's can
+    /// cost more than filling it. There are new ones only while fewer than `most` are idle.
+    fn spare_for(&mut self, worker: ThreadId, most: usize) -> T {
+        let own = self.spare.iter().rposition(|(owner, _)| *owner == worker);
+        own.or((self.spare.len() >= most).then_some(0)).map(|index| self.spare.remove(index).1).unwrap_or_default()
+    }
 }
 
 /// Delivers the product of each slice in order. Whoever brings the next one delivers it and all that waited for it, so
@@ -124,17 +134,18 @@ impl<'a, T: Default> Conveyor<'a, T> {
         if belt.failed {
             return Ok(());
         }
-        belt.waiting.insert(number, full);
+        let worker = thread::current().id();
+        belt.waiting.insert(number, (worker, full));
         while !belt.busy
             && let next = belt.next
-            && let Some(mut due) = belt.waiting.remove(&next)
+            && let Some((owner, mut due)) = belt.waiting.remove(&next)
         {
             let result;
             (belt, result) = self.deliver(belt, &mut due, 1);
             result?;
-            belt.spare.push(due);
+            belt.spare.push((owner, due));
         }
-        *product = belt.spare.pop().unwrap_or_default();
+        *product = belt.spare_for(worker, self.window as usize / 2);
         Ok(())
     }
 
@@ -175,7 +186,7 @@ mod tests {
     #[test]
     fn turns_go_by_number_and_skip_those_passed() {
         let turn = Turn::new(Vec::new());
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             for number in [3, 0, 2] {
                 let turn = &turn;
                 scope.spawn(move || turn.take(number, |seen| seen.push(number)));
@@ -183,6 +194,18 @@ mod tests {
             turn.pass(1);
         });
         assert_eq!(turn.into_inner(), [0, 2, 3]);
+    }
+
+    #[test]
+    fn a_worker_gets_its_own_product_back() {
+        let conveyor = Conveyor::new(2, |product: &mut Vec<u8>| {
+            product.clear();
+            Ok(())
+        });
+        thread::scope(|scope| scope.spawn(|| conveyor.finish(1, &mut vec![0; 10])).join()).unwrap().unwrap();
+        let mut product = vec![0; 1000];
+        conveyor.finish(0, &mut product).unwrap();
+        assert_eq!((product.len(), product.capacity()), (0, 1000));
     }
 
     #[test]
