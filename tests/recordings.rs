@@ -159,6 +159,13 @@ fn standard_input_reads_like_a_file() {
 }
 
 #[test]
+fn the_cache_that_perf_names_to_its_children_need_not_exist() {
+    let (case, words) = (trace("pt-demo"), "script --itrace=b");
+    let output = on(&case, words).env("PERF_BUILDID_DIR", "/nonexistent/.debug").output().unwrap();
+    assert!(output.status.success() && output.stdout == text(&case, words).as_bytes());
+}
+
+#[test]
 fn a_closed_pipe_ends_it_quietly() {
     let mut command = on(&trace("pt-demo"), "script --insn-trace");
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
