@@ -161,8 +161,11 @@ fn standard_input_reads_like_a_file() {
 #[test]
 fn the_cache_that_perf_names_to_its_children_need_not_exist() {
     let (case, words) = (trace("pt-demo"), "script --itrace=b");
-    let output = on(&case, words).env("PERF_BUILDID_DIR", "/nonexistent/.debug").output().unwrap();
-    assert!(output.status.success() && output.stdout == text(&case, words).as_bytes());
+    // The second is how perf's settings turn the cache off.
+    for cache in ["/nonexistent/.debug", "/dev/null"] {
+        let output = on(&case, words).env("PERF_BUILDID_DIR", cache).output().unwrap();
+        assert!(output.status.success() && output.stdout == text(&case, words).as_bytes(), "{cache}");
+    }
 }
 
 #[test]

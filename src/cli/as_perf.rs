@@ -27,7 +27,7 @@ pub struct Arguments {
     /// Look for files under this copy of the traced machine's root
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
-    /// perf's build-ID cache [default: ~/.debug]
+    /// perf's build-ID cache [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
     /// The real perf, for `record` and all else that unspool lacks [default: the next on PATH]

@@ -53,7 +53,7 @@ struct CodeOptions {
     /// followed only to a file with the recorded build ID. Source text is also looked for at its own path
     #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
     symfs: Option<PathBuf>,
-    /// perf's build-ID cache [default: $PERF_BUILDID_DIR, or ~/.debug]
+    /// perf's build-ID cache [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
     /// Find any file under this folder by its build ID; may be repeated
@@ -107,8 +107,8 @@ impl Decoding {
 
     fn search(&self) -> Search {
         let code = self.code.clone();
-        // perf sets this for every program that it starts, whether or not the folder exists.
-        let inherited = || std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.exists());
+        // perf sets this for every program that it starts, even where the cache is missing or turned off.
+        let inherited = || std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
         Search {
             symfs: code.symfs,
             buildid_dir: code.buildid_dir.or_else(inherited),
