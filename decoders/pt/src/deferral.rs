@@ -3,11 +3,12 @@
 //! The hardware may hold a TIP back behind a TNT that also has bits of later branches. While the flow is lost, nothing
 //! says how many of that TNT's bits come after the TIP, so each number is tried against the packets ahead.
 
-use unspool_flow::{Address, Code, Kind, Sink};
+use unspool_flow::{Address, Code, Sink};
 
 use crate::Packet;
 use crate::decoder::Run;
 use crate::outcomes::Outcomes;
+use crate::walk::needs_no_trace;
 
 /// A wrong reading rarely survives more.
 const TRIAL_TIPS: usize = 8;
@@ -64,7 +65,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             let Ok(site) = self.walker.look_up(at) else { break };
             let (graphs, shape) = (self.walker.graphs, self.walker.graphs.node(site).shape());
             callers.extend(shape.pushes().then(|| graphs.destination(site, false)));
-            if shape.runs_free() || shape.is(Kind::PayloadMark) {
+            if needs_no_trace(shape) {
                 at = graphs.destination(site, shape.always_taken());
                 continue;
             }

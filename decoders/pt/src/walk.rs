@@ -15,6 +15,12 @@ use crate::{Depth, Ip, Packet};
 /// Nine TNT packets, then a TIP with a whole address.
 const WINDOW: usize = 18;
 
+/// Whether the code alone says where a block leads. A payload's mark is a plain jump, though the walk stops at it.
+#[inline]
+pub(crate) fn needs_no_trace(shape: Shape) -> bool {
+    shape.runs_free() || shape.is(Kind::PayloadMark)
+}
+
 impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Takes runs of short TNTs with the TIP that ends them, which is nearly all of a trace, without parsing them one
     /// by one, and short CYCs. Leaves every other packet, and the last few of a chunk, to the parser.
@@ -229,7 +235,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             let block = self.walker.graphs.block(site);
             if let Some(count) = block.count_before(address) {
                 self.walker.step_part(site, count)?;
-            } else if block.shape.runs_free() || block.shape.kind() == Kind::PayloadMark {
+            } else if needs_no_trace(block.shape) {
                 self.pass(site, block.shape);
             } else if self.config.errata.fup_after_interrupt && block.shape.needs_more() && block.end() == address {
                 self.walker.step(site, false);
@@ -249,7 +255,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             if block.count_before(address).is_some() {
                 return true;
             }
-            if !block.shape.runs_free() && !block.shape.is(Kind::PayloadMark) {
+            if !needs_no_trace(block.shape) {
                 break;
             }
             at = self.walker.graphs.destination(site, block.shape.always_taken());
