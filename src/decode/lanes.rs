@@ -162,7 +162,6 @@ fn segment_bytes<'a, T: Harvest<'a>>(session: &Session) -> u64 {
     let total: u64 = session.streams().iter().filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum();
     let share = total / (16 * session.tuning.jobs as u64);
     // Counts of cycles take half of a trace that has them.
-    let has_cycles = session.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles());
-    let held = (T::SEGMENT_BYTES << u32::from(has_cycles)) * 16 / session.streams().len().max(16) as u64;
+    let held = (T::SEGMENT_BYTES << u32::from(session.has_cycles())) * 16 / session.streams().len().max(16) as u64;
     held.min(share).max(4096)
 }

@@ -123,6 +123,10 @@ impl Session {
         self.recording.trace.as_ref().map_or(&[], |trace| &trace.streams)
     }
 
+    pub fn has_cycles(&self) -> bool {
+        self.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles())
+    }
+
     pub fn clock(&self) -> Clock {
         self.recording.trace.as_ref().map_or(Clock::IDENTITY, |trace| trace.clock)
     }

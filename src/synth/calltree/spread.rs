@@ -103,7 +103,7 @@ impl Spreads {
 
     /// What a pass has to ask for. Cycles that are only worked out from times would make seams disagree for nothing.
     pub fn detail(session: &Session) -> Detail {
-        Detail { cycles: session.recording.trace.as_ref().is_some_and(|trace| trace.has_cycles()), ..Detail::default() }
+        Detail { cycles: session.has_cycles(), ..Detail::default() }
     }
 
     pub fn read(&mut self, slice: &Slice) {
