@@ -38,6 +38,7 @@ impl Clock {
     #[inline]
     pub fn to_nanos(self, ticks: Ticks) -> Nanos {
         let ticks = self.base.wrapping_add(ticks.0.wrapping_sub(self.base) & self.mask);
+        // The remainder changes nothing, but lets the compiler leave out the case of a shift by 64 or more.
         let scaled = (u128::from(ticks) * u128::from(self.mult)) >> (self.shift % u64::BITS);
         Nanos(self.zero.wrapping_add(scaled as u64))
     }
