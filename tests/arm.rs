@@ -158,6 +158,16 @@ fn each_core_and_security_state_of_a_snapshot_has_its_own_memory() {
 }
 
 #[test]
+fn after_a_mismatch_a_snapshot_waits_for_the_next_address() {
+    let snapshot = snapshot(str::to_owned);
+    // udf; nop; b . The first run of the first core cannot have passed the UDF.
+    fs::write(snapshot.path().join("code.bin"), [0, 0xd503_201f_u32, 0x1400_0000].map(u32::to_le_bytes).concat())
+        .unwrap();
+    assert_eq!(path_of(&snapshot, ""), "[000] 1000 [001] 1000 [001] 1004");
+    assert!(run(&mut reading(snapshot.path(), "summary")).err.contains("1 gap: the trace does not match the code"));
+}
+
+#[test]
 fn a_snapshot_may_be_written_as_on_windows() {
     let windows = |text: &str| {
         format!("\u{feff}; note\n{}", text.replace("name=", "Name = ").replace("[regs]", "[REGS]"))

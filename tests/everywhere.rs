@@ -5,6 +5,7 @@ mod support;
 mod everywhere {
     mod bare;
     mod case;
+    mod deferral;
     #[path = "../../src/dso/tests/elf_file.rs"]
     #[allow(dead_code, reason = "the unit tests use the rest")]
     mod elf_file;
@@ -15,5 +16,6 @@ mod everywhere {
     #[allow(dead_code, reason = "the unit tests use the rest")]
     mod jit_file;
     mod kernel;
+    mod untimed;
     mod user;
 }

@@ -61,7 +61,7 @@ fn pt_config(session: &Session, trace: &Trace, setup: &PtSetup, detail: Detail) 
     config.traces_interrupt_flag = setup.cap_event_trace;
     // Without the sideband's time to catch up with, there is nothing to estimate for.
     config.kernel_start = if trace.timed { session.machine.kernel_start() } else { Address::NONE };
-    // As libipt, a bare trace takes no chance. A recording does until it is seen to defer, as perf always does.
+    // As libipt, a bare trace takes no chance. A recording is asked whether its hardware defers.
     config.may_defer_tips = !session.recording.images.is_empty();
     config.report_clock = detail.clock;
     config.report_cycles = detail.cycles;

@@ -116,7 +116,7 @@ impl<'a> StreamCode<'a> {
             return None;
         }
         let bound = self.bound(position)?;
-        Some(Window { start: bound.since?, end: bound.moment })
+        Some(Window { start: bound.since, end: bound.moment })
             .filter(|it| it.has_changes(&self.session.machine, thread))
     }
 
@@ -232,11 +232,14 @@ impl Code for StreamCode<'_> {
 
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {
         let task = Task::of(scope);
+        self.confirm(scope, address)?;
         let map = task.map(&self.session.machine, address).ok_or(Cause::Unmapped)?;
-        if let Some(window) = self.session.windows.of(scope) {
-            window.confirm(&self.session.machine, task, map, address)?;
-        }
         self.session.atlas.place(self.session, map, address, task.moment, isa)
+    }
+
+    fn confirm(&mut self, scope: &Scope, address: Address) -> Result<(), Cause> {
+        let window = self.session.windows.of(scope);
+        window.map_or(Ok(()), |window| window.confirm(&self.session.machine, Task::of(scope), address))
     }
 
     fn is_filtered_out(&mut self, scope: &Scope, address: Address) -> bool {

@@ -64,8 +64,9 @@ impl Window {
         shown.or_else(|| programs().find(is_current)).unwrap_or((thread, self.end))
     }
 
-    /// Fails if the thread may have found other code at `address` than that of `map`.
-    pub fn confirm(self, machine: &Machine, task: Task, map: Map, address: Address) -> Result<(), Cause> {
+    /// Fails if `task` has nothing at `address`, or if the thread may have found other code there than it has.
+    pub fn confirm(self, machine: &Machine, task: Task, address: Address) -> Result<(), Cause> {
+        let map = task.map(machine, address).ok_or(Cause::Unmapped)?;
         let latest = task.thread().and_then(|thread| machine.thread(machine.tid(thread), self.end).value);
         let is_rival = |other: Map| {
             (other.dso, other.offset_of(address)) != (map.dso, map.offset_of(address))

@@ -44,7 +44,7 @@ pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
         Cause::Ambiguous => (
             "ambiguous",
             "an address had other code before an exec or a new mapping, and the trace has no time to tell which ran",
-            "record with timestamps on perf's clock (cs_etm/timestamp/), or with a smaller buffer",
+            "record with times (per CPU, or cs_etm/timestamp/ on Arm), or with a smaller buffer",
         ),
         Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file", WRONG_CODE),
         Cause::TooMuchCode => (

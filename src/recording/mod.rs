@@ -31,6 +31,7 @@ mod record;
 mod sample;
 mod scan;
 mod sideband;
+mod starts;
 mod streams;
 #[cfg(test)]
 pub mod testing;
@@ -123,7 +124,7 @@ impl Recording {
         times.dedup();
         for stream in self.trace.iter_mut().flat_map(|trace| &mut trace.streams) {
             let bounds = stream.bounds.iter_mut();
-            for moment in bounds.flat_map(|Bound { moment, since, .. }| since.iter_mut().chain([moment])) {
+            for moment in bounds.flat_map(|Bound { moment, since, .. }| [since, moment]) {
                 let index = moment.0 as usize;
                 let end = if index < self.sideband.len() { self.sideband.time(index) } else { Nanos(u64::MAX) };
                 moment.0 = moment.0.saturating_add(times.partition_point(|&time| time < end) as u32);

@@ -9,6 +9,7 @@ use super::auxtrace::{AuxData, AuxInfo, INTEL_PT};
 use super::cursor::{Cursor, until_nul};
 use super::error::DamageLog;
 use super::sample_type::{AUX, TIME};
+use super::starts::Starts;
 use super::{Attr, Clock, Hardware, Trace, overlap, streams};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -233,10 +234,11 @@ pub(super) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Trace {
     let per_cpu = word(word::PER_CPU).map_or(data.buffers.iter().any(|buffer| buffer.cpu.is_some()), |mode| mode != 0);
     let traces_kernel = pt_attrs().any(|attr| !attr.exclude_kernel());
     let traces_user = pmu.is_none() || pt_attrs().any(|attr| !attr.exclude_user());
+    let starts = Starts::new(data.sideband, pt_attrs().any(|attr| attr.enable_on_exec()));
     let streams = if setup.sampling || snapshot {
-        streams::overlapping(data.buffers, data.sideband, clock, &setup, log)
+        streams::overlapping(data.buffers, data.sideband, &starts, clock, &setup, log)
     } else {
-        streams::continuous(data.buffers, data.sideband, log)
+        streams::continuous(data.buffers, data.sideband, &starts, log)
     };
     Trace {
         hardware: Hardware::IntelPt(setup),

@@ -7,7 +7,8 @@ use unspool_flow::Ticks;
 
 use super::auxtrace::AuxBuffer;
 use super::error::{DamageLog, RECORD_LESS};
-use super::{Body, Bound, Bytes, Clock, Join, Moment, Origin, Piece, PtSetup, Sideband, Stream, kind, limits, overlap};
+use super::starts::Starts;
+use super::{Body, Bytes, Clock, Join, Moment, Origin, Piece, PtSetup, Sideband, Stream, kind, limits, overlap};
 
 /// Streams by the number of their ring buffer.
 struct Rings<T>(BTreeMap<u32, (Stream, T)>);
@@ -29,7 +30,7 @@ impl<T: Default> Rings<T> {
 fn append(stream: &mut Stream, buffer: &AuxBuffer, skip: usize, join: Join, tid: Option<i32>) {
     stream.pieces.push(Piece {
         bytes: buffer.bytes.slice(skip..usize::MAX),
-        start: stream.pieces.last().map_or(0, Piece::end),
+        start: stream.end(),
         file_offset: buffer.file_offset + skip as u64,
         join,
         reference: buffer.reference,
@@ -37,8 +38,22 @@ fn append(stream: &mut Stream, buffer: &AuxBuffer, skip: usize, join: Join, tid:
     });
 }
 
+/// Trace that no record tells of may have run at any time after the last one that does.
+fn bound_the_rest(mut stream: Stream, starts: &Starts) -> Stream {
+    let end = stream.end();
+    if stream.bounds.last().map_or(0, |bound| bound.end) < end {
+        starts.add_bound(&mut stream, end, Moment(0)..Moment::END);
+    }
+    stream
+}
+
 /// For a full trace, in which each buffer goes on where the one before ended. No trace bytes are read.
-pub(super) fn continuous(buffers: Vec<AuxBuffer>, sideband: &Sideband, log: &mut DamageLog) -> Vec<Stream> {
+pub(super) fn continuous(
+    buffers: Vec<AuxBuffer>,
+    sideband: &Sideband,
+    starts: &Starts,
+    log: &mut DamageLog,
+) -> Vec<Stream> {
     // Beside each stream, the offsets of its pieces as AUX records count.
     let mut rings = Rings::<Vec<u64>>(BTreeMap::new());
     for buffer in buffers {
@@ -52,18 +67,24 @@ pub(super) fn continuous(buffers: Vec<AuxBuffer>, sideband: &Sideband, log: &mut
         offsets.push(buffer.offset);
     }
     let finder = RingFinder::new(rings.0.iter().map(|(&ring, (stream, _))| (ring, stream.cpu, stream.tid)));
+    let mut ends: FxHashMap<u32, Vec<(u64, Moment)>> = FxHashMap::default();
     let mut losses: FxHashMap<u32, Vec<u64>> = FxHashMap::default();
     for (index, record) in sideband.select(|kind| kind == kind::AUX) {
         let (Body::Aux(aux), Some(ring)) = (record.body, finder.find(&record.origin, sideband)) else { continue };
-        let Some((stream, offsets)) = rings.0.get_mut(&ring) else { continue };
+        let Some((stream, offsets)) = rings.0.get(&ring) else { continue };
         let Some(end) = position(&stream.pieces, offsets, aux.offset.wrapping_add(aux.size)) else { continue };
-        stream.bounds.push(Bound { end, moment: Moment(index as u32), since: None });
+        ends.entry(ring).or_default().push((end, Moment(index as u32)));
         if aux.is_lossy() {
             losses.entry(ring).or_default().push(end);
         }
     }
     let finish = |(ring, (mut stream, _)): (u32, (Stream, _))| {
-        stream.bounds.sort();
+        let mut ends = ends.remove(&ring).unwrap_or_default();
+        ends.sort_unstable();
+        for (end, moment) in ends {
+            starts.add_bound(&mut stream, end, Moment(0)..moment);
+        }
+        let mut stream = bound_the_rest(stream, starts);
         stream.bounds.dedup_by_key(|bound| bound.end);
         if let Some(losses) = losses.remove(&ring) {
             stream.pieces = cut(stream.pieces, losses);
@@ -132,6 +153,7 @@ fn cut(pieces: Vec<Piece>, mut losses: Vec<u64>) -> Vec<Piece> {
 pub(super) fn overlapping(
     buffers: Vec<AuxBuffer>,
     sideband: &Sideband,
+    starts: &Starts,
     clock: Clock,
     setup: &PtSetup,
     log: &mut DamageLog,
@@ -152,12 +174,13 @@ pub(super) fn overlapping(
         }
         if skip < buffer.bytes.len() {
             append(stream, &buffer, skip, join, sample.map(|(tid, _)| tid));
-            let end = stream.pieces.last().map_or(0, Piece::end);
-            stream.bounds.extend(sample.map(|(_, moment)| Bound { end, moment, since: None }));
+            if let Some((_, moment)) = sample {
+                starts.add_bound(stream, stream.end(), Moment(0)..moment);
+            }
             *earlier = Some(buffer.bytes);
         }
     }
-    rings.0.into_values().map(|(stream, _)| stream).collect()
+    rings.0.into_values().map(|(stream, _)| bound_the_rest(stream, starts)).collect()
 }
 
 /// The trace in each sample that has some, with the sample's thread and place in the sideband.

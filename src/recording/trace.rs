@@ -89,8 +89,15 @@ pub struct Stream {
     pub buffer: Option<String>,
     pub trace_id: Option<u8>,
     pub pieces: Vec<Piece>,
-    /// Sorted by `end`. Snapshots have none.
+    /// Sorted by `end`. Only the trace of a perf.data has any.
     pub bounds: Vec<Bound>,
+}
+
+impl Stream {
+    /// The position after its last byte.
+    pub fn end(&self) -> u64 {
+        self.pieces.last().map_or(0, Piece::end)
+    }
 }
 
 /// Bytes of a stream that lie together in the file. Never empty.
@@ -129,6 +136,6 @@ pub enum Join {
 pub struct Bound {
     pub end: u64,
     pub moment: Moment,
-    /// The first moment at which the trace since the bound before may have run, if that is known.
-    pub since: Option<Moment>,
+    /// The first moment at which the trace since the bound before may have run.
+    pub since: Moment,
 }

@@ -44,7 +44,7 @@ impl CoreSight {
     pub fn new(config: Config) -> CoreSight {
         CoreSight {
             units: Arc::new([(0, config)]),
-            wishes: Wishes { time: true, cycles: false, persists: false },
+            wishes: Wishes { time: true, cycles: false },
             position: 0,
             phase: Phase::Starting,
             foresight: Foresight::default(),
@@ -67,12 +67,6 @@ impl CoreSight {
     /// Whether to report [`Note::Cycles`](unspool_flow::Note::Cycles), as is not the default.
     pub fn with_cycles(self, cycles: bool) -> CoreSight {
         CoreSight { wishes: Wishes { cycles, ..self.wishes }, ..self }
-    }
-
-    /// Whether to go straight on after a [`Cause::Mismatch`], as OpenCSD does, and not wait for the next address.
-    /// The flow from such a gap to the next address is then a guess. The default is to wait.
-    pub fn with_persistence(self, persists: bool) -> CoreSight {
-        CoreSight { wishes: Wishes { persists, ..self.wishes }, ..self }
     }
 
     fn config_at(&self, position: u64) -> Config {

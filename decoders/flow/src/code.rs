@@ -114,6 +114,12 @@ pub trait Code {
     /// The graph that holds `address`, or why there is none.
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause>;
 
+    /// Where the trace has no time to tell which of several scopes holds, fails if `address` speaks against this one
+    /// or has different code in them. It reads no code, and succeeds wherever the scope is certain.
+    fn confirm(&mut self, _scope: &Scope, _address: Address) -> Result<(), Cause> {
+        Ok(())
+    }
+
     /// Whether the recording's address filters turn tracing off at `address`.
     fn is_filtered_out(&mut self, _scope: &Scope, _address: Address) -> bool {
         false

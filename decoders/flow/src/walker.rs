@@ -259,6 +259,28 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         moved
     }
 
+    /// See [`Code::confirm`].
+    pub fn confirm(&mut self, address: Address) -> Result<(), Cause> {
+        let Cursor { scope, isa, .. } = *self.cursor;
+        let is_known = self.targets.get(address, scope.generation, isa).is_some();
+        if is_known { Ok(()) } else { self.code.confirm(&scope, address) }
+    }
+
+    /// [Rescopes](Self::rescope) if the flow is about to run `address` and that speaks against the scope. In an untimed
+    /// trace, nothing else can show that an exec has happened or is yet to.
+    pub fn rescope_at(&mut self, address: Address) -> bool {
+        if self.confirm(address).is_ok() {
+            return false;
+        }
+        // The branch that led here belongs to the old scope.
+        self.event(Event::Changed);
+        let moved = self.rescope(Reason::Missed(address));
+        if moved {
+            self.event(Event::Changed);
+        }
+        moved
+    }
+
     /// Sets the time, and [rescopes](Self::rescope) if the scope has expired by then.
     #[inline]
     pub fn set_time(&mut self, time: Ticks) -> bool {

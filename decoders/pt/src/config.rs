@@ -38,7 +38,8 @@ pub struct Config {
     pub nominal_ratio: u8,
     /// MODE.Exec packets hold the interrupt flag.
     pub traces_interrupt_flag: bool,
-    /// Take it that TIPs may be deferred even before one has been seen to be. Less is then decoded after a gap.
+    /// Take it that TIPs may be deferred even where the trace shows that the hardware sends them at once.
+    /// Less is then decoded after a gap.
     pub may_defer_tips: bool,
     /// The lowest kernel address. Time is estimated on entry to user space, since it lags behind the sideband's.
     pub kernel_start: Address,

@@ -69,7 +69,7 @@ impl State {
         State {
             flow: Flow::Unsynced,
             outcomes: Outcomes::EMPTY,
-            deferral: Deferral::NONE,
+            deferral: Deferral::after_psb(0),
             last_ip: None,
             left_at: Address::NONE,
             announced: Announced::default(),
@@ -237,6 +237,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 self.walker.gap(Cause::Unrecorded, self.walker.address());
                 self.forget(Flow::Lost { missing_code: false });
                 self.state.last_ip = None;
+                self.state.deferral.has_lost_tnt = true;
                 self.state.clock.lose_crystal();
             }
             _ => {
@@ -261,7 +262,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     fn on_rare_packet(&mut self, packet: Packet) {
         self.age_cycles();
         if matches!(packet, Packet::TipPge(_) | Packet::TipPgd(_) | Packet::Fup(_)) {
-            self.state.deferral.dropped = Outcomes::EMPTY;
+            (self.state.deferral.dropped, self.state.deferral.has_lost_tnt) = (Outcomes::EMPTY, false);
         }
         match packet {
             Packet::Tnt { bits, count } => self.on_tnt(Outcomes::new(bits, count.into())),

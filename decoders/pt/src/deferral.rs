@@ -2,20 +2,23 @@
 //!
 //! The hardware may hold a TIP back behind a TNT that also has bits of later branches. While the flow is lost, nothing
 //! says how many of that TNT's bits come after the TIP, so each number is tried against the packets ahead.
+//! The flow resumes only if just one fits, or if the trace shows that this hardware does not defer.
 
 use unspool_flow::{Address, Code, Sink};
 
-use crate::Packet;
 use crate::decoder::Run;
 use crate::outcomes::Outcomes;
 use crate::walk::needs_no_trace;
+use crate::{Packet, Packets};
 
 /// A wrong reading rarely survives more.
 const TRIAL_TIPS: usize = 8;
 const TRIAL_BLOCKS: usize = 256;
+/// Hardware that does not defer shows it at most indirect branches, so this many packets are plenty.
+const SURVEYED_PACKETS: usize = 4096;
 pub(crate) const SHORT_TNT: u32 = 6;
 
-/// It starts afresh at each PSB, so that seams need not compare it.
+/// What is known of deferred TIPs. It starts afresh at each PSB, so that seams need not compare it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deferral {
     /// The bits that were dropped last, unless a packet that cannot be deferred has come since.
@@ -23,36 +26,73 @@ pub(crate) struct Deferral {
     /// A TIP has been seen to be deferred.
     pub(crate) is_seen: bool,
     pub(crate) has_long_tnts: bool,
+    /// Trace was lost, and with it perhaps the TNT that the next TIP was deferred behind.
+    pub(crate) has_lost_tnt: bool,
+    /// The position of the last PSB.
+    psb: u64,
+    /// Whether the packets from that PSB on show a TIP that was sent at once, if they have been surveyed.
+    is_prompt: Option<bool>,
 }
 
 impl Deferral {
-    pub(crate) const NONE: Deferral = Deferral { dropped: Outcomes::EMPTY, is_seen: false, has_long_tnts: false };
+    pub(crate) fn after_psb(psb: u64) -> Deferral {
+        Deferral {
+            dropped: Outcomes::EMPTY,
+            is_seen: false,
+            has_long_tnts: false,
+            has_lost_tnt: false,
+            psb,
+            is_prompt: None,
+        }
+    }
+}
+
+/// Whether a TIP forces out a TNT that is not full, which hardware that defers never lets it do.
+///
+/// By the SDM's section "Deferred TIPs", such hardware sends a TNT only when it is full or when a packet of another
+/// kind is due, and that packet then follows the TIPs.
+fn has_prompt_tip(packets: Packets<'_>) -> bool {
+    let mut packets = packets.ahead().take(SURVEYED_PACKETS).filter(|packet| !matches!(packet, Packet::Cyc(_)));
+    let mut before = [Packet::Pad; 2];
+    packets.any(|packet| match (std::mem::replace(&mut before, [before[1], packet]), packet) {
+        ([Packet::Tnt { count, .. }, Packet::Tip(_)], Packet::Tnt { .. }) => u32::from(count) < SHORT_TNT,
+        _ => false,
+    })
 }
 
 impl<C: Code, S: Sink> Run<'_, C, S> {
     /// The dropped bits that belong after the TIP to `target`, or `None` if that cannot be told.
     pub(crate) fn bits_after(&mut self, target: Address) -> Option<Outcomes> {
-        let Deferral { dropped, is_seen, has_long_tnts } = self.state.deferral;
-        let is_suspect = is_seen || self.config.may_defer_tips;
+        let Deferral { dropped, is_seen, has_long_tnts, has_lost_tnt, .. } = self.state.deferral;
+        if has_lost_tnt && is_seen {
+            return None;
+        }
         // Where there is no code the walk ends at once, with the gap that perf reports there, and the bits stay in doubt.
         if dropped.is_empty() || !self.config.may_defer_tips && self.walker.look_up(target).is_err() {
             return Some(Outcomes::EMPTY);
         }
-        let bits = if !is_suspect && self.fits(target, Outcomes::EMPTY) {
+        let may_defer = is_seen || self.config.may_defer_tips || !self.sends_tips_at_once();
+        let bits = if !may_defer && self.fits(target, Outcomes::EMPTY) {
             Outcomes::EMPTY
         } else {
-            self.sole_reading(target, dropped, if has_long_tnts { dropped.len() } else { SHORT_TNT })?
+            let most = if has_long_tnts { dropped.len() } else { SHORT_TNT.min(dropped.len()) };
+            let readings = (0..=most).map(|count| dropped.after((dropped.len() - count) as u8));
+            let mut fitting = readings.filter(|bits| self.fits(target, *bits));
+            match (fitting.next(), fitting.next()) {
+                (Some(bits), None) => bits,
+                // The bits are not in doubt, so the code is wrong, and the walk will say where.
+                (None, _) if !may_defer => Outcomes::EMPTY,
+                _ => return None,
+            }
         };
         self.state.deferral.dropped = Outcomes::EMPTY;
         Some(bits)
     }
 
-    fn sole_reading(&mut self, target: Address, dropped: Outcomes, most: u32) -> Option<Outcomes> {
-        let readings = (0..=most.min(dropped.len())).map(|count| dropped.after((dropped.len() - count) as u8));
-        let mut fitting = readings.filter(|bits| self.fits(target, *bits));
-        // If none fits, the code is wrong, and the walk will say so.
-        let first = fitting.next().unwrap_or(Outcomes::EMPTY);
-        fitting.next().is_none().then_some(first)
+    fn sends_tips_at_once(&mut self) -> bool {
+        let mut packets = Packets::new(self.chunk.bytes, self.config.errata);
+        packets.at = (self.state.deferral.psb.saturating_sub(self.chunk.start) as usize).min(self.packets.at);
+        *self.state.deferral.is_prompt.get_or_insert_with(|| has_prompt_tip(packets))
     }
 
     /// Whether the packets ahead can follow from the code at `at` with `bits` to be used first.

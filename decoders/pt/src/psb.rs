@@ -36,7 +36,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         self.walker.event(Event::Changed);
         self.state.returns.clear();
-        (self.state.outcomes, self.state.deferral) = (Outcomes::EMPTY, Deferral::NONE);
+        (self.state.outcomes, self.state.deferral) = (Outcomes::EMPTY, Deferral::after_psb(position));
         self.state.asides = Asides::default();
         self.state.pip_at = None;
 
@@ -44,6 +44,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         self.set_time(self.walker.cursor.time.max(self.state.clock.tsc));
         self.arrive(None);
         self.rescope(if was_on && !derailed { Reason::Restated } else { Reason::Resumed });
+        if let Some(address) = stated {
+            self.rescope_at(address);
+        }
         let address = stated.unwrap_or(Address::NONE);
         self.state.left_at = address;
         if stated.is_some() && self.config.depth != Depth::Events {

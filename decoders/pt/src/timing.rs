@@ -96,6 +96,15 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
     }
 
+    /// Moves to the scope that `address` points to, and returns whether that is another.
+    pub(crate) fn rescope_at(&mut self, address: Address) -> bool {
+        let moved = self.walker.rescope_at(address);
+        if moved {
+            self.state.returns.make_stale();
+        }
+        moved
+    }
+
     /// Brings the time up to the clock's, and returns the event that says so.
     #[inline(always)]
     fn catch_up(&mut self) -> Event {

@@ -177,9 +177,20 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// In a quick decode, reports an address that a packet stated.
     pub(crate) fn visit(&mut self, address: Address) {
-        if matches!(self.config.depth, Depth::Addresses | Depth::SyncMarks) {
+        if !matches!(self.config.depth, Depth::Addresses | Depth::SyncMarks) {
+            return;
+        }
+        if self.is_ambiguous(address) {
+            self.lose(Cause::Ambiguous);
+        } else {
             self.walker.event(Event::Note(address, Note::Visit));
         }
+    }
+
+    /// Moves to the scope that `address` points to, and says whether it is still unknown which code is there.
+    fn is_ambiguous(&mut self, address: Address) -> bool {
+        self.rescope_at(address);
+        self.walker.confirm(address) == Err(Cause::Ambiguous)
     }
 
     pub(crate) fn on_enable(&mut self, ip: Ip) {
@@ -213,8 +224,15 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         let branch = Branch::new(Address::NONE, address, Flags::TRACE_BEGIN | toggle | self.walker.cursor.mode);
         self.arrive(Some(branch));
         let seeking_code = self.state.flow == Flow::Lost { missing_code: true } && !stated_whole;
-        if seeking_code && self.walker.look_up(address).is_err() {
+        let is_ambiguous = self.is_ambiguous(address);
+        let needs_code = self.config.depth == Depth::Instructions;
+        if seeking_code && (is_ambiguous || needs_code && self.walker.look_up(address).is_err()) {
             return self.walker.go(Address::NONE);
+        }
+        if is_ambiguous {
+            // A branch to it would name one of the candidates.
+            self.walker.go(address);
+            return self.lose(Cause::Ambiguous);
         }
         let Some(outcomes) = self.bits_after(address) else { return self.walker.go(Address::NONE) };
         (self.state.flow, self.state.outcomes) = (Flow::On, outcomes);
@@ -265,7 +283,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         let by_cr3 = target.is_none() && self.state.pip_at != Some(self.walker.cursor.instructions);
         let mut guard = LoopGuard::default();
         loop {
-            let site = self.walker.enter_guarded(&mut guard)?;
+            let site = self.enter(&mut guard)?;
             let block = self.walker.graphs.block(site);
             if let Some((count, from)) = by_cr3.then(|| self.find_cr3_write(site, &block)).flatten() {
                 self.walker.step_part(site, count)?;

@@ -82,6 +82,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             return;
         }
         let was_lost = self.state.flow != Flow::On || !self.state.outcomes.is_empty();
+        self.state.deferral.has_lost_tnt = false;
         self.state.deferral.has_long_tnts |= outcomes.len() > SHORT_TNT;
         match self.state.flow {
             Flow::On if self.state.outcomes.is_empty() => {
@@ -108,7 +109,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             if guarded != self.state.outcomes {
                 (guard, guarded) = (LoopGuard::default(), self.state.outcomes);
             }
-            let mut site = self.walker.enter_guarded(&mut guard)?;
+            let mut site = self.enter(&mut guard)?;
             if !self.is_undated() {
                 site = self.take_strides::<TO_TIP>(site);
             }
@@ -139,6 +140,19 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 return Ok(site);
             }
         }
+    }
+
+    /// The block that runs next.
+    #[inline(always)]
+    pub(crate) fn enter(&mut self, guard: &mut LoopGuard) -> Result<Site, Cause> {
+        self.walker.enter_guarded(guard).or_else(|cause| self.enter_elsewhere(cause))
+    }
+
+    /// Tries the scope that the address points to.
+    #[cold]
+    #[inline(never)]
+    fn enter_elsewhere(&mut self, cause: Cause) -> Result<Site, Cause> {
+        if self.rescope_at(self.walker.address()) { self.walker.enter() } else { Err(cause) }
     }
 
     /// The inner loop: takes strides for as long as they and the return stack lead to a block.
@@ -231,7 +245,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         let mut guard = LoopGuard::default();
         while self.walker.address() != address {
-            let site = self.walker.enter_guarded(&mut guard)?;
+            let site = self.enter(&mut guard)?;
             let block = self.walker.graphs.block(site);
             if let Some(count) = block.count_before(address) {
                 self.walker.step_part(site, count)?;

@@ -7,7 +7,6 @@ mod metadata;
 mod perf;
 pub(super) mod snapshot;
 mod split;
-mod starts;
 
 use std::collections::BTreeSet;
 
@@ -24,8 +23,6 @@ pub struct CoreSightSetup {
     pub sources: Vec<Source>,
     /// Whether the trace has timestamps, on whatever clock, and they are to be heeded.
     pub timestamps: bool,
-    /// Whether the code is a dump of memory, which may have changed since it ran.
-    pub code_is_dumped: bool,
 }
 
 /// Where a stream came from.
@@ -86,6 +83,6 @@ impl CoreSightSetup {
     pub fn decoder(&self, stream: usize) -> CoreSight {
         let units = &self.sources[stream].units;
         let decoder = CoreSight::new(units[0].1).with_changes(units[1..].iter().copied());
-        decoder.with_time(self.timestamps).with_persistence(self.code_is_dumped)
+        decoder.with_time(self.timestamps)
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::fragments::{self, Fragment};
 use super::metadata::{Metadata, Unit};
 use super::split::split;
-use super::starts::Starts;
 use super::{CoreSightSetup, Source};
 use crate::recording::auxtrace::AuxData;
 use crate::recording::error::DamageLog;
-use crate::recording::{Body, Bound, Bytes, Clock, Error, Hardware, Join, Piece, Stream, Trace, kind};
+use crate::recording::starts::Starts;
+use crate::recording::{Body, Bytes, Clock, Error, Hardware, Join, Stream, Trace, kind};
 
 /// `None` if the recording has no intact description of a trace unit.
 pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Result<Option<Trace>, Error> {
@@ -31,7 +31,7 @@ pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Res
     let is_virtual = metadata.units.iter().all(|unit| unit.has_virtual_time) && data.header.clock.is_some();
     let event = attrs().position(|attr| attr.kind == metadata.pmu);
     Ok(Some(Trace {
-        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps, code_is_dumped: false }),
+        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps }),
         streams,
         clock: data.header.clock.unwrap_or(Clock::IDENTITY),
         timed: timestamps && is_virtual && data.sideband.is_timed(),
@@ -132,14 +132,7 @@ impl Streams<'_> {
         let join = if std::mem::take(has_loss) { Join::AfterLoss } else { Join::Restarts };
         source.append(stream, config, bytes, fragment.file_offset + offset as u64, join);
         // Where CPUs share a sink, the record before may be another ring's.
-        let since = match stream.bounds.last() {
-            Some(last) if last.moment == fragment.moment => last.since,
-            last => {
-                let before = last.map_or(fragment.since, |last| last.moment.max(fragment.since));
-                Some(self.starts.first(stream, before..fragment.moment))
-            }
-        };
-        stream.bounds.push(Bound { end: stream.pieces.last().map_or(0, Piece::end), moment: fragment.moment, since });
+        self.starts.add_bound(stream, stream.end(), fragment.since..fragment.moment);
         Some(key)
     }
 }

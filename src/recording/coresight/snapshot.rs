@@ -57,7 +57,7 @@ pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording,
     let (streams, sources): (_, Vec<Source>) = found.streams.into_iter().unzip();
     let timestamps = sources.iter().any(|source| source.config_at(0).has_timestamps());
     let trace = Trace {
-        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps, code_is_dumped: true }),
+        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps }),
         streams,
         clock: Clock::IDENTITY,
         timed: timestamps,

@@ -58,7 +58,7 @@ fn check(recording: &Recording) {
         assert!(stream.bounds.is_sorted());
         let is_moment = |moment: Moment| (moment.0 as usize) < sideband.len() || moment == Moment::END;
         assert!(stream.bounds.iter().all(|bound| bound.end <= end && is_moment(bound.moment)));
-        assert!(stream.bounds.iter().all(|bound| bound.since <= Some(bound.moment)));
+        assert!(stream.bounds.iter().all(|bound| bound.since <= bound.moment));
     }
     if let Some(Trace { hardware: Hardware::CoreSight(setup), streams, .. }) = &recording.trace {
         assert_eq!(setup.sources.len(), streams.len());

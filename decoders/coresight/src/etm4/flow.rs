@@ -241,9 +241,6 @@ impl Etm4 {
                     follower.run_before(address);
                 }
                 follower.exception(classify(number, profile));
-                if follower.rules.persists {
-                    follower.go(address, isa);
-                }
             }
             Some(Awaited::Q(count)) => follower.skip(count, address, isa),
             None => follower.go(address, isa),

@@ -2,7 +2,7 @@
 
 use unspool_flow::{Cause, Code, Flags, Isa, Kind, Sink, Site};
 
-use super::{Follower, Held, LONGEST_GUESS, Target};
+use super::{Follower, Held, Target};
 
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Takes `count` atoms, the oldest in the lowest bit. Each runs the code up to the next waypoint.
@@ -89,21 +89,10 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     #[inline(never)]
     fn atom(&mut self, executed: bool) {
         self.check_untaken();
-        let mut first_trap = None;
         while let Some(site) = self.arrive() {
             let shape = self.walker.graphs.node(site).shape();
             if shape.is(Kind::Undefined) {
-                let trap = self.walker.graphs.exit(site);
-                match first_trap {
-                    None if self.rules.persists => {
-                        first_trap = Some(trap);
-                        self.stop_at_trap(site);
-                        self.go(trap, self.walker.cursor.isa);
-                        continue;
-                    }
-                    Some(first) if trap - first <= LONGEST_GUESS => {}
-                    _ => return self.stop_at_trap(site),
-                }
+                return self.stop_at_trap(site);
             }
             let is_waypoint = self.rules.takes_atom(shape.kind());
             self.hold(site, executed && !shape.flags().is_empty());
@@ -132,11 +121,8 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             && self.walker.cursor.isa != Isa::T32
             && !(shape.is_direct() && graphs.destination(held.site, true) == graphs.destination(held.site, false));
         if refuted {
-            let (address, isa) = (self.pause(), self.walker.cursor.isa);
+            let address = self.pause();
             self.gap(Cause::Mismatch, address);
-            if self.rules.persists {
-                self.go(graphs.destination(held.site, false), isa);
-            }
         }
     }
 

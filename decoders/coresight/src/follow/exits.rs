@@ -103,7 +103,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         let (implied, stated) = (self.implied(held), self.stated());
         let Some((address, isa)) = implied.or(stated) else {
             let from = self.end(Flags::TRACE_END, Address::NONE);
-            self.abandon(from, self.walker.graphs.destination(held.site, false));
+            self.gap(Cause::Mismatch, from);
             return false;
         };
         if stated.is_some_and(|stated| stated != (address, isa)) {
@@ -218,7 +218,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     pub fn pause(&mut self) -> Address {
         self.cut();
         self.tell_remarks();
-        (self.trail.target, self.trail.abandoned) = (None, None);
+        self.trail.target = None;
         self.trail.due |= Due::CONTEXT | Due::FORGET_RETURNS;
         self.end(Flags::TRACE_END, Address::NONE)
     }

@@ -18,9 +18,6 @@ pub(crate) use exits::Exception;
 use remarks::Remarks;
 use returns::Returns;
 
-/// A decoder that persists walks no more bytes than this past a mismatch, which bounds the work for each packet.
-const LONGEST_GUESS: u64 = 1 << 16;
-
 /// A security state. With the exception level it decides which memory an address means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,7 +47,6 @@ pub(crate) struct Rules {
     return_stack: bool,
     cycles: bool,
     pub time: bool,
-    pub persists: bool,
 }
 
 /// What the caller of a decoder has asked for.
@@ -58,16 +54,15 @@ pub(crate) struct Rules {
 pub(crate) struct Wishes {
     pub time: bool,
     pub cycles: bool,
-    pub persists: bool,
 }
 
 impl Rules {
-    pub fn new(config: Config, Wishes { time, cycles, persists }: Wishes) -> Rules {
+    pub fn new(config: Config, Wishes { time, cycles }: Wishes) -> Rules {
         let (waits, barriers, return_stack) = match config.0 {
             Unit::Etm4(config) => (config.traces_waits, false, config.return_stack),
             Unit::Etm3(config) | Unit::Ptm(config) => (false, config.traces_barriers, config.return_stack),
         };
-        Rules { waits, barriers, return_stack, cycles, persists, time: time && config.has_timestamps() }
+        Rules { waits, barriers, return_stack, cycles, time: time && config.has_timestamps() }
     }
 
     /// Whether an atom stands for an instruction of this kind: a P0 instruction in ETMv4's words, a waypoint in PTM's.
@@ -134,8 +129,6 @@ pub(crate) struct Trail {
     held: Option<Held>,
     /// What the trace has stated. Without it, the held block decides.
     target: Option<Target>,
-    /// Where the code and the trace last disagreed, if nothing has run since.
-    abandoned: Option<(Address, Isa)>,
     /// Where the exception that ended the held block returns to.
     back: Address,
     remarks: Remarks,
@@ -164,18 +157,7 @@ impl Trail {
             let held = trail.held.map(|held| (held.site.step(held.taken).edge(), held.left, held.exit));
             let target = trail.target.map(|target| target.locate(graphs));
             let returns: Vec<_> = trail.returns.iter().map(|target| target.locate(graphs)).collect();
-            (
-                held,
-                target,
-                trail.abandoned,
-                trail.back,
-                returns,
-                trail.due,
-                trail.context,
-                trail.mode,
-                trail.upcoming,
-                trail.restated,
-            )
+            (held, target, trail.back, returns, trail.due, trail.context, trail.mode, trail.upcoming, trail.restated)
         };
         state(self) == state(other) && self.remarks == other.remarks
     }
@@ -233,7 +215,6 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     fn arrive(&mut self) -> Option<Site> {
         let continues = self.release();
         let stated = if continues { None } else { Some(self.trail.target.take()?.locate(self.walker.graphs)) };
-        self.trail.abandoned = None;
         self.settle(continues);
         self.enter(stated).map_or_else(|cause| self.enter_elsewhere(stated, cause), Some)
     }
@@ -249,18 +230,13 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.walker.enter()
     }
 
-    /// In an untimed trace, only an address can show that an exec has happened or is yet to.
+    /// Tries the scope that the address points to, and reports a gap if that has no code there either.
     #[cold]
     fn enter_elsewhere(&mut self, stated: Option<(Address, Isa)>, cause: Cause) -> Option<Site> {
         let (address, mut found) = (stated.map_or_else(|| self.walker.address(), |stated| stated.0), Err(cause));
-        if matches!(cause, Cause::Unmapped | Cause::Ambiguous) {
-            // The branch that led here belongs to the old scope.
-            self.walker.event(Event::Changed);
-            if self.walker.rescope(Reason::Missed(address)) {
-                self.trail.returns.make_stale();
-                self.walker.event(Event::Changed);
-                found = self.enter(stated);
-            }
+        if self.walker.rescope_at(address) {
+            self.trail.returns.make_stale();
+            found = self.enter(stated);
         }
         found.map_err(|cause| self.gap(cause, address)).ok()
     }
@@ -301,13 +277,6 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     fn gap(&mut self, cause: Cause, address: Address) {
         self.trail.returns.clear();
         self.walker.gap(cause, address);
-    }
-
-    /// Reports that the code cannot have made the trace. Going straight on would lead to `next`.
-    #[cold]
-    fn abandon(&mut self, address: Address, next: Address) {
-        self.gap(Cause::Mismatch, address);
-        self.trail.abandoned = self.rules.persists.then_some((next, self.walker.cursor.isa));
     }
 
     /// Atoms have been taken, so the state that a sync restated is in use.

@@ -2,7 +2,7 @@
 
 use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Kind, Sink, Site};
 
-use super::{Follower, Held, LONGEST_GUESS};
+use super::{Follower, Held};
 
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Holds the first `count` instructions of a block.
@@ -25,7 +25,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
                 self.hold_part(site, count);
                 return (count == block.shape.instructions()).then_some(site);
             } else if !may_pass(self, &block) {
-                self.abandon(block.address, block.address);
+                self.gap(Cause::Mismatch, block.address);
                 break;
             }
             self.hold(site, false);
@@ -48,13 +48,6 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             Some((address, _)) if address > end => self.lose(Cause::Mismatch),
             None if self.trail.held.is_some_and(|held| !held.is_preempted()) => drop(self.release()),
             _ => {}
-        }
-        let is_near = |&(address, _): &(Address, Isa)| address < end && end - address <= LONGEST_GUESS;
-        if let Some((address, isa)) =
-            self.trail.abandoned.take().filter(|_| self.trail.target.is_none()).filter(is_near)
-        {
-            self.go(address, isa);
-            self.run_until(count, |_, block| block.end() <= end);
         }
     }
 

@@ -151,9 +151,8 @@ fn code_that_cannot_have_made_the_trace_is_a_gap() {
     let refuted = "1000..1008>, 100c..1010, 100c>0 CALL TRACE_END, Mismatch 100c";
     check(etm4(0, 0), "fd", refuted);
     check(etm4(0, 0), "061d 9503", "Mismatch 1000");
-    let persistent = || CoreSight::new(etm4(0, 0)).with_persistence(true);
-    check_with(persistent(), "fd", &format!("{refuted}, 0>1010 TRACE_BEGIN, 1010..101c, 101c..1020>"));
-    check_with(persistent(), "061d 9503", "Mismatch 1000, 0>1000 TRACE_BEGIN, 1000..1008, 1008..100c");
+    // Further atoms are passed over until the trace states an address.
+    check(etm4(0, 0), "fd f7 f7 9508 f6", &format!("{refuted}, 0>1020 TRACE_BEGIN, 1020..1028"));
 }
 
 #[test]
@@ -190,11 +189,6 @@ fn the_flow_cannot_pass_through_zeroed_code() {
     assert_eq!(flow("061d 9503"), "0>1000 TRACE_BEGIN, Mismatch 1000");
     // The UDF traps, and the handler is at 100c.
     assert_eq!(flow("0607 9501 9503 f7"), "0>1000 TRACE_BEGIN, 1000..1004, 1000>100c CALL INTERRUPT, 100c..1010>");
-
-    let persistent = || CoreSight::new(etm4(0, 0)).with_persistence(true);
-    let guess = |program: &[u8]| crate::kit::flow(persistent(), program, &format!("{START} f7"));
-    assert_eq!(guess(&program), format!("{refuted}, 0>1004 TRACE_BEGIN, 1004..1008, 1008..100c, 100c..1010>"));
-    assert!(guess(&vec![0; 1 << 20]).ends_with("11000..11004, Mismatch 11004"));
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn survives_damage(protocol: Protocol, configs: &[Config]) {
         let mut simulation = simulate(protocol, random);
         mutate::stream(if random.below(4) == 0 { &mut simulation.program } else { &mut simulation.trace }, random);
         let config = configs[random.below(configs.len() as u64) as usize];
-        let new = CoreSight::new(config).with_cycles(random.below(2) == 0).with_persistence(random.below(2) == 0);
+        let new = CoreSight::new(config).with_cycles(random.below(2) == 0);
         let mut bench = Bench::new(&graphs, &simulation.program);
         let whole = bench.decode(new.clone(), &[&simulation.trace]);
         assert!(decode_in_segments(&mut bench, &new, &simulation.trace).0 == whole.lines);

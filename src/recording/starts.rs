@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::recording::{Body, Moment, Sideband, Stream, kind};
+use super::{Body, Bound, Moment, Sideband, Stream, kind};
 
+/// The records that say that tracing started.
 pub(super) struct Starts {
     /// Nothing was traced before it.
     enabled: Moment,
@@ -31,8 +32,18 @@ impl Starts {
         starts
     }
 
+    /// Says that the trace of `stream` from its last bound up to `end` ran after that bound and `between` two records.
+    pub fn add_bound(&self, stream: &mut Stream, end: u64, between: Range<Moment>) {
+        let since = match stream.bounds.last() {
+            Some(last) if last.moment == between.end => last.since,
+            Some(last) => self.first(stream, last.moment.max(between.start)..between.end),
+            None => self.first(stream, between.clone()),
+        };
+        stream.bounds.push(Bound { end, moment: between.end, since });
+    }
+
     /// The first moment at which `stream` may have been traced between two AUX records.
-    pub fn first(&self, stream: &Stream, between: Range<Moment>) -> Moment {
+    fn first(&self, stream: &Stream, between: Range<Moment>) -> Moment {
         let own = stream.cpu.map_or_else(|| self.by_thread.get(&stream.tid?), |cpu| self.by_cpu.get(&cpu));
         let next = own.and_then(|own| own.get(own.partition_point(|&start| start <= between.start)));
         let start = next.copied().filter(|&start| start <= between.end).unwrap_or(between.start);
