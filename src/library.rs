@@ -34,7 +34,7 @@ impl Options {
     }
 
     /// Looks for code under this copy of the traced machine's root, not at its recorded paths. A link out of it is
-    /// followed only to a file with the recorded build ID. Source text is also looked for at its own path.
+    /// followed only to a file with the recorded build ID. Source text has to lie under it too.
     pub fn symfs(mut self, folder: impl Into<PathBuf>) -> Options {
         self.search.symfs = Some(folder.into());
         self
@@ -60,7 +60,7 @@ impl Options {
 
     /// Opens whatever `unspool -i` takes.
     pub fn open(self, path: impl AsRef<Path>) -> Result<Trace, Error> {
-        let open = || anyhow::Ok(Session::new(Recording::open(path.as_ref())?, self.search, self.tuning)?);
+        let open = || anyhow::Ok(Session::new(Recording::open_with(path.as_ref(), &self.search.folders())?, self.search, self.tuning)?);
         Ok(Trace { session: open().map_err(Error)?, instructions: self.instructions })
     }
 }

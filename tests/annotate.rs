@@ -117,6 +117,8 @@ fn a_function_that_cannot_be_shown_is_explained() {
     assert!(said("annotate cheksum").contains("Near names that ran: checksum"));
     assert!(said("annotate checksum --tid 7").contains("--tid"));
     assert!(said("annotate checksum --tid 4001").contains("none of it ran"));
-    let elsewhere = run(on(&trace("pt-demo"), "annotate look_up").current_dir("/"));
+    let mut without_sources = support::command::unspool();
+    without_sources.args(["annotate", "look_up", "--search-dir", "root/usr"]).current_dir(trace("pt-demo"));
+    let elsewhere = run(&mut without_sources);
     assert!(elsewhere.out.contains("demo.c:44\n") && elsewhere.err.contains("--source-map"), "{}", elsewhere.err);
 }

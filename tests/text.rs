@@ -167,8 +167,12 @@ fn source_is_shown_when_the_line_changes() {
 #[test]
 fn a_missing_source_is_named_once_and_can_be_mapped() {
     let elsewhere = tempfile::tempdir().unwrap();
+    std::fs::create_dir_all(elsewhere.path().join("root/usr/bin")).unwrap();
+    for file in ["perf.data", "root/usr/bin/demo"] {
+        std::fs::copy(trace("pt-demo").join(file), elsewhere.path().join(file)).unwrap();
+    }
     let command =
-        || on(&trace("pt-demo"), "script --itrace=i100i -F ip,srcline,srccode --full-source-path -S checksum");
+        || on(elsewhere.path(), "script --itrace=i100i -F ip,srcline,srccode --full-source-path -S checksum");
     let missing = run(command().current_dir(elsewhere.path()));
     assert!(missing.out.contains("traces/src/demo.c:") && !missing.out.contains('|'));
     assert!(missing.err.matches("demo.c").count() == 1 && missing.err.contains("--source-map"), "{}", missing.err);

@@ -10,6 +10,7 @@ use super::input::Input;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::output::archive::Contents;
 use crate::output::file::{is_stdout, write_atomically};
+use crate::output::losses::printable;
 use crate::recording::files;
 
 /// Pack a recording with the files that it needs, so that -i reads it on any machine
@@ -19,6 +20,9 @@ pub struct Arguments {
     /// The tar file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["raw_pt", "trace_id"])]
     output: PathBuf,
+    /// Also pack the source files of the code that ran
+    #[arg(long)]
+    sources: bool,
     #[command(flatten)]
     input: Input,
 }
@@ -30,9 +34,16 @@ impl Arguments {
         let recording = recording?;
         let mut contents = Contents::of_recording(&recording, read)?;
         let session = self.input.decoding.session(recording)?;
-        with_progress(&session, false, || contents.add_code(&session));
+        with_progress(&session, false, || contents.add_code(&session, self.sources));
         write_atomically(&self.output, |file| contents.write(BufWriter::with_capacity(1 << 20, file)))?;
-        let (count, bytes) = contents.size();
+        for (name, size) in contents.listing() {
+            say(format_args!("{size:>10}  {}", printable(&name.to_string_lossy())));
+        }
+        for path in &contents.left_out {
+            let path = printable(&path.to_string_lossy());
+            say(format_args!("left out {path}, whose content is not what the recording takes it for; if it is needed, send it along"));
+        }
+        let (count, bytes) = (contents.listing().count(), contents.listing().map(|(_, size)| size).sum::<u64>());
         let name = if is_stdout(&self.output) { "standard output".into() } else { self.output.to_string_lossy() };
         say(format_args!("packed {count} files of {bytes} bytes into {name}"));
         self.input.conclude(session)

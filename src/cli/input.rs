@@ -10,8 +10,8 @@ use super::outcome::{Incomplete, say};
 use super::raw::RawOptions;
 use crate::decode::{Session, Tuning};
 use crate::dso::Search;
-use crate::output::losses::Losses;
-use crate::recording::{Recording, files};
+use crate::output::losses::{Losses, printable};
+use crate::recording::{self, Recording, files};
 
 /// More threads than any machine has cores.
 const MOST_JOBS: i64 = 4096;
@@ -50,7 +50,7 @@ pub struct Decoding {
 #[command(next_help_heading = "Finding code")]
 struct CodeOptions {
     /// Look for code under this copy of the traced machine's root, not at its recorded paths. A link out of it is
-    /// followed only to a file with the recorded build ID. Source text is also looked for at its own path
+    /// followed only to a file with the recorded build ID. Source text has to lie under it too, or in another folder that you name
     #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
     symfs: Option<PathBuf>,
     /// perf's build-ID cache [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
@@ -85,7 +85,7 @@ struct CodeOptions {
     /// Demangle C++ and Rust symbols, as is the default
     #[arg(long)]
     demangle: bool,
-    /// Look for sources under NEW whose recorded paths start with OLD; may be repeated
+    /// Look for sources under NEW whose recorded paths start with OLD, and allow those under NEW to be read; may be repeated
     #[arg(long, value_name = "OLD=NEW", value_parser = source_map)]
     source_map: Vec<(PathBuf, PathBuf)>,
 }
@@ -139,7 +139,11 @@ impl Decoding {
 
     /// Opens one of the recordings of a command that takes several.
     pub fn open(&self, path: &Path) -> Result<Session> {
-        self.session(Recording::open(path)?)
+        self.session(self.recording(path)?)
+    }
+
+    fn recording(&self, path: &Path) -> Result<Recording, recording::Error> {
+        Recording::open_with(path, &self.search().folders())
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {
@@ -151,6 +155,7 @@ impl Decoding {
 
     /// Says what the latest pass lost. Every command that has read a recording ends with it.
     pub fn conclude(&self, session: &Session) -> Result<()> {
+        session.sources.complaints().iter().for_each(|line| say(printable(line)));
         let losses = Losses::of(session, session.progress().1 != 0);
         losses.lines.iter().for_each(say);
         if self.strict && losses.has_holes { Err(Incomplete.into()) } else { Ok(()) }
@@ -159,7 +164,7 @@ impl Decoding {
 
 impl Input {
     pub fn recording(&self) -> Result<Recording> {
-        let mut recording = self.raw.recording().map_or_else(|| Recording::open(&self.input), Recording::raw_pt)?;
+        let mut recording = self.raw.recording().map_or_else(|| self.decoding.recording(&self.input), Recording::raw_pt)?;
         if !self.trace_id.is_empty() {
             recording.keep_sources(&self.trace_id)?;
         }

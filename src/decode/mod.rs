@@ -99,14 +99,13 @@ pub struct Session {
 
 impl Session {
     pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, Error> {
-        let sources = Sources::new(&search);
         let search = match files::archive_of(&recording.path) {
             Some(archive) => search.within(archive),
             None => search,
         };
         Machine::add_jit_moments(&mut recording, &search)?;
         Ok(Session {
-            sources,
+            sources: Sources::default(),
             machine: Machine::new(&recording, search)?,
             graphs: Graphs::new().ok_or(Error::NoAddressSpace)?,
             legs: Legs::new().ok_or(Error::NoAddressSpace)?,

@@ -4,9 +4,9 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use addr2line::{LookupContinuation, LookupResult, SplitDwarfLoad};
+use addr2line::{LookupContinuation, LookupResult};
 use anyhow::{Context, bail};
-use gimli::{Dwarf, DwarfPackage, EndianReader, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, DwoId, EndianReader, RunTimeEndian, SectionId};
 use object::elf::{self, CompressionHeader32, CompressionHeader64};
 use object::read::elf::CompressionHeader;
 use object::{Endianness, pod};
@@ -93,7 +93,8 @@ impl Companions {
         let supplement = self.supplement(file).and_then(|elf| Some((debug_file::installed_path(&elf.build_id?), elf)));
         let mut package = self.recorded.clone().into_os_string();
         package.push(".dwp");
-        let package = self.places(package.as_ref()).next().map(|elf| (package.into(), elf));
+        let is_package = |elf: &Elf| elf.section(".debug_cu_index").is_some();
+        let package = self.places(package.as_ref()).find(is_package).map(|elf| (package.into(), elf));
         let units = self.open(file).into_iter().flat_map(|dwarf| {
             let mut headers = dwarf.units();
             let headers: Vec<_> = std::iter::from_fn(|| headers.next().ok()?).collect();
@@ -102,7 +103,7 @@ impl Companions {
                 let name = dwarf.attr_string(&unit, unit.dwo_name().ok()??).ok()?;
                 let text = |part: &Reader| PathBuf::from(&*String::from_utf8_lossy(part));
                 let path: PathBuf = unit.comp_dir.iter().chain([&name]).map(text).collect();
-                let elf = self.places(&path).next()?;
+                let elf = self.places(&path).find(|file| split_unit(file, &dwarf, unit.dwo_id).is_some())?;
                 Some((self.recorded.with_file_name(path), elf))
             })
         });
@@ -123,7 +124,7 @@ impl Companions {
                     let packaged = package.and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
                     let text = |part: &Reader| PathBuf::from(&*String::from_utf8_lossy(part));
                     let path: PathBuf = load.comp_dir.iter().chain(&load.path).map(text).collect();
-                    let unit = packaged.or_else(|| self.places(&path).find_map(|file| split_unit(&file, &load)));
+                    let unit = packaged.or_else(|| self.places(&path).find_map(|file| split_unit(&file, &load.parent, Some(load.dwo_id))));
                     if unit.is_none() {
                         missing(&path);
                     }
@@ -135,12 +136,12 @@ impl Companions {
 }
 
 /// `None` if `file` is damaged or from another build.
-fn split_unit(file: &Elf, wanted: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+fn split_unit(file: &Elf, parent: &Dwarf<Reader>, id: Option<DwoId>) -> Option<Dwarf<Reader>> {
     let mut dwarf = Dwarf::load(|id| load(file, id.dwo_name())).ok()?;
-    dwarf.make_dwo(&wanted.parent);
+    dwarf.make_dwo(parent);
     let mut headers = dwarf.units();
     let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
-    units.any(|unit| unit.dwo_id == Some(wanted.dwo_id)).then_some(dwarf)
+    units.any(|unit| id.is_some() && unit.dwo_id == id).then_some(dwarf)
 }
 
 /// A section that does not exist is empty.

@@ -10,12 +10,12 @@ use super::binary::{Binary, Hunt};
 use super::elf::Elf;
 use super::jitdump::JitDump;
 use super::kernel::{Code, Kernel};
-use super::problem::Problem;
+use super::problem::{Problem, Rejection};
 use super::search::Root;
 use super::symbols::Symbol;
 use super::vdso::VdsoFacts;
 use super::{Dso, debug_file, elf_symbols, module, perf_map, vdso};
-use crate::recording::{Bytes, files};
+use crate::recording::{Bytes, access, files};
 
 /// How many other paths of one build ID are tried.
 pub const MOST_PATHS: usize = 16;
@@ -86,9 +86,15 @@ impl Dso {
             || may_be_contained.then(|| container.resolve(&self.name)).flatten().filter(|path| files::exists(path));
         // A file that is asked for by --symfs goes before the cache, whose copy may be stripped.
         let given = (self.root != Root::ThisMachine).then(|| hunt.by_path(&self.root, &self.name)).flatten();
-        (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
+        let binary = (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
             .or_else(|| paths.find_map(|path| hunt.by_path(&self.root, path)))
-            .or_else(|| hunt.among(contained()))
+            .or_else(|| hunt.among(contained()))?;
+        // Code is printed as bytes and as instructions, which would give away any other file.
+        if self.root == Root::ThisMachine && !access::is_program(&binary.code) {
+            hunt.reject(binary.path, Rejection::Unreadable("is no program or library".into()));
+            return None;
+        }
+        Some(binary)
     }
 
     fn file_remedy(&self) -> &'static str {

@@ -10,10 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::compression::Compression;
 use super::elf::Elf;
-use crate::recording::{BuildId, files};
-
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+use crate::recording::{BuildId, access, files};
 
 #[derive(Clone, Debug)]
 pub struct Search {
@@ -54,6 +51,13 @@ impl Default for Search {
             guest_kallsyms: None,
             guest_code: false,
         }
+    }
+}
+
+impl Search {
+    /// The folders that the user named for code, which a recording may lead into.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.symfs.iter().chain(&self.buildid_dir).chain(&self.search_dirs).chain(&self.guest_mount).cloned().collect()
     }
 }
 
@@ -104,15 +108,35 @@ impl Finder {
         self.cache.as_deref()
     }
 
+    /// The folder that links in the cache have to stay in. `.debug` below `--symfs` may itself be a link.
+    pub(super) fn cache_bound(&self) -> Option<&Path> {
+        self.search.buildid_dir.as_deref().or(self.search.symfs.as_deref()).or(self.cache())
+    }
+
+    /// Whether `path` is in the cache that the user's perf fills, and not in one that came from elsewhere.
+    pub(super) fn is_in_own_cache(&self, path: &Path) -> bool {
+        let of_perf = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
+        let mut caches = std::env::home_dir().map(|home| home.join(".debug")).into_iter().chain(of_perf);
+        caches.any(|cache| access::lies_in(&cache, path))
+    }
+
+    /// Whether an option led to the file that was found at `path`.
+    pub(super) fn was_given(&self, path: &Path) -> bool {
+        let Search { files, vmlinux, guest_vmlinux, .. } = &self.search;
+        let folders = self.search.folders();
+        folders.iter().chain(files).chain(vmlinux).chain(guest_vmlinux).any(|given| path.starts_with(given))
+    }
+
     /// Where the cache may keep `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
     pub(super) fn in_cache(&self, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
-        let Some(cache) = &self.cache else { return Vec::new() };
+        let Some((cache, bound)) = self.cache().zip(self.cache_bound()) else { return Vec::new() };
         let entries = spellings(build_id).flat_map(|id| {
             let (first, rest) = id.split_at(2);
             [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
         });
         // Before Linux 4.8 an entry was the file itself.
-        entries.map(|entry| if files::is_file(&entry) { entry } else { entry.join(leaf) }).collect()
+        let paths = entries.map(|entry| if files::is_file(&entry) { entry } else { entry.join(leaf) });
+        paths.filter(|path| access::lies_in(bound, path) || access::has_build_id(path, build_id)).collect()
     }
 
     pub(super) fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
@@ -122,6 +146,10 @@ impl Finder {
     /// Compressed modules, split debug files, jitdump files and perf maps below the search folders.
     pub(super) fn named_like(&self, path: &Path) -> Vec<PathBuf> {
         path.file_name().and_then(|name| self.index().by_name.get(name)).cloned().unwrap_or_default()
+    }
+
+    fn is_below_search_dir(&self, path: &Path) -> bool {
+        self.search.search_dirs.iter().any(|folder| access::lies_in(folder, path))
     }
 
     fn index(&self) -> &Index {
@@ -134,7 +162,8 @@ impl Finder {
                     // Links to folders are not followed, as they may form a loop.
                     if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
                         folders.push(path);
-                    } else {
+                    } else if path.extension().is_none_or(|end| end != "map") || self.is_below_search_dir(&path) {
+                        // Every other kind of file proves by its content what it is, so a link to it may lead out.
                         index.add(path);
                     }
                 }
@@ -159,7 +188,7 @@ impl Index {
 }
 
 /// What the absolute paths of a recorded machine start from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Root {
     ThisMachine,
     Folder(PathBuf),
@@ -171,17 +200,15 @@ impl Root {
     pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         match self {
             Root::ThisMachine => Some(path.as_ref().to_owned()),
-            Root::Folder(folder) => Some(confine(folder, path.as_ref())),
+            Root::Folder(folder) => Some(access::confine(folder, path.as_ref())),
             Root::Unknown => None,
         }
     }
 
-    /// Also follows links that leave the folder, so what it finds must be checked by build ID.
-    pub(super) fn resolve_freely(&self, path: &str) -> Option<PathBuf> {
-        match self {
-            Root::Folder(folder) => Some(below(folder, Path::new(path))),
-            _ => self.resolve(path),
-        }
+    /// Follows links out of the folder too, but only to a file with this build ID.
+    pub(super) fn resolve_to(&self, path: &str, build_id: &BuildId) -> Option<PathBuf> {
+        let Root::Folder(folder) = self else { return None };
+        Some(below(folder, Path::new(path))).filter(|path| access::has_build_id(path, build_id))
     }
 }
 
@@ -203,29 +230,6 @@ pub(super) fn spellings(build_id: &BuildId) -> impl Iterator<Item = String> + us
 
 fn below(folder: &Path, path: &Path) -> PathBuf {
     folder.join(path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>())
-}
-
-/// Resolves `path` as `chroot` would: neither `..` nor an absolute link leads out of `root`.
-fn confine(root: &Path, path: &Path) -> PathBuf {
-    let parts = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let (mut pending, mut inside, mut links) = (parts(path), PathBuf::new(), 0);
-    while let Some(part) = pending.pop() {
-        match Path::new(&part).components().next() {
-            Some(Component::RootDir) => inside.clear(),
-            Some(Component::ParentDir) => _ = inside.pop(),
-            Some(Component::Normal(_)) => match fs::read_link(root.join(&inside).join(&part)) {
-                // A loop. The root is a folder, so it will be refused as a file.
-                Ok(_) if links == MOST_LINKS => return root.to_owned(),
-                Ok(target) => {
-                    links += 1;
-                    pending.extend(parts(&target));
-                }
-                Err(_) => inside.push(part),
-            },
-            _ => {}
-        }
-    }
-    root.join(inside)
 }
 
 fn check<'a>(

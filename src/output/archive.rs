@@ -6,15 +6,16 @@ use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustc_hash::FxHashSet;
 use tar::{EntryType, Header};
 use unspool_flow::{Address, Cause};
 
 use crate::decode::{Selection, Session, Stretch};
 use crate::dso::{Packed, Place};
-use crate::machine::DsoId;
+use crate::machine::{DsoId, Location};
 use crate::recording::archive::place;
-use crate::recording::{Bytes, Recording, files};
-use crate::synth::{Itrace, Sample, Samples, Stamp, Synth};
+use crate::recording::{Bytes, Recording, access, files};
+use crate::synth::{EdgeCounts, Filter, Itrace, Sample, Samples, Stamp, Synth, WHOLE_FILE};
 
 /// Pages are given back after each part of this size, so that memory does not grow with the recording.
 const PART_BYTES: usize = 8 << 20;
@@ -26,6 +27,8 @@ pub struct Contents {
     names: BTreeSet<PathBuf>,
     /// Each entry of `.build-id`, and the folder that it leads to from the top of the cache.
     links: BTreeMap<PathBuf, PathBuf>,
+    /// The files that are not by their content what they should be.
+    pub left_out: Vec<PathBuf>,
 }
 
 impl Contents {
@@ -46,7 +49,8 @@ impl Contents {
                 contents.add(Path::new(place::FOLDER).join(name), bytes);
             }
         } else if is_folder {
-            for (file, bytes) in read.into_iter().chain(kernel_copies(path)?) {
+            let copies = contents.kernel_copies(path)?;
+            for (file, bytes) in read.into_iter().chain(copies) {
                 contents.add(Path::new(place::PERF_DATA).join(name_below(path, &file)?), bytes);
             }
         } else {
@@ -62,8 +66,9 @@ impl Contents {
     }
 
     /// Decodes the trace to learn which files it needs.
-    pub fn add_code(&mut self, session: &Session) {
-        let (touched, dsos) = (touched_files(session), session.machine.dsos());
+    pub fn add_code(&mut self, session: &Session, with_sources: bool) {
+        let (touched, sampled) = touched_files(session, with_sources);
+        let dsos = session.machine.dsos();
         let touches_kernel = touched.iter().any(|&id| session.machine.dso(id).is_kernel());
         // Even a jitdump file that is never entered says what lies where, and a module is linked against its kernel.
         let needed = dsos.iter().zip(0..).filter(|(dso, index)| {
@@ -74,7 +79,44 @@ impl Contents {
             if !copy.is_some_and(|copy| copy.starts_with(&session.recording.path)) {
                 dso.packed().into_iter().for_each(|packed| self.add_packed(packed));
             }
+            self.left_out.extend(dso.found_at().filter(|_| dso.is_unfit_to_pack()).map(Path::to_owned));
         }
+        if with_sources {
+            self.add_sources(session, sampled);
+        }
+    }
+
+    /// Adds the files that hold the lines of the instructions that ran, and those of `sampled`.
+    fn add_sources(&mut self, session: &Session, sampled: FxHashSet<Location>) {
+        let counts = EdgeCounts::new(session, &Filter::default());
+        let ran = counts.files.iter().flat_map(|(&dso, file)| {
+            file.instructions(WHOLE_FILE).into_iter().map(move |ran| Location { dso, offset: ran.offset })
+        });
+        let file_of = |at: Location| Some((at.dso, session.machine.dso(at.dso).line(at.offset)?.file));
+        let paths: BTreeSet<_> = ran.chain(sampled).filter_map(file_of).collect();
+        for (dso, path) in paths {
+            let packed = session.machine.dso(dso).packed_source(&session.sources, &path);
+            packed.into_iter().for_each(|packed| self.add_packed(packed));
+        }
+    }
+
+    /// What `perf record --kcore` and `perf inject --guest-data` put in a recording's folder.
+    fn kernel_copies(&mut self, recording: &Path) -> Result<BTreeMap<PathBuf, Bytes>> {
+        let is_copy = |path: &PathBuf| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"kcore_dir"))
+                && access::kernel_copy_lies_in(recording, &path.join("kallsyms"))
+        };
+        let entries = files::entries(recording).with_context(|| format!("cannot read {}", recording.display()))?;
+        let paths = entries.into_iter().filter(is_copy).flat_map(|folder| access::KERNEL_COPIES.map(|name| folder.join(name)));
+        let mut copies = BTreeMap::new();
+        for path in paths.filter(|path| files::is_file(path)).collect::<BTreeSet<_>>() {
+            let bytes = files::map(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            match Packed::kernel_copy(&path, bytes) {
+                Some(bytes) => _ = copies.insert(path, bytes),
+                None => self.left_out.push(path),
+            }
+        }
+        Ok(copies)
     }
 
     fn add_packed(&mut self, Packed { place, bytes }: Packed) {
@@ -89,9 +131,9 @@ impl Contents {
         self.add(name, bytes);
     }
 
-    /// How many files there are, and their bytes.
-    pub fn size(&self) -> (usize, u64) {
-        (self.files.len(), self.files.iter().map(|(_, bytes)| bytes.len() as u64).sum())
+    /// The name and the size of each file.
+    pub fn listing(&self) -> impl Iterator<Item = (&Path, u64)> {
+        self.files.iter().map(|(name, bytes)| (&**name, bytes.len() as u64))
     }
 
     /// Headers have no times or owners, so the same input gives the same bytes.
@@ -121,25 +163,9 @@ fn header(kind: EntryType, size: u64) -> Header {
 fn name_below<'a>(folder: &Path, file: &'a Path) -> Result<&'a Path> {
     let is_plain =
         |name: &&Path| name.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    file.strip_prefix(folder).ok().filter(is_plain).with_context(|| {
+    file.strip_prefix(folder).ok().filter(|name| is_plain(name) && access::lies_in(folder, file)).with_context(|| {
         format!("{} lies outside the recording's folder; copy it there, and name it by a relative path", file.display())
     })
-}
-
-/// What `perf record --kcore` and `perf inject --guest-data` put in a recording's folder.
-fn kernel_copies(recording: &Path) -> Result<Vec<(PathBuf, Bytes)>> {
-    let list = |folder: &Path| files::entries(folder).with_context(|| format!("cannot read {}", folder.display()));
-    let is_copy =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"kcore_dir"));
-    let mut paths = BTreeSet::new();
-    for folder in list(recording)?.into_iter().filter(|path| is_copy(path) && files::is_folder(path)) {
-        paths.extend(list(&folder)?.into_iter().filter(|path| files::is_file(path)));
-    }
-    let map = |path: PathBuf| {
-        let bytes = files::map(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok((path, bytes))
-    };
-    paths.into_iter().map(map).collect()
 }
 
 struct Releasing<'a> {
@@ -160,20 +186,23 @@ impl io::Read for Releasing<'_> {
 }
 
 /// The files that the trace enters, and those in which any other address that could be printed lies.
-fn touched_files(session: &Session) -> BTreeSet<DsoId> {
+/// With `with_samples`, also where the recorded samples lie.
+fn touched_files(session: &Session, with_samples: bool) -> (BTreeSet<DsoId>, FxHashSet<Location>) {
     let synth = Synth::new(session, Itrace::parse("bxwpoIe").unwrap_or_default());
     let request = synth.request(&Selection::default(), |_| false, 1);
-    let new_worker = || (synth.scratch(), Touched { session, files: BTreeSet::new() });
+    let new_worker = || (synth.scratch(), Touched { session, files: BTreeSet::new(), sampled: with_samples.then(FxHashSet::default) });
     let Ok(workers) = session.for_each_slice(&request, new_worker, |(scratch, touched), slice| {
         synth.run(slice, scratch, touched);
         Ok::<(), std::convert::Infallible>(())
     });
-    workers.into_iter().flat_map(|(_, touched)| touched.files).chain(session.entered_files()).collect()
+    let sampled = workers.iter().flat_map(|(_, touched)| touched.sampled.iter().flatten()).copied().collect();
+    (workers.into_iter().flat_map(|(_, touched)| touched.files).chain(session.entered_files()).collect(), sampled)
 }
 
 struct Touched<'a> {
     session: &'a Session,
     files: BTreeSet<DsoId>,
+    sampled: Option<FxHashSet<Location>>,
 }
 
 impl Touched<'_> {
@@ -184,6 +213,9 @@ impl Touched<'_> {
 
 impl Samples for Touched<'_> {
     fn sample(&mut self, sample: &Sample<'_>) {
+        if let Some(sampled) = &mut self.sampled {
+            sampled.extend(self.session.locate(sample.stamp.task, sample.ip));
+        }
         let callers = sample.callchain.into_iter().flatten().map(|&address| Address(address));
         let branches = sample.branches.iter().flat_map(|entry| [entry.from, entry.to]);
         // In a recorded sample it may be an address in a file of data, which is not ours to pass on.

@@ -6,6 +6,7 @@ use encoding_rs::UTF_8;
 use serde_json::Value;
 use unspool_flow::Address;
 
+use super::access::Access;
 use super::cursor::Cursor;
 use super::encode::{Put, record};
 use super::error::DamageLog;
@@ -64,14 +65,14 @@ impl<'a> Node<'a> {
         number.and_then(|number| number.try_into().ok()).ok_or_else(|| self.invalid("a whole number within its range"))
     }
 
-    /// Relative to the bundle.
-    fn path(&self) -> Result<PathBuf, Error> {
-        let path = self.value.as_str().ok_or_else(|| self.invalid("a path"))?;
-        Ok(self.file.parent().unwrap_or(Path::new("")).join(path))
+    /// As it is written, which may be relative to the bundle.
+    fn path(&self) -> Result<&'a Path, Error> {
+        self.value.as_str().map(Path::new).ok_or_else(|| self.invalid("a path"))
     }
 }
 
 struct Reader {
+    access: Access,
     streams: Vec<Stream>,
     images: Vec<Image>,
     records: Vec<u8>,
@@ -79,7 +80,7 @@ struct Reader {
     log: DamageLog,
 }
 
-pub(super) fn read(path: &Path, file: &InputFile) -> Result<Recording, Error> {
+pub(super) fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recording, Error> {
     if file.bytes.len() > limits::BUNDLE_BYTES {
         return Err(Error::past_limit(&file.path, 0, limits::BUNDLE_BYTES, "bytes in a bundle's description"));
     }
@@ -105,6 +106,7 @@ pub(super) fn read(path: &Path, file: &InputFile) -> Result<Recording, Error> {
     setup.switches = if per_cpu { Switches::CpuWide } else { Switches::None };
 
     let mut reader = Reader {
+        access: Access::beside(&file.path, named),
         streams: Vec::new(),
         images: Vec::new(),
         records: Vec::new(),
@@ -115,7 +117,7 @@ pub(super) fn read(path: &Path, file: &InputFile) -> Result<Recording, Error> {
     cpus.items()?.try_for_each(|cpu| reader.cpu(&cpu))?;
     if let Some(kernel) = &kernel {
         let start = kernel.get("loadAddress").optional().map_or(Ok(KERNEL_START), |address| address.number())?;
-        reader.module(&kernel.get("file").path()?, None, Address(start), None);
+        reader.module(kernel.get("file").path()?, None, Address(start), None);
     }
     if reader.streams.is_empty() {
         return Err(root
@@ -137,16 +139,20 @@ fn read_clock(node: &Node<'_>) -> Result<Clock, Error> {
 }
 
 impl Reader {
+    fn open(&self, name: &Node<'_>) -> Result<InputFile, Error> {
+        InputFile::open_regular(&self.access.admit(name.path()?)?)
+    }
+
     fn process(&mut self, process: &Node<'_>) -> Result<(), Error> {
         let pid: i32 = process.get("pid").number()?;
         let mut program = None;
         for module in process.get("modules").items()? {
             let path = module.get("file").optional().unwrap_or_else(|| module.get("systemPath")).path()?;
             let id = module.get("uuid").value.as_str().and_then(build_id_of_uuid);
-            self.module(&path, Some(pid), Address(module.get("loadAddress").number()?), id);
+            self.module(path, Some(pid), Address(module.get("loadAddress").number()?), id);
             program.get_or_insert(path);
         }
-        let name = program.as_deref().and_then(Path::file_name).unwrap_or_default().as_encoded_bytes();
+        let name = program.and_then(Path::file_name).unwrap_or_default().as_encoded_bytes();
         for thread in process.get("threads").items()? {
             let tid: i32 = thread.get("tid").number()?;
             // A COMM record puts the thread in its process.
@@ -158,7 +164,7 @@ impl Reader {
                 out.words(if self.per_cpu { &[0, 0] } else { &[] });
             });
             if !self.per_cpu {
-                let trace = InputFile::open_regular(&thread.get("iptTrace").path()?)?;
+                let trace = self.open(&thread.get("iptTrace"))?;
                 self.streams.push(whole_stream(trace, None, Some(tid)));
             }
         }
@@ -167,7 +173,7 @@ impl Reader {
 
     /// A module that cannot be used costs only the trace that runs in it.
     fn module(&mut self, path: &Path, pid: Option<i32>, start: Address, id: Option<BuildId>) {
-        let problem = match CodeFile::open(path) {
+        let problem = match self.access.admit_code(path, id.as_ref()).and_then(|path| CodeFile::open(&path)) {
             Ok(file) if id.zip(file.build_id).is_none_or(|(wanted, found)| wanted == found) => {
                 return self.images.extend(file.place(pid, start));
             }
@@ -183,8 +189,8 @@ impl Reader {
 
     fn cpu(&mut self, cpu: &Node<'_>) -> Result<(), Error> {
         let id = cpu.get("id").number()?;
-        self.streams.push(whole_stream(InputFile::open_regular(&cpu.get("iptTrace").path()?)?, Some(id), None));
-        let switches = InputFile::open_regular(&cpu.get("contextSwitchTrace").path()?)?;
+        self.streams.push(whole_stream(self.open(&cpu.get("iptTrace"))?, Some(id), None));
+        let switches = self.open(&cpu.get("contextSwitchTrace"))?;
         let mut rest = Cursor(&switches.bytes);
         while !rest.0.is_empty() {
             let offset = (switches.bytes.len() - rest.0.len()) as u64;

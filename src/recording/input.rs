@@ -4,8 +4,9 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
+use super::access::{self, Access};
 use super::layout::MAGIC;
-use super::{Bytes, Error, files, limits};
+use super::{Bytes, Damage, Error, files, limits};
 
 pub(super) struct InputFile {
     pub path: PathBuf,
@@ -18,36 +19,53 @@ pub(super) struct Input {
     /// The `data.N` files of `perf record --threads`, which hold only records.
     pub more: Vec<InputFile>,
     pub kcore_dir: Option<PathBuf>,
+    /// The parts of a directory that are not read, because they are links out of it.
+    pub refused: Vec<Damage>,
 }
 
 impl Input {
-    pub fn open(path: &Path) -> Result<Input, Error> {
+    pub fn open(path: &Path, named: &[PathBuf]) -> Result<Input, Error> {
+        let access = Access::new(path, named);
         let file = match path.join("trace.json") {
             _ if path == Path::new("-") || !files::is_folder(path) => path.to_owned(),
-            bundle if files::is_file(&bundle) && !files::exists(&path.join("data")) => bundle,
-            _ => return Input::open_directory(path),
+            bundle if files::is_file(&bundle) && !files::exists(&path.join("data")) => access.admit("trace.json")?,
+            _ => return Input::open_directory(path, &access),
         };
-        Ok(Input { main: InputFile::open(&file, MAGIC)?, more: Vec::new(), kcore_dir: None })
+        Ok(Input { main: InputFile::open(&file, MAGIC)?, more: Vec::new(), kcore_dir: None, refused: Vec::new() })
     }
 
-    fn open_directory(path: &Path) -> Result<Input, Error> {
+    fn open_directory(path: &Path, access: &Access) -> Result<Input, Error> {
         if !files::is_file(&path.join("data")) {
             let remedy = "name a perf.data file, or a directory that `perf record --kcore` or `--threads` made";
             return Err(Error::refused(path, 0, "this directory has no file called `data`", remedy));
         }
-        let mut numbered = Vec::new();
-        for file in files::entries(path).map_err(Error::io(path))? {
-            let number = file.file_name().and_then(|name| name.to_str()?.strip_prefix("data.")?.parse::<u32>().ok());
-            numbered.extend(number.filter(|_| files::is_file(&file)).map(|number| (number, file)));
+        let (mut numbered, mut refused, mut kcore_dir) = (Vec::new(), Vec::new(), None);
+        let mut entries = files::entries(path).map_err(Error::io(path))?;
+        entries.sort();
+        for file in entries {
+            let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+            let lost = "it is not read, as a link leads out of the recording's folder";
+            let mut refuse = |remedy| refused.push(Damage { file: file.clone(), offset: 0, lost: lost.into(), remedy });
+            if let Some(number) = name.strip_prefix("data.").and_then(|number| number.parse::<u32>().ok()) {
+                match access.admit(name) {
+                    Ok(file) => numbered.extend(files::is_file(&file).then_some((number, file))),
+                    Err(_) => refuse("copy the file there, or name the folder that holds it with --search-dir"),
+                }
+            } else if name.starts_with("kcore_dir") && !access::kernel_copy_lies_in(path, &file.join("kallsyms")) {
+                refuse("copy the files there, or name its kallsyms with --kallsyms or --guestkallsyms");
+            } else if name == "kcore_dir" && files::is_folder(&file) {
+                kcore_dir = Some(file);
+            }
         }
         if numbered.len() > limits::DATA_FILES {
             return Err(Error::past_limit(path, 0, limits::DATA_FILES, "data files"));
         }
         numbered.sort();
         Ok(Input {
-            main: InputFile::open_regular(&path.join("data"))?,
+            main: InputFile::open_regular(&access.admit("data")?)?,
             more: numbered.iter().map(|(_, file)| InputFile::open_regular(file)).collect::<Result<_, _>>()?,
-            kcore_dir: Some(path.join("kcore_dir")).filter(|folder| files::is_folder(folder)),
+            kcore_dir,
+            refused,
         })
     }
 }

@@ -11,7 +11,7 @@ use super::scan::{Ending, Scanner};
 use super::{Body, CpuMode, Error, Recording, Sideband, feature, kind};
 
 pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
-    let Input { main, more, kcore_dir } = input;
+    let Input { main, more, kcore_dir, refused } = input;
     let mut scanner = Scanner::new(DamageLog::new(&main.path));
     match Layout::read(&main, &mut scanner.events, &mut scanner.log)? {
         Layout::File(layout) => read_file_form(&mut scanner, &main, &layout)?,
@@ -38,7 +38,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
     let trace_kind = info.as_ref().map(|info| info.kind);
     let trace =
         AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log)?;
-    let (path, images, damage) = (path.to_owned(), Vec::new(), log.finish());
+    let (path, images, damage) = (path.to_owned(), Vec::new(), [refused, log.finish()].concat());
     let mut recording = Recording { path, events, header, sideband, trace, images, kcore_dir, damage };
     infer_features(&mut recording, trace_kind);
     Ok(recording)

@@ -42,6 +42,17 @@ fn an_archive_alone_gives_the_same_text() {
     }
 }
 
+/// `archive-v1.tar` is `traces/pt-demo` as unspool 0.1.0 packed it. It is never made again.
+#[test]
+fn an_archive_of_the_first_release_opens_whole() {
+    let (stored, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stored/archive-v1.tar"), TempDir::new().unwrap());
+    let words = "script --strict --itrace=i53ie -F +insn,+srcline";
+    let read = run(&mut reading(&stored, words));
+    assert!(read.err.is_empty() && read.out.contains("checksum+0x") && read.out.contains("demo.c:"), "{}", read.err);
+    tar::Archive::new(File::open(&stored).unwrap()).unpack(folder.path()).unwrap();
+    assert!(read.out == run(&mut on(folder.path(), words)).out);
+}
+
 #[test]
 fn an_archive_has_the_same_bytes_every_way() {
     let folder = TempDir::new().unwrap();
@@ -127,6 +138,11 @@ fn a_bundle_is_packed_with_the_files_that_it_names() {
     run(&mut bundle("code"));
     let text = run(&mut reading(&folder.path().join("a.tar"), "script --itrace=i0ns -F ip")).out;
     assert_eq!(text.split_whitespace().collect::<Vec<_>>(), ["1000", "1001", "1002"]);
+    // The archive finds its own files where the bundle names them by absolute paths.
+    let absolute = folder.path().join("code");
+    bundle(absolute.to_str().unwrap());
+    run(reading(&folder.path().join("mine.json"), "archive").arg("-o").arg(folder.path().join("b.tar")));
+    assert_eq!(run(&mut reading(&folder.path().join("b.tar"), "script --itrace=i0ns -F ip")).out, text);
     assert!(
         refusal(&mut bundle(folder.path().join("code").to_str().unwrap())).contains("outside the recording's folder")
     );

@@ -58,8 +58,9 @@ impl<'a> Source<'a> {
     pub fn code(&mut self, at: Location) -> Option<&Code> {
         let Script { session, line_numbers, .. } = self.script;
         let look_up = || {
-            let line = session.machine.dso(at.dso).line(at.offset).filter(|line| line.line != 0)?;
-            let text = session.sources.line(&line.file, line.line)?;
+            let dso = session.machine.dso(at.dso);
+            let line = dso.line(at.offset).filter(|line| line.line != 0)?;
+            let text = session.sources.line(dso, &line)?;
             Some(Code { line: line.line, id: line_numbers.of(line), text })
         };
         self.code.entry(at).or_insert_with(look_up).as_ref()

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::recording::access::Access;
 use crate::recording::error::DamageLog;
 use crate::recording::files;
 use crate::recording::{Error, limits};
@@ -13,6 +14,8 @@ pub(super) struct Ini {
     /// In bytes.
     pub len: usize,
     pub sections: Vec<Section>,
+    /// That of the whole snapshot.
+    access: Access,
 }
 
 pub(super) struct Section {
@@ -30,17 +33,22 @@ pub(super) struct Entry {
 }
 
 impl Ini {
-    pub fn read(path: &Path) -> Result<Ini, Error> {
+    /// Reads the ini file that a value of this one names.
+    pub fn read_named(&self, name: &str) -> Result<Ini, Error> {
+        Ini::read(&self.file(name)?, self.access.clone())
+    }
+
+    pub fn read(path: &Path, access: Access) -> Result<Ini, Error> {
         let bytes = files::map(path).map_err(Error::io(path))?;
         if bytes.len() as u64 > limits::INI_BYTES {
             let problem = format!("this is no regular file of at most {} bytes", limits::INI_BYTES);
             return Err(Error::refused(path, 0, problem, REMEDY));
         }
-        Ini::parse(path, &encoding_rs::UTF_8.decode(&bytes).0)
+        Ini::parse(path, &encoding_rs::UTF_8.decode(&bytes).0, access)
     }
 
-    fn parse(path: &Path, text: &str) -> Result<Ini, Error> {
-        let mut ini = Ini { path: path.to_owned(), len: text.len(), sections: Vec::new() };
+    fn parse(path: &Path, text: &str, access: Access) -> Result<Ini, Error> {
+        let mut ini = Ini { path: path.to_owned(), len: text.len(), sections: Vec::new(), access };
         for line in text.split(['\n', '\r']) {
             let offset = (line.as_ptr().addr() - text.as_ptr().addr()) as u64;
             let line = without_comment(line).trim();
@@ -100,8 +108,8 @@ impl Ini {
     }
 
     /// The file that a value names, which may be written as on Windows.
-    pub fn file(&self, name: &str) -> PathBuf {
-        self.path.with_file_name("").join(name.trim().replace('\\', "/"))
+    pub fn file(&self, name: &str) -> Result<PathBuf, Error> {
+        self.access.admit_beside(&self.path, name.trim().replace('\\', "/"))
     }
 }
 
@@ -131,14 +139,14 @@ mod tests {
     #[test]
     fn case_spaces_comments_and_line_ends_do_not_matter() {
         let text = "; made by hand\r\n[ Regs ]\r\n\r\n TRCIDR0(0x078) = 0X2A ; why\r\nfile = \"dumps\\a#1 b.bin\"";
-        let ini = Ini::parse(Path::new("top/a.ini"), text).unwrap();
+        let ini = Ini::parse(Path::new("top/a.ini"), text, Access::default()).unwrap();
         assert_eq!(ini.number(ini.need("regs", "TRCIDR0").unwrap()).unwrap(), 42);
-        assert_eq!(ini.file(&ini.need("REGS", "File").unwrap().value), Path::new("top/dumps/a#1 b.bin"));
+        assert_eq!(ini.file(&ini.need("REGS", "File").unwrap().value).unwrap(), Path::new("top/dumps/a#1 b.bin"));
     }
 
     #[test]
     fn errors_name_the_file_the_offset_and_the_text() {
-        let error = Ini::parse(Path::new("a.ini"), "[a]\nb 1\n").err().unwrap().to_string();
+        let error = Ini::parse(Path::new("a.ini"), "[a]\nb 1\n", Access::default()).err().unwrap().to_string();
         assert!(error.starts_with("a.ini, offset 0x4: \"b 1\" is neither"), "{error}");
     }
 }

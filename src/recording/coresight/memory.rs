@@ -47,7 +47,7 @@ impl Memories {
         let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
         let dumps = sections
             .filter(|(_, section)| section.name.starts_with("dump"))
-            .map(|(core, section)| dump(core, section, log));
+            .filter_map(|(core, section)| dump(core, section, log).transpose());
         let dumps: Vec<(Dump, u16)> = dumps.collect::<Result<_, _>>()?;
         let seen_in =
             |world: u8| dumps.iter().filter(move |(_, worlds)| worlds >> world & 1 != 0).map(|(dump, _)| dump.clone());
@@ -66,11 +66,17 @@ impl Memories {
     }
 }
 
-/// Also returns a bit for each world that sees it.
-fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<(Dump, u16), Error> {
+/// Also returns a bit for each world that sees it. `None` for a file that may not be read.
+fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<Option<(Dump, u16)>, Error> {
     let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
     let name = core.filled(core.need_in(section, "file")?)?;
-    let path = core.file(&name.value);
+    let path = match core.file(&name.value) {
+        Ok(path) => path,
+        Err(refusal) => {
+            core.skip(name, &refusal.to_string(), log);
+            return Ok(None);
+        }
+    };
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
     let in_file = files::map(&path).ok().map(|bytes| (bytes.len() as u64).saturating_sub(offset));
     let len = match (optional("length")?, in_file) {
@@ -83,7 +89,7 @@ fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<(Dump, u16
         (stated, in_file) => stated.min(in_file.unwrap_or(stated)),
     };
     let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;
-    Ok((Dump { path, start, len, offset: Offset(offset) }, worlds))
+    Ok(Some((Dump { path, start, len, offset: Offset(offset) }, worlds)))
 }
 
 fn worlds(core: &Ini, space: &Entry) -> Result<u16, Error> {

@@ -38,6 +38,15 @@ pub const ARM: [Program; 3] = [
 ];
 
 impl Program {
+    /// A program below `--symfs` gets its sources from below that folder.
+    pub fn copy_sources(&self, root: &Path) -> Result<()> {
+        std::fs::create_dir_all(root.join("traces/src"))?;
+        for path in [self.source, "system.h"].map(|name| Path::new("traces/src").join(name)) {
+            std::fs::copy(repository().join(&path), root.join(&path))?;
+        }
+        Ok(())
+    }
+
     /// Its debug data names the source relative to the top of the repository, wherever that is.
     pub fn build(&self, folder: &Path) -> Result<()> {
         let (top, out) = (repository(), folder.join(self.path));

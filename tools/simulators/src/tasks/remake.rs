@@ -70,5 +70,10 @@ fn make_all(folder: &Path, seed: u64) -> Result<()> {
     for (name, arguments) in ETM {
         simulate(format!("etmgen write -o {name} --seed {seed} {ETM_COMMON} {arguments}"))?;
     }
+    for (name, arguments) in PT.iter().chain(&ETM) {
+        let is_named = |path| arguments.split(' ').any(|word| word.trim_end_matches(".run") == path);
+        let mut traced = programs::X86.iter().chain(&programs::ARM).filter(|program| is_named(program.path));
+        traced.try_for_each(|program| program.copy_sources(&folder.join(name).join("root")))?;
+    }
     Ok(())
 }

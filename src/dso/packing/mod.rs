@@ -1,16 +1,20 @@
 //! Where in an archive each file goes, so that the search finds it there again.
 
-use std::path::{Component, Path, PathBuf};
+mod content;
 
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use self::content::Content;
 use super::dwarf::Companions;
 use super::elf::Elf;
 use super::kernel::{Code, Kernel};
 use super::search::{Root, Search};
 use super::source_lines::LINE_SECTIONS;
 use super::text::Text;
-use super::{Dso, Origin, debug_file};
+use super::{Dso, Origin, Sources, debug_file};
 use crate::recording::archive::place;
-use crate::recording::{BuildId, Bytes, files};
+use crate::recording::{BuildId, Bytes, access, files};
 
 /// A file for an archive.
 pub struct Packed {
@@ -26,6 +30,13 @@ pub enum Place {
         id: BuildId,
         leaf: &'static str,
     },
+}
+
+impl Packed {
+    /// What may be packed of a file in a recording's `kcore_dir`.
+    pub fn kernel_copy(path: &Path, bytes: Bytes) -> Option<Bytes> {
+        Content::of_kernel_copy(path.file_name()?.to_str()?)?.keep(bytes)
+    }
 }
 
 impl Search {
@@ -64,17 +75,28 @@ impl Dso {
     pub fn packed(&self) -> Vec<Packed> {
         let binary = self.binary().ok();
         let code = binary.map(|binary| binary.elf.as_ref().map_or(&binary.code, |elf| &elf.bytes).clone());
+        let code = if self.is_jit_dump() { code } else { code.and_then(|code| Content::Program.keep(code)) };
         let own: Vec<_> = match &self.origin {
             Origin::Image(_) | Origin::KernelGenerated { .. } => return Vec::new(),
             Origin::Kernel(kernel) => self.packed_kernel(kernel),
             Origin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),
             Origin::Anonymous { .. } => {
-                let names = self.perf_map().and_then(|path| Text::read(&path).ok());
-                names.map(|text| self.by_path(&self.name, text.0)).into_iter().collect()
+                let names = self.perf_map().and_then(|path| Content::PerfMap.keep(Text::read(&path).ok()?.0));
+                names.map(|names| self.by_path(&self.name, names)).into_iter().collect()
             }
             _ => code.map(|code| self.by_build_id("elf", &self.name, code)).into_iter().collect(),
         };
         own.into_iter().chain(self.packed_debug_data().into_iter().flatten()).collect()
+    }
+
+    /// Whether its code was found in a file that is not packed, because nothing shows that it is a program.
+    pub fn is_unfit_to_pack(&self) -> bool {
+        matches!(self.origin, Origin::File { .. } | Origin::Vdso(_)) && self.code().is_ok_and(|code| !access::is_program(code))
+    }
+
+    /// The source file that its debug data calls `path`, if that may be read.
+    pub fn packed_source(&self, sources: &Sources, path: &Arc<str>) -> Option<Packed> {
+        Some(self.by_path(&**path, sources.bytes(self, path)?))
     }
 
     pub fn is_jit_dump(&self) -> bool {
@@ -118,12 +140,12 @@ impl Dso {
             Code::Vmlinux { binary, .. } => Some(self.by_build_id("elf", place::VMLINUX, binary.code.clone())),
             Code::Absent(_) => None,
         };
-        let names = kernel.kallsyms().map(|(kallsyms, _)| kallsyms);
-        let names = names.into_iter().flat_map(|names| {
-            let modules = Text::read(&names.path.with_file_name("modules")).ok().filter(|_| kernel.facts.is_guest);
-            let cached = self.build_id.map(|id| self.cached(id, "kallsyms", names.bytes()));
-            let modules = modules.map(|text| self.by_path("proc/modules", text.0));
-            [Some(self.by_path(place::KALLSYMS, names.bytes())), cached, modules].into_iter().flatten()
+        let names = kernel.kallsyms().and_then(|(list, _)| Some((&list.path, Content::Kallsyms.keep(list.bytes())?)));
+        let names = names.into_iter().flat_map(|(path, names)| {
+            let modules = kernel.facts.is_guest.then(|| Text::read(&path.with_file_name("modules")).ok()).flatten();
+            let modules = modules.and_then(|text| Some(self.by_path("proc/modules", Content::Modules.keep(text.0)?)));
+            let cached = self.build_id.map(|id| self.cached(id, "kallsyms", names.clone()));
+            [Some(self.by_path(place::KALLSYMS, names)), cached, modules].into_iter().flatten()
         });
         code.into_iter().chain(names).collect()
     }
