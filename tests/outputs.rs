@@ -3,7 +3,9 @@
 mod support;
 
 use std::fs;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use support::command::{on, refusal, run, trace, unspool};
 use tempfile::TempDir;
@@ -70,4 +72,47 @@ fn a_dash_is_standard_output() {
     }
     assert!(refusal(&mut inside(&case, "export -o -")).contains("has to be a regular file"));
     assert!(!case.path().join("-").exists());
+}
+
+/// Waits until `is_so`, or gives up after a minute.
+fn eventually(mut is_so: impl FnMut() -> bool) -> bool {
+    (0..6000).any(|_| {
+ std::thread::sleep(Duration::from_millis(10));
+ is_so()
+ })
+}
+
+#[test]
+fn a_killed_command_leaves_no_file() {
+    for writer in WRITERS {
+        let folder = tempfile::tempdir().unwrap();
+        let place = folder.path().canonicalize().unwrap();
+        // A quick command may be done before it is seen to write, and is then run again.
+        let was_killed = (0..200).any(|_| {
+            let mut command = on(&trace("pt-demo"), &format!("{writer} out"));
+            let mut child = command.current_dir(&place).stderr(Stdio::null()).spawn().unwrap();
+            let open_files = format!("/proc/{}/fd", child.id());
+            let is_draft = |path: PathBuf| path.starts_with(&place) && path.to_string_lossy().ends_with("(deleted)");
+            let drafts = || {
+                let open = fs::read_dir(&open_files).into_iter().flatten().flatten();
+                open.filter(|it| it.path().read_link().is_ok_and(is_draft)).count()
+            };
+            // `export` also has SQLite's file, which is open twice.
+            let expected = if writer.starts_with("export") { 3 } else { 1 };
+            while drafts() < expected && child.try_wait().unwrap().is_none() {}
+            child.kill().unwrap();
+            child.wait().unwrap();
+            fs::remove_file(place.join("out")).is_err()
+        });
+        assert!(was_killed && place.read_dir().unwrap().count() == 0, "{writer}");
+    }
+}
+
+#[test]
+fn a_killed_stand_in_leaves_no_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = unspool();
+    let status = command.args(["as-perf", "--", "sh", "-c", "kill -KILL $PPID"]).env("TMPDIR", folder.path()).status();
+    assert_eq!(status.unwrap().code(), None);
+    assert!(eventually(|| folder.path().read_dir().unwrap().count() == 0));
 }

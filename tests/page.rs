@@ -84,7 +84,7 @@ fn what_makes_no_page_is_explained() {
     assert!(refusal(&mut report(&trace("pt-demo"), "--sort sym", "page")).contains("--sort"));
     assert!(refusal(&mut report(&trace("pt-demo"), "", "absent/page")).contains("cannot write"));
     assert_eq!(folder.path().read_dir().unwrap().count(), 0);
-    assert!(run(&mut report(&trace("pt-demo"), "--tid 7", "page")).err.contains("the page is empty"));
+    assert!(run(&mut report(&trace("pt-demo"), "--time 1,2", "page")).err.contains("the page is empty"));
 }
 
 const MARKUP: &str = "</script><b>";

@@ -75,7 +75,7 @@ fn calls_says_what_the_slowest_did() {
     let expected =
         [["handle_request", "1", "1"], ["look_up", "1", "1"], ["rebuild_cache", "1", "0"], ["checksum", "256", "0"]];
     assert_eq!(counts[..4], expected, "{report}");
-    let unknown = run(&mut on(&trace("pt-demo"), "calls no_such")).err;
+    let unknown = refusal(&mut on(&trace("pt-demo"), "calls no_such"));
     assert!(unknown.contains("has a symbol no_such"), "{unknown}");
 }
 

@@ -1,20 +1,20 @@
 //! `unspool annotate`.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::matching::{self, require_trace};
+use crate::output::unmatched::Unmatched;
 use super::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
 use super::input::Input;
-use super::outcome::{say, with_progress};
+use super::outcome::{print, say, with_progress};
 use crate::decode::Session;
 use crate::output::annotate::{self, Extent, Listing};
 use crate::output::disassembly::Syntax;
-use crate::output::emptiness;
-use crate::output::losses::printable;
-use crate::synth::{EdgeCounts, Filter, Itrace};
+use crate::output::emptiness::why_no_flow;
+use crate::synth::{EdgeCounts, Filter};
 
 /// Show a function's instructions among its source lines, with exact counts and where its branches went
 #[derive(Args)]
@@ -45,6 +45,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(self) -> Result<()> {
         let session = self.input.open()?;
+        require_trace(&session, " to count instructions from")?;
         let filters = Filters { times: self.times.clone(), tasks: self.tasks.clone(), code: CodeFilters::default() };
         let filter = Filter { dsos: super::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
         let printed = self.print(&session, &filter);
@@ -55,9 +56,8 @@ impl Arguments {
 
     fn print(&self, session: &Session, filter: &Filter) -> Result<()> {
         let counts = with_progress(session, false, || EdgeCounts::new(session, filter));
-        if counts.total() == 0 {
-            return Err(anyhow!("nothing ran: {}", emptiness::explain(session, filter, &Itrace::parse("b")?, &[])));
-        }
+        ensure!(counts.total() != 0, "nothing ran: {}", why_no_flow(session, filter, &[]));
+        matching::report(&Unmatched::of(filter).cross_off(session), None)?;
         let functions = match &self.symbol {
             Some(name) => annotate::named(session, &counts, name.trim()).map_err(anyhow::Error::msg)?,
             None => annotate::hottest(session, &counts).into_iter().take(self.top.get()).collect(),
@@ -65,9 +65,9 @@ impl Arguments {
         let extent = if self.all { Extent::All } else { Extent::Folded };
         let list = |function| Listing::new(session, &counts, function, extent, self.disassembler_style);
         let listings: Vec<_> = functions.into_iter().filter_map(list).map(|listing| listing.to_string()).collect();
-        io::stdout().write_all(listings.join("\n").as_bytes()).context("cannot write to standard output")?;
+        print(listings.join("\n"))?;
         if let Some(path) = session.sources.missing().first() {
-            say(format_args!("some sources were not found, such as {}; give --source-map OLD=NEW", printable(path)));
+            say(format_args!("some sources were not found, such as {path}; give --source-map OLD=NEW"));
         }
         Ok(())
     }

@@ -2,9 +2,9 @@
 
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::os::unix::process::ExitStatusExt;
-use std::path::{self, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{self, Path, PathBuf};
+use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -43,6 +43,7 @@ impl Arguments {
         const NO_FOLDER: &str = "cannot make a folder for the stand-in; set TMPDIR to one that can be written";
         let relay = Relay::new().context("cannot catch signals")?;
         let folder = tempfile::Builder::new().prefix("unspool-").tempdir().context(NO_FOLDER)?;
+        let _sweeper = Sweeper::start(folder.path());
         std::os::unix::fs::symlink(env::current_exe()?, folder.path().join(stand_in::NAME)).context(NO_FOLDER)?;
         let rest = env::var_os("PATH").unwrap_or_else(|| "/bin:/usr/bin".into());
         let search = env::join_paths([path::absolute(folder.path())?].into_iter().chain(env::split_paths(&rest)));
@@ -69,6 +70,24 @@ impl Arguments {
 /// As a shell reports it.
 pub fn exit_code_of(status: ExitStatus) -> ExitCode {
     ExitCode::from(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+/// A process that removes the stand-in's folder if we are killed before we can. It waits for its pipe from us to close.
+struct Sweeper(Child);
+
+impl Sweeper {
+    fn start(folder: &Path) -> io::Result<Sweeper> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", r#"read -r _; command -p rm -f -- "$0/$1"; command -p rmdir -- "$0""#]).arg(folder).arg(stand_in::NAME);
+        // In a group of its own, it outlives a signal to ours.
+        shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Sweeper)
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
 }
 
 /// Leaves it to the command whether a signal ends it, so that we outlive it and can remove the folder.

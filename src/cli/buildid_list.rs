@@ -1,12 +1,11 @@
 //! `unspool buildid-list`.
 
-use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 
 use super::input::Input;
-use super::outcome::say;
+use super::outcome::{print, say};
 use crate::output::sideband::write_build_ids;
 
 /// List the build IDs of the files in a recording
@@ -22,7 +21,7 @@ impl Arguments {
         let session = self.input.open()?;
         let mut text = Vec::new();
         write_build_ids(&mut text, &session.recording);
-        io::stdout().write_all(&text).context("cannot write to standard output")?;
+        print(&text)?;
         if text.is_empty() {
             say("nothing to print: the recording has no build IDs; record with --buildid-mmap or without --no-buildid");
         }

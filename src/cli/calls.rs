@@ -1,17 +1,18 @@
 //! `unspool calls`, and what it shares with the other commands that follow calls.
 
-use std::io::{self, Write};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 use clap::Args;
 
+use super::matching::{require_trace, review};
+use crate::output::unmatched::{NameKind, Unmatched};
 use super::filters::{TimeFilters, names};
 use super::input::Input;
-use super::outcome::{say, with_progress};
+use super::outcome::{print, with_progress};
 use crate::decode::{Selection, Session};
 use crate::output::calls::Calls;
-use crate::output::emptiness;
-use crate::synth::{Filter, Itrace};
+use crate::output::emptiness::why_no_flow;
+use crate::synth::Filter;
 
 /// Count the calls of a function, show how long they took, and why the slowest was slow
 #[derive(Args)]
@@ -47,26 +48,17 @@ pub struct ThreadFilters {
 
 impl ThreadFilters {
     pub fn resolve(&self, session: &Session) -> Result<Filter> {
-        if session.recording.trace.is_none() {
-            bail!(
-                "{} has no trace, and so no calls; record with -e intel_pt// or -e cs_etm//",
-                session.recording.path.display()
-            );
-        }
+        require_trace(session, ", and so no calls")?;
         let (times, pids, tids) = (self.times.resolve(session, false)?, self.pid.clone(), self.tid.clone());
         let selection = Selection { times, pids, tids, cpus: Vec::new() };
         Ok(Filter { selection, comms: names(&self.comms)?, ..Filter::default() })
     }
 }
 
-pub fn why_empty(session: &Session, filter: &Filter, functions: &[String]) -> String {
-    emptiness::explain(session, filter, &Itrace { branches: true, ..Itrace::default() }, functions)
-}
-
 /// Why no call of `name` was seen from start to end.
 pub fn why_no_calls(session: &Session, filter: &Filter, name: &str, calls: &Calls<'_>) -> String {
     match calls.count + calls.found_running {
-        0 => format!("no call of {name} was found: {}", why_empty(session, filter, &[name.into()])),
+        0 => format!("no call of {name} was found: {}", why_no_flow(session, filter, &[name.into()])),
         _ => format!("{name} ran, but the trace shows no call of it from start to end"),
     }
 }
@@ -77,10 +69,10 @@ impl Arguments {
         let (filter, name) = (self.filters.resolve(&session)?, self.function.trim());
         let calls = with_progress(&session, false, || Calls::find(&session, &filter, name, self.top as usize));
         let text = with_progress(&session, false, || calls.explain())?;
-        io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")?;
-        if calls.slowest().is_none() {
-            say(why_no_calls(&session, &filter, name, &calls));
-        }
+        print(text)?;
+        let why_empty = calls.slowest().is_none().then(|| why_no_calls(&session, &filter, name, &calls));
+        let unseen = Vec::from_iter((calls.count + calls.found_running == 0).then(|| name.to_owned()));
+        review(&self.input.decoding, &session, Unmatched::of(&filter).and(NameKind::Function, &unseen), why_empty)?;
         self.input.conclude(session)
     }
 }

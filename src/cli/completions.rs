@@ -2,11 +2,13 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
+
+use super::outcome::print;
 
 /// Print a script that completes unspool's commands and options in a shell
 #[derive(Args)]
@@ -21,10 +23,6 @@ pub struct Completions {
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool manual | man -l -")]
 pub struct Manual {}
-
-fn print(text: &[u8]) -> Result<()> {
-    io::stdout().write_all(text).context("cannot write to standard output")
-}
 
 impl Completions {
     pub fn run(self) -> Result<()> {

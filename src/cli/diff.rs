@@ -1,20 +1,22 @@
 //! `unspool diff`.
 
-use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::matching::{self, require_trace};
+use crate::output::file::stdout;
+use crate::output::unmatched::{NameKind, Unmatched};
 use super::filters::Filters;
 use super::input::Decoding;
-use super::outcome::{say, with_progress};
+use super::outcome::{print, say, with_progress};
 use crate::decode::Session;
 use crate::machine::ThreadId;
 use crate::output::diff::{self, Changes, Measure};
-use crate::output::emptiness;
-use crate::synth::{CallTree, Itrace};
+use crate::output::emptiness::why_no_flow;
+use crate::synth::CallTree;
 
 /// Compare two recordings: which functions changed, or where their paths part
 #[derive(Args)]
@@ -56,6 +58,7 @@ impl Arguments {
     pub fn run(self) -> Result<()> {
         let of_b = self.symfs_b.clone().map_or_else(|| self.decoding.clone(), |root| self.decoding.with_symfs(root));
         let sessions = [&self.decoding.open(&self.a)?, &of_b.open(&self.b)?];
+        sessions.iter().try_for_each(|session| require_trace(session, " to compare"))?;
         if self.first_divergence { self.find_divergence(sessions) } else { self.compare_functions(sessions) }
     }
 
@@ -64,14 +67,16 @@ impl Arguments {
     }
 
     fn compare_functions(&self, sessions: [&Session; 2]) -> Result<()> {
-        let changes = Changes::new(
-            sessions,
-            &[self.tree(sessions[0], 0)?, self.tree(sessions[1], 1)?],
-            self.sort,
-            self.top.get(),
-        );
+        let trees = [self.tree(sessions[0], 0)?, self.tree(sessions[1], 1)?];
+        // A name need only match on one side, but each of --threads has to on its own.
+        let mut names = Unmatched::of(&self.filters.resolve(sessions[0], false)?).cross_off(sessions[0]).cross_off(sessions[1]);
+        for (session, tid) in sessions.into_iter().zip(self.threads.into_iter().flatten()) {
+            names.append(Unmatched::default().and(NameKind::Tid, &[tid.to_string()]).cross_off(session));
+        }
+        matching::report(&names, None).inspect_err(|_| _ = self.conclude(sessions))?;
+        let changes = Changes::new(sessions, &trees, self.sort, self.top.get());
         ensure!(self.sort != Measure::Time || changes.is_timed(), "--sort time needs times in both recordings");
-        io::stdout().write_all(changes.to_string().as_bytes()).context("cannot write to standard output")?;
+        print(changes.to_string())?;
         self.conclude(sessions)
     }
 
@@ -80,7 +85,7 @@ impl Arguments {
         filter.selection.tids.extend(self.threads.map(|tids| tids[side]));
         let tree = with_progress(session, false, || CallTree::new(session, &filter, 0));
         if tree.nodes.is_empty() {
-            let reason = emptiness::explain(session, &filter, &Itrace::parse("b")?, &[]);
+            let reason = why_no_flow(session, &filter, &[]);
             say(format_args!("nothing ran in {}: {reason}", session.recording.path.display()));
         }
         Ok(tree)
@@ -90,7 +95,7 @@ impl Arguments {
         let [a, b] = [0, 1].map(|side| self.chosen_threads(sessions[side], side));
         // Only the pass that found the threads has seen all that was lost.
         let concluded = self.conclude(sessions);
-        diff::write_divergences(&mut io::stdout(), sessions, [a?, b?]).context("cannot write to standard output")?;
+        diff::write_divergences(&mut stdout()?, sessions, [a?, b?]).context("cannot write to standard output")?;
         concluded
     }
 

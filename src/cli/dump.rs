@@ -10,7 +10,7 @@ use super::input::Input;
 use super::outcome::say;
 use crate::decode::Selection;
 use crate::output::dump::{write_packets, write_records};
-use crate::output::file::unbuffered_stdout;
+use crate::output::file::stdout;
 use crate::recording::Stream;
 
 /// List the packets of a trace, with their offsets and bytes
@@ -37,7 +37,7 @@ pub fn dump(input: &Input, cpus: &CpuFilter, with_records: bool) -> Result<()> {
     let selection = Selection { cpus: cpus.cpu.clone(), ..Selection::default() };
     let wanted = |stream: &Stream| selection.has_cpu(stream.cpu);
     let write = || {
-        let mut out = BufWriter::with_capacity(1 << 16, unbuffered_stdout()?);
+        let mut out = BufWriter::with_capacity(1 << 16, stdout()?);
         if with_records {
             write_records(&mut out, &session.recording, |cpu| selection.has_cpu(cpu))?;
         }

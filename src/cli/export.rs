@@ -1,13 +1,16 @@
 //! `unspool export`.
 
-use std::path::{PathBuf, absolute};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::Args;
 
-use super::calls::{ThreadFilters, why_empty};
+use crate::output::emptiness::why_no_flow;
+use super::matching::review;
+use crate::output::unmatched::Unmatched;
+use super::calls::ThreadFilters;
 use super::input::Input;
-use super::outcome::{say, with_progress};
+use super::outcome::with_progress;
 use crate::output::export;
 use crate::output::file::{OutputFile, is_stdout};
 
@@ -33,13 +36,12 @@ impl Arguments {
         }
         let session = self.input.open()?;
         let filter = self.filters.resolve(&session)?;
-        let output = OutputFile::create(&self.output)?;
-        let write = || export::write(&session, &filter, &absolute(output.temporary_path())?);
-        let rows = with_progress(&session, false, write).map_err(|cause| output.error(cause))?;
+        let mut output = OutputFile::create(&self.output)?;
+        let folder = output.folder().to_owned();
+        let rows = with_progress(&session, false, || output.write_binary(|file| export::write(&session, &filter, &folder, file)))?;
+        let why_empty = (rows == (0, 0)).then(|| format!("the database is empty: {}", why_no_flow(&session, &filter, &[])));
+        review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         output.finish()?;
-        if rows == (0, 0) {
-            say(format_args!("the database is empty: {}", why_empty(&session, &filter, &[])));
-        }
         self.input.conclude(session)
     }
 }

@@ -1,10 +1,10 @@
 //! perf's options that print a recording's header.
 
-use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use clap::Args;
 
+use super::outcome::print;
 use super::input::Input;
 use crate::output::header;
 use crate::recording::Recording;
@@ -28,7 +28,7 @@ impl HeaderOptions {
         let text = header::text(recording).with_context(|| {
             format!("{} is no perf.data, and has no header; `unspool summary` describes it", recording.path.display())
         })?;
-        io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
+        print(text)
     }
 
     pub fn print_alone(&self, input: &Input) -> Result<()> {

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::matching::review;
+use crate::output::unmatched::Unmatched;
 use super::filters::Filters;
 use super::input::Input;
-use super::outcome::{say, spare_terminal, with_progress};
+use super::outcome::{spare_terminal, with_progress};
 use crate::output::emptiness;
-use crate::output::file::{is_stdout, write_atomically};
+use crate::output::file::{OutputFile, is_stdout};
 use crate::output::inject::Injection;
 use crate::synth::Itrace;
 
@@ -55,10 +57,11 @@ impl Arguments {
             true => injection.write_pipe(file),
             false => injection.write_to(file),
         };
-        let samples = with_progress(&session, false, || write_atomically(&self.output, write))?;
-        if samples == 0 {
-            say(format_args!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
-        }
+        let mut output = OutputFile::create(&self.output)?;
+        let samples = with_progress(&session, false, || output.write_binary(write))?;
+        let why_empty = (samples == 0).then(|| format!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+        review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
+        output.finish()?;
         self.input.conclude(session)
     }
 }

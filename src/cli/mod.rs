@@ -14,6 +14,7 @@ mod header;
 mod inject;
 mod input;
 mod lacking;
+mod matching;
 mod outcome;
 mod profile;
 mod raw;

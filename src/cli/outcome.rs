@@ -6,19 +6,26 @@ use std::process::ExitCode;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::decode::Session;
-use crate::output::file::{WriteError, is_stdout};
+use crate::output::file::{WriteError, is_stdout, stdout};
+use crate::output::terminal::printable;
 
 /// `--strict` was given, and something was lost.
 #[derive(Debug, thiserror::Error)]
 #[error("the decode has gaps, and --strict was given")]
 pub struct Incomplete;
 
-/// A full or closed standard error is no reason to fail.
+/// Writes one line to standard error, as all messages do. If that is full or closed, it is no reason to fail.
 pub fn say(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "unspool: {message}");
+    let _ = writeln!(io::stderr(), "unspool: {}", printable(&message.to_string()));
+}
+
+/// Writes text to standard output.
+pub fn print(text: impl AsRef<[u8]>) -> anyhow::Result<()> {
+    stdout().and_then(|mut out| out.write_all(text.as_ref())).context("cannot write to standard output")
 }
 
 pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {

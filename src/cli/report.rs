@@ -1,17 +1,19 @@
 //! `unspool report`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
+use super::matching::review;
+use crate::output::unmatched::Unmatched;
 use super::filters::Filters;
 use super::header::HeaderOptions;
 use super::input::Input;
 use super::outcome::{say, with_progress};
-use crate::output::emptiness;
-use crate::output::file::OutputFile;
+use crate::output::{emptiness, unwinding};
+use crate::output::file::{OutputFile, stdout};
 use crate::output::html::Page;
 use crate::output::report::{Choices, GraphStyle, Key, Mode, Report, Shown, parse_percent};
 use crate::synth::Itrace;
@@ -145,14 +147,10 @@ impl Arguments {
         let filter = self.filters.resolve(&session, false)?;
         let mut output = OutputFile::create(path)?;
         let page = with_progress(&session, false, || Page::new(&session, &filter));
+        let why_empty = (!page.has_flow).then(|| format!("the page is empty: {}", emptiness::why_no_flow(&session, &filter, &[])));
+        review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         page.write(output.file()).map_err(|cause| output.error(cause))?;
         output.finish()?;
-        if !page.has_flow {
-            say(format_args!(
-                "the page is empty: {}",
-                emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])
-            ));
-        }
         self.input.conclude(session)
     }
 
@@ -169,16 +167,20 @@ impl Arguments {
         let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
         self.header.print(&session.recording)?;
         let profiles = with_progress(&session, false, || report.count());
-        let mut out = BufWriter::new(io::stdout().lock());
+        let mut out = BufWriter::new(stdout()?);
         let shown = report.write(&mut out, &profiles).and_then(|shown| out.flush().map(|()| shown));
-        match shown.context("cannot write to standard output")? {
+        let why_empty = match shown.context("cannot write to standard output")? {
             Shown::Nothing => {
                 let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
-                say(format_args!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+                Some(format!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])))
             }
-            Shown::AllBelowLimit => say("nothing to report: every row has a smaller share than --percent-limit"),
-            Shown::Rows => {}
+            Shown::AllBelowLimit => Some("nothing to report: every row has a smaller share than --percent-limit".into()),
+            Shown::Rows => None,
+        };
+        if report.shows_callers() && unwinding::lacks_callers(&session.recording) {
+            say(unwinding::MISSING_CALLERS);
         }
+        review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         drop(profiles);
         self.input.conclude(session)
     }

@@ -8,15 +8,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
+use super::matching::review;
+use crate::output::unmatched::{NameKind, Unmatched};
 use super::filters::{Filters, names};
 use super::header::HeaderOptions;
 use super::input::Input;
 use super::outcome::{say, with_progress};
 use crate::decode::Session;
 use crate::output::disassembly::Syntax;
-use crate::output::emptiness;
-use crate::output::file::unbuffered_stdout;
-use crate::output::losses::printable;
+use crate::output::{emptiness, unwinding};
+use crate::output::file::stdout;
 use crate::output::script::{Choices, Form, Options, Script, Times};
 use crate::recording::kind;
 use crate::synth::Itrace;
@@ -252,15 +253,18 @@ impl Arguments {
         let options = self.options(&session, itrace, choices)?;
         let script = Script::new(&session, options.clone())?;
         self.header.print(&session.recording)?;
+        let mut why_empty = None;
         if let Some(file) = &self.dlfilter {
-            with_progress(&session, true, || script.write_filtered(file, &self.dlarg, &mut unbuffered_stdout()?))?;
-            return self.input.conclude(session);
-        }
-        let written = with_progress(&session, true, || script.write(&mut unbuffered_stdout()?));
-        if written.context("cannot write to standard output")? == 0 {
+            with_progress(&session, true, || script.write_filtered(file, &self.dlarg, &mut stdout()?))?;
+        } else if with_progress(&session, true, || script.write(&mut stdout()?)).context("cannot write to standard output")? == 0 {
             let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);
-            say(format_args!("nothing to print: {reason}"));
+            why_empty = Some(format!("nothing to print: {reason}"));
         }
+        if options.callchains && unwinding::lacks_callers(&session.recording) {
+            say(unwinding::MISSING_CALLERS);
+        }
+        let names = Unmatched::of(&options.filter).and(NameKind::Symbol, &options.graph_functions);
+        review(&self.input.decoding, &session, names.and_optional(NameKind::Symbol, &options.stop_at), why_empty)?;
         tell_of_missing_sources(&session);
         self.input.conclude(session)
     }
@@ -270,7 +274,7 @@ fn tell_of_missing_sources(session: &Session) {
     const MOST_NAMED: usize = 5;
     let missing = session.sources.missing();
     if !missing.is_empty() {
-        let mut names = printable(&missing[..missing.len().min(MOST_NAMED)].join(", "));
+        let mut names = missing[..missing.len().min(MOST_NAMED)].join(", ");
         if missing.len() > MOST_NAMED {
             names += &format!(" and {} more", missing.len() - MOST_NAMED);
         }

@@ -1,16 +1,16 @@
 //! `unspool summary`.
 
-use std::io::{self, Write};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 
+use super::matching::review;
+use crate::output::unmatched::Unmatched;
 use super::filters::TaskFilters;
 use super::input::Input;
-use super::outcome::{say, with_progress};
-use crate::output::emptiness;
+use super::outcome::{print, with_progress};
+use crate::output::emptiness::why_no_flow;
 use crate::output::summary::Summary;
-use crate::synth::Itrace;
 
 /// Say what was recorded, count what ran, and list the gaps and the files needed
 #[derive(Args)]
@@ -30,10 +30,9 @@ impl Arguments {
         let (session, filter) = (self.input.open()?, self.filters.resolve()?);
         let summary = with_progress(&session, false, || Summary::new(&session, &filter));
         let text = if self.json { format!("{:#}\n", summary.json()) } else { summary.to_string() };
-        io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")?;
-        if summary.is_empty() {
-            say(format_args!("nothing ran: {}", emptiness::explain(&session, &filter, &Itrace::parse("b")?, &[])));
-        }
+        print(text)?;
+        let why_empty = summary.is_empty().then(|| format!("nothing ran: {}", why_no_flow(&session, &filter, &[])));
+        review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         self.input.conclude(session)
     }
 }

@@ -6,13 +6,16 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 
+use crate::output::emptiness::why_no_flow;
+use super::matching::review;
+use crate::output::unmatched::Unmatched;
 use super::calls::{ThreadFilters, why_no_calls};
 use super::input::Input;
 use super::outcome::{say, spare_terminal, with_progress};
 use super::times::duration;
 use crate::decode::Session;
 use crate::output::calls::Calls;
-use crate::output::file::write_atomically;
+use crate::output::file::OutputFile;
 use crate::output::timeline::{Format, Timeline};
 use crate::synth::Filter;
 use crate::synth::activations::Activations;
@@ -57,19 +60,22 @@ impl Arguments {
         spare_terminal(&self.output, "a timeline")?;
         let session = self.input.open()?;
         let mut filter = self.filters.resolve(&session)?;
+        let names = Unmatched::of(&filter);
         let windows = self.windows(&session, &mut filter)?;
         let is_json = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
         let format = if is_json { Format::TraceEventJson } else { Format::Protobuf };
         let min_duration = self.min_duration.unwrap_or(0);
         let timeline = Timeline { session: &session, filter: &filter, format, windows, min_duration };
-        let slices = with_progress(&session, false, || write_atomically(&self.output, |file| timeline.write(file)))?;
-        match slices {
-            0 if min_duration != 0 => say("the timeline is empty: no call that was selected lasts for --min-duration"),
-            0 => say(format_args!("the timeline is empty: {}", super::calls::why_empty(&session, &filter, &[]))),
-            1..=MOST_TO_VIEW => {}
-            _ => say(format_args!(
-                "{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"
-            )),
+        let mut output = OutputFile::create(&self.output)?;
+        let slices = with_progress(&session, false, || output.write_binary(|file| timeline.write(file)))?;
+        let why_empty = (slices == 0).then(|| match min_duration {
+            0 => format!("the timeline is empty: {}", why_no_flow(&session, &filter, &[])),
+            _ => "the timeline is empty: no call that was selected lasts for --min-duration".into(),
+        });
+        review(&self.input.decoding, &session, names, why_empty)?;
+        output.finish()?;
+        if slices > MOST_TO_VIEW {
+            say(format_args!("{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"));
         }
         self.input.conclude(session)
     }

@@ -1,25 +1,30 @@
 //! Works out why a command had nothing to show.
 
 use crate::decode::Session;
-use crate::dso::Dso;
-use crate::output::losses::printable;
 use crate::output::text::Text;
+use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
 use crate::recording::{Nanos, kind};
 use crate::synth::{Filter, Itrace, Period};
 
 /// `functions` are any that the command was asked to look for.
 pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &[String]) -> String {
     let reason = of_recording(session, itrace)
-        .or_else(|| of_tasks(session, filter))
+        .or_else(|| of_cpus(session, filter))
         .or_else(|| of_times(session, filter))
-        .or_else(|| of_code(session, filter, functions))
+        .or_else(|| of_names(session, filter, functions))
         .or_else(|| of_samples(session, itrace))
         .or_else(|| of_functions(session, functions));
     let has_every_branch = itrace.branches && !itrace.calls && !itrace.returns;
-    printable(reason.as_deref().unwrap_or(match has_every_branch {
+    let otherwise = match has_every_branch {
         true => "nothing that ran passes all the filters at once",
         false => "no sample passes all the filters at once, or is of a kind that --itrace asks for",
-    }))
+    };
+    reason.unwrap_or(otherwise.into())
+}
+
+/// For a command that follows all of the flow.
+pub fn why_no_flow(session: &Session, filter: &Filter, functions: &[String]) -> String {
+    explain(session, filter, &Itrace { branches: true, ..Itrace::default() }, functions)
 }
 
 fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
@@ -38,25 +43,9 @@ fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
     Some(reason.into())
 }
 
-fn of_tasks(session: &Session, filter: &Filter) -> Option<String> {
-    let (machine, selection) = (&session.machine, &filter.selection);
-    if !session.streams().is_empty() && !session.streams().iter().any(|stream| selection.has_cpu(stream.cpu)) {
-        return Some("none of the CPUs given with --cpu has any trace; `unspool summary` lists those that have".into());
-    }
-    let mut threads =
-        machine.threads().filter(|thread| selection.has_thread(machine.pid(*thread), machine.tid(*thread))).peekable();
-    if threads.peek().is_none() && !(selection.pids.is_empty() && selection.tids.is_empty()) {
-        return Some("no thread of the recording matches --pid and --tid; `unspool summary` lists them".into());
-    }
-    let was_named = |thread| {
-        let next = |comm: &crate::machine::Dated<_>| {
-            (comm.until != crate::recording::Moment::END).then(|| machine.comm(thread, comm.until))
-        };
-        std::iter::successors(Some(machine.comm(thread, Default::default())), next)
-            .any(|comm| filter.comms.iter().any(|name| name == comm.value))
-    };
-    (!filter.comms.is_empty() && !threads.any(was_named))
-        .then(|| format!("no thread is named {}; `unspool summary` lists them", filter.comms.join(" or ")))
+fn of_cpus(session: &Session, filter: &Filter) -> Option<String> {
+    (!session.streams().is_empty() && !session.streams().iter().any(|stream| filter.selection.has_cpu(stream.cpu)))
+        .then(|| "none of the CPUs given with --cpu has any trace; `unspool summary` lists those that have".into())
 }
 
 fn of_times(session: &Session, filter: &Filter) -> Option<String> {
@@ -77,27 +66,16 @@ fn of_times(session: &Session, filter: &Filter) -> Option<String> {
     })
 }
 
-fn of_code(session: &Session, filter: &Filter, functions: &[String]) -> Option<String> {
-    let names_file = |name: &String| {
-        session.machine.dsos().iter().any(|dso| [dso.short_name(), dso.name()].contains(&name.as_str()))
-    };
-    if !filter.dsos.is_empty() && !filter.dsos.iter().any(names_file) {
-        return Some(format!("no file is named {}; `unspool summary` lists those that ran", filter.dsos.join(" or ")));
-    }
-    let is_unknown = |names: &&[String]| !names.is_empty() && names.iter().all(|name| home(session, name).is_none());
-    let symbols = if filter.addresses.is_empty() { &filter.symbols[..] } else { &[] };
-    let unknown = [symbols, functions].into_iter().find(is_unknown)?;
-    Some(format!("no file that ran has a symbol {}; it may be inlined or stripped", unknown.join(" or ")))
-}
-
-/// A file that was looked for and has the symbol.
-fn home<'a>(session: &'a Session, name: &str) -> Option<&'a Dso> {
-    let mut looked_for = session.machine.dsos().iter().filter(|dso| dso.status().is_some());
-    looked_for.find(|dso| dso.symbols().iter().any(|symbol| symbol.name() == name || symbol.mangled() == name))
+fn of_names(session: &Session, filter: &Filter, functions: &[String]) -> Option<String> {
+    let unmatched = Unmatched::of(filter).and(NameKind::Function, functions).cross_off(session);
+    unmatched.lists().iter().find(|list| list.is_whole).map(ToString::to_string)
 }
 
 fn of_functions(session: &Session, functions: &[String]) -> Option<String> {
-    let (name, dso) = functions.iter().find_map(|name| Some((name, home(session, name)?)))?;
+    let home = |name: &str| {
+        files_that_ran(session).find(|dso| dso.symbols().iter().any(|it| it.name() == name || it.mangled() == name))
+    };
+    let (name, dso) = functions.iter().find_map(|name| Some((name, home(name)?)))?;
     Some(format!("{name} is in {}, but it was not called in what was selected", dso.path()))
 }
 

@@ -2,17 +2,21 @@
 
 use std::fs::{File, Metadata, Permissions};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use tempfile::NamedTempFile;
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use tempfile::TempPath;
 
+use super::terminal::TextOutput;
 use crate::recording::files;
 
-/// Temporary files that are being written.
+/// Temporary files that are being written and could not do without a name.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+/// What the names of temporary files start with.
+pub const PREFIX: &str = ".unspool-";
 /// As many as Linux follows in one path.
 const MOST_LINKS: usize = 40;
 
@@ -36,44 +40,54 @@ pub fn is_stdout(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// Standard output without the standard library's search for line ends in every buffer.
-pub fn unbuffered_stdout() -> io::Result<File> {
+/// Standard output, without the standard library's search for line ends in every buffer.
+pub fn stdout() -> io::Result<TextOutput> {
+    stdout_file().map(TextOutput::new)
+}
+
+fn stdout_file() -> io::Result<File> {
     // With a pipe's usual 64 KiB, writer and reader mostly wait for each other. It fails if the output is no pipe.
     let _ = rustix::pipe::fcntl_setpipe_size(io::stdout(), 1 << 20);
     Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
 }
 
-enum Target {
-    /// Beside the final path, so that a rename can put it there.
-    Temporary(NamedTempFile),
+/// Where an output is while it is written.
+enum Draft {
+    /// In the final folder, with no name, so that nothing is left of it however the process ends.
+    Unnamed,
+    /// Beside the final path, on a file system that has no unnamed files.
+    Named(TempPath),
     /// A pipe, a device or the file that standard output goes to, which a rename would replace.
-    InPlace(File),
+    InPlace,
 }
 
-/// A file that gets its name when it is finished, and is removed if it is dropped before.
+/// A file that gets its name when it is finished, and is gone if it is dropped before.
 pub struct OutputFile {
     path: PathBuf,
-    target: Option<Target>,
+    out: TextOutput,
+    draft: Draft,
 }
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<OutputFile, WriteError> {
         let real = if is_stdout(path) { path.into() } else { follow_links(path) };
-        let target = if is_stdout(path) { unbuffered_stdout().map(Target::InPlace) } else { Target::open(&real) };
-        let target = target.map_err(|cause| WriteError { path: path.into(), cause })?;
-        Ok(OutputFile { path: real, target: Some(target) })
+        let opened = if is_stdout(path) { stdout_file().map(|file| (file, Draft::InPlace)) } else { open(&real) };
+        let (file, draft) = opened.map_err(|cause| WriteError { path: path.into(), cause })?;
+        Ok(OutputFile { path: real, out: TextOutput::new(file), draft })
     }
 
-    pub fn file(&mut self) -> &mut File {
-        self.target.as_mut().expect("only `finish` takes it").file()
+    pub fn file(&mut self) -> &mut TextOutput {
+        &mut self.out
     }
 
-    /// Where it is until it is finished, for a library that opens files itself.
-    pub fn temporary_path(&self) -> &Path {
-        match &self.target {
-            Some(Target::Temporary(temporary)) => temporary.path(),
-            _ => &self.path,
-        }
+    /// Lets `write` fill it with what is no text, unless it is a terminal.
+    pub fn write_binary<T>(&mut self, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, WriteError> {
+        let file = self.out.binary().ok_or_else(|| io::Error::other("this output is not for a terminal; name a file"));
+        file.and_then(write).map_err(|cause| self.error(cause))
+    }
+
+    pub fn folder(&self) -> &Path {
+        folder_of(&self.path)
     }
 
     /// Names the file in an error.
@@ -81,15 +95,16 @@ impl OutputFile {
         WriteError { path: self.path.clone(), cause }
     }
 
-    pub fn finish(mut self) -> Result<(), WriteError> {
-        match self.target.take() {
-            Some(Target::Temporary(temporary)) => {
-                // Code is opened when the trace first enters it, so there are more inputs by now.
-                self.path.metadata().iter().try_for_each(spare_input).map_err(|cause| self.error(cause))?;
-                temporary.persist(&self.path).map(drop).map_err(|failed| self.error(failed.error))
-            }
-            _ => Ok(()),
-        }
+    pub fn finish(self) -> Result<(), WriteError> {
+        let OutputFile { path, out, draft } = self;
+        // Code is opened when the trace first enters it, so there are more inputs by now.
+        let spare_inputs = || path.metadata().iter().try_for_each(spare_input);
+        let named = match draft {
+            Draft::Unnamed => spare_inputs().and_then(|()| link(out.get_ref(), &path)),
+            Draft::Named(temporary) => spare_inputs().and_then(|()| Ok(temporary.persist(&path)?)),
+            Draft::InPlace => Ok(()),
+        };
+        named.map_err(|cause| WriteError { path, cause })
     }
 }
 
@@ -111,48 +126,61 @@ fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-impl Target {
-    fn open(path: &Path) -> io::Result<Target> {
-        let old = match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Target::beside(path),
-            old => old?,
-        };
-        spare_input(&old)?;
-        if !old.is_file() {
-            return File::options().write(true).open(path).map(Target::InPlace);
-        }
-        let stdout = unbuffered_stdout()?;
-        if identity(&stdout.metadata()?) == identity(&old) {
-            return Ok(Target::InPlace(stdout));
-        }
-        let mut target = Target::beside(path)?;
-        target.file().set_permissions(old.permissions())?;
-        Ok(target)
+fn open(path: &Path) -> io::Result<(File, Draft)> {
+    let old = match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return create_in(folder_of(path)),
+        old => old?,
+    };
+    spare_input(&old)?;
+    if !old.is_file() {
+        return Ok((File::options().write(true).open(path)?, Draft::InPlace));
     }
+    let stdout = stdout_file()?;
+    if identity(&stdout.metadata()?) == identity(&old) {
+        return Ok((stdout, Draft::InPlace));
+    }
+    let (file, draft) = create_in(folder_of(path))?;
+    file.set_permissions(old.permissions())?;
+    Ok((file, draft))
+}
 
-    fn beside(path: &Path) -> io::Result<Target> {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
-        let temporary = tempfile::Builder::new()
-            .prefix(".unspool-")
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        unfinished.push(temporary.path().into());
-        Ok(Target::Temporary(temporary))
-    }
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
 
-    fn file(&mut self) -> &mut File {
-        match self {
-            Target::Temporary(temporary) => temporary.as_file_mut(),
-            Target::InPlace(file) => file,
-        }
+fn create_in(folder: &Path) -> io::Result<(File, Draft)> {
+    let unnamed = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from(0o666));
+    if let Some(file) = unnamed.ok().map(File::from).filter(|file| path_in_proc(file).exists()) {
+        return Ok((file, Draft::Unnamed));
     }
+    let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let temporary = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let (file, path) = temporary?.into_parts();
+    unfinished.push(path.to_path_buf());
+    Ok((file, Draft::Named(path)))
+}
+
+/// The path by which open(2) says to link a file that has no name.
+fn path_in_proc(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Gives an unnamed file its name.
+fn link(file: &File, path: &Path) -> io::Result<()> {
+    let link_at = |path: &Path| Ok(rustix::fs::linkat(CWD, path_in_proc(file), CWD, path, AtFlags::SYMLINK_FOLLOW)?);
+    link_at(path).or_else(|error: io::Error| match error.kind() {
+        // Only a rename can replace a file.
+        io::ErrorKind::AlreadyExists => {
+            Ok(tempfile::Builder::new().prefix(PREFIX).make_in(folder_of(path), link_at)?.persist(path)?)
+        }
+        _ => Err(error),
+    })
 }
 
 /// Writes a whole file, or leaves what was there.
 pub fn write_atomically<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T, WriteError> {
     let mut output = OutputFile::create(path)?;
-    let result = write(output.file()).map_err(|cause| output.error(cause))?;
+    let result = output.write_binary(write)?;
     output.finish().map(|()| result)
 }
 
@@ -167,6 +195,8 @@ pub fn remove_unfinished() {
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+
+    use tempfile::NamedTempFile;
 
     use super::*;
 

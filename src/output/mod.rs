@@ -20,8 +20,11 @@ pub mod report;
 pub mod script;
 pub mod sideband;
 pub mod summary;
+pub mod terminal;
 mod text;
 pub mod timeline;
+pub mod unmatched;
+pub mod unwinding;
 
 /// Something that perf does and we do not. It is found before any output, so the stand-in can still run the real perf.
 #[derive(Debug, thiserror::Error)]

@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use super::terminal::push_printable;
 use crate::recording::{
     Aux, Body, CpuMode, Field, FileIdentity, Mmap, Recording, Switch, TextPoke, Tracepoint, Words, feature, kind,
 };
@@ -193,7 +194,10 @@ pub fn write_build_ids(out: &mut Vec<u8>, recording: &Recording) {
     }
     for (_, path, id) in lines {
         put!(out, "{id:40} ");
-        out.extend_from_slice(path);
+        // After a blank build ID, the first word of a relative path would pass for one.
+        let could_pass = id.is_empty() && path.trim_ascii_start().first().is_some_and(u8::is_ascii_hexdigit);
+        out.extend_from_slice(if could_pass { b"./" } else { b"" });
+        push_printable(out, path);
         out.push(b'\n');
     }
 }

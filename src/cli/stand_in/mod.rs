@@ -6,7 +6,7 @@ mod real_perf;
 mod recording;
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -19,6 +19,8 @@ use self::options::{Invocation, Request};
 use self::real_perf::RealPerf;
 pub(super) use self::real_perf::SETTING;
 use self::recording::Source;
+use super::matching::NoMatch;
+use super::outcome::{print, say};
 use super::{Arguments, lacking};
 use crate::output::NotImplemented;
 use crate::output::script::BadFields;
@@ -63,7 +65,7 @@ impl StandIn {
     /// Tools choose the options of `record` by it, and those go to the real perf, so it is never later than that one's.
     fn print_version(&self) -> Result<ExitCode> {
         let (major, minor) = self.real.as_ref().and_then(RealPerf::version).map_or(VERSION, |real| real.min(VERSION));
-        writeln!(io::stdout(), "perf version {major}.{minor}.unspool-{}", env!("CARGO_PKG_VERSION"))?;
+        print(format!("perf version {major}.{minor}.unspool-{}\n", env!("CARGO_PKG_VERSION")))?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -88,6 +90,11 @@ impl StandIn {
         }
         match super::run(Arguments::from_arg_matches(&parse(&invocation.command_line())?)?.command) {
             Err(error) if is_refusal(&error) => self.hand_over(error),
+            // Tools that run perf do not expect it to fail for that.
+            Err(error) if error.is::<NoMatch>() => {
+                say(error);
+                Ok(ExitCode::SUCCESS)
+            }
             result => result,
         }
     }
@@ -97,7 +104,7 @@ impl StandIn {
         Err(match &self.real {
             Some(real) => real.exec(&self.words),
             None => anyhow!(
-                "{reason:#}\nThis perf is unspool, which found no real perf to hand that to; \
+                "{reason:#}. This perf is unspool, which found no real perf to hand that to; \
                 put one on PATH, or name it in {SETTING}"
             ),
         })
@@ -111,7 +118,7 @@ fn parse(words: &[OsString]) -> Result<ArgMatches, clap::Error> {
 
 fn first_paragraph(error: &clap::Error) -> String {
     let text = error.to_string();
-    text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").to_owned()
+    text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Whether a command turned its options down, which it does before it reads or writes anything.

@@ -6,6 +6,7 @@ mod calls;
 mod names;
 mod samples;
 
+use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -14,6 +15,7 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 use self::calls::CallTables;
 use self::names::Names;
 use self::samples::{Collector, Row, SampleTables};
+use crate::output::file::PREFIX;
 use crate::decode::{Conveyor, Session};
 use crate::recording::kind;
 use crate::synth::activations::Activations;
@@ -27,12 +29,16 @@ const CLOSING: &str = "
     UPDATE comms SET has_calls = 1 WHERE id IN (SELECT comm_id FROM calls);
     COMMIT;";
 
-/// Fills the empty file at `path`, which must be absolute, and returns the numbers of samples and calls.
-pub fn write(session: &Session, filter: &Filter, path: &Path) -> io::Result<(u64, u64)> {
-    let (mut connection, mut names) = (open(path).map_err(io::Error::other)?, Names::new(session));
+/// Writes the database to `out`, and returns the numbers of samples and calls. It is built in `folder`.
+pub fn write(session: &Session, filter: &Filter, folder: &Path, out: &mut File) -> io::Result<(u64, u64)> {
+    // SQLite opens only a file that has a name. It loses that at once, so that nothing is left of it after a kill.
+    let (mut draft, path) = tempfile::Builder::new().prefix(PREFIX).tempfile_in(folder)?.into_parts();
+    let (mut connection, mut names) = (open(&path).map_err(io::Error::other)?, Names::new(session));
+    path.close()?;
     let samples = write_samples(&mut connection, &mut names, filter)?;
     let calls = write_calls(&mut connection, &mut names, filter, &samples).map_err(io::Error::other)?;
     connection.execute_batch(CLOSING).map_err(io::Error::other)?;
+    io::copy(&mut draft, out)?;
     Ok((samples.written, calls))
 }
 

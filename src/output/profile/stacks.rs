@@ -60,6 +60,16 @@ impl Frame {
             source,
         }
     }
+
+    fn folded_name(&self) -> String {
+        let name = one_line(&self.name, ';');
+        let is_number = |word: &str| word.chars().all(|letter| letter.is_ascii_digit() || letter == '.');
+        // flamegraph.pl would take a number at the end of a stack for a second count. A thread's name is never there.
+        match name.trim_end().rsplit_once(char::is_whitespace) {
+            Some((start, last)) if self.file.is_some() && is_number(last) => format!("{start}_{last}"),
+            _ => name,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -97,7 +107,7 @@ impl Stacks {
     }
 
     pub fn write_folded(&self, out: &mut impl Write, measure: Measure) -> io::Result<()> {
-        let names: Vec<_> = self.frames.values.iter().map(|frame| one_line(&frame.name, ';')).collect();
+        let names: Vec<_> = self.frames.values.iter().map(Frame::folded_name).collect();
         for (stack, weight) in self.iter().filter(|(_, weight)| measure.of(weight) != 0) {
             let stack: Vec<_> = stack.iter().rev().map(|frame| names[*frame as usize].as_str()).collect();
             writeln!(out, "{} {}", stack.join(";"), measure.of(weight))?;

@@ -165,6 +165,10 @@ impl<'a> Report<'a> {
         }
     }
 
+    pub fn shows_callers(&self) -> bool {
+        self.options.mode != Mode::Branches && (self.options.children || self.options.graph.is_some())
+    }
+
     /// The exact profile, if any, and then that of each event that has samples.
     pub fn count(&self) -> Vec<Profile<'a>> {
         let mut profiles = sampled::profiles(self.session, &self.options, &self.itrace);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
+use crate::output::unwinding;
 use super::Script;
 use super::fields::Fields;
 use super::line::Lines;
@@ -30,9 +31,10 @@ pub struct FrameText {
 
 impl Script<'_> {
     /// The addresses of a chain that are to be shown, each with whether the chain says that it is user space's.
-    pub(super) fn frames_of<'c>(&self, chain: &'c [u64]) -> impl Iterator<Item = (Address, bool)> + use<'c> {
+    pub(super) fn frames_of<'c>(&self, sample: &Sample<'_>, chain: &'c [u64]) -> impl Iterator<Item = (Address, bool)> + use<'c> {
         let mut is_user = false;
-        let frames = chain.iter().filter_map(move |&word| {
+        let own = unwinding::first_frame(&self.session.recording, sample, chain);
+        let frames = own.into_iter().chain(chain.iter().copied()).filter_map(move |word| {
             is_user = if word < context::LOWEST { is_user } else { word == context::USER };
             (word < context::LOWEST).then_some((Address(word), is_user))
         });
@@ -64,7 +66,7 @@ impl Lines<'_> {
         }
         let generation = self.resolver.generation(sample.stamp.task);
         self.draft.text.push(b'\n');
-        for (address, is_user) in self.script.frames_of(chain) {
+        for (address, is_user) in self.script.frames_of(sample, chain) {
             let key = (generation, address, is_user, fields);
             let frame = self.frames.known.get(&key).cloned().unwrap_or_else(|| {
                 let (start, spot) = (self.frames.text.len(), self.resolver.resolve(sample.stamp.task, address));

@@ -234,7 +234,7 @@ impl Lines<'_> {
         let fields = layout.fields;
         if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
             self.draft.text.key("", "callchain").push(b'[');
-            for (address, _) in self.script.frames_of(chain) {
+            for (address, _) in self.script.frames_of(sample, chain) {
                 self.draft.text.push(b'{');
                 self.place(sample, ("ip", ""), address, fields);
                 self.draft.text.close("},");

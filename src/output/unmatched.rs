@@ -1,0 +1,144 @@
+//! Finds the names on a command line that match nothing in a recording.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::decode::Session;
+use crate::dso::Dso;
+use crate::machine::{Dated, ThreadId};
+use crate::recording::{Moment, kind};
+use crate::synth::Filter;
+
+/// What the items of a list name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NameKind {
+    Pid,
+    Tid,
+    Comm,
+    Dso,
+    /// By the name that is printed.
+    Symbol,
+    /// A symbol, by the name that is printed or as it is mangled.
+    Function,
+}
+
+/// The items of one option's list that have matched nothing so far.
+pub struct UnmatchedList {
+    kind: NameKind,
+    names: BTreeSet<String>,
+    /// Whether no item has matched, so that the option selects nothing.
+    pub is_whole: bool,
+}
+
+/// The lists of a command line.
+#[derive(Default)]
+pub struct Unmatched(Vec<UnmatchedList>);
+
+impl Unmatched {
+    /// All the names of `filter`, until they are crossed off.
+    pub fn of(filter: &Filter) -> Unmatched {
+        let numbers = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>();
+        // A word such as `add` is more likely a name, though it counts as an address too.
+        let is_address = |name: &&String| {
+            let digits = name.strip_prefix("0x").or(name.strip_prefix("0X")).unwrap_or(name);
+            u64::from_str_radix(digits, 16).is_ok() && name.contains(|letter: char| letter.is_ascii_digit())
+        };
+        let symbols: Vec<_> = filter.symbols.iter().filter(|name| !is_address(name)).cloned().collect();
+        Unmatched::default()
+            .and(NameKind::Pid, &numbers(&filter.selection.pids))
+            .and(NameKind::Tid, &numbers(&filter.selection.tids))
+            .and(NameKind::Comm, &filter.comms)
+            .and(NameKind::Dso, &filter.dsos)
+            .with_list(NameKind::Symbol, &symbols, symbols.len() == filter.symbols.len())
+    }
+
+    /// Adds a list that selects.
+    pub fn and(self, kind: NameKind, names: &[String]) -> Unmatched {
+        self.with_list(kind, names, true)
+    }
+
+    /// Adds a list without which the command has as much to show.
+    pub fn and_optional(self, kind: NameKind, names: &[String]) -> Unmatched {
+        self.with_list(kind, names, false)
+    }
+
+    fn with_list(mut self, kind: NameKind, names: &[String], is_whole: bool) -> Unmatched {
+        self.0.extend((!names.is_empty()).then(|| UnmatchedList { kind, names: names.iter().cloned().collect(), is_whole }));
+        self
+    }
+
+    /// Drops what matches in `session`. Symbols are known only after its decode.
+    pub fn cross_off(mut self, session: &Session) -> Unmatched {
+        self.0.iter_mut().for_each(|list| list.cross_off(session));
+        self.0.retain(|list| !list.names.is_empty());
+        self
+    }
+
+    pub fn append(&mut self, other: Unmatched) {
+        self.0.extend(other.0);
+    }
+
+    pub fn lists(&self) -> &[UnmatchedList] {
+        &self.0
+    }
+}
+
+impl UnmatchedList {
+    fn cross_off(&mut self, session: &Session) {
+        let (machine, before) = (&session.machine, self.names.len());
+        // Samples need no record that describes their thread.
+        let sampled = || session.recording.sideband.select(|it| it == kind::SAMPLE).map(|(_, record)| record.origin);
+        let symbols = || files_that_ran(session).flat_map(Dso::symbols);
+        match self.kind {
+            NameKind::Pid => {
+                let pids = machine.threads().map(|thread| machine.pid(thread)).chain(sampled().map(|it| it.pid));
+                self.remove(pids.map(|pid| pid.to_string()));
+            }
+            NameKind::Tid => {
+                let tids = machine.threads().map(|thread| machine.tid(thread)).chain(sampled().map(|it| it.tid));
+                self.remove(tids.map(|tid| tid.to_string()));
+            }
+            NameKind::Comm => self.remove(machine.threads().flat_map(|thread| comms(session, thread))),
+            NameKind::Dso => self.remove(machine.dsos().iter().flat_map(|dso| [dso.short_name(), dso.name()])),
+            NameKind::Symbol => self.remove(symbols().map(|symbol| symbol.name())),
+            NameKind::Function => self.remove(symbols().flat_map(|symbol| [symbol.mangled(), symbol.name()])),
+        }
+        self.is_whole &= self.names.len() == before;
+    }
+
+    /// Takes no more of `known` than it needs, since symbols are loaded and demangled on the way.
+    fn remove(&mut self, known: impl Iterator<Item = impl AsRef<str>>) {
+        for name in known {
+            if self.names.remove(name.as_ref()) && self.names.is_empty() {
+                break;
+            }
+        }
+    }
+}
+
+impl fmt::Display for UnmatchedList {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = self.names.iter().map(String::as_str).collect::<Vec<_>>().join(" or ");
+        match self.kind {
+            NameKind::Pid => write!(out, "no thread of the recording matches --pid {names}; `unspool summary` lists them"),
+            NameKind::Tid => write!(out, "no thread of the recording matches --tid {names}; `unspool summary` lists them"),
+            NameKind::Comm => write!(out, "no thread is named {names}; `unspool summary` lists them"),
+            NameKind::Dso => write!(out, "no file is named {names}; `unspool summary` lists those that ran"),
+            NameKind::Symbol | NameKind::Function => {
+                write!(out, "no file that ran has a symbol {names}; it may be inlined or stripped")
+            }
+        }
+    }
+}
+
+/// Every name that a thread has had.
+fn comms(session: &Session, thread: ThreadId) -> impl Iterator<Item = &str> {
+    let machine = &session.machine;
+    let next = move |comm: &Dated<&str>| (comm.until != Moment::END).then(|| machine.comm(thread, comm.until));
+    std::iter::successors(Some(machine.comm(thread, Moment::default())), next).map(|comm| comm.value)
+}
+
+/// The files whose code or symbols a decode has asked for.
+pub fn files_that_ran(session: &Session) -> impl Iterator<Item = &Dso> {
+    session.machine.dsos().iter().filter(|dso| dso.status().is_some() || dso.has_loaded_symbols())
+}
