@@ -5,6 +5,7 @@ mod support;
 mod everywhere {
     mod bare;
     mod case;
+    mod companions;
     mod deferral;
     #[path = "../../src/dso/tests/elf_file.rs"]
     #[allow(dead_code, reason = "the unit tests use the rest")]

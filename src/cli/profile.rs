@@ -10,6 +10,7 @@ use super::filters::Filters;
 use super::input::Decoding;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::decode::Session;
+use crate::dso::Executable;
 use crate::output::emptiness;
 use crate::output::file::OutputFile;
 use crate::output::profile::{BinaryProfile, Empty, Finished, Format, Identity, Measure, StackProfile};
@@ -102,8 +103,8 @@ impl Arguments {
 }
 
 fn identify(path: &Path) -> Result<Identity> {
-    let build_id = crate::dso::build_id_of(path).with_context(|| format!("--binary {}", path.display()))?;
-    Ok(Identity::of_file(path, build_id))
+    let file = Executable::open(path).with_context(|| format!("--binary {}", path.display()))?;
+    Ok(Identity::of_file(path, file))
 }
 
 fn write(mut output: OutputFile, profile: Result<Finished<'_>, Empty>) -> Result<()> {

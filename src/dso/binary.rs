@@ -134,7 +134,16 @@ pub fn open_elf(path: &Path) -> Option<Elf> {
     Elf::parse(files::map(path).ok()?).ok()
 }
 
-/// That of an ELF file, if it has one.
-pub fn build_id_of(path: &Path) -> std::io::Result<Option<BuildId>> {
-    Ok(Elf::parse(files::map(path)?).map_err(|_| std::io::Error::other("it is no ELF file"))?.build_id)
+/// An ELF file that the user named.
+#[derive(Clone)]
+pub struct Executable(pub(super) Elf);
+
+impl Executable {
+    pub fn open(path: &Path) -> io::Result<Executable> {
+        Elf::parse(files::map(path)?).map(Executable).map_err(|_| io::Error::other("it is no ELF file"))
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        self.0.build_id
+    }
 }

@@ -7,13 +7,44 @@ use object::Endian;
 use super::binary::{self, Binary};
 use super::elf::{Elf, string_at};
 use super::search::{Finder, Root};
-use crate::recording::BuildId;
+use crate::recording::{BuildId, files};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`.
 pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<Elf> {
     let elf = binary.elf.as_ref()?;
+    let mut files = places(finder, root, path, binary, elf).into_iter().filter_map(|place| binary::open_elf(&place));
+    files.find(|debug| debug.section(wanted).is_some() && belongs(debug, elf))
+}
+
+/// A debug file of `binary` that is damaged or of another build, and how, unless there is a sound one too.
+pub fn fault(finder: &Finder, root: &Root, path: &str, binary: &Binary) -> Option<(PathBuf, String)> {
+    let (elf, mut first) = (binary.elf.as_ref()?, None);
+    for place in places(finder, root, path, binary, elf).into_iter().filter(|place| *place != binary.path) {
+        let Some(bytes) = files::map(&place).ok().filter(|bytes| Elf::has_magic(bytes)) else { continue };
+        let fault = match Elf::parse(bytes) {
+            Err(error) => format!("is damaged: {error}"),
+            Ok(debug) => match debug.damage().or_else(|| debug.damage_of_symbols()) {
+                Some(damage) => damage,
+                None if !belongs(&debug, elf) => "is damaged or the debug file of another build".into(),
+                None if debug.section(".symtab").is_some() => return None,
+                None => continue,
+            },
+        };
+        first.get_or_insert((place, fault));
+    }
+    first
+}
+
+fn belongs(debug: &Elf, program: &Elf) -> bool {
+    match program.build_id {
+        Some(_) => debug.build_id == program.build_id,
+        None => debug_link(program).is_some_and(|(_, checksum)| crc32(&debug.bytes) == checksum),
+    }
+}
+
+fn places(finder: &Finder, root: &Root, path: &str, binary: &Binary, elf: &Elf) -> Vec<PathBuf> {
     let link = debug_link(elf);
     let mut places = link.iter().flat_map(|(name, _)| linked_places(root, path, binary, name)).collect::<Vec<_>>();
     if let Some(build_id) = &elf.build_id {
@@ -23,12 +54,7 @@ pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &
         let by_name = [format!("{path}.debug"), path.to_owned(), without_usr.to_owned()];
         places.extend(by_name.iter().filter_map(|name| root.resolve(format!("{DEBUG_ROOT}{name}"))));
     }
-    let belongs = |debug: &Elf| match (&elf.build_id, &link) {
-        (Some(_), _) => debug.build_id == elf.build_id,
-        (None, link) => link.as_ref().is_some_and(|&(_, checksum)| crc32(&debug.bytes) == checksum),
-    };
-    let mut files = places.iter().filter_map(|place| binary::open_elf(place));
-    files.find(|debug| debug.section(wanted).is_some() && belongs(debug))
+    places
 }
 
 pub fn places_by_build_id(finder: &Finder, root: &Root, build_id: &BuildId) -> Vec<PathBuf> {

@@ -93,6 +93,8 @@ pub struct Elf {
     pub sections: Vec<Section>,
     pub build_id: Option<BuildId>,
     section_names: Bytes,
+    /// Where the header says that the table of sections ends, or zero if the file has none.
+    end_of_sections: u64,
 }
 
 type Header32 = FileHeader32<Endianness>;
@@ -135,6 +137,10 @@ impl Elf {
             build_id: section_notes.chain(segment_notes).find_map(|notes| find_build_id(notes, endian)),
             section_names: names.map_or_else(|| bytes.slice(0..0), |names| part(&bytes, names.offset, names.size)),
             sections,
+            end_of_sections: match header.e_shoff(endian).into() {
+                0 => 0,
+                start => start.saturating_add(u64::from(header.e_shnum(endian)) * size_of::<H::SectionHeader>() as u64),
+            },
             bytes: bytes.clone(),
         })
     }
@@ -166,6 +172,47 @@ impl Elf {
     pub fn end_of_code(&self) -> u64 {
         let code = self.segments.iter().filter(|segment| segment.executable);
         code.map(|segment| segment.offset.0.saturating_add(segment.file_size)).max().unwrap_or(0)
+    }
+
+    /// The address and the bytes of each piece of code. A module has sections only.
+    pub fn code(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        let segments = self.segments.iter().filter(|it| it.executable).map(|it| (it.address, it.offset, it.file_size));
+        let sections = self.sections.iter().filter(|it| it.is_code() && self.is_relocatable);
+        segments.chain(sections.map(|it| (it.address, it.offset, it.size))).map(|(address, offset, size)| {
+            // A segment may begin with the file's header, which `strip` rewrites.
+            let skipped = (size_of::<Header64>() as u64).saturating_sub(offset.0);
+            let bytes = self.bytes.get((offset.0 + skipped) as usize..).unwrap_or_default();
+            (address, &bytes[..bytes.len().min(size.saturating_sub(skipped) as usize)])
+        })
+    }
+
+    /// What the headers show to be wrong with the file, as words to follow its name.
+    pub fn damage(&self) -> Option<String> {
+        let stored = self.sections.iter().filter(|section| !matches!(section.kind, elf::SHT_NOBITS | elf::SHT_NULL));
+        // A debug file may keep the segments of its program, without their contents.
+        let segments = self.segments.iter().filter(|_| self.sections.is_empty()).map(|it| (it.offset, it.file_size));
+        let parts = stored.map(|section| (section.offset, section.size)).chain(segments).filter(|part| part.1 != 0);
+        let end = parts.map(|(offset, size)| offset.0.saturating_add(size)).fold(self.end_of_sections, u64::max);
+        let (length, has_names) =
+            (self.bytes.len() as u64, self.sections.iter().any(|it| !self.name_of(it).is_empty()));
+        if length < end {
+            return Some(format!("is cut short: it has {length} bytes of {end}"));
+        }
+        (self.end_of_sections != 0 && !has_names).then(|| "has a damaged table of sections".into())
+    }
+
+    /// Like [`damage`](Self::damage), but it reads every symbol.
+    pub fn damage_of_symbols(&self) -> Option<String> {
+        let mut tables =
+            self.sections.iter().filter(|section| matches!(section.kind, elf::SHT_SYMTAB | elf::SHT_DYNSYM));
+        let is_damaged = |section: &&Section| {
+            let table = self.symbol_table(section);
+            let is_lost =
+                |entry: &Entry| entry.name != 0 && table.strings.get(entry.name).is_none_or(|byte| *byte == 0);
+            table.entries().any(|entry| is_lost(&entry) || entry.section >= Some(self.sections.len()))
+        };
+        let table = tables.find(is_damaged)?;
+        Some(format!("has damaged symbols in {}", String::from_utf8_lossy(self.name_of(table))))
     }
 
     pub fn offset_of(&self, address: u64) -> Option<Offset> {

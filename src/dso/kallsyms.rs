@@ -15,6 +15,10 @@ use super::text::{Text, hexadecimal, is_line_end, word};
 /// Names both the per-CPU copies of the system call entry and, in MMAP records, their mappings.
 pub const ENTRY_TRAMPOLINE: &str = "__entry_SYSCALL_64_trampoline";
 
+/// The symbols between which the linker puts a part of the kernel. A list is in order of address.
+const BOUNDS: [(&str, &str); 4] =
+    [("_stext", "_etext"), ("_sdata", "_edata"), ("_sinittext", "_einittext"), ("__bss_start", "__bss_stop")];
+
 pub struct Kallsyms {
     pub path: PathBuf,
     text: Text,
@@ -91,7 +95,7 @@ impl Kallsyms {
     pub fn symbols(&self, module: Option<&str>, place: impl Fn(Address) -> Option<Offset>) -> Vec<Symbol> {
         let Table { entries, owned_by, .. } = self.table();
         let symbol = |index: usize| {
-            let entry = &entries[index];
+            let entry = Some(&entries[index]).filter(|entry| !entry.name.is_empty())?;
             let name = self.text.0.slice(entry.name.clone());
             let mut symbol = Symbol::new(place(entry.address)?, self.size(entry, entries.get(index + 1)), name, false);
             symbol.binding = entry.binding;
@@ -123,6 +127,17 @@ impl Kallsyms {
         Some(format!("{}: {}", self.path.display(), self.table.get()?.warning.as_ref()?))
     }
 
+    /// What shows that the end of the list is lost. A whole one may lack its last line end, so that shows nothing.
+    fn sign_of_cut(&self) -> Option<String> {
+        let is_open = |(start, end): &&(_, _)| self.address_of(start).is_some() && self.address_of(end).is_none();
+        let mut lines = self.text.body().rsplit(is_line_end).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+        let is_unended = !self.text.body().last().is_some_and(is_line_end);
+        let is_in_module =
+            is_unended && !lines.next()?.ends_with(b"]") && lines.next().is_some_and(|it| it.ends_with(b"]"));
+        let open = BOUNDS.iter().find(is_open).map(|(start, end)| format!("it has {start} but no {end}"));
+        open.or_else(|| is_in_module.then(|| "its last line is not whole".into()))
+    }
+
     fn table(&self) -> &Table {
         self.table.get_or_init(|| {
             let text = &self.text;
@@ -140,9 +155,14 @@ impl Kallsyms {
                 }
                 Some(())
             });
+            let cut = self.sign_of_cut().map(|sign| {
+                // Neither the name of the last symbol nor its end is known, so it only ends the one before.
+                entries.last_mut().into_iter().for_each(|last| last.name.end = last.name.start);
+                format!("it is cut short ({sign}), so later names are missing; copy /proc/kallsyms again")
+            });
             entries.sort_by_key(|entry| entry.address);
             let hidden = "it gives no addresses; copy /proc/kallsyms as root, or with kernel.kptr_restrict=0";
-            let warning = parsed.err().or_else(|| entries.is_empty().then(|| hidden.to_owned()));
+            let warning = cut.or(parsed.err()).or_else(|| entries.is_empty().then(|| hidden.to_owned()));
             Table { owned_by: group_by_module(text, &entries), entries, warning }
         })
     }

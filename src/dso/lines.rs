@@ -1,6 +1,7 @@
 //! Source lines and inlined functions, by link-time address.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use addr2line::{Context, Location, LookupContinuation, LookupResult};
@@ -10,6 +11,7 @@ use rustc_hash::FxHashSet;
 use super::demangle::demangle;
 use super::discriminators::Discriminators;
 use super::dwarf::{Companions, Reader};
+use super::dwarf_audit::{self, Misses};
 use super::elf::Elf;
 use super::object_files::ObjectFiles;
 
@@ -50,16 +52,30 @@ struct State {
     package: Option<DwarfPackage<Reader>>,
     discriminators: Discriminators,
     files: FxHashSet<Arc<str>>,
-    /// The first fault only.
-    fault: Option<String>,
+    misses: Misses,
+    /// The first error of a lookup, which does not say in which section it lies.
+    error: Option<gimli::Error>,
+    /// The first split unit that could not be had.
+    lost_unit: Option<PathBuf>,
 }
 
 impl Lines {
     pub fn open(file: &Elf, companions: Companions) -> anyhow::Result<Lines> {
         let dwarf = Arc::new(companions.open(file)?);
-        let context = Context::from_arc_dwarf(Arc::clone(&dwarf))?;
-        let (discriminators, files, fault) = Default::default();
-        let state = State { dwarf, package: companions.package(), companions, discriminators, files, fault };
+        let context = Context::from_arc_dwarf(Arc::clone(&dwarf)).map_err(|error| {
+            let faults = dwarf_audit::faults(&dwarf, &Misses { everywhere: true, ..Misses::default() });
+            anyhow::Error::msg(if faults.is_empty() { error.to_string() } else { faults.join("; ") })
+        })?;
+        let state = State {
+            dwarf,
+            package: companions.package(),
+            companions,
+            discriminators: Discriminators::default(),
+            files: FxHashSet::default(),
+            misses: Misses::default(),
+            error: None,
+            lost_unit: None,
+        };
         Ok(Lines { parsed: Mutex::new((context, state)), file: file.clone(), object_files: OnceLock::new() })
     }
 
@@ -67,14 +83,25 @@ impl Lines {
         self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn fault(&self) -> Option<String> {
-        self.lock().1.fault.clone()
+    /// What has kept the lookups so far from an answer.
+    pub fn faults(&self) -> Vec<String> {
+        let state = &self.lock().1;
+        let mut faults = dwarf_audit::faults(&state.dwarf, &state.misses);
+        if self.file.section(".gnu_debugaltlink").is_some() && state.dwarf.sup().is_none() {
+            faults.push("the file that .gnu_debugaltlink names is missing, damaged or from another build".into());
+        }
+        faults.extend(state.error.filter(|_| faults.is_empty()).map(|error| error.to_string()));
+        let lost = |path: &PathBuf| format!("{} is missing, damaged or from another build", path.display());
+        faults.extend(state.lost_unit.as_ref().map(lost));
+        faults
     }
 
     pub fn line(&self, address: u64) -> Option<Line> {
         let (context, state) = &mut *self.lock();
-        let location = state.noting(context.find_location(address))??;
-        state.line_at(context, address, &location)
+        let location = state.noting(context.find_location(address)).flatten();
+        let line = location.and_then(|location| state.line_at(context, address, &location));
+        state.misses.addresses.extend(line.is_none().then_some(address));
+        line
     }
 
     /// The path and the line as GNU addr2line gives them.
@@ -94,9 +121,9 @@ impl Lines {
     pub fn frames(&self, address: u64, demangles: bool) -> Vec<Frame> {
         let (context, state) = &mut *self.lock();
         let (unit, found) = (state.unit(context, address), state.complete(context.find_frames(address)));
-        let Some(mut found) = state.noting(found) else { return Vec::new() };
+        let mut found = state.noting(found);
         let mut frames = Vec::new();
-        while let Some(Some(frame)) = state.noting(found.next()) {
+        while let Some(frame) = found.as_mut().and_then(|found| state.noting(found.next())?) {
             let mangled = frame.function.as_ref().map(|function| String::from_utf8_lossy(&function.name).into_owned());
             let entry = unit.zip(frame.dw_die_offset);
             let line = frame.location.and_then(|location| match frames.is_empty() {
@@ -110,12 +137,15 @@ impl Lines {
                 declared_at: entry.and_then(|(unit, entry)| declaration(unit, entry)),
             });
         }
+        let is_whole = frames.last().is_some_and(|frame| frame.function.is_some() && frame.line.is_some());
+        state.misses.addresses.extend((!is_whole).then_some(address));
         frames
     }
 
     /// Every row of the line tables.
     pub fn rows(&self) -> Vec<(Range<u64>, Line)> {
         let (context, state) = &mut *self.lock();
+        state.misses.everywhere = true;
         state.noting(context.parse_lines());
         let rows = state.noting(context.find_location_range(0, u64::MAX)).into_iter().flatten();
         let row = |(start, size, location): (u64, u64, Location)| {
@@ -127,12 +157,12 @@ impl Lines {
 
 impl State {
     fn noting<T>(&mut self, result: gimli::Result<T>) -> Option<T> {
-        result.map_err(|error| _ = self.fault.get_or_insert_with(|| error.to_string())).ok()
+        result.map_err(|error| _ = self.error.get_or_insert(error)).ok()
     }
 
     fn complete<L: LookupContinuation<Buf = Reader>>(&mut self, lookup: LookupResult<L>) -> L::Output {
         self.companions.complete(self.package.as_ref(), lookup, |path| {
-            self.fault.get_or_insert_with(|| format!("{} is missing or from another build", path.display()));
+            self.lost_unit.get_or_insert_with(|| path.to_owned());
         })
     }
 

@@ -5,7 +5,9 @@ mod compression;
 mod debug_file;
 mod demangle;
 mod discriminators;
+mod doubts;
 mod dwarf;
+mod dwarf_audit;
 mod elf;
 mod elf_symbols;
 mod instruction_sets;
@@ -28,6 +30,7 @@ mod symbols;
 pub mod tests;
 mod text;
 mod vdso;
+mod warnings;
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -36,7 +39,8 @@ use std::sync::{Arc, OnceLock};
 use unspool_flow::Offset;
 
 use self::binary::Binary;
-pub use self::binary::build_id_of;
+pub use self::binary::Executable;
+pub use self::doubts::doubts;
 use self::elf::Elf;
 pub use self::elf::{Architecture, Segment};
 use self::instruction_sets::InstructionSets;
@@ -124,6 +128,11 @@ impl Dso {
         self.build_id.as_ref().or_else(|| self.binary.get()?.as_ref().ok()?.elf.as_ref()?.build_id.as_ref())
     }
 
+    /// Whether `other` loads the same instructions at the same addresses. `None` unless this is an ELF file.
+    pub fn has_code_of(&self, other: &Executable) -> Option<bool> {
+        Some(self.elf()?.code().eq(other.0.code()))
+    }
+
     fn binary(&self) -> Result<&Binary, &Problem> {
         self.binary.get_or_init(|| self.find_code()).as_ref()
     }
@@ -158,6 +167,10 @@ impl Dso {
 
     pub fn is_kernel(&self) -> bool {
         matches!(self.origin, Origin::Kernel(_) | Origin::Module { .. } | Origin::KernelGenerated { .. })
+    }
+
+    pub fn is_jit(&self) -> bool {
+        matches!(self.origin, Origin::Jit(_))
     }
 
     pub fn is_module(&self) -> bool {
@@ -238,21 +251,5 @@ impl Dso {
             _ => offset,
         };
         Some((Cow::Borrowed(&self.name), offset.0))
-    }
-
-    /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.
-    pub fn warnings(&self) -> Vec<String> {
-        let of_origin = match &self.origin {
-            Origin::Kernel(kernel) => kernel.warning(),
-            Origin::Jit(dump) => dump.damage.clone(),
-            _ => None,
-        };
-        let of_symbols = self.symbols.get().and_then(|(_, warning)| warning.clone());
-        let of_lines = self.lines.get().and_then(|lines| match lines {
-            Ok(lines) => lines.as_ref()?.fault(),
-            Err(fault) => Some(fault.clone()),
-        });
-        let of_lines = of_lines.map(|fault| format!("{}: some debug data cannot be read: {fault}", self.name));
-        [of_origin, of_symbols, of_lines].into_iter().flatten().collect()
     }
 }

@@ -2,9 +2,11 @@
 //!
 //! The first code at an address is there from the moment its file is announced: trace time lags, and some runtimes log
 //! code only after it has begun to run. Only code that replaces other code needs its time, and a moment of its own.
+//! While it is in doubt which of the two is there, neither is.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -15,6 +17,11 @@ use super::ranges::{Backing, Forest, Tree};
 use super::{DsoId, Machine, Maps, SpaceId, SystemId};
 use crate::dso::{Finder, JitClock, JitDump, Origin, Search, SearchError};
 use crate::recording::{Body, Clock, Moment, Nanos, Recording, kind};
+
+/// How long a runtime may take between stamping its file and mapping it, in nanoseconds.
+const ANNOUNCING: u64 = 10_000_000;
+/// NTP slews a clock by at most one part in this many.
+const SLEW: u64 = 2000;
 
 #[derive(Default)]
 pub(super) struct Pending {
@@ -30,7 +37,8 @@ struct Load {
     position: usize,
     start: Address,
     end: Address,
-    offset: Offset,
+    /// `None` only takes the earlier code away.
+    offset: Option<Offset>,
     space: SpaceId,
     /// How often the process had exec'd when it announced the file.
     execs: usize,
@@ -58,32 +66,47 @@ impl Conversion {
             (JitClock::Hardware, Some(clock)) => Conversion::Ticks(clock),
             (JitClock::Perf, _) if recording.events.iter().any(|event| event.attr.use_clockid()) => Conversion::Same,
             (JitClock::Perf, _) if announced != Nanos(0) => Conversion::Estimate { made: dump.made, announced },
-            (JitClock::Perf, _) => Conversion::Estimate { made: 0, announced },
-            (JitClock::Hardware, None) => Conversion::Unknown,
+            _ => Conversion::Unknown,
         }
     }
 
-    fn time(self, timestamp: u64) -> Option<Nanos> {
+    /// The earliest and the latest time that `timestamp` can stand for.
+    fn times(self, timestamp: u64) -> Option<[Nanos; 2]> {
         match self {
-            Conversion::Same => Some(Nanos(timestamp)),
-            Conversion::Ticks(clock) => Some(clock.to_nanos(Ticks(timestamp))),
+            Conversion::Same => Some([Nanos(timestamp); 2]),
+            Conversion::Ticks(clock) => Some([clock.to_nanos(Ticks(timestamp)); 2]),
             Conversion::Estimate { made, announced } => {
-                Some(Nanos(announced.0.saturating_add(timestamp.saturating_sub(made))))
+                let age = timestamp.saturating_sub(made);
+                let (time, error) = (announced.0.saturating_add(age), ANNOUNCING + age / SLEW);
+                Some([time.saturating_sub(error), time.saturating_add(error)].map(Nanos))
             }
             Conversion::Unknown => None,
         }
     }
 }
 
+/// For each range, the lowest position among the ranges before it that show where it lies.
+fn overlaps(ranges: impl Iterator<Item = (usize, Range<Address>)>) -> impl Iterator<Item = Option<usize>> {
+    let (mut forest, mut used) = (Forest::default(), Tree::default());
+    ranges.map(move |(position, addresses)| {
+        let (mut at, mut under) = (addresses.start, None);
+        while at < addresses.end {
+            let span = forest.find(used, at);
+            under = span.backing.map(|backing| backing.bias.0 as usize).into_iter().chain(under).min();
+            at = span.end;
+        }
+        used = forest.cover(used, addresses, Some(Backing::new(DsoId(0), Address(0), Offset(position as u64))));
+        under
+    })
+}
+
+fn ranges(dump: &JitDump) -> impl DoubleEndedIterator<Item = (usize, Range<Address>)> {
+    dump.placements.iter().map(|placement| placement.addresses.clone()).enumerate()
+}
+
 /// For each placement in `dump`, whether it lies over an earlier one.
 fn replacements(dump: &JitDump) -> impl Iterator<Item = bool> {
-    let (mut forest, mut used) = (Forest::default(), Tree::default());
-    dump.placements.iter().map(move |placement| {
-        let addresses = placement.addresses.clone();
-        let span = forest.find(used, addresses.start);
-        used = forest.cover(used, addresses.clone(), Some(Backing::new(DsoId(0), addresses.start, Offset(0))));
-        span.backing.is_some() || span.end < addresses.end
-    })
+    overlaps(ranges(dump)).map(|under| under.is_some())
 }
 
 impl Machine {
@@ -98,7 +121,7 @@ impl Machine {
             {
                 let conversion = Conversion::of(recording, &dump, record.origin.time);
                 let replacing = dump.placements.iter().zip(replacements(&dump)).filter(|&(_, replaces)| replaces);
-                times.extend(replacing.filter_map(|(placement, _)| conversion.time(placement.timestamp)));
+                times.extend(replacing.filter_map(|(placement, _)| conversion.times(placement.timestamp)).flatten());
             }
         }
         recording.add_moments(times);
@@ -119,27 +142,33 @@ impl Builder<'_> {
         let sideband = &self.recording.sideband;
         let conversion = Conversion::of(self.recording, &dump, sideband.time(self.now.0 as usize - 1));
         let execs = self.space_mut(space).execs.len();
-        let mut is_reused = false;
-        for (position, (placement, replaces)) in dump.placements.iter().zip(replacements(&dump)).enumerate() {
+        let (now, mut is_reused) = (self.now, false);
+        let moments = |position: usize| {
+            let times = conversion.times(dump.placements[position].timestamp)?;
+            Some(times.map(|time| sideband.moment_at(time).max(now)))
+        };
+        let successors: Vec<_> = overlaps(ranges(&dump).rev()).collect();
+        for (position, (replaces, successor)) in replacements(&dump).zip(successors.into_iter().rev()).enumerate() {
             is_reused |= replaces;
-            let time = conversion.time(placement.timestamp).filter(|_| replaces);
-            let moment = time.map_or(self.now, |time| sideband.moment_at(time).max(self.now));
-            let (start, end) = (placement.addresses.start, placement.addresses.end);
-            self.jit.loads.push(Reverse(Load {
-                moment,
-                dso,
-                position,
-                start,
-                end,
-                offset: placement.offset,
-                space,
-                execs,
-            }));
+            let (Range { start, end }, offset) =
+                (dump.placements[position].addresses.clone(), dump.placements[position].offset);
+            let load = |moment, offset| Reverse(Load { moment, dso, position, start, end, offset, space, execs });
+            match moments(position) {
+                _ if !replaces => self.jit.loads.push(load(now, Some(offset))),
+                None => self.jit.loads.push(load(now, None)),
+                Some([earliest, latest]) if earliest == latest => self.jit.loads.push(load(latest, Some(offset))),
+                Some([earliest, latest]) => {
+                    self.jit.loads.push(load(earliest, None));
+                    // It may have been replaced in turn before it was surely there.
+                    let lasts = successor.and_then(moments).is_none_or(|[replaced, _]| latest <= replaced);
+                    self.jit.loads.extend(lasts.then(|| load(latest, Some(offset))));
+                }
+            }
         }
         if is_reused && matches!(conversion, Conversion::Estimate { .. } | Conversion::Unknown) {
             self.machine.warnings.push(format!(
-                "{path}: addresses are used again, and its clock is not the recording's, so code may be taken for its \
-                 successor; run the program with JITDUMP_USE_ARCH_TIMESTAMP=1, and record with timestamps"
+                "{path}: addresses are used again, and its clock is not the recording's, so the trace has gaps where \
+                 either code may have run; run the program with JITDUMP_USE_ARCH_TIMESTAMP=1, and record with timestamps"
             ));
         }
     }
@@ -150,8 +179,8 @@ impl Builder<'_> {
             let space = &mut self.machine.spaces[load.space.0 as usize];
             if space.execs.len() == load.execs {
                 let maps = *space.maps.latest();
-                let backing = Backing { since: load.moment, ..Backing::new(load.dso, load.start, load.offset) };
-                let jitted = self.machine.forest.cover(maps.jitted, load.start..load.end, Some(backing));
+                let backing = |offset| Backing { since: load.moment, ..Backing::new(load.dso, load.start, offset) };
+                let jitted = self.machine.forest.cover(maps.jitted, load.start..load.end, load.offset.map(backing));
                 space.maps.set(load.moment, Maps { jitted, ..maps });
             }
         }

@@ -15,12 +15,15 @@ use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{ENTRY_TRAMPOLINE, Kernel, KernelFacts, Origin};
-use crate::recording::{BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, files};
+use crate::recording::{Body, BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, files, kind};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
 const OUT_OF_LINE: u16 = 2;
 /// Such code takes a page or a few.
 const LARGEST_OUT_OF_LINE: usize = 4 << 20;
+
+/// x86-64 has room for no larger image.
+const LARGEST_KERNEL: u64 = 1 << 30;
 
 /// Where Linux 4.15 to 4.19 put each CPU's copy of the system call entry on x86-64.
 const FIRST_TRAMPOLINE: Address = Address(0xffff_fe00_0000_6000);
@@ -128,12 +131,23 @@ impl<'a> Builder<'a> {
             name: listed.map_or(default_name, |entry| entry.path.to_string_lossy().into_owned()),
             build_id: mmap.and_then(Mmap::build_id).or(listed.map(|entry| entry.id)).filter(|id| !id.is_empty()),
             release: self.recording.header.os_release.clone().filter(|_| system == HOST),
+            end: mmap.and_then(|mmap| self.end_of_kernel(mmap)),
             reference,
             root: self.root(system),
             is_guest: system != HOST,
             vmlinux,
             kallsyms,
         }
+    }
+
+    /// `None` where the map only reaches to the first module or the last address, as in simpleperf and older perf.
+    fn end_of_kernel(&self, mmap: &Mmap) -> Option<Address> {
+        let end = Address(mmap.start.0.checked_add(mmap.len)?);
+        let is_exact = mmap.start.0 == mmap.offset.0 && (1..LARGEST_KERNEL).contains(&mmap.len);
+        let is_last = end.0 as u32 == u32::MAX || end.0 == 1 << 32;
+        let mut maps = self.recording.sideband.select(|kind| matches!(kind, kind::MMAP | kind::MMAP2));
+        let starts_there = |body: Body| matches!(body, Body::Mmap(next) if next.start == end);
+        (is_exact && !is_last && !maps.any(|(_, record)| starts_there(record.body))).then_some(end)
     }
 
     /// A vmlinux, and lists of symbols in order of preference.

@@ -10,6 +10,9 @@ use unspool_flow::{Address, Isa};
 
 use super::text::Text;
 
+/// An `it` lies at most 14 bytes back. The rest is to find where instructions start.
+const LOOK_BACK: usize = 64;
+
 /// How x86 is written. Arm has one syntax.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Syntax {
@@ -52,18 +55,20 @@ impl Disassembler {
     /// Appends the text of the instruction that starts `code`, and returns its length. One that only the flow decoder
     /// knows is written as bytes. If `code` starts with no instruction, nothing is written and the length is zero.
     ///
+    /// `before` is the code that ends at `address`, of which Thumb needs up to [`LOOK_BACK`] bytes for its condition.
     /// `symbol_at` gives the name of the symbol that holds an address, and the offset into it.
     pub fn write<'s>(
         &self,
         out: &mut Vec<u8>,
         isa: Isa,
+        before: &[u8],
         code: &[u8],
         address: Address,
         symbol_at: impl FnOnce(Address) -> Option<(&'s str, u64)>,
     ) -> usize {
         let decoded = ENGINES.with(|engines| match isa.is_x86() {
             true => engines.x86(self.syntax, isa, code, address),
-            false => engines.arm(isa, code, address),
+            false => engines.arm(isa, before, code, address),
         });
         let Some(Decoded { text, length, reference }) = decoded else {
             let length = isa.decode(code).map_or(0, |instruction| instruction.length.into());
@@ -128,7 +133,7 @@ impl Engines {
         Some(Decoded { text, length: instruction.len(), reference })
     }
 
-    fn arm(&self, isa: Isa, code: &[u8], address: Address) -> Option<Decoded> {
+    fn arm(&self, isa: Isa, before: &[u8], code: &[u8], address: Address) -> Option<Decoded> {
         // Each later mode knows encodings that the earlier ones refuse: those that Armv8 dropped, and M-profile's.
         let (slot, arch, mode, extras): (_, _, _, &[&[ExtraMode]]) = match isa {
             Isa::A64 => (0, Arch::ARM64, Mode::Arm, &[&[]]),
@@ -136,9 +141,12 @@ impl Engines {
             _ => (2, Arch::ARM, Mode::Thumb, &[&[ExtraMode::V8], &[], &[ExtraMode::MClass, ExtraMode::V8]]),
         };
         let open = |extra: &&[ExtraMode]| Capstone::new_raw(arch, mode, extra.iter().copied(), None).ok();
+        // capstone gives an instruction its condition only if it has read the `it` in the same call.
+        let (block, earlier) = it_block(before).filter(|_| isa == Isa::T32).unwrap_or_default();
+        let (whole, start) = ([block, &code[..code.len().min(4)]].concat(), address.0.wrapping_sub(block.len() as u64));
         self.arm[slot].get_or_init(|| extras.iter().filter_map(open).collect()).iter().find_map(|engine| {
-            let found = engine.disasm_count(code, address.0, 1).ok()?;
-            let instruction = found.first()?;
+            let found = engine.disasm_count(&whole, start, earlier + 1).ok()?;
+            let instruction = found.get(earlier)?;
             let (mnemonic, operands) = (instruction.mnemonic()?, instruction.op_str()?);
             Some(Decoded {
                 text: format!("{mnemonic} {operands}").trim_end().into(),
@@ -147,6 +155,35 @@ impl Engines {
             })
         })
     }
+}
+
+/// The end of `before` from the `it` that governs the next Thumb instruction on, and how many instructions that is.
+fn it_block(before: &[u8]) -> Option<(&[u8], usize)> {
+    let half = |at: usize| u16::from_le_bytes([before[at], before[at + 1]]);
+    let is_wide = |at: usize| half(at) >> 11 >= 0b11101;
+    // A halfword that cannot begin a 32-bit instruction ends an instruction, whichever that is.
+    let mut halves = (before.len() % 2..before.len()).step_by(2);
+    let first = halves.clone().next()?;
+    let mut at = if before.len() < LOOK_BACK { first } else { halves.find(|&at| !is_wide(at))? + 2 };
+    let mut open = None;
+    while at < before.len() {
+        open = match half(at) {
+            it @ 0xbf00..=0xbfff if it & 0xf != 0 => Some((at, 1, 4 - it.trailing_zeros() as usize)),
+            _ => open.filter(|&(_, seen, size)| seen < size).map(|(start, seen, size)| (start, seen + 1, size)),
+        };
+        at += if is_wide(at) { 4 } else { 2 };
+    }
+    open.filter(|_| at == before.len()).map(|(start, seen, _)| (&before[start..], seen))
+}
+
+/// What [`Disassembler::write`] needs of the code before `address`. `read` fills a buffer as far as it can.
+pub fn code_before(isa: Isa, address: Address, read: impl Fn(Address, &mut [u8]) -> usize) -> Vec<u8> {
+    let mut lengths = (2..=if isa == Isa::T32 { LOOK_BACK } else { 0 }).rev().step_by(2);
+    let whole = |length: usize| {
+        let mut code = vec![0; length];
+        (read(Address(address.0.checked_sub(length as u64)?), &mut code) == length).then_some(code)
+    };
+    lengths.find_map(whole).unwrap_or_default()
 }
 
 /// Set to write as capstone does, whose text perf prints.
@@ -197,7 +234,7 @@ mod tests {
     fn text(syntax: Syntax, isa: Isa, code: &[u8]) -> String {
         let (mut out, disassembler) = (Vec::new(), Disassembler { syntax, shows_addresses: false });
         let symbol_at = |address: Address| (0x1000..0x1100).contains(&address.0).then(|| ("f", address.0 - 0x1000));
-        assert_eq!(disassembler.write(&mut out, isa, code, Address(0x1000), symbol_at), code.len());
+        assert_eq!(disassembler.write(&mut out, isa, &[], code, Address(0x1000), symbol_at), code.len());
         String::from_utf8(out).unwrap()
     }
 
@@ -231,6 +268,25 @@ mod tests {
         ];
         for (isa, code, expected) in cases {
             assert_eq!(text(Syntax::Att, isa, code), expected);
+        }
+    }
+
+    /// The texts are those of GNU objdump.
+    #[test]
+    fn a_thumb_instruction_has_the_condition_of_its_it_block() {
+        let (ite_eq, wide_move, short_move) = (&b"\x0c\xbf"[..], &b"\x4f\xf0\x01\0"[..], &b"\x01\x20"[..]);
+        // The second half of this one reads like an `it`.
+        let wide_branch = &b"\0\xf0\x08\xbf"[..];
+        let cases: [(&[&[u8]], _); 4] = [
+            (&[ite_eq], "moveq r0, #1"),
+            (&[ite_eq, wide_move], "movne r0, #1"),
+            (&[ite_eq, wide_move, short_move], "movs r0, #1"),
+            (&[wide_branch], "movs r0, #1"),
+        ];
+        for (earlier, expected) in cases {
+            let (mut out, before) = (Vec::new(), [short_move.repeat(40), earlier.concat()].concat());
+            Disassembler::default().write(&mut out, Isa::T32, &before, short_move, Address(0x1000), |_| None);
+            assert_eq!(String::from_utf8(out).unwrap(), expected);
         }
     }
 

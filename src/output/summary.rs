@@ -92,7 +92,7 @@ impl<'a> Summary<'a> {
         });
         let files = self.files().into_iter().map(|dso| {
             json!({
-                "path": dso.path(), "status": status(dso).to_string(),
+                "path": dso.path(), "status": status(dso).to_string(), "verified": dso.is_verified(&self.session.recording),
                 "build_id": dso.build_id().map(ToString::to_string),
                 "found_at": dso.found_at().map(|path| path.to_string_lossy()),
             })
@@ -186,7 +186,10 @@ impl fmt::Display for Summary<'_> {
             writeln!(out, "\n{:<12}File", "Status")?;
         }
         files.iter().try_for_each(|dso| {
-            let status = status(dso).to_string();
+            let status = match dso.is_verified(&self.session.recording) {
+                Some(false) => "unverified".into(),
+                _ => status(dso).to_string(),
+            };
             writeln!(out, "{status:<12}{}", losses::printable(dso.path()))
         })
     }

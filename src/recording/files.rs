@@ -12,11 +12,12 @@ use std::sync::{PoisonError, RwLock};
 
 use super::Bytes;
 use super::archive::Members;
+use super::bytes::WeakBytes;
 
 static ARCHIVES: RwLock<BTreeMap<PathBuf, Members>> = RwLock::new(BTreeMap::new());
 
-/// Each file as it was when it was last mapped.
-static MAPPED: RwLock<BTreeMap<PathBuf, Metadata>> = RwLock::new(BTreeMap::new());
+/// For each file, its mappings and how it was when each was made.
+static MAPPED: RwLock<BTreeMap<PathBuf, Vec<(WeakBytes, Metadata)>>> = RwLock::new(BTreeMap::new());
 
 /// The files that have been read or will be, which no output may replace.
 static INPUTS: RwLock<BTreeSet<PathBuf>> = RwLock::new(BTreeSet::new());
@@ -94,17 +95,25 @@ fn open_unprotected(path: &Path) -> io::Result<File> {
 pub(super) fn map_unnoted(path: &Path) -> io::Result<Bytes> {
     member(path).unwrap_or_else(|| {
         let file = open_regular(path)?;
-        MAPPED.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), file.metadata()?);
-        Bytes::map(&file)
+        let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
+        let mut mapped = MAPPED.write().unwrap_or_else(PoisonError::into_inner);
+        let mappings = mapped.entry(path.to_owned()).or_default();
+        mappings.retain(|(bytes, _)| bytes.is_in_use());
+        mappings.push((bytes.downgrade(), metadata));
+        Ok(bytes)
     })
 }
 
-/// Whether a file has been written to since it was mapped. One that was replaced by a rename has not.
-pub fn has_changed(path: &Path) -> bool {
+/// The files that have been written to while they were mapped, and still are. One that a rename replaced has not.
+pub fn changed() -> Vec<PathBuf> {
+    let (place, version) =
+        (|it: &Metadata| (it.dev(), it.ino()), |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec()));
+    let differs =
+        |path, then| fs::metadata(path).is_ok_and(|now| place(then) == place(&now) && version(then) != version(&now));
     let mapped = MAPPED.read().unwrap_or_else(PoisonError::into_inner);
-    let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
-    let both = mapped.get(path).zip(fs::metadata(path).ok());
-    both.is_some_and(|(then, now)| (then.dev(), then.ino()) == (now.dev(), now.ino()) && version(then) != version(&now))
+    let changed =
+        mapped.iter().filter(|(path, maps)| maps.iter().any(|(bytes, then)| bytes.is_in_use() && differs(*path, then)));
+    changed.map(|(path, _)| path.clone()).collect()
 }
 
 pub fn map(path: &Path) -> io::Result<Bytes> {

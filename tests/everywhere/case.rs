@@ -1,5 +1,6 @@
 //! A program, a recording of it and the files that go with them, in a temporary folder.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -50,6 +51,10 @@ impl Case {
         self.data.mmap2(self.program.sections[section].start, 0x1000, TEXT_OFFSET, path);
     }
 
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
     pub fn write(&self, path: &str, contents: impl AsRef<[u8]>) {
         elf_file::write(self.folder.path().join(path), contents);
     }
@@ -61,7 +66,7 @@ impl Case {
     }
 
     /// Paths in `words` are relative to the folder.
-    fn command(&self, words: &str) -> impl Fn() -> Command {
+    pub fn command(&self, words: &str) -> impl Fn() -> Command {
         let is_folder = self.folder.path().join("perf.data").is_dir();
         self.write(if is_folder { "perf.data/data" } else { "perf.data" }, self.data.file());
         move || {

@@ -82,6 +82,10 @@ fn jit_code_is_followed_as_it_moves_and_is_replaced() {
     let calls = case.script("--itrace=c -F addr,sym");
     let jitted: Vec<_> = calls.iter().filter(|call| !call.starts_with("=> 0")).collect();
     assert_eq!(jitted, ["=> heap first", "=> heap second", "=> moved first"]);
+    std::fs::copy(case.path("perf.data"), case.path("again.data")).unwrap();
+    let mut diff = crate::support::command::unspool();
+    diff.args(["diff", "perf.data", "again.data", "--first-divergence", "--symfs", "root"]).current_dir(case.path(""));
+    assert!(crate::support::command::run(&mut diff).out.contains("agree for 1 instructions, up to JIT code"));
 }
 
 #[test]

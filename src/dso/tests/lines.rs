@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use object::{Object, ObjectSection};
 use tempfile::{TempDir, tempdir};
 use unspool_flow::{Address, Offset};
 
@@ -96,7 +97,9 @@ fn a_debug_file_from_another_build_is_not_used() {
 fn a_missing_split_unit_costs_the_functions_and_one_warning() {
     let (_root, dso) = build("-g -gsplit-dwarf", "rm app.dwo");
     assert_eq!(dso.line(marker(&dso)).unwrap().line, 2);
-    assert!(matches!(&dso.warnings()[..], [warning] if warning.ends_with("app.dwo is missing or from another build")));
+    assert!(
+        matches!(&dso.warnings()[..], [warning] if warning.ends_with("app.dwo is missing, damaged or from another build"))
+    );
 }
 
 #[test]
@@ -107,6 +110,55 @@ fn damaged_debug_data_costs_the_lines_and_one_warning() {
     let dso = recorded(symfs(root.path()), "/app", None);
     assert_eq!((dso.line(Offset(0x1000)), dso.line_rows().count(), dso.warnings().len()), (None, 0, 1));
     assert!(dso.code().is_ok());
+}
+
+/// Overwrites 24 bytes of a section of `app`, from `skip` on or, if that is negative, its last ones.
+fn damage(root: &Path, section: &str, skip: i64, byte: u8) {
+    let mut bytes = fs::read(root.join("app")).unwrap();
+    let (start, size) = object::File::parse(&*bytes).unwrap().section_by_name(section).unwrap().file_range().unwrap();
+    let from = start + if skip < 0 { size - 24 } else { skip as u64 };
+    bytes[from as usize..(from + 24).min(start + size) as usize].fill(byte);
+    fs::write(root.join("app"), bytes).unwrap();
+}
+
+#[test]
+fn each_damaged_section_is_named() {
+    let (root, _) = build("-gdwarf-5 -O1 -ffunction-sections", "cp app whole");
+    let cases = [
+        (".debug_line", 4, 0xff),
+        (".debug_line", -1, 0x20),
+        (".debug_info", 4, 0xff),
+        (".debug_info", 12, 0),
+        (".debug_abbrev", 0, 0xff),
+        (".debug_abbrev", 0, 0),
+        (".debug_aranges", 0, 0xff),
+        (".debug_rnglists", 12, 0xff),
+        (".debug_str", 0, 0xff),
+        (".debug_line_str", 0, 0xff),
+        (".symtab", 24, 0xff),
+    ];
+    for (section, skip, byte) in cases {
+        let offset = marker(&recorded(symfs(root.path()), "/whole", None));
+        fs::copy(root.path().join("whole"), root.path().join("app")).unwrap();
+        damage(root.path(), section, skip, byte);
+        let dso = recorded(symfs(root.path()), "/app", None);
+        let _ = (dso.symbol(offset), dso.line(offset), dso.frames(offset));
+        let warnings = dso.warnings().join("\n");
+        assert!(warnings.contains("/app") && warnings.contains(section), "{section} {skip}: {warnings}");
+    }
+}
+
+#[test]
+fn a_cut_or_foreign_debug_file_is_named() {
+    let separate = "objcopy --only-keep-debug app app.dbg && objcopy --strip-all --add-gnu-debuglink=app.dbg app";
+    for (flags, harm, fault) in [
+        ("-g -Wl,--build-id", "truncate -s -100 app.dbg", "app.dbg is cut short"),
+        ("-g -Wl,--build-id=none", "echo >>app.dbg", "app.dbg is damaged or the debug file of another build"),
+    ] {
+        let (_root, dso) = build(flags, &format!("{separate} && {harm}"));
+        assert_eq!(dso.line(marker(&dso)), None);
+        assert!(matches!(&dso.warnings()[..], [warning] if warning.contains(fault)), "{:?}", dso.warnings());
+    }
 }
 
 #[test]
@@ -130,8 +182,17 @@ fn the_lines_of_a_module_are_relocated() {
     let finder = Arc::new(Finder::new(symfs(root.path())).unwrap());
     let name = "[kernel.kallsyms]".to_owned();
     let (build_id, release, reference, vmlinux, kallsyms) = Default::default();
-    let facts =
-        KernelFacts { name, build_id, release, reference, root: finder.host(), is_guest: false, vmlinux, kallsyms };
+    let facts = KernelFacts {
+        name,
+        build_id,
+        release,
+        reference,
+        end: None,
+        root: finder.host(),
+        is_guest: false,
+        vmlinux,
+        kallsyms,
+    };
     let origin = Origin::Module { kernel: Arc::new(Kernel::find(&finder, facts)), start: Address(0x1000) };
     let dso = Dso::new(&finder, finder.host(), "/app.ko", None, origin);
     let functions: Vec<_> = dso.frames(marker(&dso)).into_iter().map(|frame| frame.function.unwrap()).collect();

@@ -34,16 +34,24 @@ fn replay(dump: &[u8]) -> Replay {
 }
 
 #[test]
-fn code_is_replaced_at_its_time_on_either_clock() {
-    for (dump, warnings) in [(dump(0, true), 0), (dump(5000, false), 1)] {
-        let replay = replay(&dump.0);
-        let code = [150, 299, 300, 500].map(|time| replay.code(7, 0x1000, time, 2));
-        assert_eq!(code, [[1, 1], [1, 1], [2, 2], [2, 2]]);
-        assert_eq!(replay.place(7, 0x2001, 500), format!("first+0x1 ({DUMP})"));
-        assert_eq!(replay.place(7, 0x1004, 500), "0x1004 (/tmp/perf-7.map)");
-        assert_eq!(replay.machine.space(replay.thread(7, 299), replay.at(299)).until, replay.at(300));
-        assert_eq!(replay.machine.warnings().len(), warnings);
-    }
+fn code_is_replaced_at_its_time() {
+    let replay = replay(&dump(0, true).0);
+    let code = [150, 299, 300, 500].map(|time| replay.code(7, 0x1000, time, 2));
+    assert_eq!(code, [[1, 1], [1, 1], [2, 2], [2, 2]]);
+    assert_eq!(replay.place(7, 0x2001, 500), format!("first+0x1 ({DUMP})"));
+    assert_eq!(replay.place(7, 0x1004, 500), "0x1004 (/tmp/perf-7.map)");
+    assert_eq!(replay.machine.space(replay.thread(7, 299), replay.at(299)).until, replay.at(300));
+    assert!(replay.machine.warnings().is_empty());
+}
+
+#[test]
+fn on_another_clock_code_is_unknown_around_the_time_of_its_replacement() {
+    const MS: u64 = 1_000_000;
+    let load = |dump: JitFile, (code, time): (u8, u64)| dump.load(5000 + time * MS, code.into(), 0x1000, "f", &[code]);
+    let replay = replay(&[(1, 1), (2, 100), (3, 200), (4, 205)].into_iter().fold(JitFile::new(5000, false), load).0);
+    let code = [80, 95, 105, 120, 195, 212, 220].map(|time| replay.code(7, 0x1000, time * MS, 1));
+    assert_eq!(code, [&[1][..], &[], &[], &[2], &[], &[], &[4]]);
+    assert!(replay.machine.warnings()[0].contains("its clock is not the recording's"));
 }
 
 #[test]

@@ -5,20 +5,24 @@ mod choice;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Read;
 
 use unspool_flow::{Address, Isa, Kind, Offset};
 
 pub use self::choice::{hottest, named};
-use super::disassembly::{Disassembler, Syntax};
+use super::disassembly::{Disassembler, Syntax, code_before};
 use super::losses::printable;
 use crate::decode::Session;
 use crate::dso::{Dso, Line};
-use crate::machine::{DsoId, Location};
+use crate::machine::{DsoId, Location, Version};
+use crate::recording::Moment;
 use crate::synth::{EdgeCounts, FileCounts, Function, InstructionCount, Spot, WHOLE_FILE};
 
 /// More bytes than this that did not run are folded into one row.
 const LONGEST_UNFOLDED: u64 = 32;
 const MOST_TARGETS: usize = 8;
+/// How many forms of a patched instruction are shown.
+const MOST_FORMS: usize = 4;
 
 /// How much of a function is listed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +73,8 @@ pub fn source_place(line: &Line) -> String {
     format!("{}:{}", line.file.rsplit('/').next().unwrap_or_default(), line.line)
 }
 
-/// The instruction as its file has it, and its length, which is zero if the bytes are none.
+/// The instruction and its length, which is zero if the bytes are none. One that the kernel patched during the
+/// recording has each of its forms, and the length of the first.
 pub fn instruction_text(session: &Session, at: Location, isa: Isa, syntax: Syntax) -> (String, u64) {
     let dso = session.machine.dso(at.dso);
     let symbol_at = |address: Address| {
@@ -77,10 +82,32 @@ pub fn instruction_text(session: &Session, at: Location, isa: Isa, syntax: Synta
             dso.link_address(at.offset).map_or(Some(Offset(address.0)), |_| dso.offset_of_link_address(address.0))?;
         dso.symbol(offset).map(|symbol| (symbol.name(), offset - symbol.start))
     };
-    let (mut text, address) = (Vec::new(), Address(link_address(dso, at.offset)));
-    let disassembler = Disassembler { syntax, shows_addresses: true };
-    let length = disassembler.write(&mut text, isa, code_at(dso, at.offset), address, symbol_at);
-    (String::from_utf8_lossy(&text).replace("+0x0 [", " ["), length as u64)
+    let before = code_before(isa, Address(at.offset.0), |from, buffer| {
+        let mut code = code_at(dso, Offset(from.0));
+        code.read(buffer).unwrap_or(0)
+    });
+    let (address, disassembler) =
+        (Address(link_address(dso, at.offset)), Disassembler { syntax, shows_addresses: true });
+    let form = |code: &[u8]| {
+        let mut text = Vec::new();
+        let length = disassembler.write(&mut text, isa, &before, code, address, symbol_at);
+        (String::from_utf8_lossy(&text).replace("+0x0 [", " ["), length as u64)
+    };
+    let patches = session.machine.patches(at.dso);
+    let Some(Version { cell, number }) = patches.version(at.offset, Moment::END) else {
+        return form(code_at(dso, at.offset));
+    };
+    let mut forms = Vec::new();
+    for number in 0..=number {
+        let bytes = patches.bytes(dso, &Version { cell: cell.clone(), number });
+        let next = form(bytes.get((at.offset - cell.start) as usize..).unwrap_or_default());
+        if forms.len() <= MOST_FORMS && !forms.contains(&next) {
+            forms.push(next);
+        }
+    }
+    let (first, length) = forms.remove(0);
+    let later = forms.iter().zip(1..).map(|((text, _), place)| if place < MOST_FORMS { text } else { "..." });
+    (later.fold(first, |all, text| format!("{all}  | patched to {text}")), length)
 }
 
 /// Only all is 100%, and only none is 0%.
@@ -168,6 +195,12 @@ impl Lister<'_> {
             && (self.extent == Extent::All || end - offset <= LONGEST_UNFOLDED)
             && self.file.instructions(offset..end).is_empty();
         while unfolds && offset < end {
+            if let Some(end_of_data) = self.session.machine.dso(self.dso).end_of_data(offset) {
+                let size = end_of_data.min(end) - offset;
+                self.rows.push(Row::Fold(format!("... {size} bytes of data")));
+                offset = offset + size;
+                continue;
+            }
             let (text, length) = instruction_text(self.session, Location { dso: self.dso, offset }, isa, self.syntax);
             if length == 0 || length > end - offset {
                 break;

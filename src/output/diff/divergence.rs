@@ -20,6 +20,8 @@ pub enum Sequel {
     FallsThroughTo(Location),
     /// No instruction led there.
     ResumesAt(Location),
+    /// Both go on in JIT code, which has no file by which to match it.
+    Generated(Location),
     Gap,
     End,
 }
@@ -53,9 +55,15 @@ impl Comparison {
 
     fn follow(&mut self, sessions: [&Session; 2], mut flows: [impl Iterator<Item = Piece>; 2]) {
         let mut same_files = FxHashMap::default();
+        let is_one_recording = sessions[0].recording.path == sessions[1].recording.path;
         loop {
             let next = flows.each_mut().map(Iterator::next);
+            let is_jit = |side: usize, run: Run| sessions[side].machine.dso(run.start.dso).is_jit();
             let runs = match next {
+                [Some(Piece::Run(a)), Some(Piece::Run(b))] if is_jit(0, a) && is_jit(1, b) && !is_one_recording => {
+                    self.sequels = [a, b].map(|run| Sequel::Generated(run.start));
+                    return;
+                }
                 [Some(Piece::Run(a)), Some(Piece::Run(b))] if a.start.offset == b.start.offset => Some([a, b]),
                 _ => None,
             };

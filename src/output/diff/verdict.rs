@@ -53,6 +53,7 @@ impl Verdict<'_> {
         let (verb, at, remark) = match self.comparison.sequels[side] {
             Sequel::End => return writeln!(out, "  {name} ends"),
             Sequel::Gap => return writeln!(out, "  {name} has a gap, so what it ran next is unknown"),
+            Sequel::Generated(at) => ("enters", at, ""),
             Sequel::StartsAt(at) => ("starts at", at, ""),
             Sequel::BranchesTo(at) => ("branches to", at, ""),
             Sequel::FallsThroughTo(at) => ("goes on to", at, ""),
@@ -90,6 +91,9 @@ impl fmt::Display for Verdict<'_> {
             [Sequel::End, Sequel::End] => return writeln!(out, "ran the same {count} instructions"),
             [Sequel::Gap, _] | [_, Sequel::Gap] => writeln!(out, "agree for {count} instructions, up to a gap")?,
             [Sequel::End, _] | [_, Sequel::End] => writeln!(out, "agree for {count} instructions, until one ends")?,
+            [Sequel::Generated(_), _] => {
+                writeln!(out, "agree for {count} instructions, up to JIT code, which cannot be compared")?;
+            }
             _ if count == 0 => writeln!(out, "start in different places")?,
             _ => writeln!(out, "part ways after {count} instructions")?,
         }

@@ -67,7 +67,7 @@ impl Page {
                 "branches": summary["branches"],
                 "threads": summary["threads"].as_array().map_or(0, Vec::len),
                 "errors": summary["errors"], "recording": summary["recording"],
-                "files": summary["files"].as_array().into_iter().flatten().map(|file| json!({"path": file["path"], "status": file["status"]})).collect::<Value>(),
+                "files": summary["files"].as_array().into_iter().flatten().map(|file| json!({"path": file["path"], "status": file["status"], "verified": file["verified"]})).collect::<Value>(),
             },
             "timed": timed,
             "filtered": filter.looks_at_stamps() || filter.looks_at_code(),

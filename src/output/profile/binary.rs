@@ -6,7 +6,7 @@ use std::path::Path;
 use unspool_flow::{Flags, Offset};
 
 use crate::decode::Session;
-use crate::dso::Dso;
+use crate::dso::{Dso, Executable};
 use crate::machine::{DsoId, Location};
 use crate::recording::BuildId;
 use crate::synth::{EdgeCounts, FileCounts, WHOLE_FILE};
@@ -17,11 +17,17 @@ pub struct Identity {
     /// Without its folder.
     pub name: String,
     pub build_id: Option<BuildId>,
+    /// The file of `--binary`.
+    file: Option<Executable>,
 }
 
 impl Identity {
-    pub fn of_file(path: &Path, build_id: Option<BuildId>) -> Identity {
-        Identity { name: path.file_name().unwrap_or_default().to_string_lossy().into(), build_id }
+    pub fn of_file(path: &Path, file: Executable) -> Identity {
+        Identity {
+            name: path.file_name().unwrap_or_default().to_string_lossy().into(),
+            build_id: file.build_id(),
+            file: Some(file),
+        }
     }
 
     /// The file that ran most, unless that is a library or the kernel and some program ran too.
@@ -34,12 +40,16 @@ impl Identity {
         let (dso, _) = ran
             .map(|(dso, file)| (session.machine.dso(*dso), file.total))
             .max_by_key(|(dso, total)| (is_program(dso), *total))?;
-        Some(Identity { name: dso.short_name().into(), build_id: dso.build_id().copied() })
+        Some(Identity { name: dso.short_name().into(), build_id: dso.build_id().copied(), file: None })
     }
 
-    /// The name counts only where a build ID is lacking.
+    /// Where a build ID is lacking, the code that was decoded has to be that of the given file.
     pub fn is(&self, dso: &Dso) -> bool {
-        self.build_id.as_ref().zip(dso.build_id()).map_or(dso.short_name() == self.name, |(ours, its)| ours == its)
+        match (self.build_id.as_ref().zip(dso.build_id()), &self.file) {
+            (Some((ours, its)), _) => ours == its,
+            (None, Some(file)) => dso.has_code_of(file) == Some(true),
+            (None, None) => dso.short_name() == self.name,
+        }
     }
 }
 

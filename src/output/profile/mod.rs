@@ -8,6 +8,7 @@ mod stacks;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use self::binary::BinaryCounts;
 pub use self::binary::Identity;
@@ -50,6 +51,12 @@ pub enum Empty {
     NotRun { wanted: String, ran: String },
     #[error("the trace is of another build of {name}: it has build ID {traced}, and --binary has {given}")]
     OtherBuild { name: String, traced: String, given: String },
+    #[error(
+        "--binary is another build of {name} than {}, with which the trace was decoded; name that file or, if \
+         --binary is what ran, put it at the recorded path below a --symfs folder",
+        found.display()
+    )]
+    OtherCode { name: String, found: PathBuf },
     #[error("{0} has no line tables; build it with -g, or give its debug file with --search-dir")]
     NoLines(String),
     #[error("the trace has no {0}")]
@@ -73,8 +80,8 @@ pub struct BinaryProfile {
     /// The instructions that ran in it, and in all.
     instructions: (u64, u64),
     others: BTreeSet<String>,
-    /// The build ID of a file of the same name that is not it.
-    other_build: Option<String>,
+    /// The build ID and the place of a file of the same name that is not it.
+    other_build: Option<(Option<String>, Option<PathBuf>)>,
 }
 
 impl BinaryProfile {
@@ -92,7 +99,7 @@ impl BinaryProfile {
             if !identity.is(dso) {
                 self.others.extend((file.total != 0).then(|| dso.path().to_owned()));
                 if dso.short_name() == identity.name {
-                    self.other_build = dso.build_id().map(ToString::to_string);
+                    self.other_build = Some((dso.build_id().map(ToString::to_string), dso.found_at().map(Into::into)));
                 }
             } else if file.total != 0 {
                 if self.is_coverage {
@@ -115,8 +122,11 @@ impl BinaryProfile {
     fn dso(&self) -> Result<&Dso, Empty> {
         match (&self.home, &self.identity, &self.other_build) {
             (Some((session, dso)), ..) => Ok(session.machine.dso(*dso)),
-            (_, Some(Identity { name, build_id: Some(given) }), Some(traced)) => {
+            (_, Some(Identity { name, build_id: Some(given), .. }), Some((Some(traced), _))) => {
                 Err(Empty::OtherBuild { name: name.clone(), traced: traced.clone(), given: given.to_string() })
+            }
+            (_, Some(identity), Some((_, Some(found)))) => {
+                Err(Empty::OtherCode { name: identity.name.clone(), found: found.clone() })
             }
             (_, Some(identity), _) if !self.others.is_empty() => {
                 let ran = self.others.iter().map(String::as_str).collect::<Vec<_>>().join(", ");

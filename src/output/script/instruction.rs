@@ -6,7 +6,7 @@ use unspool_flow::{Address, Isa};
 use super::fields::Fields;
 use super::layout::Layout;
 use super::line::Lines;
-use crate::output::disassembly::{Disassembler, write_bytes};
+use crate::output::disassembly::{Disassembler, code_before, write_bytes};
 use crate::output::text::Text;
 use crate::synth::Sample;
 
@@ -52,8 +52,10 @@ impl Lines<'_> {
             let (mut text, mut code) = (Vec::new(), [0; Isa::LONGEST]);
             let read = task.read(&script.session.machine, sample.ip, &mut code);
             let disassembler = Disassembler { syntax: script.options.syntax, shows_addresses: false };
-            disassembler
-                .write(&mut text, isa, &code[..read], sample.ip, |to| resolver.operand_name(task, sample.ip, to));
+            let before = code_before(isa, sample.ip, |at, code| task.read(&script.session.machine, at, code));
+            disassembler.write(&mut text, isa, &before, &code[..read], sample.ip, |to| {
+                resolver.operand_name(task, sample.ip, to)
+            });
             text
         });
         if !text.is_empty() {

@@ -9,7 +9,7 @@ use super::fields::Fields;
 use super::source::Source;
 use crate::decode::Task;
 use crate::machine::{DsoId, Location};
-use crate::output::disassembly::{Disassembler, write_bytes};
+use crate::output::disassembly::{Disassembler, code_before, write_bytes};
 use crate::output::text::{Text, padded_hex};
 use crate::synth::Resolver;
 
@@ -221,8 +221,10 @@ impl<'r, 'a> Renderer<'r, 'a> {
             out.text("<bad>");
         } else if self.fields.contains(Fields::BRSTACKDISASM) {
             let disassembler = Disassembler { syntax: self.script.options.syntax, shows_addresses: true };
-            length = disassembler
-                .write(out, isa, &code[..length], address, |to| self.resolver.operand_name(self.task, address, to));
+            let before = code_before(isa, address, |at, code| self.task.read(&self.script.session.machine, at, code));
+            length = disassembler.write(out, isa, &before, &code[..length], address, |to| {
+                self.resolver.operand_name(self.task, address, to)
+            });
         } else {
             out.text("insn: ");
             write_bytes(out, &code[..length]);

@@ -14,7 +14,7 @@ interface TraceReport {
       events: string[];
       command: string[];
     };
-    files: { path: string; status: string }[];
+    files: { path: string; status: string; verified: boolean | null }[];
   };
   losses: string[];
   /** Whether the trace has times. */

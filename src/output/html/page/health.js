@@ -22,6 +22,7 @@ function showFigures() {
 function showVerdict() {
   const { errors, files, instructions } = report.summary;
   const lacking = files.filter((file) => file.status !== "found").length;
+  const unverified = files.filter((file) => file.verified === false).length;
   const flawed = errors > 0 || report.losses.length > 0 || instructions === 0;
   const verdict = /** @type {HTMLDetailsElement} */ (byId("verdict"));
   verdict.classList.toggle("flawed", flawed);
@@ -31,10 +32,13 @@ function showVerdict() {
   byId("verdict-text").textContent = [
     errors > 0 ? "Counts leave out what ran in the gaps, and stacks restart after each." : "The trace has no gaps.",
     lacking > 0 ? `Code is lacking for ${exact(lacking)} of ${counted(files.length, "file")}.` : "No file is missing.",
+    unverified > 0 ? `No recorded build ID vouches for ${counted(unverified, "file")}.` : "",
     report.filtered ? "Options selected a part of the recording." : "",
   ].join(" ");
   byId("losses").append(...report.losses.map((loss) => make("li", "", loss)));
-  byId("files").append(...files.map(({ path, status }) => definition(status, path, status === "found" ? "" : "flawed")));
+  for (const { path, status, verified } of files) {
+    byId("files").append(definition(verified === false ? "unverified" : status, path, verified ? "" : "flawed"));
+  }
 }
 
 function showHealth() {

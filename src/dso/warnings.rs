@@ -1,0 +1,42 @@
+//! What is wrong with the files that give a [`Dso`] its names and lines.
+
+use object::elf::SHT_SYMTAB;
+
+use super::source_lines::LINE_SECTIONS;
+use super::{Dso, Origin, debug_file};
+
+impl Dso {
+    /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = match &self.origin {
+            Origin::Kernel(kernel) => kernel.warnings(),
+            Origin::Jit(dump) => dump.damage.iter().cloned().collect(),
+            _ => Vec::new(),
+        };
+        warnings.extend(self.symbols.get().and_then(|(_, warning)| warning.clone()));
+        warnings.extend(self.damage_of_files());
+        let faults = match self.lines.get() {
+            Some(Ok(Some(lines))) => lines.faults(),
+            Some(Err(fault)) => vec![fault.clone()],
+            _ => Vec::new(),
+        };
+        warnings.extend(faults.iter().map(|fault| format!("{}: some debug data cannot be read: {fault}", self.name)));
+        warnings
+    }
+
+    /// Of the file itself and, if something was wanted from one, of its debug file.
+    fn damage_of_files(&self) -> Vec<String> {
+        let Some(Ok(binary)) = self.binary.get() else { return Vec::new() };
+        let Some(elf) = &binary.elf else { return Vec::new() };
+        let has_names = self.symbols.get().is_some();
+        let damage = elf.damage().or_else(|| has_names.then(|| elf.damage_of_symbols()).flatten());
+        let mut faults: Vec<_> = damage.map(|damage| (binary.path.clone(), damage)).into_iter().collect();
+        let lacks_names = has_names && !self.is_kernel() && elf.section_of_kind(SHT_SYMTAB).is_none();
+        let lacks_lines = self.lines.get().is_some() && LINE_SECTIONS.iter().all(|name| elf.section(name).is_none());
+        if lacks_names || lacks_lines {
+            faults.extend(debug_file::fault(&self.finder, &self.root, &self.name, binary));
+        }
+        let outcome = "so names or lines are missing; copy or install it again";
+        faults.iter().map(|(path, fault)| format!("{} {fault}, {outcome}", path.display())).collect()
+    }
+}
