@@ -23,6 +23,7 @@
 
 #![warn(missing_docs)]
 
+mod analysis;
 mod cli;
 mod decode;
 mod dso;

@@ -7,12 +7,13 @@ use std::path::{Path, PathBuf};
 
 use unspool_flow::{Address, Cause, Flags};
 
+use crate::analysis::{Spot, Stamp};
 use crate::decode::{Conveyor, Request, Selection, Session, Tuning};
 use crate::dso::Search;
 use crate::output::losses::{self, Losses};
 use crate::output::script::{self, Script};
 use crate::recording::{Nanos, Recording};
-use crate::synth::{Itrace, Period, Sample, Samples, Spot, Stamp, Synth, What};
+use crate::synth::{Itrace, Period, Sample, Samples, Synth, What};
 
 /// Why a recording could not be opened. Its text names the file and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -60,7 +61,13 @@ impl Options {
 
     /// Opens whatever `unspool -i` takes.
     pub fn open(self, path: impl AsRef<Path>) -> Result<Trace, Error> {
-        let open = || anyhow::Ok(Session::new(Recording::open_with(path.as_ref(), &self.search.folders())?, self.search, self.tuning)?);
+        let open = || {
+            anyhow::Ok(Session::new(
+                Recording::open_with(path.as_ref(), &self.search.folders())?,
+                self.search,
+                self.tuning,
+            )?)
+        };
         Ok(Trace { session: open().map_err(Error)?, instructions: self.instructions })
     }
 }

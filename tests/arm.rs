@@ -1,8 +1,10 @@
 //! The commands on Arm CoreSight recordings and snapshots.
 
 mod support;
-#[path = "arm/untimed.rs"]
-mod untimed;
+
+mod arm {
+    mod untimed;
+}
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -139,7 +141,7 @@ fn dump_lists_every_byte_of_either_architecture() {
 
 fn snapshot(edit: impl Fn(&str) -> String) -> TempDir {
     let scratch = TempDir::with_prefix("a snapshot").unwrap();
-    for (name, bytes) in support::snapshot::files(edit) {
+    for (name, bytes) in unspool_testkit::snapshot::files(edit) {
         fs::write(scratch.path().join(name), bytes).unwrap();
     }
     scratch

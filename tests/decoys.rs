@@ -2,9 +2,6 @@
 //!
 //! Each input leads to a decoy. A command runs twice, with other secrets in the decoys, and has to give the same result.
 
-#[allow(dead_code, reason = "this test uses a part")]
-#[path = "../src/dso/tests/elf_file.rs"]
-mod elf_file;
 mod support;
 
 use std::fs;
@@ -12,13 +9,13 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use elf_file::{ElfFile, FUNCTION, X86_64, write};
 use serde_json::json;
 use support::command::{run, unspool};
-use support::perf_data::{PerfData, fields};
 use support::program::Program;
-use support::snapshot;
 use tempfile::TempDir;
+use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64, write};
+use unspool_testkit::perf_data::{PerfData, fields};
+use unspool_testkit::snapshot;
 
 const COMMANDS: [&str; 17] = [
     "script --itrace=i0nse -F ip,sym,dso,insn,srcline,srccode -i",
@@ -81,7 +78,8 @@ fn shell(folder: &Path, script: &str) {
 /// Builds a program whose debug data says that its code is line 1 of `source`.
 fn build(path: &Path, source: &str) {
     let folder = tempfile::tempdir().unwrap();
-    let text = format!(".file 1 {source:?}\n.globl f\n.type f, %function\nf: .loc 1 1\nnop\n.byte 0x0f, 0x05\n.size f, 3\n");
+    let text =
+        format!(".file 1 {source:?}\n.globl f\n.type f, %function\nf: .loc 1 1\nnop\n.byte 0x0f, 0x05\n.size f, 3\n");
     write(folder.path().join("a.s"), text);
     shell(folder.path(), "cc -g -nostdlib -static -Wl,-ef,-Ttext=0x401000,-z,max-page-size=4096 a.s");
     write(path, fs::read(folder.path().join("a.out")).unwrap());
@@ -143,7 +141,10 @@ impl Scene {
 
     fn command(&self, folder: &Path, words: &str) -> Command {
         let mut command = unspool();
-        command.args(words.split_whitespace()).current_dir(folder).env("SECRET", fs::read_to_string(self.decoy("map")).unwrap());
+        command
+            .args(words.split_whitespace())
+            .current_dir(folder)
+            .env("SECRET", fs::read_to_string(self.decoy("map")).unwrap());
         command
     }
 
@@ -187,7 +188,8 @@ impl Scene {
         link(self.decoy("elf"), folder.join("app"));
         link(self.decoy("elf"), folder.join(format!(".debug/app/{id}/elf")));
 
-        let jit = recording(CODE, |data| _ = data.mmap2(CODE, 0x1000, 0, "//anon").mmap2(0x1000, 1, 0, "/tmp/jit-1.dump"));
+        let jit =
+            recording(CODE, |data| _ = data.mmap2(CODE, 0x1000, 0, "//anon").mmap2(0x1000, 1, 0, "/tmp/jit-1.dump"));
         let folder = self.add_data("jit", "--symfs . --search-dir maps", jit);
         link(self.decoy("dump"), folder.join("tmp/jit-1.dump"));
         link(self.decoy("map"), folder.join("tmp/perf-1.map"));
@@ -216,9 +218,11 @@ impl Scene {
 
     /// The names of sources and of other debug files.
     fn add_debug_data(&mut self) {
-        let sources = [("absolute", self.decoy("text")), ("dots", "/src/../../private/text".into()), ("link", "/linked".into())];
+        let sources =
+            [("absolute", self.decoy("text")), ("dots", "/src/../../private/text".into()), ("link", "/linked".into())];
         for (name, source) in sources.into_iter().chain([("proc", "/proc/self/environ".into())]) {
-            let folder = self.add_data(&format!("source-{name}"), "--symfs root --source-map /src=root", mapping("/app"));
+            let folder =
+                self.add_data(&format!("source-{name}"), "--symfs root --source-map /src=root", mapping("/app"));
             build(&folder.join("root/app"), &source);
             self.add_archive(&folder);
             link(self.decoy("text"), folder.join("root/linked"));
@@ -246,9 +250,16 @@ impl Scene {
     }
 
     /// Names each of a recording's files in turn by an absolute path, by `..` and by a link.
-    fn add_ways_out(&mut self, kind: &str, decoys: &[(&str, &str)], files: impl Fn(&str, &str) -> Vec<(String, Vec<u8>)>) {
+    fn add_ways_out(
+        &mut self,
+        kind: &str,
+        decoys: &[(&str, &str)],
+        files: impl Fn(&str, &str) -> Vec<(String, Vec<u8>)>,
+    ) {
         for &(file, decoy) in decoys {
-            for (way, name) in [("absolute", self.decoy(decoy)), ("dots", format!("../../private/{decoy}")), ("link", file.into())] {
+            for (way, name) in
+                [("absolute", self.decoy(decoy)), ("dots", format!("../../private/{decoy}")), ("link", file.into())]
+            {
                 let folder = self.add(&format!("{kind}-{file}-{way}"), "recording");
                 files(file, &name).iter().for_each(|(name, bytes)| write(folder.join("recording").join(name), bytes));
                 match way {
@@ -282,8 +293,13 @@ fn bundle(file: &str, name: &str) -> Vec<(String, Vec<u8>)> {
         json["kernel"] = json!({"file": path("kernel"), "loadAddress": CODE});
     }
     let (trace, code) = (packets(CODE), vec![0x0f, 0x05]);
-    let files = [("thread", trace.clone()), ("cpu", trace), ("code", code.clone()), ("kernel", code), ("switches", Vec::new())];
-    files.into_iter().chain([("trace.json", json.to_string().into())]).map(|(name, bytes)| (name.into(), bytes)).collect()
+    let files =
+        [("thread", trace.clone()), ("cpu", trace), ("code", code.clone()), ("kernel", code), ("switches", Vec::new())];
+    files
+        .into_iter()
+        .chain([("trace.json", json.to_string().into())])
+        .map(|(name, bytes)| (name.into(), bytes))
+        .collect()
 }
 
 #[test]
@@ -292,7 +308,8 @@ fn no_result_depends_on_a_file_that_the_user_did_not_choose() {
     scene.add_mapped_names();
     scene.add_links();
     scene.add_debug_data();
-    let of_bundle = [("thread", "trace"), ("code", "elf"), ("cpu", "trace"), ("switches", "records"), ("kernel", "text")];
+    let of_bundle =
+        [("thread", "trace"), ("code", "elf"), ("cpu", "trace"), ("switches", "records"), ("kernel", "text")];
     scene.add_ways_out("bundle", &of_bundle, bundle);
     let of_snapshot = ["cpu0.ini", "trace.ini", "trace.bin", "code.bin"].map(|file| (file, "text"));
     scene.add_ways_out("snapshot", &of_snapshot, |file, name| snapshot::files(|text| text.replace(file, name)));
@@ -324,7 +341,11 @@ fn sources_are_shown_for_a_binary_of_this_machine_or_from_a_named_folder() {
 
     for (option, has_source) in [("", false), ("--sources", true)] {
         let packed = run(&mut scene.command(&foreign, &format!("archive --symfs ../bin -o a.tar {map} {option}")));
-        assert!(packed.err.contains("  root/app\n") && packed.err.contains("private/text\n") == has_source, "{}", packed.err);
+        assert!(
+            packed.err.contains("  root/app\n") && packed.err.contains("private/text\n") == has_source,
+            "{}",
+            packed.err
+        );
         assert_eq!(view("a.tar").out.contains("SECRET1"), has_source);
     }
 }

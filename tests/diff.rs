@@ -9,11 +9,11 @@ use std::process::Command;
 
 use object::{Object, ObjectSymbol};
 use support::command::{refusal, run, same_every_way, trace, unspool};
-use support::perf_data::PerfData;
 use support::sketch::Op::*;
 use support::sketch::{Functions, Sketch};
 use support::truth;
 use tempfile::TempDir;
+use unspool_testkit::perf_data::PerfData;
 
 fn command(a: &Path, b: &Path, words: &str) -> Command {
     let mut command = unspool();

@@ -11,11 +11,11 @@ use std::path::Path;
 use serde_json::Value;
 use support::browser::Browser;
 use support::command::{on, refusal, run, same_every_way, trace};
-use support::perf_data::PerfData;
 use support::sketch::Op::*;
 use support::sketch::{Functions, Sketch};
 use support::truth;
 use tempfile::{NamedTempFile, TempDir};
+use unspool_testkit::perf_data::PerfData;
 
 fn page(case: &Path, words: &str) -> String {
     let file = NamedTempFile::new().unwrap();

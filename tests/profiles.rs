@@ -8,8 +8,8 @@ use std::io::Read;
 
 use object::{Object, ObjectSymbol};
 use support::command::{on, refusal, run, same_every_way, text, trace};
-use support::perf_data::PerfData;
 use support::sketch::{Op, Sketch};
+use unspool_testkit::perf_data::PerfData;
 
 /// One run of demo.c each, with nothing lost.
 const DEMOS: [(&str, &str); 4] =

@@ -5,8 +5,8 @@ mod support;
 use std::fs;
 
 use support::command::{on, refusal, run, trace, unspool};
-use support::perf_data::fields;
 use tempfile::TempDir;
+use unspool_testkit::perf_data::fields;
 
 const MAIN: u64 = 0x5555_5555_5000;
 
@@ -41,7 +41,9 @@ fn a_sample_keeps_its_place_and_its_callers_are_said_to_be_missing() {
         assert!(printed.out.contains(" main"), "{words}: {}", printed.out);
         assert_eq!(printed.err.contains("callers in user space are missing"), shows_callers, "{words}");
     }
-    assert!(run(&mut on(case.path(), "script -F ip,sym --json")).out.contains(r#""callchain":[{"ip":"0x555555555000""#));
+    assert!(
+        run(&mut on(case.path(), "script -F ip,sym --json")).out.contains(r#""callchain":[{"ip":"0x555555555000""#)
+    );
 }
 
 #[test]

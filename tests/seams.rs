@@ -10,7 +10,7 @@ use std::path::Path;
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
 use support::command::text;
-use support::perf_data::{PerfData, fields};
+use unspool_testkit::perf_data::{PerfData, fields};
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 /// Each slot of the program is a NOP, a site that is patched between NOP and JMP, and a branch.

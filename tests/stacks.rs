@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use support::command::{text, trace};
-use support::perf_data::PerfData;
 use support::sketch::Op::*;
 use support::sketch::{Functions, Sketch};
+use unspool_testkit::perf_data::PerfData;
 
 /// The chain at each instruction of `functions`, innermost first.
 fn chains(case: &Path, functions: &str) -> Vec<String> {

@@ -24,7 +24,8 @@ fn replace(bytes: &mut [u8], old: &str, new: &[u8]) {
 /// `pt-demo` with other names for its program and thread, for its event, and for `handle_request`.
 fn renamed_demo(program: &[u8; 4], symbol: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
-    let [mut data, mut code] = ["perf.data", "root/usr/bin/demo"].map(|it| fs::read(trace("pt-demo").join(it)).unwrap());
+    let [mut data, mut code] =
+        ["perf.data", "root/usr/bin/demo"].map(|it| fs::read(trace("pt-demo").join(it)).unwrap());
     replace(&mut data, "demo", program);
     replace(&mut code, "handle_request", symbol.as_bytes());
     replace(&mut code, "demo.c", &[program, &b".c"[..]].concat());
@@ -136,7 +137,8 @@ fn piped_script_text_has_names_as_they_are() {
 fn a_name_adds_no_line_or_field_to_a_file() {
     let case = renamed_demo(b"d\n;o", "a\n\r;,\u{2028}bcd 12");
     let shape = |text: String, separator: char| -> Vec<usize> {
-        let mut fields: Vec<_> = text.split(['\n', '\r', '\u{2028}']).map(|line| line.split(separator).count()).collect();
+        let mut fields: Vec<_> =
+            text.split(['\n', '\r', '\u{2028}']).map(|line| line.split(separator).count()).collect();
         fields.sort_unstable();
         fields
     };

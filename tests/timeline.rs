@@ -9,11 +9,11 @@ use rusqlite::Connection;
 use rusqlite::types::Value as Cell;
 use serde_json::Value;
 use support::command::{on, refusal, run, text, trace};
-use support::perf_data::{PerfData, config};
 use support::perfetto::{Slice, View, written};
 use support::sketch::Op::*;
 use support::sketch::{Functions, Sketch};
 use tempfile::TempDir;
+use unspool_testkit::perf_data::{PerfData, config};
 
 struct Database {
     connection: Connection,

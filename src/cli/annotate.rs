@@ -5,16 +5,16 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::matching::{self, require_trace};
-use crate::output::unmatched::Unmatched;
-use super::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
-use super::input::Input;
+use super::options::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
+use super::options::input::Input;
+use super::options::matching::{self, require_trace};
 use super::outcome::{print, say, with_progress};
+use crate::analysis::{EdgeCounts, Filter};
 use crate::decode::Session;
 use crate::output::annotate::{self, Extent, Listing};
 use crate::output::disassembly::Syntax;
 use crate::output::emptiness::why_no_flow;
-use crate::synth::{EdgeCounts, Filter};
+use crate::output::unmatched::Unmatched;
 
 /// Show a function's instructions among its source lines, with exact counts and where its branches went
 #[derive(Args)]
@@ -47,7 +47,7 @@ impl Arguments {
         let session = self.input.open()?;
         require_trace(&session, " to count instructions from")?;
         let filters = Filters { times: self.times.clone(), tasks: self.tasks.clone(), code: CodeFilters::default() };
-        let filter = Filter { dsos: super::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
+        let filter = Filter { dsos: super::options::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
         let printed = self.print(&session, &filter);
         // What was lost may be why the symbol is unknown.
         let concluded = self.input.conclude(session);
@@ -66,9 +66,7 @@ impl Arguments {
         let list = |function| Listing::new(session, &counts, function, extent, self.disassembler_style);
         let listings: Vec<_> = functions.into_iter().filter_map(list).map(|listing| listing.to_string()).collect();
         print(listings.join("\n"))?;
-        if let Some(path) = session.sources.missing().first() {
-            say(format_args!("some sources were not found, such as {path}; give --source-map OLD=NEW"));
-        }
+        session.sources.complaints().into_iter().for_each(say);
         Ok(())
     }
 }

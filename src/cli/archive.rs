@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::input::Input;
+use super::options::input::Input;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::output::archive::Contents;
 use crate::output::file::{is_stdout, write_atomically};
@@ -41,7 +41,9 @@ impl Arguments {
         }
         for path in &contents.left_out {
             let path = printable(&path.to_string_lossy());
-            say(format_args!("left out {path}, whose content is not what the recording takes it for; if it is needed, send it along"));
+            say(format_args!(
+                "left out {path}, whose content is not what the recording takes it for; if it is needed, send it along"
+            ));
         }
         let (count, bytes) = (contents.listing().count(), contents.listing().map(|(_, size)| size).sum::<u64>());
         let name = if is_stdout(&self.output) { "standard output".into() } else { self.output.to_string_lossy() };

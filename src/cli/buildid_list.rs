@@ -1,10 +1,9 @@
 //! `unspool buildid-list`.
 
-
 use anyhow::Result;
 use clap::Args;
 
-use super::input::Input;
+use super::options::input::Input;
 use super::outcome::{print, say};
 use crate::output::sideband::write_build_ids;
 

@@ -1,18 +1,17 @@
 //! `unspool calls`, and what it shares with the other commands that follow calls.
 
-
 use anyhow::Result;
 use clap::Args;
 
-use super::matching::{require_trace, review};
-use crate::output::unmatched::{NameKind, Unmatched};
-use super::filters::{TimeFilters, names};
-use super::input::Input;
+use super::options::filters::{TimeFilters, names};
+use super::options::input::Input;
+use super::options::matching::{require_trace, review};
 use super::outcome::{print, with_progress};
+use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
 use crate::output::calls::Calls;
 use crate::output::emptiness::why_no_flow;
-use crate::synth::Filter;
+use crate::output::unmatched::{NameKind, Unmatched};
 
 /// Count the calls of a function, show how long they took, and why the slowest was slow
 #[derive(Args)]

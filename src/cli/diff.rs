@@ -6,17 +6,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::matching::{self, require_trace};
-use crate::output::file::stdout;
-use crate::output::unmatched::{NameKind, Unmatched};
-use super::filters::Filters;
-use super::input::Decoding;
+use super::options::filters::Filters;
+use super::options::input::Decoding;
+use super::options::matching::{self, require_trace};
 use super::outcome::{print, say, with_progress};
+use crate::analysis::CallTree;
 use crate::decode::Session;
 use crate::machine::ThreadId;
 use crate::output::diff::{self, Changes, Measure};
 use crate::output::emptiness::why_no_flow;
-use crate::synth::CallTree;
+use crate::output::file::stdout;
+use crate::output::unmatched::{NameKind, Unmatched};
 
 /// Compare two recordings: which functions changed, or where their paths part
 #[derive(Args)]
@@ -69,7 +69,8 @@ impl Arguments {
     fn compare_functions(&self, sessions: [&Session; 2]) -> Result<()> {
         let trees = [self.tree(sessions[0], 0)?, self.tree(sessions[1], 1)?];
         // A name need only match on one side, but each of --threads has to on its own.
-        let mut names = Unmatched::of(&self.filters.resolve(sessions[0], false)?).cross_off(sessions[0]).cross_off(sessions[1]);
+        let mut names =
+            Unmatched::of(&self.filters.resolve(sessions[0], false)?).cross_off(sessions[0]).cross_off(sessions[1]);
         for (session, tid) in sessions.into_iter().zip(self.threads.into_iter().flatten()) {
             names.append(Unmatched::default().and(NameKind::Tid, &[tid.to_string()]).cross_off(session));
         }

@@ -5,8 +5,8 @@ use std::io::{BufWriter, Write};
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::filters::CpuFilter;
-use super::input::Input;
+use super::options::filters::CpuFilter;
+use super::options::input::Input;
 use super::outcome::say;
 use crate::decode::Selection;
 use crate::output::dump::{write_packets, write_records};

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use crate::output::emptiness::why_no_flow;
-use super::matching::review;
-use crate::output::unmatched::Unmatched;
 use super::calls::ThreadFilters;
-use super::input::Input;
+use super::options::input::Input;
+use super::options::matching::review;
 use super::outcome::with_progress;
+use crate::output::emptiness::why_no_flow;
 use crate::output::export;
 use crate::output::file::{OutputFile, is_stdout};
+use crate::output::unmatched::Unmatched;
 
 /// Write branches, calls and call paths to a SQLite database, with the tables and views of perf's export
 #[derive(Args)]
@@ -38,8 +38,11 @@ impl Arguments {
         let filter = self.filters.resolve(&session)?;
         let mut output = OutputFile::create(&self.output)?;
         let folder = output.folder().to_owned();
-        let rows = with_progress(&session, false, || output.write_binary(|file| export::write(&session, &filter, &folder, file)))?;
-        let why_empty = (rows == (0, 0)).then(|| format!("the database is empty: {}", why_no_flow(&session, &filter, &[])));
+        let rows = with_progress(&session, false, || {
+            output.write_binary(|file| export::write(&session, &filter, &folder, file))
+        })?;
+        let why_empty =
+            (rows == (0, 0)).then(|| format!("the database is empty: {}", why_no_flow(&session, &filter, &[])));
         review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         output.finish()?;
         self.input.conclude(session)

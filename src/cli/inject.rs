@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::matching::review;
-use crate::output::unmatched::Unmatched;
-use super::filters::Filters;
-use super::input::Input;
+use super::options::filters::Filters;
+use super::options::input::Input;
+use super::options::matching::review;
 use super::outcome::{spare_terminal, with_progress};
 use crate::output::emptiness;
 use crate::output::file::{OutputFile, is_stdout};
 use crate::output::inject::Injection;
+use crate::output::unmatched::Unmatched;
 use crate::synth::Itrace;
 
 /// Write a perf.data in which samples replace the trace, for perf, llvm-profgen and AutoFDO
@@ -59,7 +59,8 @@ impl Arguments {
         };
         let mut output = OutputFile::create(&self.output)?;
         let samples = with_progress(&session, false, || output.write_binary(write))?;
-        let why_empty = (samples == 0).then(|| format!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
+        let why_empty = (samples == 0)
+            .then(|| format!("no samples were written: {}", emptiness::explain(&session, &filter, &itrace, &[])));
         review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         output.finish()?;
         self.input.conclude(session)

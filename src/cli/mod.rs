@@ -9,22 +9,15 @@ mod completions;
 mod diff;
 mod dump;
 mod export;
-mod filters;
-mod header;
 mod inject;
-mod input;
-mod lacking;
-mod matching;
+mod options;
 mod outcome;
 mod profile;
-mod raw;
 mod report;
 mod script;
 mod signals;
-mod stand_in;
 mod summary;
 mod timeline;
-mod times;
 
 use std::process::ExitCode;
 
@@ -61,7 +54,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let result = if stand_in::is_called_perf() { stand_in::run() } else { parse().and_then(run) };
+    let result = if as_perf::stand_in::is_called_perf() { as_perf::stand_in::run() } else { parse().and_then(run) };
     result.unwrap_or_else(|error| outcome::exit_code(Err(error)))
 }
 
@@ -69,7 +62,7 @@ fn parse() -> anyhow::Result<Command> {
     let words: Vec<_> = std::env::args_os().collect();
     match Arguments::try_parse_from(&words) {
         Ok(arguments) => Ok(arguments.command),
-        Err(error) => match lacking::find(&words, &error) {
+        Err(error) => match options::lacking::find(&words, &error) {
             Some(flag) => anyhow::bail!("{flag}; leave it out, or use perf for that"),
             None => error.exit(),
         },

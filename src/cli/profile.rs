@@ -6,16 +6,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use super::filters::Filters;
-use super::input::Decoding;
+use super::options::filters::Filters;
+use super::options::input::Decoding;
 use super::outcome::{say, spare_terminal, with_progress};
+use crate::analysis::{EdgeCounts, Filter};
 use crate::decode::Session;
 use crate::dso::Executable;
 use crate::output::emptiness;
 use crate::output::file::OutputFile;
 use crate::output::profile::{BinaryProfile, Empty, Finished, Format, Identity, Measure, StackProfile};
 use crate::recording::files::protect;
-use crate::synth::{EdgeCounts, Filter, Itrace};
+use crate::synth::Itrace;
 
 /// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
 #[derive(Args)]

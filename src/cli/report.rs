@@ -6,16 +6,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::matching::review;
-use crate::output::unmatched::Unmatched;
-use super::filters::Filters;
-use super::header::HeaderOptions;
-use super::input::Input;
+use super::options::filters::Filters;
+use super::options::header::HeaderOptions;
+use super::options::input::Input;
+use super::options::matching::review;
 use super::outcome::{say, with_progress};
-use crate::output::{emptiness, unwinding};
 use crate::output::file::{OutputFile, stdout};
 use crate::output::html::Page;
 use crate::output::report::{Choices, GraphStyle, Key, Mode, Report, Shown, parse_percent};
+use crate::output::unmatched::Unmatched;
+use crate::output::{emptiness, unwinding};
 use crate::synth::Itrace;
 
 const GRAPH_HELP: &str = "\
@@ -147,7 +147,8 @@ impl Arguments {
         let filter = self.filters.resolve(&session, false)?;
         let mut output = OutputFile::create(path)?;
         let page = with_progress(&session, false, || Page::new(&session, &filter));
-        let why_empty = (!page.has_flow).then(|| format!("the page is empty: {}", emptiness::why_no_flow(&session, &filter, &[])));
+        let why_empty =
+            (!page.has_flow).then(|| format!("the page is empty: {}", emptiness::why_no_flow(&session, &filter, &[])));
         review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;
         page.write(output.file()).map_err(|cause| output.error(cause))?;
         output.finish()?;
@@ -174,7 +175,9 @@ impl Arguments {
                 let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
                 Some(format!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])))
             }
-            Shown::AllBelowLimit => Some("nothing to report: every row has a smaller share than --percent-limit".into()),
+            Shown::AllBelowLimit => {
+                Some("nothing to report: every row has a smaller share than --percent-limit".into())
+            }
             Shown::Rows => None,
         };
         if report.shows_callers() && unwinding::lacks_callers(&session.recording) {

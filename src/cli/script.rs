@@ -1,24 +1,23 @@
 //! `unspool script`.
 
-use std::num::NonZeroUsize;
-
 use std::ffi::OsString;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
-use super::matching::review;
-use crate::output::unmatched::{NameKind, Unmatched};
-use super::filters::{Filters, names};
-use super::header::HeaderOptions;
-use super::input::Input;
+use super::options::filters::{Filters, names};
+use super::options::header::HeaderOptions;
+use super::options::input::Input;
+use super::options::matching::review;
 use super::outcome::{say, with_progress};
 use crate::decode::Session;
 use crate::output::disassembly::Syntax;
-use crate::output::{emptiness, unwinding};
 use crate::output::file::stdout;
 use crate::output::script::{Choices, Form, Options, Script, Times};
+use crate::output::unmatched::{NameKind, Unmatched};
+use crate::output::{emptiness, unwinding};
 use crate::recording::kind;
 use crate::synth::Itrace;
 
@@ -256,7 +255,10 @@ impl Arguments {
         let mut why_empty = None;
         if let Some(file) = &self.dlfilter {
             with_progress(&session, true, || script.write_filtered(file, &self.dlarg, &mut stdout()?))?;
-        } else if with_progress(&session, true, || script.write(&mut stdout()?)).context("cannot write to standard output")? == 0 {
+        } else if with_progress(&session, true, || script.write(&mut stdout()?))
+            .context("cannot write to standard output")?
+            == 0
+        {
             let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);
             why_empty = Some(format!("nothing to print: {reason}"));
         }
@@ -265,19 +267,7 @@ impl Arguments {
         }
         let names = Unmatched::of(&options.filter).and(NameKind::Symbol, &options.graph_functions);
         review(&self.input.decoding, &session, names.and_optional(NameKind::Symbol, &options.stop_at), why_empty)?;
-        tell_of_missing_sources(&session);
+        session.sources.complaints().into_iter().for_each(say);
         self.input.conclude(session)
-    }
-}
-
-fn tell_of_missing_sources(session: &Session) {
-    const MOST_NAMED: usize = 5;
-    let missing = session.sources.missing();
-    if !missing.is_empty() {
-        let mut names = missing[..missing.len().min(MOST_NAMED)].join(", ");
-        if missing.len() > MOST_NAMED {
-            names += &format!(" and {} more", missing.len() - MOST_NAMED);
-        }
-        say(format_args!("cannot find the source {names}; say where it is with --source-map OLD=NEW"));
     }
 }

@@ -1,16 +1,15 @@
 //! `unspool summary`.
 
-
 use anyhow::Result;
 use clap::Args;
 
-use super::matching::review;
-use crate::output::unmatched::Unmatched;
-use super::filters::TaskFilters;
-use super::input::Input;
+use super::options::filters::TaskFilters;
+use super::options::input::Input;
+use super::options::matching::review;
 use super::outcome::{print, with_progress};
 use crate::output::emptiness::why_no_flow;
 use crate::output::summary::Summary;
+use crate::output::unmatched::Unmatched;
 
 /// Say what was recorded, count what ran, and list the gaps and the files needed
 #[derive(Args)]

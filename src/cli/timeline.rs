@@ -6,19 +6,19 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::Args;
 
-use crate::output::emptiness::why_no_flow;
-use super::matching::review;
-use crate::output::unmatched::Unmatched;
 use super::calls::{ThreadFilters, why_no_calls};
-use super::input::Input;
+use super::options::input::Input;
+use super::options::matching::review;
+use super::options::times::duration;
 use super::outcome::{say, spare_terminal, with_progress};
-use super::times::duration;
+use crate::analysis::Filter;
+use crate::analysis::calls::Activations;
 use crate::decode::Session;
 use crate::output::calls::Calls;
+use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
 use crate::output::timeline::{Format, Timeline};
-use crate::synth::Filter;
-use crate::synth::activations::Activations;
+use crate::output::unmatched::Unmatched;
 
 /// About as many slices as Perfetto's page opens in a browser's memory.
 const MOST_TO_VIEW: u64 = 5_000_000;
@@ -75,7 +75,9 @@ impl Arguments {
         review(&self.input.decoding, &session, names, why_empty)?;
         output.finish()?;
         if slices > MOST_TO_VIEW {
-            say(format_args!("{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"));
+            say(format_args!(
+                "{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"
+            ));
         }
         self.input.conclude(session)
     }

@@ -1,45 +1,34 @@
 //! Streams become segments, workers decode them, and an ordered stage joins the results into one flow.
 
-mod atlas;
+mod code;
+mod flow;
 mod health;
-mod lanes;
-mod merge;
-mod order;
-mod outline;
-mod path;
-mod plan;
-mod pool;
 mod protocol;
-mod scope;
-mod seek;
+mod schedule;
 mod segment;
-mod slice;
-mod tally;
-mod turn;
-mod unordered;
-mod window;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use unspool_flow::{Address, Graphs, Site, Ticks};
 
-use self::atlas::Atlas;
+use self::code::registry::Atlas;
+pub use self::code::scope::Task;
+use self::code::window::Windows;
+pub use self::flow::flat_path::{Leg, loops_to_entry};
+use self::flow::flat_path::{Legs, Outline};
+pub use self::flow::path::{Path, Stretch};
+pub use self::flow::slice::{Entry, Slice};
 pub use self::health::{GapCount, Health};
-use self::lanes::Lanes;
-use self::merge::Merge;
-pub use self::outline::{Leg, loops_to_entry};
-use self::outline::{Legs, Outline};
-pub use self::path::{Path, Stretch};
 pub use self::protocol::Detail;
-pub use self::scope::Task;
-pub use self::seek::Selection;
+pub use self::schedule::in_order::{Conveyor, Turn};
+use self::schedule::merge::Merge;
+use self::schedule::queues::Lanes;
+use self::schedule::unordered::Unordered;
+use self::schedule::{merge, pool};
 use self::segment::Harvest;
-pub use self::slice::{Entry, Slice};
-pub use self::tally::{Counts, Tally};
-pub use self::turn::{Conveyor, Turn};
-use self::unordered::Unordered;
-use self::window::Windows;
+pub use self::segment::seek::Selection;
+pub use self::segment::tally::{Counts, Tally};
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
 use crate::recording::{Clock, Moment, Nanos, Recording, Stream, files};

@@ -1,35 +1,17 @@
 //! Finding a file, and its code, symbols and source lines. Each is loaded on first use, once for all workers.
 
-mod binary;
-mod compression;
-mod debug_file;
-mod demangle;
-mod discriminators;
 mod doubts;
 mod dwarf;
-mod dwarf_audit;
 mod elf;
-mod elf_symbols;
-mod instruction_sets;
-mod jitdump;
-mod kallsyms;
+mod find;
+mod jit;
 mod kernel;
-mod lines;
-mod module;
-mod object_files;
 mod origin;
-mod packing;
-mod perf_map;
-mod plt;
 mod problem;
-mod search;
-mod source_lines;
-mod sources;
 mod symbols;
 #[cfg(test)]
 pub mod tests;
 mod text;
-mod vdso;
 mod warnings;
 
 use std::borrow::Cow;
@@ -38,26 +20,26 @@ use std::sync::{Arc, OnceLock};
 
 use unspool_flow::Offset;
 
-use self::binary::Binary;
-pub use self::binary::Executable;
 pub use self::doubts::doubts;
+use self::dwarf::lines::Lines;
+pub use self::dwarf::lines::{Frame, Line};
 use self::elf::Elf;
+use self::elf::instruction_sets::InstructionSets;
 pub use self::elf::{Architecture, Segment};
-use self::instruction_sets::InstructionSets;
-pub use self::jitdump::{JitClock, JitDump};
-pub use self::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
+use self::find::binary::Binary;
+pub use self::find::binary::Executable;
+pub use self::find::packing::{Packed, Place};
+pub use self::find::search::{Finder, Root, Search, SearchError};
+pub use self::find::sources::Sources;
+pub use self::find::vdso::VdsoFacts;
+pub use self::jit::jitdump::{JitClock, JitDump};
 use self::kernel::Code;
+pub use self::kernel::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
 pub use self::kernel::{Kernel, KernelFacts};
-use self::lines::Lines;
-pub use self::lines::{Frame, Line};
 pub use self::origin::Origin;
-pub use self::packing::{Packed, Place};
 pub use self::problem::{Problem, Status};
-pub use self::search::{Finder, Root, Search, SearchError};
-pub use self::sources::Sources;
 pub use self::symbols::Symbol;
 use self::symbols::Symbols;
-pub use self::vdso::VdsoFacts;
 use crate::recording::{BuildId, Bytes};
 
 /// Something that holds code: a program, a library, a kernel, a module or a piece of generated code.
@@ -77,7 +59,7 @@ pub struct Dso {
 impl Dso {
     pub fn new(finder: &Arc<Finder>, root: Root, name: &str, build_id: Option<BuildId>, origin: Origin) -> Dso {
         let short_name = match &origin {
-            Origin::Module { .. } => module::short_name(name),
+            Origin::Module { .. } => kernel::module::short_name(name),
             Origin::Kernel(_) if name.contains("vmlinux") => "[kernel.vmlinux]".to_owned(),
             Origin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
             _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
@@ -192,6 +174,10 @@ impl Dso {
             (Symbols::new(symbols), warning)
         };
         &self.symbols.get_or_init(load).0
+    }
+
+    pub fn has_loaded_symbols(&self) -> bool {
+        self.symbols.get().is_some()
     }
 
     pub fn symbol(&self, offset: Offset) -> Option<&Symbol> {

@@ -6,15 +6,17 @@ use std::sync::Arc;
 use object::elf::SHT_SYMTAB;
 use unspool_flow::{Address, Offset};
 
-use super::binary::{Binary, Hunt};
+use super::Dso;
 use super::elf::Elf;
-use super::jitdump::JitDump;
-use super::kernel::{Code, Kernel};
+use super::find::binary::{Binary, Hunt};
+use super::find::debug_file;
+use super::find::search::Root;
+use super::find::vdso::{self, VdsoFacts};
+use super::jit::jitdump::JitDump;
+use super::jit::perf_map;
+use super::kernel::{Code, Kernel, module};
 use super::problem::{Problem, Rejection};
-use super::search::Root;
-use super::symbols::Symbol;
-use super::vdso::VdsoFacts;
-use super::{Dso, debug_file, elf_symbols, module, perf_map, vdso};
+use super::symbols::{Symbol, elf_symbols};
 use crate::recording::{Bytes, access, files};
 
 /// How many other paths of one build ID are tried.

@@ -2,8 +2,9 @@
 
 use object::elf::SHT_SYMTAB;
 
-use super::source_lines::LINE_SECTIONS;
-use super::{Dso, Origin, debug_file};
+use super::dwarf::source_lines::LINE_SECTIONS;
+use super::find::debug_file;
+use super::{Dso, Origin};
 
 impl Dso {
     /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.

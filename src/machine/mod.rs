@@ -21,7 +21,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
-pub use self::patches::Patches;
+pub use self::patches::{Patches, Version};
 use self::ranges::{Forest, Tree};
 pub use self::timeline::Dated;
 use self::timeline::Timeline;

@@ -10,12 +10,13 @@ use rustc_hash::FxHashSet;
 use tar::{EntryType, Header};
 use unspool_flow::{Address, Cause};
 
+use crate::analysis::{EdgeCounts, Filter, Stamp, WHOLE_FILE};
 use crate::decode::{Selection, Session, Stretch};
 use crate::dso::{Packed, Place};
 use crate::machine::{DsoId, Location};
 use crate::recording::archive::place;
 use crate::recording::{Bytes, Recording, access, files};
-use crate::synth::{EdgeCounts, Filter, Itrace, Sample, Samples, Stamp, Synth, WHOLE_FILE};
+use crate::synth::{Itrace, Sample, Samples, Synth};
 
 /// Pages are given back after each part of this size, so that memory does not grow with the recording.
 const PART_BYTES: usize = 8 << 20;
@@ -107,7 +108,8 @@ impl Contents {
                 && access::kernel_copy_lies_in(recording, &path.join("kallsyms"))
         };
         let entries = files::entries(recording).with_context(|| format!("cannot read {}", recording.display()))?;
-        let paths = entries.into_iter().filter(is_copy).flat_map(|folder| access::KERNEL_COPIES.map(|name| folder.join(name)));
+        let paths =
+            entries.into_iter().filter(is_copy).flat_map(|folder| access::KERNEL_COPIES.map(|name| folder.join(name)));
         let mut copies = BTreeMap::new();
         for path in paths.filter(|path| files::is_file(path)).collect::<BTreeSet<_>>() {
             let bytes = files::map(&path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -190,7 +192,9 @@ impl io::Read for Releasing<'_> {
 fn touched_files(session: &Session, with_samples: bool) -> (BTreeSet<DsoId>, FxHashSet<Location>) {
     let synth = Synth::new(session, Itrace::parse("bxwpoIe").unwrap_or_default());
     let request = synth.request(&Selection::default(), |_| false, 1);
-    let new_worker = || (synth.scratch(), Touched { session, files: BTreeSet::new(), sampled: with_samples.then(FxHashSet::default) });
+    let new_worker = || {
+        (synth.scratch(), Touched { session, files: BTreeSet::new(), sampled: with_samples.then(FxHashSet::default) })
+    };
     let Ok(workers) = session.for_each_slice(&request, new_worker, |(scratch, touched), slice| {
         synth.run(slice, scratch, touched);
         Ok::<(), std::convert::Infallible>(())

@@ -1,10 +1,11 @@
 //! Works out why a command had nothing to show.
 
+use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::output::text::Text;
 use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
 use crate::recording::{Nanos, kind};
-use crate::synth::{Filter, Itrace, Period};
+use crate::synth::{Itrace, Period};
 
 /// `functions` are any that the command was asked to look for.
 pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &[String]) -> String {

@@ -154,7 +154,8 @@ fn create_in(folder: &Path) -> io::Result<(File, Draft)> {
         return Ok((file, Draft::Unnamed));
     }
     let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
-    let temporary = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+    let temporary =
+        tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     let (file, path) = temporary?.into_parts();
     unfinished.push(path.to_path_buf());
     Ok((file, Draft::Named(path)))

@@ -159,8 +159,7 @@ impl Losses {
             let lost = count_of(lost_records, "record");
             lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
         }
-        let found = session.machine.dsos().iter().filter(|dso| dso.status().is_some()).filter_map(|dso| dso.found_at());
-        lines.extend(found.filter(|path| files::has_changed(path)).map(|path| {
+        lines.extend(files::changed().into_iter().map(|path| {
             format!(
                 "{} changed while it was being read, so the result may be wrong; run again once nothing writes to it",
                 path.display()

@@ -6,11 +6,11 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 use super::losses::{self, describe_stream};
+use crate::analysis::{Filter, Stamp};
 use crate::decode::{Counts, Request, Session, Tally, Task};
 use crate::dso::{Dso, Problem, Status};
 use crate::machine::ThreadId;
 use crate::recording::{Hardware, Trace, kind};
-use crate::synth::{Filter, Stamp};
 
 struct ThreadRow {
     pid: i32,

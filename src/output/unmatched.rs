@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::{Dated, ThreadId};
 use crate::recording::{Moment, kind};
-use crate::synth::Filter;
 
 /// What the items of a list name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -63,7 +63,11 @@ impl Unmatched {
     }
 
     fn with_list(mut self, kind: NameKind, names: &[String], is_whole: bool) -> Unmatched {
-        self.0.extend((!names.is_empty()).then(|| UnmatchedList { kind, names: names.iter().cloned().collect(), is_whole }));
+        self.0.extend((!names.is_empty()).then(|| UnmatchedList {
+            kind,
+            names: names.iter().cloned().collect(),
+            is_whole,
+        }));
         self
     }
 
@@ -120,8 +124,12 @@ impl fmt::Display for UnmatchedList {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.names.iter().map(String::as_str).collect::<Vec<_>>().join(" or ");
         match self.kind {
-            NameKind::Pid => write!(out, "no thread of the recording matches --pid {names}; `unspool summary` lists them"),
-            NameKind::Tid => write!(out, "no thread of the recording matches --tid {names}; `unspool summary` lists them"),
+            NameKind::Pid => {
+                write!(out, "no thread of the recording matches --pid {names}; `unspool summary` lists them")
+            }
+            NameKind::Tid => {
+                write!(out, "no thread of the recording matches --tid {names}; `unspool summary` lists them")
+            }
             NameKind::Comm => write!(out, "no thread is named {names}; `unspool summary` lists them"),
             NameKind::Dso => write!(out, "no file is named {names}; `unspool summary` lists those that ran"),
             NameKind::Symbol | NameKind::Function => {

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::CpuMode;
-use super::cursor::{Cursor, until_nul};
+use super::io::cursor::{Cursor, until_nul};
 
 /// In an entry's `misc`: the byte after the ID is its length.
 pub(super) const MISC_HAS_SIZE: u16 = 1 << 15;

@@ -3,7 +3,7 @@
 use unspool_flow::Ticks;
 
 use super::Nanos;
-use super::cursor::Cursor;
+use super::io::cursor::Cursor;
 
 /// All arithmetic wraps: `zero` is usually negative, and damaged values must not panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

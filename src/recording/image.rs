@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSegment};
 use unspool_flow::{Address, Offset};
 
-use super::input::InputFile;
+use super::io::input::InputFile;
 use super::{BuildId, Error};
 
 /// A part of a file that is mapped for the whole recording.

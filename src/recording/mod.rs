@@ -1,35 +1,14 @@
 //! Recordings on disk, as sideband records and trace streams.
 
-mod amend;
-pub mod archive;
-mod attr;
-mod auxtrace;
 mod build_id;
-mod bundle;
-mod bytes;
 mod clock;
-mod compressed;
 mod coresight;
-mod cursor;
-mod encode;
 mod error;
-mod events;
-pub mod files;
-mod frames;
-mod header;
 mod image;
-mod input;
-pub mod kind;
-mod layout;
+mod io;
 mod limits;
-mod overlap;
-mod perf_data;
-mod probe;
+mod perf;
 mod pt;
-mod raw;
-mod record;
-mod sample;
-mod scan;
 mod sideband;
 mod starts;
 mod streams;
@@ -39,32 +18,34 @@ pub mod testing;
 mod tests;
 mod time;
 mod trace;
-mod tracepoints;
-mod writer;
 
 use std::path::{Path, PathBuf};
 
-pub use attr::{Attr, sample_type};
-pub use build_id::{BuildId, BuildIdEntry};
-pub use bytes::Bytes;
-pub use clock::Clock;
-pub use coresight::CoreSightSetup;
-pub use cursor::{Cursor, Words};
-pub use encode::{NewError, NewSample};
-pub use error::{Damage, Error};
-pub use events::{Event, Origin};
-pub use header::{Header, feature};
-pub use image::Image;
-pub use probe::Probe;
-pub use pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
-pub use raw::RawPt;
-pub use record::{Aux, Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke};
-pub use sample::{BranchEntry, BranchFlags, Sample};
-pub use sideband::Sideband;
-pub use time::{Moment, Nanos};
-pub use trace::{Bound, Hardware, Join, Piece, Stream, Trace};
-pub use tracepoints::{Field, Tracepoint, Tracepoints};
-pub use writer::{Description, Writer};
+pub use self::build_id::{BuildId, BuildIdEntry};
+pub use self::clock::Clock;
+pub use self::coresight::CoreSightSetup;
+pub use self::error::{Damage, Error};
+pub use self::image::Image;
+pub use self::io::bytes::Bytes;
+pub use self::io::cursor::{Cursor, Words};
+pub use self::io::{access, archive, files};
+pub use self::perf::file::header::{Header, feature};
+pub use self::perf::file::tracepoints::{Field, Tracepoint, Tracepoints};
+pub use self::perf::probe::Probe;
+pub use self::perf::records::attr::{Attr, sample_type};
+pub use self::perf::records::events::{Event, Origin};
+pub use self::perf::records::kind;
+pub use self::perf::records::record::{
+    Aux, Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke,
+};
+pub use self::perf::records::sample::{BranchEntry, BranchFlags, Sample};
+pub use self::perf::write::encode::{NewError, NewSample};
+pub use self::perf::write::writer::{Description, Writer};
+pub use self::pt::raw::RawPt;
+pub use self::pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
+pub use self::sideband::Sideband;
+pub use self::time::{Moment, Nanos};
+pub use self::trace::{Bound, Hardware, Join, Piece, Stream, Trace};
 
 pub struct Recording {
     /// As it was given.
@@ -85,18 +66,27 @@ impl Recording {
     /// Opens a perf.data file or directory, an LLDB bundle, a CoreSight snapshot or an archive of one.
     /// `-` is standard input.
     pub fn open(path: &Path) -> Result<Recording, Error> {
-        let Some(archive) = archive::Archive::open(path)? else { return Recording::open_unpacked(path) };
-        let mut recording = Recording::open_unpacked(&archive.recording)?;
+        Recording::open_with(path, &[])
+    }
+
+    /// The same for a recording whose files may also lie in the folders that the user `named`.
+    pub fn open_with(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
+        let Some(archive) = archive::Archive::open(path)? else { return Recording::open_unpacked(path, named) };
+        let mut recording = Recording::open_unpacked(&archive.recording, named)?;
         recording.damage.splice(0..0, archive.damage);
         Ok(recording)
     }
 
-    fn open_unpacked(path: &Path) -> Result<Recording, Error> {
+    fn open_unpacked(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
         if let Some(index) = coresight::snapshot::index_of(path) {
-            return coresight::snapshot::read(path, &index);
+            return coresight::snapshot::read(path, &index, named);
         }
-        let input = input::Input::open(path)?;
-        if bundle::is_bundle(&input.main) { bundle::read(path, &input.main) } else { perf_data::read(path, input) }
+        let input = io::input::Input::open(path, named)?;
+        if pt::bundle::is_bundle(&input.main) {
+            pt::bundle::read(path, &input.main, named)
+        } else {
+            perf::read(path, input)
+        }
     }
 
     /// Takes the trace's timestamps for readings of perf's clock, where the recording does not say that they are.

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::cursor::Cursor;
-use super::events::{EventTable, IdPlace};
+use super::io::cursor::Cursor;
+use super::perf::records::events::{EventTable, IdPlace};
 use super::{Body, Bytes, Moment, Nanos, Origin, Record};
 
 #[derive(Clone, Copy)]
@@ -95,7 +95,7 @@ impl Sideband {
         self.entries[index].time
     }
 
-    /// One of [`super::kind`]. This does not touch the file.
+    /// One of [`super::perf::records::kind`]. This does not touch the file.
     #[inline]
     pub fn kind(&self, index: usize) -> u32 {
         self.entries[index].kind()

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::{Body, Bound, Moment, Sideband, Stream, kind};
+use super::perf::records::kind;
+use super::{Body, Bound, Moment, Sideband, Stream};
 
 /// The records that say that tracing started.
 pub(super) struct Starts {

@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use unspool_flow::Ticks;
 
-use super::auxtrace::AuxBuffer;
 use super::error::{DamageLog, RECORD_LESS};
+use super::perf::auxtrace::AuxBuffer;
+use super::perf::records::kind;
+use super::pt::overlap;
 use super::starts::Starts;
-use super::{Body, Bytes, Clock, Join, Moment, Origin, Piece, PtSetup, Sideband, Stream, kind, limits, overlap};
+use super::{Body, Bytes, Clock, Join, Moment, Origin, Piece, PtSetup, Sideband, Stream, limits};
 
 /// Streams by the number of their ring buffer.
 struct Rings<T>(BTreeMap<u32, (Stream, T)>);

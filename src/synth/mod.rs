@@ -4,44 +4,26 @@
 //! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
 //! its samples from the copy, in parallel with other slices.
 
-pub mod activations;
-mod calltree;
-mod counters;
-mod counts;
-mod crossings;
 mod events;
-mod filter;
-mod function;
-mod group;
 mod history;
 mod itrace;
 mod meter;
-mod moves;
-mod numbering;
-mod resolver;
+mod pebs;
 mod sample;
 mod sampler;
-mod stack;
-mod threads;
+pub mod threads;
 
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
-pub use self::calltree::{CallTree, Rider, WHOLE_STACKS, Weight};
-use self::counters::Counters;
-pub use self::counts::{Counter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
-pub use self::crossings::{Crossings, Route};
 pub use self::events::SynthEvent;
-pub use self::filter::Filter;
-pub use self::function::{Function, UNKNOWN};
-pub use self::group::{Group, Grouping};
 pub use self::itrace::{BadLetters, Itrace, Period};
 use self::meter::{Meter, Pace};
-pub use self::numbering::Numbering;
-pub use self::resolver::{Resolver, Spot};
-pub use self::sample::{Leap, Sample, Samples, Stamp, What, context};
+use self::pebs::Counters;
+pub use self::sample::{Leap, Sample, Samples, What, context};
 use self::sampler::Sampler;
 use self::threads::{Digest, Threads};
+use crate::analysis::{Crossings, Resolver};
 use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
 use crate::recording::{Body, Hardware, kind};
 
@@ -56,8 +38,8 @@ struct Carried {
 
 /// Buffers that one worker keeps from slice to slice.
 pub struct Scratch<'a> {
-    resolver: Resolver<'a>,
-    crossings: Crossings<'a>,
+    pub resolver: Resolver<'a>,
+    pub crossings: Crossings<'a>,
     leaps: Vec<Leap>,
     chosen: Vec<u32>,
     hits: Vec<u64>,

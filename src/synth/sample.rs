@@ -2,9 +2,9 @@
 
 use unspool_flow::{Address, Cause, Flags, Note, Site};
 
-use super::Crossings;
-use crate::decode::{Session, Stretch, Task};
-use crate::recording::{self, BranchEntry, Moment, Nanos, Record};
+use crate::analysis::{Crossings, Stamp};
+use crate::decode::Stretch;
+use crate::recording::{self, BranchEntry, Record};
 
 /// The marks in a call chain that say whose addresses follow.
 pub mod context {
@@ -12,53 +12,6 @@ pub mod context {
     pub const USER: u64 = -512i64 as u64;
     /// No address is this high.
     pub const LOWEST: u64 = -4095i64 as u64;
-}
-
-/// Who, where and when.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    pub task: Task,
-    /// -1 if unknown.
-    pub pid: i32,
-    /// -1 if unknown.
-    pub tid: i32,
-    pub cpu: Option<u32>,
-    /// Zero if unknown.
-    pub time: Nanos,
-}
-
-impl Stamp {
-    /// Without a time.
-    #[inline]
-    pub fn of_task(session: &Session, stream: usize, task: Task) -> Stamp {
-        let machine = &session.machine;
-        let (pid, tid) = task.runner().map_or((-1, -1), |thread| (machine.pid(thread), machine.tid(thread)));
-        Stamp { task, pid, tid, cpu: session.streams()[stream].cpu, time: Nanos(0) }
-    }
-
-    #[inline]
-    pub fn of_stretch(session: &Session, stretch: &Stretch<'_>) -> Stamp {
-        Stamp { time: session.nanos(stretch.time), ..Stamp::of_task(session, stretch.stream, stretch.task) }
-    }
-
-    /// For a thread of a guest, its hypervisor's process and its virtual CPU, which is -1 if unknown.
-    pub fn guest(&self, session: &Session) -> Option<(i32, i32)> {
-        let machine = &session.machine;
-        let guest = machine.machine_pid(self.task.thread()?)?;
-        let host = self.cpu.and_then(|cpu| machine.running(cpu, self.task.moment).value);
-        Some((guest, host.and_then(|host| machine.vcpu(host)).map_or(-1, |vcpu| vcpu as i32)))
-    }
-
-    /// As things stand once the record with this index has happened.
-    pub fn of_record(session: &Session, index: usize, record: &Record<'_>) -> Stamp {
-        let recording::Origin { pid, tid, cpu, time, machine_pid, .. } = record.origin;
-        let moment = Moment(index as u32 + 1);
-        let thread = match machine_pid {
-            Some(guest) => session.machine.guest_thread(guest, tid, moment),
-            None => session.machine.thread(tid, moment),
-        };
-        Stamp { task: Task::new(thread.value, moment), pid, tid, cpu, time }
-    }
 }
 
 #[derive(Clone, Copy)]
@@ -87,7 +40,7 @@ pub struct Sample<'a> {
     pub weight: u64,
     /// That of the instruction; zero if it was not decoded.
     pub length: u8,
-    /// The block that holds the instruction, if it was decoded. [`Resolver::isa_of`](super::Resolver::isa_of) asks it.
+    /// The block that holds the instruction, if it was decoded. [`Resolver::isa_of`](crate::analysis::Resolver::isa_of) asks it.
     pub block: Option<Site>,
     /// Instructions and cycles since the last sample of this kind that had them.
     pub ipc: Option<(u64, u64)>,

@@ -3,11 +3,12 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::{Cause, Event};
 
-use super::crossings::Way;
 use super::history::{self, History};
-use super::moves::{Move, NetMoves};
-use super::stack::CallStack;
-use super::{Resolver, Scratch, Stamp, Synth};
+use super::{Scratch, Synth};
+use crate::analysis::functions::edges::Way;
+use crate::analysis::stack::CallStack;
+use crate::analysis::stack::ops::{Move, NetMoves};
+use crate::analysis::{Resolver, Stamp};
 use crate::decode::{Entry, Session, Slice, Stretch};
 use crate::machine::ThreadId;
 use crate::recording::BranchEntry;

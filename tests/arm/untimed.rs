@@ -3,9 +3,9 @@
 use std::fs;
 
 use tempfile::TempDir;
+use unspool_testkit::perf_data::PerfData;
 
 use crate::support::command::{on, run, text, trace};
-use crate::support::perf_data::PerfData;
 
 const RAW: u64 = 0x100;
 const COLLISION: u64 = 8;

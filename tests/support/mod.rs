@@ -4,9 +4,7 @@
 
 pub mod browser;
 pub mod command;
-pub mod perf_data;
 pub mod perfetto;
 pub mod program;
 pub mod sketch;
-pub mod snapshot;
 pub mod truth;

@@ -17,7 +17,6 @@
 //!
 //! [`packets`] lists the packets. An address is a label, `label+N` or a number.
 
-#[path = "program/packets.rs"]
 mod packets;
 
 use std::path::Path;

@@ -4,8 +4,7 @@
 //! a place is written `function+slot`.
 
 use tempfile::TempDir;
-
-use super::perf_data::{PerfData, fields};
+use unspool_testkit::perf_data::{PerfData, fields};
 
 const BASE: u64 = 0x40_0000;
 const FUNCTION_BYTES: u64 = 0x100;

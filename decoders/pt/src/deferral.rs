@@ -54,9 +54,10 @@ impl Deferral {
 fn has_prompt_tip(packets: Packets<'_>) -> bool {
     let mut packets = packets.ahead().take(SURVEYED_PACKETS).filter(|packet| !matches!(packet, Packet::Cyc(_)));
     let mut before = [Packet::Pad; 2];
-    packets.any(|packet| match (std::mem::replace(&mut before, [before[1], packet]), packet) {
-        ([Packet::Tnt { count, .. }, Packet::Tip(_)], Packet::Tnt { .. }) => u32::from(count) < SHORT_TNT,
-        _ => false,
+    packets.any(|packet| {
+        let [first, second] = before;
+        before = [second, packet];
+        matches!((first, second, packet), (Packet::Tnt { count, .. }, Packet::Tip(_), Packet::Tnt { .. }) if u32::from(count) < SHORT_TNT)
     })
 }
 

@@ -2,15 +2,16 @@
 
 use unspool_flow::Offset;
 use unspool_fuzz::Random;
+use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64};
+use unspool_testkit::jit_file::JitFile;
 
-use super::elf_file::{ElfFile, FUNCTION, X86_64};
-use super::jit_file::JitFile;
 use super::text::KALLSYMS;
+use crate::dso::JitDump;
 use crate::dso::elf::Elf;
-use crate::dso::kallsyms::Kallsyms;
-use crate::dso::symbols::{Symbol, Symbols};
+use crate::dso::kernel::kallsyms::Kallsyms;
+use crate::dso::kernel::module;
+use crate::dso::symbols::{Symbol, Symbols, elf_symbols};
 use crate::dso::text::Text;
-use crate::dso::{JitDump, elf_symbols, module};
 
 fn fuzz(good: &[u8], check: impl Fn(Vec<u8>)) {
     unspool_fuzz::run(3000, |random| check(mutate(good, random)));

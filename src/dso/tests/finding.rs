@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use tempfile::tempdir;
 use unspool_flow::Offset;
+use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64, write};
 
-use super::elf_file::{ElfFile, FUNCTION, X86_64, write};
 use super::{listing, recorded, symfs};
 use crate::dso::{Finder, Search, Status};
 

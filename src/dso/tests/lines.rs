@@ -8,8 +8,8 @@ use std::sync::Arc;
 use object::{Object, ObjectSection};
 use tempfile::{TempDir, tempdir};
 use unspool_flow::{Address, Offset};
+use unspool_testkit::elf_file::{ElfFile, X86_64, write};
 
-use super::elf_file::{ElfFile, X86_64, write};
 use super::{recorded, symfs};
 use crate::dso::{Dso, Finder, Kernel, KernelFacts, Origin, Search, Sources};
 
@@ -159,21 +159,6 @@ fn a_cut_or_foreign_debug_file_is_named() {
         assert_eq!(dso.line(marker(&dso)), None);
         assert!(matches!(&dso.warnings()[..], [warning] if warning.contains(fault)), "{:?}", dso.warnings());
     }
-}
-
-#[test]
-fn sources_are_remapped_and_missing_ones_remembered() {
-    let folder = tempdir().unwrap();
-    write(folder.path().join("my checkout/a.c"), "\u{feff}one\r\n\r\nthree");
-    write(folder.path().join("root/src/b.c"), "in symfs\n");
-    let source_maps = vec![("/build".into(), folder.path().join("my checkout"))];
-    let sources = Sources::new(&Search { source_maps, ..symfs(&folder.path().join("root")) });
-    let lines = [0, 1, 2, 3, 4].map(|number| sources.line("/build/a.c", number));
-    assert_eq!(lines.each_ref().map(Option::as_deref), [None, Some("one"), Some(""), Some("three"), None]);
-    assert_eq!(sources.line("/src/b.c", 1).unwrap(), "in symfs");
-    fs::remove_file(folder.path().join("root/src/b.c")).unwrap();
-    assert_eq!(sources.line("/src/b.c", 1).unwrap(), "in symfs");
-    assert_eq!((sources.line("/builder/a.c", 1), sources.missing()), (None, vec!["/builder/a.c".to_owned()]));
 }
 
 #[test]

@@ -1,9 +1,7 @@
 //! Tests of finding files and reading them, and what the machine's tests share with them.
 
 mod damage;
-pub mod elf_file;
 mod finding;
-pub mod jit_file;
 mod lines;
 mod symbols;
 mod text;

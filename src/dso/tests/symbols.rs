@@ -2,12 +2,12 @@
 
 use tempfile::tempdir;
 use unspool_flow::Offset;
-
-use super::elf_file::{
+use unspool_testkit::elf_file::{
     AARCH64, ARM, ElfFile, FUNCTION, I386, LABEL, LOCAL_FUNCTION, LOCAL_LABEL, RESOLVER, WEAK_FUNCTION, X86_64,
 };
+
 use super::{listing, recorded, symfs};
-use crate::dso::demangle::demangle;
+use crate::dso::symbols::demangle::demangle;
 use crate::dso::{Dso, Search};
 
 fn load(file: ElfFile, demangle: bool) -> Dso {

@@ -2,10 +2,10 @@
 
 use tempfile::tempdir;
 use unspool_flow::{Address, Offset};
+use unspool_testkit::elf_file::write;
 
-use super::elf_file::write;
-use crate::dso::kallsyms::{Kallsyms, loaded_modules};
-use crate::dso::perf_map;
+use crate::dso::jit::perf_map;
+use crate::dso::kernel::kallsyms::{Kallsyms, loaded_modules};
 use crate::dso::symbols::Symbols;
 use crate::dso::text::Text;
 

@@ -1,10 +1,10 @@
 //! Guests, whose addresses are often the same as the host's.
 
 use tempfile::tempdir;
+use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64, write};
 
 use super::{Replay, TEXT};
 use crate::dso::Search;
-use crate::dso::tests::elf_file::{ElfFile, FUNCTION, X86_64, write};
 use crate::dso::tests::symfs;
 use crate::recording::testing::{PerfData, fields};
 

@@ -2,10 +2,10 @@
 
 use tempfile::tempdir;
 use unspool_flow::Address;
+use unspool_testkit::elf_file::write;
+use unspool_testkit::jit_file::JitFile;
 
 use super::Replay;
-use crate::dso::tests::elf_file::write;
-use crate::dso::tests::jit_file::JitFile;
 use crate::dso::tests::symfs;
 use crate::recording::testing::PerfData;
 

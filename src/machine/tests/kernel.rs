@@ -5,10 +5,10 @@ use std::path::Path;
 
 use tempfile::tempdir;
 use unspool_flow::{Address, Offset};
+use unspool_testkit::elf_file::{AARCH64, ElfFile, FUNCTION, LABEL, LOCAL_FUNCTION, X86_64, write};
 
 use super::{Replay, TEXT};
 use crate::dso::Search;
-use crate::dso::tests::elf_file::{AARCH64, ElfFile, FUNCTION, LABEL, LOCAL_FUNCTION, X86_64, write};
 use crate::dso::tests::symfs;
 use crate::machine::DsoId;
 use crate::recording::testing::{self, PerfData, fields};

@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
 use unspool_flow::{Address, Offset};
+use unspool_testkit::elf_file::{ElfFile, FUNCTION, I386, X86_64, write};
 
 use super::Replay;
 use crate::dso::Search;
-use crate::dso::tests::elf_file::{ElfFile, FUNCTION, I386, X86_64, write};
 use crate::dso::tests::symfs;
 use crate::recording::testing::{self, PerfData};
 use crate::recording::{BuildId, Image};

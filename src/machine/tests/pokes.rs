@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
 use unspool_flow::{Address, Offset};
+use unspool_testkit::elf_file::{ElfFile, X86_64};
 
 use super::{Replay, TEXT};
 use crate::dso::Search;
-use crate::dso::tests::elf_file::{ElfFile, X86_64};
 use crate::machine::DsoId;
 use crate::recording::testing::PerfData;
 

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::{EdgeCounts, Function, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::Symbol;
 use crate::machine::Location;
 use crate::output::losses::printable;
-use crate::synth::{EdgeCounts, Function, WHOLE_FILE};
 
 const MOST_SUGGESTIONS: usize = 5;
 

@@ -12,11 +12,11 @@ use unspool_flow::{Address, Isa, Kind, Offset};
 pub use self::choice::{hottest, named};
 use super::disassembly::{Disassembler, Syntax, code_before};
 use super::losses::printable;
+use crate::analysis::{EdgeCounts, FileCounts, Function, InstructionCount, Spot, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::{Dso, Line};
 use crate::machine::{DsoId, Location, Version};
 use crate::recording::Moment;
-use crate::synth::{EdgeCounts, FileCounts, Function, InstructionCount, Spot, WHOLE_FILE};
 
 /// More bytes than this that did not run are folded into one row.
 const LONGEST_UNFOLDED: u64 = 32;
@@ -251,7 +251,7 @@ impl Lister<'_> {
         let is_new =
             |line: &Line| self.line.as_ref().is_none_or(|old| (old.line, &old.file) != (line.line, &line.file));
         if let Some(line) = dso.line(offset).filter(|line| line.line != 0 && is_new(line)) {
-            let source = self.session.sources.line(&line.file, line.line).unwrap_or_default();
+            let source = self.session.sources.line(dso, &line).unwrap_or_default();
             self.rows.push(Row::Source { place: source_place(&line), text: source.trim().replace('\t', " ") });
             self.line = Some(line);
         }

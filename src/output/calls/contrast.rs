@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::{Call, Calls, Finder};
-use crate::synth::activations::{Act, Activations, Callee, CalleeKey, Happening};
+use crate::analysis::calls::{Act, Activations, Callee, CalleeKey, Happening};
 
 /// Deeper calls count towards their callers.
 const DEEPEST: usize = 12;

@@ -9,9 +9,9 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::Filter;
+use crate::analysis::calls::{Act, Activations, Callee, CalleeKey, Counts, End, Happening, Start, Track};
 use crate::decode::Session;
-use crate::synth::Filter;
-use crate::synth::activations::{Act, Activations, Callee, CalleeKey, Counts, End, Happening, Start, Track};
 
 /// A call that was seen from start to end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
 use super::{Call, Calls};
+use crate::analysis::calls::Activations;
 use crate::output::losses::printable;
-use crate::synth::activations::Activations;
 
 const BAR: u64 = 40;
 

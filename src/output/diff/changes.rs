@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::SIDES;
+use crate::analysis::{CallTree, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
 use crate::output::losses::printable;
-use crate::synth::{CallTree, UNKNOWN, Weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Measure {

@@ -74,8 +74,8 @@ impl Verdict<'_> {
 }
 
 fn write_source(out: &mut fmt::Formatter<'_>, session: &Session, at: Location) -> fmt::Result {
-    let line = session.machine.dso(at.dso).line(at.offset);
-    let text = line.and_then(|line| session.sources.line(&line.file, line.line));
+    let dso = session.machine.dso(at.dso);
+    let text = dso.line(at.offset).and_then(|line| session.sources.line(dso, &line));
     text.map_or(Ok(()), |text| writeln!(out, "      | {}", printable(&text.trim().replace('\t', " "))))
 }
 

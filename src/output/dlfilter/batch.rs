@@ -5,9 +5,10 @@ use std::ops::Range;
 use unspool_flow::{Address, Cause, Note};
 
 use super::Selected;
+use crate::analysis::Stamp;
 use crate::decode::Session;
 use crate::recording::{Body, BranchEntry, Moment, Nanos};
-use crate::synth::{Sample, Stamp, What};
+use crate::synth::{Sample, What};
 
 /// A batch of this many bytes is full.
 const MOST_BYTES: usize = 8 << 20;

@@ -10,8 +10,8 @@ use unspool_flow::{Address, Isa};
 
 use super::abi::CPlace;
 use super::samples::Events;
+use crate::analysis::Resolver;
 use crate::decode::Task;
-use crate::synth::Resolver;
 
 /// The sample that the filter has been called for.
 #[derive(Clone, Copy)]

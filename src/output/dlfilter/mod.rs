@@ -24,9 +24,10 @@ use self::batch::{Batch, Item};
 use self::context::Context;
 use self::plugin::Plugin;
 use self::samples::Events;
+use crate::analysis::{Filter, Resolver, Stamp};
 use crate::decode::{Session, Turn};
 use crate::recording::Record;
-use crate::synth::{Filter, Itrace, Resolver, Sample, Samples, Stamp};
+use crate::synth::{Itrace, Sample, Samples};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

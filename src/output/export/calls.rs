@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use super::names::{Names, TaskIds};
 use super::samples::SampleTables;
 use super::{insert_numbers, insertion, signed};
+use crate::analysis::Filter;
+use crate::analysis::calls::{Act, Callee, CalleeKey, Counts, End, Happening, Start, Track};
 use crate::decode::Task;
-use crate::synth::Filter;
-use crate::synth::activations::{Act, Callee, CalleeKey, Counts, End, Happening, Start, Track};
 
 const ROOT_PATH: u64 = 1;
 /// The bits of a call's `flags`.

@@ -15,11 +15,12 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 use self::calls::CallTables;
 use self::names::Names;
 use self::samples::{Collector, Row, SampleTables};
-use crate::output::file::PREFIX;
+use crate::analysis::calls::Activations;
+use crate::analysis::{Filter, Resolver};
 use crate::decode::{Conveyor, Session};
+use crate::output::file::PREFIX;
 use crate::recording::kind;
-use crate::synth::activations::Activations;
-use crate::synth::{Filter, Itrace, Resolver, Synth};
+use crate::synth::{Itrace, Synth};
 
 /// A file that fails half way is thrown away, so it needs no journal.
 const OPENING: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768; BEGIN;";

@@ -6,11 +6,12 @@ use rusqlite::{Connection, Result, ToSql};
 use rustc_hash::FxHashMap;
 
 use super::{insert_numbers, insertion};
+use crate::analysis::Spot;
+use crate::analysis::calls::Callee;
 use crate::decode::{Session, Task};
 use crate::machine::{DsoId, Location, ThreadId};
 use crate::recording::{Body, Moment};
-use crate::synth::activations::Callee;
-use crate::synth::{Spot, SynthEvent};
+use crate::synth::SynthEvent;
 
 pub const HOST: u64 = 1;
 

@@ -5,10 +5,11 @@ use unspool_flow::{Flags, Note};
 
 use super::names::{EventKey, HOST, Names};
 use super::{insert_numbers, insertion, signed};
+use crate::analysis::{Filter, Resolver, Spot, Stamp};
 use crate::decode::Task;
 use crate::output::payloads;
 use crate::recording::{Body, Record};
-use crate::synth::{Filter, Resolver, Sample, Samples, Spot, Stamp, SynthEvent, What};
+use crate::synth::{Sample, Samples, SynthEvent, What};
 
 /// The flags that say which type of branch a sample is.
 const BRANCH_TYPE: Flags =

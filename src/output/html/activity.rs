@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_flow::Event;
 
+use crate::analysis::{Function, Route};
 use crate::decode::{Session, Stretch};
 use crate::machine::ThreadId;
 use crate::output::losses::describe_stream;
 use crate::recording::{Moment, Nanos};
-use crate::synth::{Function, Route};
 
 const MOST_COLUMNS: u64 = 250;
 const MOST_LANES: usize = 48;

@@ -14,9 +14,9 @@ use self::survey::Survey;
 use super::annotate::{Extent, Listing, Row};
 use super::disassembly::Syntax;
 use super::losses::Losses;
+use crate::analysis::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::machine::DsoId;
-use crate::synth::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, Weight};
 
 const PAGE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");

@@ -1,10 +1,10 @@
 //! Gathers all that the page shows in one pass over the trace.
 
 use super::activity::Activity;
+use crate::analysis::calls::Activations;
+use crate::analysis::{CallTree, Counter, Crossings, EdgeCounts, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
 use crate::decode::{Session, Slice, Tally};
 use crate::output::summary::Summary;
-use crate::synth::activations::Activations;
-use crate::synth::{CallTree, Counter, Crossings, EdgeCounts, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
 
 pub struct Survey<'a> {
     pub tree: CallTree,

@@ -10,11 +10,12 @@ use unspool_flow::{Address, Cause};
 use self::events::Events;
 use super::payloads;
 use super::script::error_of;
+use crate::analysis::{Filter, Resolver, Stamp};
 use crate::decode::{Conveyor, Session, Slice};
 use crate::recording::{
     BuildIdEntry, CpuMode, Description, Event, Nanos, NewError, NewSample, Origin, Record, Writer, kind,
 };
-use crate::synth::{Filter, Itrace, Resolver, Sample, Samples, Stamp, Synth, SynthEvent, What};
+use crate::synth::{Itrace, Sample, Samples, Synth, SynthEvent, What};
 
 /// A slice that has made this many bytes waits for its turn to write them.
 const MOST_BYTES: usize = 4 << 20;

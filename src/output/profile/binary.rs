@@ -5,11 +5,11 @@ use std::path::Path;
 
 use unspool_flow::{Flags, Offset};
 
+use crate::analysis::{EdgeCounts, FileCounts, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::{Dso, Executable};
 use crate::machine::{DsoId, Location};
 use crate::recording::BuildId;
-use crate::synth::{EdgeCounts, FileCounts, WHOLE_FILE};
 
 /// Tells a binary in any recording.
 #[derive(Clone)]

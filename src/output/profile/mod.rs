@@ -15,10 +15,10 @@ pub use self::binary::Identity;
 use self::lcov::Coverage;
 pub use self::stacks::Measure;
 use self::stacks::Stacks;
+use crate::analysis::{CallTree, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
-use crate::synth::{CallTree, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

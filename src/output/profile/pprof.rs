@@ -7,7 +7,7 @@ use flate2::write::GzEncoder;
 use prost::encoding::{bytes, uint64};
 
 use super::stacks::{Measure, Stacks};
-use crate::synth::Numbering;
+use crate::analysis::Numbering;
 
 const SAMPLE_TYPE: u32 = 1;
 const SAMPLE: u32 = 2;

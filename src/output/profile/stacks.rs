@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 
 use super::one_line;
+use crate::analysis::{CallTree, Function, Numbering, Weight};
 use crate::decode::Session;
 use crate::recording::BuildId;
-use crate::synth::{CallTree, Function, Numbering, Weight};
 
 /// What stacks are weighed by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -3,9 +3,9 @@
 use super::keys::{End, Key};
 use super::profile::{Amount, Point, Profile, Source, Subject};
 use super::{Mode, Options};
+use crate::analysis::{CallTree, EdgeCounts, Filter, Function, WHOLE_FILE, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::machine::Location;
-use crate::synth::{CallTree, EdgeCounts, Filter, Function, WHOLE_FILE, WHOLE_STACKS};
 
 pub fn profile<'a>(session: &'a Session, options: &Options) -> Profile<'a> {
     // Rows are filtered by code later, so that their shares stay those of the whole.

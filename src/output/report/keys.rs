@@ -6,10 +6,10 @@ use std::cmp::Reverse;
 use unspool_flow::Address;
 
 use super::profile::{Point, Subject};
+use crate::analysis::{Group, Grouping, UNKNOWN};
 use crate::decode::Session;
 use crate::output::losses::printable;
 use crate::recording::Moment;
-use crate::synth::{Group, Grouping, UNKNOWN};
 
 /// Which point of a sample a key looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

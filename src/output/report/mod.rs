@@ -17,9 +17,10 @@ use self::profile::Profile;
 use self::style::{FrameKey, Order};
 pub use self::style::{GraphStyle, parse_percent};
 pub use self::table::Shown;
+use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::recording::{Body, kind, sample_type};
-use crate::synth::{Filter, Itrace};
+use crate::synth::Itrace;
 
 /// As in perf.
 const USUAL_MAX_STACK: usize = 127;

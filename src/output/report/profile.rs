@@ -3,10 +3,10 @@
 use unspool_flow::{Address, Offset};
 
 use super::keys::End;
+use crate::analysis::{Function, Group, Numbering, Spot, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::machine::Location;
 use crate::recording::BranchFlags;
-use crate::synth::{Function, Group, Numbering, Spot, UNKNOWN, Weight};
 
 /// A place in the code, as exact as the report needs it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

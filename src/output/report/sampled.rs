@@ -9,11 +9,10 @@ use unspool_flow::Address;
 use super::keys::{End, Key};
 use super::profile::{Amount, Point, Profile, Source, Subject};
 use super::{Mode, Options};
+use crate::analysis::{Filter, Function, Group, Grouping, Resolver};
 use crate::decode::{Selection, Session, Task};
 use crate::recording::BranchFlags;
-use crate::synth::{
-    Filter, Function, Group, Grouping, Itrace, Resolver, Sample, Samples, Synth, SynthEvent, What, context,
-};
+use crate::synth::{Itrace, Sample, Samples, Synth, SynthEvent, What, context};
 
 /// The samples of one event.
 #[derive(Default)]

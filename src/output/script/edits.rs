@@ -5,8 +5,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::head::write_time;
-use super::leaps::{LeapLines, Piece};
+use super::fast::call_ret::{LeapLines, Piece};
+use super::format::head::write_time;
 use crate::machine::ThreadId;
 use crate::output::text::Text;
 use crate::recording::Nanos;

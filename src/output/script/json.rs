@@ -2,16 +2,18 @@
 
 use unspool_flow::{Address, Cause, Isa};
 
-use super::fields::Fields;
-use super::layout::Layout;
-use super::line::Lines;
-use super::records::error_of;
-use super::{brstack, flags, head, notes};
+use super::format::fields::Fields;
+use super::format::layout::Layout;
+use super::format::line::Lines;
+use super::format::records::error_of;
+use super::format::{flags, head, notes};
+use super::stacks::brstack;
+use crate::analysis::Stamp;
 use crate::output::disassembly::write_bytes;
 use crate::output::sideband::write_tracepoint;
 use crate::output::text::Text;
 use crate::recording::{BranchEntry, Record};
-use crate::synth::{Sample, Stamp, What};
+use crate::synth::{Sample, What};
 
 /// Every value is followed by a comma, which closing its object or array takes back.
 trait Json {

@@ -1,29 +1,14 @@
 //! The text of `perf script`.
 
-mod backlog;
-mod branches;
-mod brstack;
-mod chains;
-mod copy;
 mod edits;
-mod fields;
+mod fast;
 mod filtered;
-mod flags;
-mod head;
-mod instruction;
+mod format;
 mod json;
-mod layout;
-mod leaps;
-mod line;
-mod listing;
 mod missing;
-mod notes;
-mod places;
 mod printer;
-mod records;
-mod runs;
 mod source;
-mod tails;
+mod stacks;
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -31,18 +16,19 @@ use std::sync::OnceLock;
 
 use self::edits::Editor;
 pub use self::edits::Times;
-pub use self::fields::{BadFields, Choices, Fields};
-use self::head::Style;
-use self::layout::{Layout, Layouts, Unprintable};
+pub use self::format::fields::{BadFields, Choices, Fields};
+use self::format::head::Style;
+use self::format::layout::{Layout, Layouts, Unprintable};
+use self::format::places::Places;
+pub use self::format::records::error_of;
 use self::missing::MissingFiles;
-use self::places::Places;
 use self::printer::Printer;
-pub use self::records::error_of;
 use self::source::LineNumbers;
 use super::disassembly::Syntax;
+use crate::analysis::Filter;
 use crate::decode::{Conveyor, Selection, Session, Turn};
 use crate::output::dlfilter::Dlfilter;
-use crate::synth::{Filter, Itrace, Synth};
+use crate::synth::{Itrace, Synth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {

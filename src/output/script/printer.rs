@@ -5,17 +5,18 @@ use std::ops::Range;
 
 use unspool_flow::{Address, Cause};
 
-use super::branches::{BranchText, CACHEABLE};
 use super::edits::{Edit, Editor, Times};
-use super::fields::Fields;
-use super::head::Heads;
-use super::layout::Layout;
-use super::leaps::LEAP_FIELDS;
-use super::line::{self, Lines};
+use super::fast::branches::{BranchText, CACHEABLE};
+use super::fast::call_ret::LEAP_FIELDS;
+use super::format::fields::Fields;
+use super::format::head::Heads;
+use super::format::layout::Layout;
+use super::format::line::{self, Lines};
 use super::{Form, Script};
+use crate::analysis::{Crossings, Stamp};
 use crate::decode::{Conveyor, Slice, Stretch, Turn};
 use crate::recording::Record;
-use crate::synth::{Crossings, Leap, Sample, Samples, Stamp, What};
+use crate::synth::{Leap, Sample, Samples, What};
 
 /// A slice that has made this much text waits for its turn to write it.
 const MOST_TEXT: usize = 4 << 20;

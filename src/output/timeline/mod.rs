@@ -11,10 +11,10 @@ use std::sync::{Mutex, PoisonError};
 use self::select::{Item, Selector};
 use super::losses::explain;
 use super::payloads;
+use crate::analysis::Filter;
+use crate::analysis::calls::{Activations, Mark, Track};
 use crate::decode::{Conveyor, Session};
 use crate::recording::Moment;
-use crate::synth::Filter;
-use crate::synth::activations::{Activations, Mark, Track};
 
 #[derive(Clone, Copy)]
 pub enum Format {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
-use crate::synth::activations::{Act, Callee, CalleeKey, Happening, Mark, Start, Track};
+use crate::analysis::calls::{Act, Callee, CalleeKey, Happening, Mark, Start, Track};
 
 const SPARE_FRAMES: usize = 32;
 

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use unspool_coresight::frames::FRAME;
 
-use crate::recording::auxtrace::AuxBuffer;
 use crate::recording::error::DamageLog;
+use crate::recording::perf::auxtrace::AuxBuffer;
+use crate::recording::perf::records::kind;
 use crate::recording::streams::RingFinder;
-use crate::recording::{Aux, Body, Bytes, Moment, Sideband, kind};
+use crate::recording::{Aux, Body, Bytes, Moment, Sideband};
 
 /// What a sink wrote between being started and being stopped.
 pub(super) struct Fragment {

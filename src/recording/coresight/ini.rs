@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::recording::access::Access;
 use crate::recording::error::DamageLog;
-use crate::recording::files;
+use crate::recording::io::access::Access;
+use crate::recording::io::files;
 use crate::recording::{Error, limits};
 
 const REMEDY: &str = "correct the file; docs/coresight.md describes a snapshot";

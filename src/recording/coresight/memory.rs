@@ -11,7 +11,7 @@ use unspool_flow::{Address, Offset};
 
 use super::ini::{Entry, Ini, Section};
 use crate::recording::error::DamageLog;
-use crate::recording::files;
+use crate::recording::io::files;
 use crate::recording::{Error, Image};
 
 const WORLDS: u8 = 16;

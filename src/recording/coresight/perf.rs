@@ -6,10 +6,11 @@ use super::fragments::{self, Fragment};
 use super::metadata::{Metadata, Unit};
 use super::split::split;
 use super::{CoreSightSetup, Source};
-use crate::recording::auxtrace::AuxData;
 use crate::recording::error::DamageLog;
+use crate::recording::perf::auxtrace::AuxData;
+use crate::recording::perf::records::kind;
 use crate::recording::starts::Starts;
-use crate::recording::{Body, Bytes, Clock, Error, Hardware, Join, Stream, Trace, kind};
+use crate::recording::{Body, Bytes, Clock, Error, Hardware, Join, Stream, Trace};
 
 /// `None` if the recording has no intact description of a trace unit.
 pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Result<Option<Trace>, Error> {

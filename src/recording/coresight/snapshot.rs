@@ -10,7 +10,8 @@ use super::memory::Memories;
 use super::split::{Part, split};
 use super::{CoreSightSetup, Source};
 use crate::recording::error::DamageLog;
-use crate::recording::files;
+use crate::recording::io::access::Access;
+use crate::recording::io::files;
 use crate::recording::{Clock, Error, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
 
 const INDEX: &str = "snapshot.ini";
@@ -46,8 +47,8 @@ struct Found {
     log: DamageLog,
 }
 
-pub(in crate::recording) fn read(path: &Path, index: &Path) -> Result<Recording, Error> {
-    let snapshot = Snapshot::open(&Ini::read(index)?)?;
+pub(in crate::recording) fn read(path: &Path, index: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
+    let snapshot = Snapshot::open(&Ini::read(index, Access::beside(index, named))?)?;
     let mut found = Found { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
     let (sections, names) = snapshot.buffers()?;
     snapshot.check_names(&names, &mut found.log);
@@ -101,7 +102,7 @@ impl Found {
 
 impl Snapshot {
     fn open(index: &Ini) -> Result<Snapshot, Error> {
-        let metadata = Ini::read(&index.file(&index.need("trace", "metadata")?.value))?;
+        let metadata = index.read_named(&index.need("trace", "metadata")?.value)?;
         for (ini, section) in [(index, "device_list"), (&metadata, "source_buffers"), (&metadata, "core_trace_sources")]
         {
             if ini.entries(section).count() > limits::SNAPSHOT_DEVICES {
@@ -110,7 +111,7 @@ impl Snapshot {
         }
         let (mut devices, mut device_numbers, mut bytes) = (Vec::new(), HashMap::new(), 0);
         for entry in index.entries("device_list") {
-            let device = Ini::read(&index.file(&index.filled(entry)?.value))?;
+            let device = index.read_named(&index.filled(entry)?.value)?;
             bytes += device.len;
             if bytes > limits::SNAPSHOT_INI_BYTES {
                 return Err(Error::past_limit(&index.path, 0, limits::SNAPSHOT_INI_BYTES, "bytes of ini files"));
@@ -224,7 +225,7 @@ fn describe(device: &Ini, profile: Profile) -> Result<Option<Description>, Error
 /// The trace of each source in a buffer. One without frames holds only that of `only_id`.
 fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<Part>, Error> {
     let (name, format) = (metadata.need(section, "file")?, metadata.need(section, "format")?);
-    let path = metadata.file(&name.value);
+    let path = metadata.file(&name.value)?;
     if files::exists(&path) && !files::is_file(&path) {
         return Err(metadata.refuse(name, "this is no regular file"));
     }

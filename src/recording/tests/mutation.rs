@@ -5,11 +5,9 @@ use std::path::Path;
 
 use serde_json::json;
 use unspool_fuzz::{Random, mutate};
+use unspool_testkit::snapshot;
 
 use super::*;
-
-#[path = "../../../tests/support/snapshot.rs"]
-mod snapshot;
 
 /// Small, so that most of each is structure.
 fn pt_recordings() -> Vec<Vec<u8>> {

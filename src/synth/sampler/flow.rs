@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use unspool_flow::{Cause, Event, Flags};
 
+use crate::analysis::Stamp;
+use crate::analysis::functions::edges::Way;
+use crate::analysis::stack::ops::{Move, Taken, choose};
 use crate::decode::Stretch;
-use crate::synth::crossings::Way;
 use crate::synth::meter::{Gauge, Meter, Point};
-use crate::synth::moves::{Move, Taken, choose};
 use crate::synth::threads::Thread;
-use crate::synth::{Leap, Sample, Samples, Scratch, Stamp, Synth, What, history};
+use crate::synth::{Leap, Sample, Samples, Scratch, Synth, What, history};
 
 /// A sampler at work on one stretch.
 pub struct Flow<'r, 'a, S> {

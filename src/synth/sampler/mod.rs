@@ -8,7 +8,8 @@ use unspool_flow::{Address, Cause};
 use self::flow::Flow;
 use super::meter::Meter;
 use super::threads::{Owner, Thread};
-use super::{Carried, Sample, Samples, Scratch, Stamp, Synth, What, context};
+use super::{Carried, Sample, Samples, Scratch, Synth, What, context};
+use crate::analysis::Stamp;
 use crate::decode::{Entry, Slice};
 use crate::recording::{self, Attr, Body, Record, sample_type};
 

@@ -4,8 +4,8 @@ use unspool_flow::{Address, Flags, Note};
 
 use super::Flow;
 use crate::recording::sample_type;
-use crate::synth::counters::CounterRecord;
 use crate::synth::meter::Point;
+use crate::synth::pebs::CounterRecord;
 use crate::synth::{Sample, Samples, Scratch, What};
 
 impl<S: Samples> Flow<'_, '_, S> {

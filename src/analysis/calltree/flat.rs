@@ -1,0 +1,160 @@
+//! Counts functions without their callers, from outlines.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use unspool_flow::Step;
+
+use super::interpolate::{Spreads, TICKS};
+use super::tree::Tree;
+use super::weights::Ledger;
+use crate::analysis::group::Sorter;
+use crate::analysis::{Filter, Function, Group, Grouping};
+use crate::decode::{Leg, Request, Selection, Session, Stretch, Turn};
+
+/// Returns the tree of each worker.
+pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> Vec<Tree<'a>> {
+    // Time is spread over all that a stream ran.
+    let selection = Selection { cpus: filter.selection.cpus.clone(), ..Selection::default() };
+    let request = Request { selection, detail: Spreads::detail(session), ..Request::default() };
+    let carried = Turn::new(Spreads::new(session));
+    let new_worker = || (Adder::new(session), Sorter::new(session, filter, grouping), Spreads::new(session));
+    let Ok(workers) = session.for_each_outline(&request, new_worker, |(adder, sorter, spreads), slice| {
+        spreads.read(slice);
+        carried.take(slice.number, |earlier| spreads.follow(earlier));
+        adder.meet_new_functions();
+        for stretch in slice.stretches() {
+            if sorter.turns_to(&stretch) {
+                sorter.group().into_iter().for_each(|group| adder.turn_to(group));
+            }
+            if stretch.instructions != 0 && sorter.admits(&stretch) {
+                adder.ledger.turn_to(&stretch, spreads);
+                adder.add(&stretch);
+            }
+        }
+        adder.post();
+        adder.ledger.balance();
+        Ok::<(), Infallible>(())
+    });
+    workers.into_iter().map(|(adder, ..)| adder.ledger.finish()).collect()
+}
+
+/// What a function has run since it was last posted, which is within one slice.
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    /// Instructions, and above [`Sum::CALL`] calls, which may be fewer than none.
+    counts: i64,
+    ticks: u64,
+}
+
+impl Sum {
+    const CALL: i64 = 1 << 32;
+    /// At any higher rate `ticks` might overflow.
+    const HIGHEST_RATE: u64 = u32::MAX as u64;
+}
+
+struct Adder<'a> {
+    session: &'a Session,
+    ledger: Ledger<'a>,
+    /// That of the current group. Without callers a tree is never cut, so nodes keep their numbers.
+    root: u32,
+    /// By function.
+    sums: Vec<Sum>,
+    unposted: Vec<u32>,
+}
+
+impl<'a> Adder<'a> {
+    fn new(session: &'a Session) -> Adder<'a> {
+        Adder { session, ledger: Ledger::new(session, 0), root: 0, sums: Vec::new(), unposted: Vec::new() }
+    }
+
+    fn meet_new_functions(&mut self) {
+        for (dso, symbol) in self.session.legs.functions_from(self.sums.len()) {
+            self.ledger.introduce(Function { dso: Some(dso), symbol });
+            self.sums.push(Sum::default());
+        }
+    }
+
+    fn turn_to(&mut self, group: Group<'a>) {
+        let root = self.ledger.tree.root(group);
+        if root != self.root {
+            self.post();
+            self.root = root;
+        }
+    }
+
+    fn post(&mut self) {
+        for function in self.unposted.drain(..) {
+            let (sum, node) =
+                (std::mem::take(&mut self.sums[function as usize]), self.ledger.node(self.root, function));
+            let node = &mut self.ledger.tree.nodes[node as usize];
+            node.instructions += sum.counts.rem_euclid(Sum::CALL) as u64;
+            node.calls += sum.counts.div_euclid(Sum::CALL);
+            node.spread[TICKS] = node.spread[TICKS].saturating_add(sum.ticks);
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, stretch: &Stretch<'_>) {
+        let (mut exits, mut left) = (stretch.exits(), stretch.instructions);
+        if let Some(&begun) = stretch.starts_at_exit().then(|| exits.split_off_first()).flatten() {
+            left -= self.add_one(begun, |size| size - 1..size);
+        }
+        let rate = self.ledger.sole_rate().filter(|rate| *rate <= Sum::HIGHEST_RATE);
+        loop {
+            if let Some(rate) = rate {
+                left -= add_legs(&mut self.sums, &mut self.unposted, &mut exits, rate);
+            }
+            let Some(&step) = exits.split_off_first() else { break };
+            left -= self.add_one(step, |size| 0..size);
+        }
+        // The stretch may end just before the last instruction of one more block, which is then a leg by itself.
+        if let Some(&step) = stretch.steps_on().get(stretch.exits().len()).filter(|_| left != 0) {
+            self.add_one(step, |_| 0..left as u32);
+        }
+    }
+
+    /// Adds those of a step's instructions that `which` picks by their number, and returns how many those are.
+    #[inline(always)]
+    fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
+        let Some(leg) = Leg::of(step) else {
+            let which = which(self.session.graphs.node(step.site()).shape().instructions().into());
+            self.ledger.add_singly(self.root, step, which.start as u8..which.end as u8);
+            return which.len() as u64;
+        };
+        let (which, node) = (which(leg.instructions()), self.ledger.node(self.root, leg.function()));
+        let calls = if which.end == leg.instructions() { leg.calls() } else { 0 };
+        self.ledger.add(node, which.len() as u64, calls.into());
+        which.len() as u64
+    }
+}
+
+/// Takes the legs at the start of `steps`, and returns how many instructions they have.
+#[inline(never)]
+fn add_legs(sums: &mut [Sum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
+    let (mut rest, mut total) = (*steps, 0);
+    let mut add = |function: u32, instructions: u32, calls: i32| {
+        let (sum, instructions) = (&mut sums[function as usize], u64::from(instructions));
+        if sum.counts == 0 {
+            unposted.push(function);
+        }
+        sum.counts += instructions as i64 + i64::from(calls) * Sum::CALL;
+        sum.ticks += instructions * rate;
+        total += instructions;
+    };
+    // In a long loop, each addition to the one sum would wait for the last.
+    while let Some((run, later)) = rest.split_first_chunk()
+        && let Some((function, instructions, calls)) = Leg::sum_of_one_function(run)
+    {
+        add(function, instructions, calls);
+        rest = later;
+    }
+    while let [step, later @ ..] = rest
+        && let Some(leg) = Leg::of(*step)
+    {
+        add(leg.function(), leg.instructions(), leg.calls());
+        rest = later;
+    }
+    *steps = rest;
+    total
+}

@@ -1,0 +1,171 @@
+//! Whole call stacks by function, with the exact instructions and calls of each and its share of time and cycles.
+//!
+//! Memory follows the number of distinct stacks. Where there are more than [`MOST_STACKS`], the depth is halved until
+//! they fit: a stack keeps its outermost frames and its innermost function, so each function's own figures stay exact.
+
+pub mod builder;
+mod flat;
+pub mod interpolate;
+mod tree;
+pub mod weights;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ops::AddAssign;
+
+use self::builder::Climber;
+use self::interpolate::Spreads;
+use self::tree::Tree;
+use super::{Crossings, Filter, Function, Group, Grouping};
+use crate::decode::{Request, Session, Slice, Turn};
+use crate::synth::threads::{Digest, Threads};
+use crate::synth::{Itrace, Synth};
+
+pub const MOST_STACKS: usize = 4 << 20;
+/// The most callers that a stack can keep.
+pub const WHOLE_STACKS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    pub instructions: u64,
+    /// Entries at the function's first instruction: by call, tail call, signal or any other way but its own loop.
+    pub calls: u64,
+    /// Zero if the trace has no time.
+    pub nanoseconds: u64,
+    /// Zero if the trace counts none.
+    pub cycles: u64,
+}
+
+impl AddAssign for Weight {
+    fn add_assign(&mut self, other: Weight) {
+        self.instructions += other.instructions;
+        self.calls += other.calls;
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.cycles = self.cycles.saturating_add(other.cycles);
+    }
+}
+
+/// One distinct stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallNode {
+    /// The index of its caller's node.
+    pub parent: Option<u32>,
+    pub function: Function,
+    /// What the function did itself, without its callees.
+    pub own: Weight,
+}
+
+#[derive(Debug, Default)]
+pub struct CallTree {
+    /// Depth first, with the callees of each node in order of function.
+    pub nodes: Vec<CallNode>,
+    /// The depth at which stacks were cut, if there were too many.
+    pub cut_at: Option<usize>,
+}
+
+/// Work that shares the tree's pass over the trace.
+pub trait Rider: Send {
+    fn ride(&mut self, slice: &Slice, crossings: &Crossings<'_>);
+}
+
+impl Rider for () {
+    fn ride(&mut self, _: &Slice, _: &Crossings<'_>) {}
+}
+
+impl CallTree {
+    /// Keeps `depth` callers of each function, up to [`WHOLE_STACKS`]. With none, it follows no calls and is faster.
+    /// A filter on code selects stacks by their innermost function.
+    pub fn new(session: &Session, filter: &Filter, depth: usize) -> CallTree {
+        CallTree::by_group(session, filter, Grouping::default(), depth).pop_first().unwrap_or_default().1
+    }
+
+    pub fn by_group<'a>(
+        session: &'a Session,
+        filter: &Filter,
+        grouping: Grouping,
+        depth: usize,
+    ) -> BTreeMap<Group<'a>, CallTree> {
+        match depth {
+            0 => CallTree::join(session, filter, flat::count(session, filter, grouping), 0),
+            _ => CallTree::with_riders(session, filter, grouping, depth, || ()).0(),
+        }
+    }
+
+    /// Also shows every slice to each worker's rider. Returns what joins the workers' trees, and the riders.
+    pub fn with_riders<'a, R: Rider>(
+        session: &'a Session,
+        filter: &Filter,
+        grouping: Grouping,
+        depth: usize,
+        new_rider: impl Fn() -> R + Sync,
+    ) -> (impl FnOnce() -> BTreeMap<Group<'a>, CallTree>, Vec<R>) {
+        let depth = depth.min(WHOLE_STACKS);
+        let synth = Synth::new(session, Itrace { call_depth: true, ..Itrace::default() });
+        // A thread's stack is built on every CPU and from the start, so nothing is skipped.
+        let request = Request { detail: Spreads::detail(session), ..Request::default() };
+        let carried = Turn::new((Threads::default(), Spreads::new(session)));
+        let new_worker =
+            || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session), new_rider());
+        let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads, rider), slice| {
+            let digest = Digest::of(&synth, slice, scratch);
+            spreads.read(slice);
+            let threads = carried.take(slice.number, |(threads, earlier)| {
+                spreads.follow(earlier);
+                threads.advance(digest, 0, &mut scratch.resolver)
+            });
+            climber.climb(slice, &scratch.crossings, threads, spreads);
+            rider.ride(slice, &scratch.crossings);
+            Ok::<(), Infallible>(())
+        });
+        let (trees, riders): (Vec<_>, _) =
+            workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
+        (move || CallTree::join(session, filter, trees, depth), riders)
+    }
+
+    fn join<'a>(
+        session: &Session,
+        filter: &Filter,
+        trees: Vec<Tree<'a>>,
+        depth: usize,
+    ) -> BTreeMap<Group<'a>, CallTree> {
+        trees.into_iter().reduce(Tree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
+    }
+
+    pub fn total(&self) -> Weight {
+        let mut total = Weight::default();
+        self.nodes.iter().for_each(|node| total += node.own);
+        total
+    }
+
+    /// The weight of each node with that of its callees.
+    pub fn inclusive(&self) -> Vec<Weight> {
+        let mut weights: Vec<_> = self.nodes.iter().map(|node| node.own).collect();
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if let Some(parent) = node.parent {
+                let weight = weights[index];
+                weights[parent as usize] += weight;
+            }
+        }
+        weights
+    }
+
+    /// Each function's own weight, and that of all stacks that hold it, however often.
+    /// `inclusive` is what [`inclusive`](Self::inclusive) gives.
+    pub fn functions(&self, inclusive: &[Weight]) -> BTreeMap<Function, (Weight, Weight)> {
+        let mut sums = rustc_hash::FxHashMap::<Function, (Weight, Weight, usize)>::default();
+        let mut open: Vec<usize> = Vec::new();
+        for (index, (node, &inclusive)) in self.nodes.iter().zip(inclusive).enumerate() {
+            while let Some(closed) = open.pop_if(|last| node.parent != Some(*last as u32)) {
+                sums.entry(self.nodes[closed].function).or_default().2 -= 1;
+            }
+            let (own, all, activations) = sums.entry(node.function).or_default();
+            *own += node.own;
+            if *activations == 0 {
+                *all += inclusive;
+            }
+            *activations += 1;
+            open.push(index);
+        }
+        sums.into_iter().map(|(function, (own, all, _))| (function, (own, all))).collect()
+    }
+}

@@ -1,0 +1,164 @@
+//! The stacks that one worker has met, and how those of all workers become one result.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use super::interpolate::{CYCLES, FRACTION_BITS, TICKS};
+use super::{CallNode, CallTree, MOST_STACKS, Weight};
+use crate::analysis::{Filter, Function, Group, Numbering};
+use crate::decode::Session;
+
+/// The parent of a group's root.
+const NO_NODE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Default)]
+pub struct Node {
+    pub parent: u32,
+    /// The number of its function or, in a root, of its group.
+    pub label: u32,
+    pub instructions: u64,
+    /// A loop to the entry takes back the call that it is about to count.
+    pub calls: i64,
+    /// Ticks and cycles in fixed point. They stop at their maximum, which is a day's worth in one stack.
+    pub spread: [u64; 2],
+}
+
+#[derive(Default)]
+pub struct Tree<'a> {
+    /// Parents come before their children.
+    pub nodes: Vec<Node>,
+    children: FxHashMap<(u32, u32), u32>,
+    pub functions: Numbering<Function>,
+    groups: Numbering<Group<'a>>,
+    /// How many callers a stack keeps.
+    pub depth: usize,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(depth: usize) -> Tree<'a> {
+        Tree { depth, ..Tree::default() }
+    }
+
+    pub fn root(&mut self, group: Group<'a>) -> u32 {
+        let label = self.groups.number(group);
+        self.child(NO_NODE, label)
+    }
+
+    #[inline]
+    pub fn child(&mut self, parent: u32, label: u32) -> u32 {
+        self.children.get(&(parent, label)).copied().unwrap_or_else(|| self.add_child(parent, label))
+    }
+
+    #[inline(never)]
+    fn add_child(&mut self, parent: u32, label: u32) -> u32 {
+        let index = self.nodes.len() as u32;
+        self.nodes.push(Node { parent, label, ..Node::default() });
+        self.children.insert((parent, label), index);
+        index
+    }
+
+    pub fn is_too_big(&self) -> bool {
+        self.nodes.len() > MOST_STACKS && self.depth != 0
+    }
+
+    /// Cuts the stacks to a lesser depth, and returns the new number of each node.
+    pub fn cut(&mut self, depth: usize) -> Vec<u32> {
+        self.depth = depth;
+        self.children.clear();
+        let nodes = std::mem::take(&mut self.nodes);
+        self.absorb(&nodes, |node| node.label)
+    }
+
+    fn absorb(&mut self, nodes: &[Node], label: impl Fn(&Node) -> u32) -> Vec<u32> {
+        // For each node, what its children hang from and how many callers they have there.
+        let mut hooks: Vec<(u32, usize)> = Vec::with_capacity(nodes.len());
+        let absorb = |node: &Node| {
+            let hook = hooks.get(node.parent as usize).copied();
+            let number = self.child(hook.map_or(NO_NODE, |hook| hook.0), label(node));
+            hooks.push(match hook {
+                None => (number, 0),
+                Some((_, callers)) if callers < self.depth => (number, callers + 1),
+                Some(deepest) => deepest,
+            });
+            let sum = &mut self.nodes[number as usize];
+            (sum.instructions, sum.calls) = (sum.instructions + node.instructions, sum.calls + node.calls);
+            sum.spread = [TICKS, CYCLES].map(|kind| sum.spread[kind].saturating_add(node.spread[kind]));
+            number
+        };
+        nodes.iter().map(absorb).collect()
+    }
+
+    /// A part of the stacks never needs a lesser depth than all of them, so the result is the same for any parts.
+    pub fn merge(mut self, other: Tree<'a>) -> Tree<'a> {
+        if other.depth < self.depth {
+            self.cut(other.depth);
+        }
+        let functions: Vec<_> = other.functions.values.iter().map(|it| self.functions.number(*it)).collect();
+        let groups: Vec<_> = other.groups.values.iter().map(|it| self.groups.number(*it)).collect();
+        self.absorb(&other.nodes, |node| {
+            (if node.parent == NO_NODE { &groups } else { &functions })[node.label as usize]
+        });
+        while self.is_too_big() {
+            self.cut(self.depth / 2);
+        }
+        self
+    }
+
+    /// `depth` is the one that was asked for.
+    pub fn publish(mut self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
+        let functions = std::mem::take(&mut self.functions.values);
+        let passes: Vec<_> = functions.iter().map(|it| filter.has_linked(session, &it.spot(session))).collect();
+        let own = |node: &Node| if passes[node.label as usize] { weight(session, node) } else { Weight::default() };
+
+        // Lists the children that have any weight under them, each node's from the last function to the first.
+        let mut is_wanted = vec![false; self.nodes.len()];
+        let mut children = Vec::new();
+        for (index, node) in self.nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NO_NODE) {
+            if is_wanted[index] || node.instructions != 0 && passes[node.label as usize] {
+                is_wanted[node.parent as usize] = true;
+                children.push((node.parent, index as u32));
+            }
+        }
+        children.sort_unstable_by_key(|child| child.0);
+        let function_of = |index: u32| functions[self.nodes[index as usize].label as usize];
+        let mut starts = vec![0..0; self.nodes.len()];
+        let mut start = 0;
+        for family in children.chunk_by_mut(|one, other| one.0 == other.0) {
+            family.sort_unstable_by_key(|child| std::cmp::Reverse(function_of(child.1)));
+            starts[family[0].0 as usize] = start..start + family.len() as u32;
+            start += family.len() as u32;
+        }
+        let children_of = |index: usize| children[starts[index].start as usize..starts[index].end as usize].iter();
+
+        let publish = |root: usize| {
+            let mut tree = CallTree { nodes: Vec::new(), cut_at: (self.depth < depth).then_some(self.depth) };
+            let mut pending: Vec<_> = children_of(root).map(|child| (None, child.1)).collect();
+            while let Some((parent, index)) = pending.pop() {
+                let number = Some(tree.nodes.len() as u32);
+                tree.nodes.push(CallNode {
+                    parent,
+                    function: function_of(index),
+                    own: own(&self.nodes[index as usize]),
+                });
+                pending.extend(children_of(index as usize).map(|child| (number, child.1)));
+            }
+            (self.groups.values[self.nodes[root].label as usize], tree)
+        };
+        (0..self.nodes.len())
+            .filter(|&index| self.nodes[index].parent == NO_NODE && is_wanted[index])
+            .map(publish)
+            .collect()
+    }
+}
+
+fn weight(session: &Session, node: &Node) -> Weight {
+    let whole = |fixed: u64| fixed.saturating_add(1 << (FRACTION_BITS - 1)) >> FRACTION_BITS;
+    // A span in fixed point converts like any other, and keeps the fractions of a tick until the end.
+    Weight {
+        instructions: node.instructions,
+        calls: node.calls.max(0).unsigned_abs(),
+        nanoseconds: whole(session.clock().span_to_nanos(node.spread[TICKS])),
+        cycles: whole(node.spread[CYCLES]),
+    }
+}

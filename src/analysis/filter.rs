@@ -1,0 +1,69 @@
+//! Which samples were asked for: by time, CPU, task, file, symbol and address.
+
+use unspool_flow::Address;
+
+use super::{Resolver, Spot, Stamp};
+use crate::decode::{Selection, Session};
+use crate::synth::Sample;
+
+/// An empty list excludes nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub selection: Selection,
+    pub comms: Vec<String>,
+    /// Paths or file names.
+    pub dsos: Vec<String>,
+    pub symbols: Vec<String>,
+    /// A sample passes if it lies at one of these or less than `address_range` after, or in a symbol that starts there.
+    pub addresses: Vec<Address>,
+    pub address_range: u64,
+}
+
+impl Filter {
+    #[inline]
+    pub fn has_stamp(&self, session: &Session, stamp: &Stamp) -> bool {
+        self.selection.has_time(stamp.time) && self.selection.has_cpu(stamp.cpu) && self.has_task(session, stamp)
+    }
+
+    #[inline]
+    pub fn has_task(&self, session: &Session, stamp: &Stamp) -> bool {
+        let has_comm = || {
+            let comm = stamp.task.thread().map(|thread| session.machine.comm(thread, stamp.task.moment).value);
+            self.comms.iter().any(|wanted| Some(wanted.as_str()) == comm)
+        };
+        self.selection.has_thread(stamp.pid, stamp.tid) && (self.comms.is_empty() || has_comm())
+    }
+
+    /// Whether [`has_stamp`](Self::has_stamp) can be false.
+    pub fn looks_at_stamps(&self) -> bool {
+        let Selection { times, cpus, pids, tids } = &self.selection;
+        !(times.is_empty() && cpus.is_empty() && pids.is_empty() && tids.is_empty() && self.comms.is_empty())
+    }
+
+    /// Whether [`has_spot`](Self::has_spot) can be false.
+    #[inline]
+    pub fn looks_at_code(&self) -> bool {
+        !(self.dsos.is_empty() && self.symbols.is_empty() && self.addresses.is_empty())
+    }
+
+    #[inline]
+    pub fn has_code(&self, resolver: &mut Resolver<'_>, sample: &Sample<'_>) -> bool {
+        !self.looks_at_code()
+            || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
+    }
+
+    pub fn has_spot(&self, session: &Session, address: Address, spot: &Spot<'_>) -> bool {
+        let dso = spot.dso(session);
+        let names_dso =
+            |wanted: &String| dso.is_some_and(|dso| [dso.short_name(), dso.name()].contains(&wanted.as_str()));
+        let names_symbol = |wanted: &String| spot.symbol.is_some_and(|symbol| symbol.name() == wanted);
+        let holds = |start: &Address| {
+            let distance = address - *start;
+            spot.location.is_some() && distance < self.address_range.max(1)
+                || self.address_range == 0 && spot.symbol_offset() == Some(distance)
+        };
+        let anywhere = self.symbols.is_empty() && self.addresses.is_empty();
+        (self.dsos.is_empty() || self.dsos.iter().any(names_dso))
+            && (anywhere || self.symbols.iter().any(names_symbol) || self.addresses.iter().any(holds))
+    }
+}

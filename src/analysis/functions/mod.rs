@@ -1,0 +1,69 @@
+//! The unit that profiles count by.
+
+pub mod edge_filter;
+pub mod edges;
+pub mod facts;
+
+use std::borrow::Cow;
+
+use unspool_flow::{Address, Offset};
+
+use super::{Filter, Spot};
+use crate::decode::Session;
+use crate::dso::Symbol;
+use crate::machine::{DsoId, Location};
+
+/// A symbol of a file, or all of a file's code that has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Function {
+    /// `None` only for a caller whose code is no longer mapped.
+    pub dso: Option<DsoId>,
+    /// An index into the file's symbols.
+    pub symbol: Option<u32>,
+}
+
+pub const UNKNOWN: &str = "[unknown]";
+
+impl Function {
+    pub fn of(spot: &Spot<'_>) -> Function {
+        Function { dso: spot.location.map(|at| at.dso), symbol: spot.symbol.map(|symbol| symbol.index) }
+    }
+
+    pub fn at(session: &Session, location: Location) -> Function {
+        Function::of(&Spot::at(session, Some(location)))
+    }
+
+    pub fn symbol(self, session: &Session) -> Option<&Symbol> {
+        session.machine.dso(self.dso?).symbols().get(self.symbol? as usize)
+    }
+
+    pub fn name(self, session: &Session) -> &str {
+        self.symbol(session).map_or(UNKNOWN, Symbol::name)
+    }
+
+    /// Its name or, for want of one, that of its file in brackets, as flame graphs have it.
+    pub fn label(self, session: &Session) -> Cow<'_, str> {
+        let of_file = || format!("[{}]", self.file_name(session).trim_matches(['[', ']'])).into();
+        self.symbol(session).map_or_else(of_file, |symbol| symbol.name().into())
+    }
+
+    /// The name of its file, without the folder.
+    pub fn file_name(self, session: &Session) -> &str {
+        self.dso.map_or(UNKNOWN, |dso| session.machine.dso(dso).short_name())
+    }
+
+    /// Its first instruction, or the start of the file.
+    pub fn spot(self, session: &Session) -> Spot<'_> {
+        let symbol = self.symbol(session);
+        let offset = symbol.map_or(Offset(0), |symbol| symbol.start);
+        Spot { location: self.dso.map(|dso| Location { dso, offset }), symbol }
+    }
+}
+
+impl Filter {
+    /// For counts that are summed over load addresses. Addresses in the filter are taken as those of the file.
+    pub fn has_linked(&self, session: &Session, spot: &Spot<'_>) -> bool {
+        let linked = || spot.location.and_then(|at| session.machine.dso(at.dso).link_address(at.offset));
+        !self.looks_at_code() || self.has_spot(session, linked().map_or(Address::NONE, Address), spot)
+    }
+}

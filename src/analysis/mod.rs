@@ -1,0 +1,22 @@
+//! What the flow means: functions, call stacks, counts and calls. Nothing here asks which hardware made the trace.
+
+pub mod calls;
+mod calltree;
+mod counts;
+mod filter;
+pub mod functions;
+mod group;
+mod numbering;
+mod resolver;
+pub mod stack;
+mod stamp;
+
+pub use self::calltree::{CallTree, Rider, WHOLE_STACKS, Weight};
+pub use self::counts::{Counter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
+pub use self::filter::Filter;
+pub use self::functions::edges::{Crossings, Route};
+pub use self::functions::{Function, UNKNOWN};
+pub use self::group::{Group, Grouping};
+pub use self::numbering::Numbering;
+pub use self::resolver::{Resolver, Spot};
+pub use self::stamp::Stamp;

@@ -1,0 +1,135 @@
+//! The options that select a part of a recording.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result, anyhow};
+use clap::Args;
+
+use super::times::{TimeRanges, duration};
+use crate::analysis::Filter;
+use crate::decode::{Selection, Session};
+use crate::recording::Nanos;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct TimeFilters {
+    /// Only these times: START,END in seconds, or a part of the trace such as 10%/2 or 0%-30%
+    #[arg(long, value_name = "RANGES", value_parser = TimeRanges::parse)]
+    time: Option<TimeRanges>,
+    /// Only the end of the trace, such as 5ms
+    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "time")]
+    last: Option<u64>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct CpuFilter {
+    /// Only these CPUs, such as 0,2-3
+    #[arg(short = 'C', long, value_name = "LIST", value_delimiter = ',', value_parser = cpus)]
+    pub cpu: Vec<RangeInclusive<u32>>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct TaskFilters {
+    #[command(flatten)]
+    pub cpus: CpuFilter,
+    /// Only these processes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<i32>,
+    /// Only these threads
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    tid: Vec<i32>,
+    /// Only threads with these names
+    #[arg(short, long, value_name = "LIST")]
+    comms: Vec<String>,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Selecting")]
+pub struct CodeFilters {
+    /// Only these files, by path or name
+    #[arg(short, long, value_name = "LIST")]
+    dsos: Vec<String>,
+    /// Only these symbols or hexadecimal addresses. Like the other lists of names, it may be file://PATH
+    #[arg(short = 'S', long, value_name = "LIST")]
+    symbols: Vec<String>,
+    /// Take each address of --symbols as the start of this many bytes
+    #[arg(long, value_name = "BYTES", requires = "symbols")]
+    addr_range: Option<u64>,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct Filters {
+    #[command(flatten)]
+    pub times: TimeFilters,
+    #[command(flatten)]
+    pub tasks: TaskFilters,
+    #[command(flatten)]
+    pub code: CodeFilters,
+}
+
+fn cpus(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    Ok(first.trim().parse()?..=last.trim().parse()?)
+}
+
+/// Splits lists at their commas. An item `file://PATH` stands for the lines of that file.
+pub fn names(lists: &[String]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for item in lists.iter().flat_map(|list| list.split(',')) {
+        let text = match item.strip_prefix("file://") {
+            Some(path) => {
+                crate::recording::files::protect(path.as_ref());
+                std::fs::read_to_string(path).with_context(|| format!("cannot read the list {path}"))?
+            }
+            None => item.into(),
+        };
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        names.extend(lines.filter(|name| !name.is_empty()).map(String::from));
+    }
+    Ok(names)
+}
+
+impl TimeFilters {
+    /// With `relative`, times count from the start of the trace.
+    pub fn resolve(&self, session: &Session, relative: bool) -> Result<Vec<RangeInclusive<Nanos>>> {
+        let ranges = match (&self.time, self.last) {
+            (None, None) => return Ok(Vec::new()),
+            _ if session.recording.trace.as_ref().is_some_and(|trace| !trace.timed && !trace.has_timestamps()) => None,
+            (Some(ranges), _) => ranges.resolve(relative, || session.time_span()),
+            (None, Some(last)) => {
+                session.time_span().map(|span| vec![Nanos(span.end().0.saturating_sub(last))..=Nanos(u64::MAX)])
+            }
+        };
+        let path = session.recording.path.display();
+        ranges.ok_or_else(|| {
+            anyhow!("{path} has no times, so --time and --last cannot select from it; record with timestamps")
+        })
+    }
+}
+
+impl TaskFilters {
+    pub fn resolve(&self) -> Result<Filter> {
+        let selection = Selection {
+            cpus: self.cpus.cpu.clone(),
+            pids: self.pid.clone(),
+            tids: self.tid.clone(),
+            times: Vec::new(),
+        };
+        Ok(Filter { selection, comms: names(&self.comms)?, ..Filter::default() })
+    }
+}
+
+impl Filters {
+    pub fn resolve(&self, session: &Session, relative: bool) -> Result<Filter> {
+        let mut filter = self.tasks.resolve()?;
+        filter.selection.times = self.times.resolve(session, relative)?;
+        filter.dsos = names(&self.code.dsos)?;
+        // A word such as `add` could be either, so it counts as both.
+        filter.symbols = names(&self.code.symbols)?;
+        filter.addresses = filter.symbols.iter().filter_map(|name| super::raw::address(name).ok()).collect();
+        filter.address_range = self.code.addr_range.unwrap_or(0);
+        Ok(filter)
+    }
+}

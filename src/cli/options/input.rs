@@ -1,0 +1,183 @@
+//! The options that every command has: which recording, where its code is, and how many threads decode it.
+
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::raw::RawOptions;
+use crate::cli::outcome::{Incomplete, say};
+use crate::decode::{Session, Tuning};
+use crate::dso::Search;
+use crate::output::losses::{Losses, printable};
+use crate::recording::{self, Recording, files};
+
+/// More threads than any machine has cores.
+const MOST_JOBS: i64 = 4096;
+
+#[derive(Args, Clone)]
+pub struct Input {
+    /// The recording: a perf.data file or directory, a CoreSight snapshot, an LLDB trace.json, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    pub input: PathBuf,
+    /// Only the CoreSight sources with these trace IDs, such as 0x10,18
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = trace_id)]
+    trace_id: Vec<u8>,
+    #[command(flatten)]
+    pub decoding: Decoding,
+    #[command(flatten)]
+    raw: RawOptions,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Decoding")]
+pub struct Decoding {
+    /// Threads to decode with [default: all cores]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
+    jobs: Option<u16>,
+    /// Exit with status 3 if any trace or record was lost
+    #[arg(long)]
+    strict: bool,
+    /// For perf's sake: unspool reads a file whoever owns it
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    code: CodeOptions,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Finding code")]
+struct CodeOptions {
+    /// Look for code under this copy of the traced machine's root, not at its recorded paths. A link out of it is
+    /// followed only to a file with the recorded build ID. Source text has to lie under it too, or in another folder that you name
+    #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
+    symfs: Option<PathBuf>,
+    /// perf's build-ID cache [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
+    #[arg(long, value_name = "DIR")]
+    buildid_dir: Option<PathBuf>,
+    /// Find any file under this folder by its build ID; may be repeated
+    #[arg(long, value_name = "DIR")]
+    search_dir: Vec<PathBuf>,
+    #[arg(skip)]
+    files: Vec<PathBuf>,
+    /// The kernel's image
+    #[arg(short = 'k', long, value_name = "FILE")]
+    vmlinux: Option<PathBuf>,
+    /// A copy of /proc/kallsyms from the traced machine
+    #[arg(long, value_name = "FILE")]
+    kallsyms: Option<PathBuf>,
+    /// A folder with the root of each guest, named after its hypervisor's process ID
+    #[arg(long, value_name = "DIR")]
+    guestmount: Option<PathBuf>,
+    /// The guest kernel's image
+    #[arg(long, value_name = "FILE")]
+    guestvmlinux: Option<PathBuf>,
+    /// A copy of the guest's /proc/kallsyms
+    #[arg(long, value_name = "FILE")]
+    guestkallsyms: Option<PathBuf>,
+    /// Guests run code that the hypervisor has mapped at the same addresses
+    #[arg(long)]
+    guest_code: bool,
+    /// Show symbols as they are in the file
+    #[arg(long, overrides_with = "demangle")]
+    no_demangle: bool,
+    /// Demangle C++ and Rust symbols, as is the default
+    #[arg(long)]
+    demangle: bool,
+    /// Look for sources under NEW whose recorded paths start with OLD, and allow those under NEW to be read; may be repeated
+    #[arg(long, value_name = "OLD=NEW", value_parser = source_map)]
+    source_map: Vec<(PathBuf, PathBuf)>,
+}
+
+fn trace_id(text: &str) -> Result<u8, std::num::ParseIntError> {
+    let text = text.trim().to_lowercase();
+    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16))
+}
+
+fn source_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+    text.split_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("give it as OLD=NEW")
+}
+
+impl Decoding {
+    /// Lets files that the command was given be found by their build IDs.
+    pub fn also_search(&mut self, files: impl IntoIterator<Item = PathBuf>) {
+        self.code.files.extend(files);
+    }
+
+    fn search(&self) -> Search {
+        let code = self.code.clone();
+        // perf sets this for every program that it starts, even where the cache is missing or turned off.
+        let inherited = || std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
+        Search {
+            symfs: code.symfs,
+            buildid_dir: code.buildid_dir.or_else(inherited),
+            search_dirs: code.search_dir,
+            files: code.files,
+            vmlinux: code.vmlinux,
+            kallsyms: code.kallsyms,
+            demangle: !code.no_demangle,
+            source_maps: code.source_map,
+            guest_mount: code.guestmount,
+            guest_vmlinux: code.guestvmlinux,
+            guest_kallsyms: code.guestkallsyms,
+            guest_code: code.guest_code,
+        }
+    }
+
+    fn tuning(&self) -> Result<Tuning> {
+        let bytes =
+            std::env::var_os("UNSPOOL_SEGMENT_BYTES").map(|text| text.to_string_lossy().trim().parse::<NonZeroU64>());
+        let segment_bytes =
+            bytes.transpose().context("UNSPOOL_SEGMENT_BYTES must be a positive number")?.map(u64::from);
+        Ok(Tuning { jobs: self.jobs.map_or_else(|| Tuning::default().jobs, usize::from), segment_bytes })
+    }
+
+    pub fn with_symfs(&self, root: PathBuf) -> Decoding {
+        Decoding { code: CodeOptions { symfs: Some(root), ..self.code.clone() }, ..self.clone() }
+    }
+
+    /// Opens one of the recordings of a command that takes several.
+    pub fn open(&self, path: &Path) -> Result<Session> {
+        self.session(self.recording(path)?)
+    }
+
+    fn recording(&self, path: &Path) -> Result<Recording, recording::Error> {
+        Recording::open_with(path, &self.search().folders())
+    }
+
+    pub fn session(&self, recording: Recording) -> Result<Session> {
+        let CodeOptions { vmlinux, kallsyms, guestvmlinux, guestkallsyms, .. } = &self.code;
+        // They are opened only if the trace needs them.
+        [vmlinux, kallsyms, guestvmlinux, guestkallsyms].into_iter().flatten().for_each(|path| files::protect(path));
+        Ok(Session::new(recording, self.search(), self.tuning()?)?)
+    }
+
+    /// Says what the latest pass lost. Every command that has read a recording ends with it.
+    pub fn conclude(&self, session: &Session) -> Result<()> {
+        session.sources.complaints().iter().for_each(|line| say(printable(line)));
+        let losses = Losses::of(session, session.progress().1 != 0);
+        losses.lines.iter().for_each(say);
+        if self.strict && losses.has_holes { Err(Incomplete.into()) } else { Ok(()) }
+    }
+}
+
+impl Input {
+    pub fn recording(&self) -> Result<Recording> {
+        let mut recording =
+            self.raw.recording().map_or_else(|| self.decoding.recording(&self.input), Recording::raw_pt)?;
+        if !self.trace_id.is_empty() {
+            recording.keep_sources(&self.trace_id)?;
+        }
+        Ok(recording)
+    }
+
+    pub fn open(&self) -> Result<Session> {
+        self.decoding.session(self.recording()?)
+    }
+
+    /// Says what was lost, and ends the session. Freeing it would only make the user wait.
+    pub fn conclude(&self, session: Session) -> Result<()> {
+        self.decoding.conclude(Box::leak(Box::new(session)))
+    }
+}

@@ -1,0 +1,9 @@
+//! The options that several commands share.
+
+pub mod filters;
+pub mod header;
+pub mod input;
+pub mod lacking;
+pub mod matching;
+pub mod raw;
+pub mod times;

@@ -1,0 +1,5 @@
+//! Which code a stream ran at each moment, and the block graphs that are made of it.
+
+pub mod registry;
+pub mod scope;
+pub mod window;

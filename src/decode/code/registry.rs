@@ -1,0 +1,88 @@
+//! Which block graph belongs to which part of which file.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
+use unspool_flow::{Address, Cause, GraphId, Isa, Offset, PlaceId, Region};
+
+use crate::decode::Session;
+use crate::machine::{DsoId, Location, Map};
+use crate::recording::Moment;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    dso: DsoId,
+    isa: Isa,
+    offsets: Range<Offset>,
+    /// Each version of patched code is a small graph of its own.
+    version: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct Atlas {
+    graphs: Mutex<FxHashMap<Key, GraphId>>,
+    /// The files that were entered and have no code.
+    missing: Mutex<BTreeSet<DsoId>>,
+}
+
+impl Atlas {
+    /// The graph of the code that `map` had at `address` at `moment`.
+    pub fn place(
+        &self,
+        session: &Session,
+        map: Map,
+        address: Address,
+        moment: Moment,
+        isa: Isa,
+    ) -> Result<PlaceId, Cause> {
+        let (dso, owner, offset) = (session.machine.dso(map.dso), map.dso.0, map.offset_of(address));
+        let patches = session.machine.patches(map.dso);
+        let mapped = map.offset..map.offset_of(map.end);
+        let graph = if let Some(version) = patches.version(offset, moment) {
+            let offsets = version.cell.start.max(mapped.start)..version.cell.end.min(mapped.end);
+            self.graph(
+                session,
+                Key { dso: map.dso, isa, offsets: offsets.clone(), version: Some(version.number) },
+                || {
+                    Region::new(Arc::new(patches.bytes(dso, &version)), offsets, isa, owner)
+                        .excerpt_from(version.cell.start)
+                },
+            )
+        } else {
+            let Ok(code) = dso.code() else {
+                self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(map.dso);
+                return Err(Cause::NoCode { owner });
+            };
+            self.graph(session, Key { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
+                Region::new(Arc::new(code.clone()), mapped, isa, owner).fenced(fences(session, map.dso))
+            })
+        };
+        session.graphs.place(graph, offset, address)
+    }
+
+    pub fn entered_files(&self) -> BTreeSet<DsoId> {
+        let mut files = self.missing.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        files.extend(self.graphs.lock().unwrap_or_else(PoisonError::into_inner).keys().map(|key| key.dso));
+        files
+    }
+
+    fn graph(&self, session: &Session, key: Key, region: impl FnOnce() -> Region) -> GraphId {
+        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
+        *graphs.entry(key).or_insert_with(|| session.graphs.add(region()))
+    }
+}
+
+/// The patched parts of a file, and the entry of the function that switches threads.
+fn fences(session: &Session, dso: DsoId) -> Arc<[Range<Offset>]> {
+    let (machine, cells) = (&session.machine, session.machine.patches(dso).cells());
+    let watched = machine.dso(dso).is_kernel().then(|| super::scope::watched_address(session)).flatten();
+    match watched.and_then(|address| machine.locate(None, address, Moment::END)) {
+        Some(Location { dso: kernel, offset }) if kernel == dso && !cells.iter().any(|cell| cell.contains(&offset)) => {
+            let (before, after) = cells.split_at(cells.partition_point(|cell| cell.start < offset));
+            [before, std::slice::from_ref(&(offset..offset + 1)), after].concat().into()
+        }
+        _ => cells,
+    }
+}

@@ -1,0 +1,287 @@
+//! The flow of one segment in compact form: its steps, and marks wherever anything else happened.
+//!
+//! A mark can fall before a block or before its last instruction, so places are counted in half steps: `2n` is before
+//! step `n`, and `2n + 1` before its exit. From each mark to the next, time and thread stay the same.
+
+use std::sync::{Mutex, PoisonError};
+
+use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Steps, Ticks};
+
+use crate::decode::segment::Harvest;
+use crate::decode::{Session, Task};
+
+/// Marks are at most about this many steps apart, so that a path can be cut anywhere into bounded slices.
+const LONGEST_STRETCH: usize = 2048;
+/// Steps and marks that the paths of all streams may hold at a time, and the bounds for one path.
+const ROOM: (usize, usize, usize) = (32 << 20, 32 << 10, 1 << 20);
+const NO_EVENT: u32 = u32::MAX;
+
+/// The numbers fit, since a path stops growing at about a million steps of at most 128 instructions.
+#[derive(Clone, Copy)]
+pub struct Mark {
+    half_steps: u32,
+    instructions: u32,
+    context: u32,
+    /// An index into the path's events or, in a path of records, into the sideband.
+    event: u32,
+    time: Ticks,
+    /// Its place among the marks of all streams. It never falls within a path.
+    pub order: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Context {
+    task: Task,
+    mode: Flags,
+}
+
+/// Fresh memory costs a page fault every 512 steps, so paths hand their buffers on.
+static SPARE: Mutex<Vec<(Vec<Step>, Vec<Mark>)>> = Mutex::new(Vec::new());
+const MOST_SPARE: usize = 16;
+
+pub struct Path {
+    /// `None` for a path of sideband records.
+    pub stream: Option<usize>,
+    steps: Vec<Step>,
+    /// The last one only ends the stretch before it.
+    pub marks: Vec<Mark>,
+    events: Vec<Event>,
+    contexts: Vec<Context>,
+    /// Targets of taken steps that no step follows. Each has a filler step that holds its index.
+    targets: Vec<Address>,
+    /// The decoder's count at the start, and then the stream's.
+    first_instruction: u64,
+    pause_at: usize,
+    room: usize,
+}
+
+impl Path {
+    fn empty(stream: Option<usize>) -> Path {
+        let (steps, marks) = SPARE.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default();
+        let (events, contexts, targets) = Default::default();
+        Path { stream, steps, marks, events, contexts, targets, first_instruction: 0, pause_at: 0, room: 0 }
+    }
+
+    /// Takes the index of each record, with its place among all marks.
+    pub fn of_records(records: impl Iterator<Item = (u32, u64)>) -> Path {
+        let mut path = Path::empty(None);
+        let mark = |(event, order)| Mark { half_steps: 0, instructions: 0, context: 0, event, time: Ticks(0), order };
+        path.marks.extend(records.map(mark));
+        path.marks.extend(path.marks.last().copied());
+        path
+    }
+
+    /// The number of stretches.
+    pub fn len(&self) -> usize {
+        self.marks.len().saturating_sub(1)
+    }
+
+    /// A measure of the work that lies before a mark, in blocks.
+    pub fn weight(&self, mark: usize) -> usize {
+        let each = if self.stream.is_some() { 1 } else { 16 };
+        self.marks[mark].half_steps as usize / 2 + mark * each
+    }
+
+    pub fn record(&self, mark: usize) -> usize {
+        self.marks[mark].event as usize
+    }
+
+    #[inline(always)]
+    pub fn stretch(&self, mark: usize) -> Stretch<'_> {
+        let (this, next) = (&self.marks[mark], &self.marks[mark + 1]);
+        let context = &self.contexts[this.context as usize];
+        Stretch {
+            stream: self.stream.unwrap_or(0),
+            time: this.time,
+            task: context.task,
+            mode: context.mode,
+            event: self.events.get(this.event as usize),
+            first_instruction: self.first_instruction + u64::from(this.instructions),
+            instructions: u64::from(next.instructions - this.instructions),
+            path: self,
+            mark,
+            half_steps: (this.half_steps as usize, next.half_steps as usize),
+        }
+    }
+
+    pub fn stretches(&self) -> impl Iterator<Item = Stretch<'_>> {
+        (0..self.len()).map(|mark| self.stretch(mark))
+    }
+
+    #[inline(always)]
+    fn mark(&mut self, now: &Now, event: u32) {
+        let context = Context { task: Task::of(&now.scope), mode: now.mode };
+        if self.contexts.last() != Some(&context) {
+            self.contexts.push(context);
+        }
+        self.marks.push(Mark {
+            half_steps: 2 * self.steps.len() as u32 + u32::from(now.before_exit),
+            instructions: (now.instructions - self.first_instruction) as u32,
+            context: self.contexts.len() as u32 - 1,
+            event,
+            time: now.time,
+            order: now.time.0,
+        });
+    }
+
+    #[inline(always)]
+    pub fn mark_event(&mut self, now: &Now, event: Event) {
+        if matches!(event, Event::Changed) {
+            return self.mark(now, NO_EVENT);
+        }
+        self.mark(now, self.events.len() as u32);
+        self.events.push(event);
+    }
+
+    /// Adds the first `count` of `steps`, by a copy of a fixed size.
+    #[inline(always)]
+    pub fn push_some<const N: usize>(&mut self, steps: [Step; N], count: usize) {
+        let end = self.steps.len() + count;
+        self.steps.extend_from_slice(&steps);
+        self.steps.truncate(end);
+    }
+
+    pub fn end(&mut self, session: &Session, now: &Now) {
+        self.mark(now, NO_EVENT);
+        let fixed = self.stream.and_then(|stream| crate::decode::schedule::order::of_untimed_stream(session, stream));
+        let mut latest = 0;
+        for mark in &mut self.marks {
+            let own = fixed.map_or(mark.order, |fixed| fixed.at(self.contexts[mark.context as usize].task));
+            latest = own.max(latest);
+            mark.order = latest;
+        }
+    }
+
+    fn state_target(&mut self, address: Address) {
+        if self.steps.last().is_some_and(|step| step.taken()) {
+            self.steps.push(Step::filler(self.targets.len() as u32));
+            self.targets.push(address);
+        }
+    }
+}
+
+impl Drop for Path {
+    fn drop(&mut self) {
+        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        if spare.len() < MOST_SPARE {
+            self.steps.clear();
+            self.marks.clear();
+            spare.push((std::mem::take(&mut self.steps), std::mem::take(&mut self.marks)));
+        }
+    }
+}
+
+impl Sink for Path {
+    #[inline(always)]
+    fn step(&mut self, step: Step) {
+        self.steps.push(step);
+    }
+
+    #[inline(always)]
+    fn steps(&mut self, steps: Steps<'_>) {
+        self.push_some(steps.padded(), steps.count());
+    }
+
+    #[inline(always)]
+    fn event(&mut self, now: &Now, event: Event) {
+        if !now.before_exit {
+            self.state_target(now.address);
+        }
+        self.mark_event(now, event);
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.steps.len() + self.marks.len() >= self.pause_at
+    }
+}
+
+impl Harvest<'_> for Path {
+    const SEGMENT_BYTES: u64 = 12 << 10;
+
+    fn open(session: &Session, stream: usize, now: &Now) -> Path {
+        let mut path = Path::empty(Some(stream));
+        path.first_instruction = now.instructions;
+        path.room = (ROOM.0 / session.streams().len()).clamp(ROOM.1, ROOM.2);
+        path.make_room(now);
+        path
+    }
+
+    fn make_room(&mut self, now: &Now) -> bool {
+        self.mark(now, NO_EVENT);
+        self.pause_at = self.steps.len() + self.marks.len() + LONGEST_STRETCH;
+        self.steps.len() + 8 * self.marks.len() < self.room
+    }
+
+    fn close(&mut self, session: &Session, now: &Now) {
+        self.state_target(now.address);
+        self.end(session, now);
+    }
+
+    fn accept(&mut self, instructions: u64) {
+        self.first_instruction = instructions;
+    }
+}
+
+/// An event, and the flow after it up to the next, all at one time in one thread.
+///
+/// It may start with the last instruction of a block, and end just before that of another.
+#[derive(Clone, Copy)]
+pub struct Stretch<'a> {
+    pub stream: usize,
+    /// Zero if the trace has no time.
+    pub time: Ticks,
+    pub task: Task,
+    /// Flags that all its instructions have.
+    pub mode: Flags,
+    pub event: Option<&'a Event>,
+    /// How many instructions its stream has run before it.
+    pub first_instruction: u64,
+    pub instructions: u64,
+    path: &'a Path,
+    mark: usize,
+    half_steps: (usize, usize),
+}
+
+impl<'a> Stretch<'a> {
+    /// The steps whose last instruction is in this stretch. Some may be fillers, which are empty and never taken.
+    #[inline]
+    pub fn exits(&self) -> &'a [Step] {
+        &self.path.steps[self.half_steps.0 / 2..self.half_steps.1 / 2]
+    }
+
+    /// The exits, and all steps of the path after them. A step follows each taken one, and tells its target.
+    #[inline]
+    pub fn steps_on(&self) -> &'a [Step] {
+        &self.path.steps[self.half_steps.0 / 2..]
+    }
+
+    /// Whether all but the last instruction of its first step lie in an earlier stretch.
+    #[inline]
+    pub fn starts_at_exit(&self) -> bool {
+        self.half_steps.0 % 2 == 1
+    }
+
+    /// Where a step of this path starts.
+    #[inline]
+    pub fn address(&self, step: Step, graphs: &Graphs) -> Address {
+        match step.as_filler() {
+            Some(index) => self.path.targets[index as usize],
+            None => graphs.start(step.site()),
+        }
+    }
+
+    /// The branch of the last exit, if the next event reports that and the step does not.
+    pub fn last_branch(&self) -> Option<&'a Branch> {
+        match self.path.events.get(self.path.marks[self.mark + 1].event as usize) {
+            Some(Event::Branch(branch)) if branch.length != 0 => Some(branch),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+#[test]
+fn a_step_is_8_bytes_and_a_mark_32() {
+    assert_eq!((size_of::<Step>(), size_of::<Mark>()), (8, 32));
+}

@@ -1,0 +1,182 @@
+//! The schedule of ordered passes: cuts the paths of all streams at common times into bounded portions.
+//!
+//! Marks are ordered by (order, queue), the records' queue being first. Nothing beyond the *horizon*, the least key that
+//! any queue may still bring, is handed out. This stage only finds where to cut; a worker interleaves the parts.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::order::{self, Untimed};
+use super::pool::{Next, Schedule};
+use super::queues::Lanes;
+use crate::decode::segment::Harvest;
+use crate::decode::{Path, Request, Session};
+
+/// A slice's output should stay in the cache, and yet outweigh the locking around it, which grows with the number of
+/// streams and workers. Waiting for a turn costs more, so slices that do that are as large as can be.
+const SLICE_BYTES: Range<usize> = 1 << 18..3 << 19;
+const BYTES_PER_PARTY: usize = 1 << 16;
+const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
+const RECORDS_PER_PATH: usize = 4096;
+
+pub type Key = (u64, usize);
+
+/// Consecutive stretches of one path.
+pub struct Part {
+    pub path: Arc<Path>,
+    pub marks: Range<usize>,
+}
+
+/// All stretches between two keys. It has a part for each queue at most, in order of queue.
+pub struct Cut {
+    pub number: u64,
+    pub parts: Vec<Part>,
+}
+
+/// What is decoded of one stream, or read of the records, and not yet handed out.
+#[derive(Default)]
+struct Queue {
+    paths: VecDeque<Arc<Path>>,
+    /// The first stretch of the first path that is left.
+    next: usize,
+    /// No later path has an order below this.
+    reached: u64,
+    /// How far the last path took `reached`.
+    pace: u64,
+}
+
+impl Queue {
+    fn push(&mut self, path: Path) {
+        let (Some(first), Some(last)) = (path.marks.first(), path.marks.last()) else { return };
+        self.pace = last.order - first.order.max(self.reached).min(last.order);
+        self.reached = self.reached.max(last.order);
+        self.paths.push_back(Arc::new(path));
+    }
+
+    fn order(&self) -> Option<u64> {
+        self.paths.front().map(|path| path.marks[self.next].order)
+    }
+
+    /// How much of the first path the next `blocks` take, at least one stretch.
+    fn stride(&self, from: usize, blocks: usize) -> usize {
+        let path = &self.paths[0];
+        let goal = path.weight(from) + blocks;
+        let (mut low, mut high) = (from + 1, path.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            if path.weight(middle) < goal { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
+
+    /// Takes the stretches before `end` whose keys are not beyond `limit`.
+    fn take(&mut self, queue: usize, end: usize, limit: Key) -> Part {
+        let path = Arc::clone(&self.paths[0]);
+        let count = path.marks[self.next..end].partition_point(|mark| (mark.order, queue) <= limit);
+        let marks = self.next..self.next + count;
+        self.next = marks.end;
+        if self.next == path.len() {
+            self.paths.pop_front();
+            self.next = 0;
+        }
+        Part { path, marks }
+    }
+}
+
+pub struct Merge<'a> {
+    session: &'a Session,
+    records: &'a [u32],
+    /// The records', and then one for each lane.
+    queues: Vec<Queue>,
+    slice_blocks: usize,
+    handed_out: u64,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(session: &'a Session, request: &'a Request, lanes: usize) -> Merge<'a> {
+        let start = |stream| match order::of_untimed_stream(session, stream) {
+            Some(Untimed::Before(moment)) => 2 * u64::from(moment.0),
+            _ => 0,
+        };
+        let streams = (0..lanes).map(|stream| Queue { reached: start(stream), ..Queue::default() });
+        let shared = BYTES_PER_PARTY.saturating_mul(lanes + session.tuning.jobs);
+        let bytes =
+            if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, SLICE_BYTES.end) } else { SLICE_BYTES.end };
+        let slice_blocks = (bytes / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
+        let queues = std::iter::once(Queue::default()).chain(streams).collect();
+        Merge { session, records: &request.records, queues, slice_blocks, handed_out: 0 }
+    }
+
+    fn read_records(&mut self) {
+        if self.queues[0].paths.is_empty() && !self.records.is_empty() {
+            let (now, later) = self.records.split_at(self.records.len().min(RECORDS_PER_PATH));
+            self.queues[0]
+                .push(Path::of_records(now.iter().map(|&index| (index, order::of_record(self.session, index)))));
+            self.records = later;
+        }
+    }
+
+    /// Takes a stride from whichever queue is earliest until the slice is full, and cuts all at the key then reached.
+    /// A slice ends with the first path that runs out.
+    fn cut(&mut self, horizon: Key) -> Option<Cut> {
+        let heads =
+            self.queues.iter().enumerate().filter_map(|(index, queue)| Some(((queue.order()?, index), queue.next)));
+        let mut heap: BinaryHeap<_> = heads.filter(|(key, _)| *key <= horizon).map(Reverse).collect();
+        let stride = (self.slice_blocks / heap.len().max(1)).clamp(self.slice_blocks / 64, self.slice_blocks / 2);
+        let (mut blocks, mut limit) = (0, horizon);
+        let mut ends: Vec<(usize, usize)> = Vec::new();
+        while let Some(Reverse((key, from))) = heap.pop() {
+            let (index, queue) = (key.1, &self.queues[key.1]);
+            let path = &queue.paths[0];
+            if key > horizon || blocks >= self.slice_blocks || from == path.len() {
+                limit = key.min(horizon);
+                break;
+            }
+            let end = queue.stride(from, stride);
+            blocks += path.weight(end) - path.weight(from);
+            ends.push((index, end));
+            heap.push(Reverse(((path.marks[end].order, index), end)));
+        }
+        ends.sort_unstable_by_key(|&(index, end)| (index, Reverse(end)));
+        ends.dedup_by_key(|(index, _)| *index);
+        let parts: Vec<Part> =
+            ends.into_iter().map(|(index, end)| self.queues[index].take(index, end, limit)).collect();
+        let number = self.handed_out;
+        self.handed_out += u64::from(!parts.is_empty());
+        (!parts.is_empty()).then_some(Cut { number, parts })
+    }
+}
+
+impl<'a, T: Harvest<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
+    type Portion = Cut;
+
+    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Cut> {
+        self.read_records();
+        let open = || lanes.all.iter().zip(&self.queues[1..]).enumerate().filter(|(_, (lane, _))| !lane.is_done());
+        let laggard = open().map(|(index, (_, queue))| (queue.reached, index + 1)).min();
+        // The lane whose segments in flight are likely to end first.
+        let needed =
+            open().filter(|(_, (lane, _))| lane.is_stuck() || lane.has_more()).min_by_key(|(_, (lane, queue))| {
+                let ahead = if lane.is_stuck() { 0 } else { lane.in_flight() as u64 };
+                (queue.reached.saturating_add(queue.pace.saturating_mul(ahead)), ahead)
+            });
+        let needed = needed.filter(|(_, (lane, queue))| lane.in_flight() + queue.paths.len() < jobs + 2);
+        let needed = needed.map(|(index, _)| index);
+        let in_flight: usize = lanes.all.iter().map(|lane| lane.in_flight()).sum();
+
+        if let Some(cut) = self.cut(laggard.unwrap_or((u64::MAX, usize::MAX))) {
+            return Next::Use(cut);
+        }
+        let Some((_, laggard)) = laggard else { return Next::Done };
+        let lane = &lanes.all[laggard - 1];
+        let urgent = (lane.is_stuck() || lane.in_flight() == 0).then_some(laggard - 1);
+        let chosen = urgent.or(needed.filter(|_| in_flight < 2 * jobs));
+        chosen.and_then(|index| lanes.all[index].next_job()).map_or(Next::Wait, Next::Decode)
+    }
+
+    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize) {
+        lanes.all[lane].ready.drain(..).for_each(|path| self.queues[lane + 1].push(path.into()));
+    }
+}

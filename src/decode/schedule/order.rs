@@ -1,0 +1,41 @@
+//! The number by which marks and records are merged: the trace's time if it is timed, or else a place in the sideband.
+
+use crate::decode::{Session, Task};
+use crate::recording::Moment;
+
+/// Where the flow of an untimed stream goes among the records.
+#[derive(Clone, Copy)]
+pub enum Untimed {
+    /// All of it before one record: that of its thread's exit, as in perf.
+    Before(Moment),
+    /// Each part where its task was last changed.
+    ByTask,
+}
+
+impl Untimed {
+    pub fn at(self, task: Task) -> u64 {
+        let moment = match self {
+            Untimed::Before(moment) => moment,
+            Untimed::ByTask => task.moment,
+        };
+        2 * u64::from(moment.0)
+    }
+}
+
+/// `None` if the stream has a time. If that is not the sideband's, the records come first.
+pub fn of_untimed_stream(session: &Session, stream: usize) -> Option<Untimed> {
+    let trace = session.recording.trace.as_ref().filter(|trace| !trace.has_time())?;
+    if trace.is_sampled() {
+        return Some(Untimed::ByTask);
+    }
+    let thread = trace.streams[stream].tid.and_then(|tid| session.machine.thread(tid, Moment::END).value);
+    let exit = thread.and_then(|thread| session.machine.exit(thread));
+    Some(Untimed::Before(exit.map_or(Moment::END, |exit| Moment(exit.0.saturating_sub(1)))))
+}
+
+pub fn of_record(session: &Session, index: u32) -> u64 {
+    match &session.recording.trace {
+        Some(trace) if trace.timed => session.ticks(session.recording.sideband.time(index as usize)).0,
+        _ => 2 * u64::from(index) + 1,
+    }
+}

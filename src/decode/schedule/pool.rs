@@ -1,0 +1,127 @@
+//! The workers. Each asks a shared schedule what to do next: decode a segment, or use decoded flow.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use unspool_flow::Targets;
+
+use super::queues::{Job, Lanes};
+use crate::decode::Session;
+use crate::decode::segment::Harvest;
+
+pub enum Next<'a, U> {
+    Decode(Job<'a>),
+    Use(U),
+    /// Nothing can be done until a segment that is being decoded is back.
+    Wait,
+    Done,
+}
+
+/// Decides what is decoded when, and in which portions the results are used. It runs under the lock.
+pub trait Schedule<'a, T>: Send {
+    type Portion: Send;
+
+    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Self::Portion>;
+
+    /// A segment of this lane is back.
+    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize);
+}
+
+struct Shared<'a, T, S, E> {
+    lanes: Lanes<'a, T>,
+    schedule: S,
+    error: Option<E>,
+    stopped: bool,
+    sleepers: usize,
+}
+
+struct Pool<'a, T, S, E> {
+    shared: Mutex<Shared<'a, T, S, E>>,
+    changed: Condvar,
+    jobs: usize,
+}
+
+impl<'a, T, S, E> Pool<'a, T, S, E> {
+    fn lock(&self) -> MutexGuard<'_, Shared<'a, T, S, E>> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Stops all workers when one leaves, even by a panic.
+struct Leaving<'p, 'a, T, S, E>(&'p Pool<'a, T, S, E>);
+
+impl<T, S, E> Drop for Leaving<'_, '_, T, S, E> {
+    fn drop(&mut self) {
+        self.0.lock().stopped = true;
+        self.0.changed.notify_all();
+    }
+}
+
+impl<'a, T: Harvest<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
+    fn work<W>(&self, mut worker: W, visit: &impl Fn(&mut W, S::Portion) -> Result<(), E>) -> W {
+        let _leaving = Leaving(self);
+        let mut targets = Targets::default();
+        let mut shared = self.lock();
+        while !shared.stopped {
+            let Shared { lanes, schedule, .. } = &mut *shared;
+            let next = schedule.next(lanes, self.jobs);
+            // There may be more where this came from.
+            if shared.sleepers != 0 && !matches!(next, Next::Wait) {
+                self.changed.notify_one();
+            }
+            match next {
+                Next::Decode(job) => {
+                    drop(shared);
+                    let outcome = job.run(&mut targets);
+                    shared = self.lock();
+                    let (lane, Shared { lanes, schedule, .. }) = (outcome.lane, &mut *shared);
+                    lanes.finish_job(outcome);
+                    schedule.changed(lanes, lane);
+                }
+                Next::Use(portion) => {
+                    drop(shared);
+                    let result = visit(&mut worker, portion);
+                    shared = self.lock();
+                    if let Err(error) = result {
+                        shared.error.get_or_insert(error);
+                        break;
+                    }
+                }
+                Next::Wait => {
+                    shared.sleepers += 1;
+                    shared = self.changed.wait(shared).unwrap_or_else(PoisonError::into_inner);
+                    shared.sleepers -= 1;
+                }
+                Next::Done => break,
+            }
+        }
+        drop(shared);
+        worker
+    }
+}
+
+/// Runs a pass on the calling thread and as many more as the session has jobs, and returns each one's state.
+pub fn run<'a, T: Harvest<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
+    session: &Session,
+    schedule: S,
+    lanes: Lanes<'a, T>,
+    new_worker: impl Fn() -> W + Sync,
+    visit: impl Fn(&mut W, S::Portion) -> Result<(), E> + Sync,
+) -> Result<Vec<W>, E> {
+    let jobs = session.tuning.jobs.max(1);
+    let shared = Mutex::new(Shared { lanes, schedule, error: None, stopped: false, sleepers: 0 });
+    let pool = Pool { shared, changed: Condvar::new(), jobs };
+    let work = || pool.work(new_worker(), &visit);
+    let workers = std::thread::scope(|scope| {
+        // If the system grants fewer threads, those do the work.
+        let others: Vec<_> =
+            (1..jobs).map_while(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+        let mut workers = vec![work()];
+        workers.extend(
+            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        );
+        workers
+    });
+    let shared = pool.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
+    *session.health.lock().unwrap_or_else(PoisonError::into_inner) = shared.lanes.health;
+    shared.error.map_or(Ok(workers), Err)
+}

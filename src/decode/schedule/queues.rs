@@ -1,0 +1,167 @@
+//! The segments of every stream that are being decoded, and the check at each seam.
+//!
+//! A segment's result is accepted only when all before it have been, and its guessed start agrees with the state that
+//! they ended in. Otherwise it is decoded again from that state.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
+
+use unspool_flow::{Decoder, Targets};
+
+use crate::decode::protocol::AnyDecoder;
+use crate::decode::segment::plan::Plan;
+use crate::decode::segment::{Decoded, Harvest, Segment, Source, Start};
+use crate::decode::{Health, Request, Session};
+
+enum Progress<T> {
+    Running,
+    Done(Decoded<T>),
+    /// To be decoded from the true state.
+    Again,
+}
+
+struct Slot<T> {
+    segment: Segment,
+    progress: Progress<T>,
+}
+
+/// One stream's segments.
+pub struct Lane<'a, T> {
+    pub source: Source<'a>,
+    plan: Plan,
+    slots: VecDeque<Slot<T>>,
+    /// How many segments have left `slots`.
+    passed: usize,
+    /// The state after the last accepted result.
+    truth: Option<Box<AnyDecoder>>,
+    instructions: u64,
+    /// A seam has disagreed, so later segments warm up.
+    wary: bool,
+    /// Accepted results, in order.
+    pub ready: VecDeque<T>,
+}
+
+pub struct Job<'a> {
+    source: Source<'a>,
+    number: usize,
+    segment: Segment,
+    start: Start,
+}
+
+pub struct Outcome<T> {
+    pub lane: usize,
+    number: usize,
+    decoded: Decoded<T>,
+}
+
+impl<'a> Job<'a> {
+    pub fn run<T: Harvest<'a>>(self, targets: &mut Targets) -> Outcome<T> {
+        Outcome {
+            lane: self.source.stream,
+            number: self.number,
+            decoded: self.source.decode(self.segment, self.start, targets),
+        }
+    }
+}
+
+impl<'a, T: Harvest<'a>> Lane<'a, T> {
+    /// Segments that have been begun and not accepted.
+    pub fn in_flight(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Whether everything has been accepted.
+    pub fn is_done(&self) -> bool {
+        self.slots.is_empty() && self.plan.is_done()
+    }
+
+    pub fn has_more(&self) -> bool {
+        !self.plan.is_done()
+    }
+
+    /// Whether the next segment to accept has to be decoded from the true state.
+    pub fn is_stuck(&self) -> bool {
+        matches!(self.slots.front(), Some(Slot { progress: Progress::Again, .. }))
+    }
+
+    /// The job that gets a stuck lane going or, failing that, its next segment.
+    pub fn next_job(&mut self) -> Option<Job<'a>> {
+        let (index, start) = if self.is_stuck() {
+            (0, Start::Continue(self.truth.clone()?))
+        } else {
+            let segment = self.plan.next(&self.source)?;
+            let known = self.truth.clone().filter(|_| self.wary && self.slots.is_empty() && !segment.after_skip);
+            self.slots.push_back(Slot { segment, progress: Progress::Running });
+            (self.slots.len() - 1, known.map_or(Start::Afresh { warm_up: self.wary }, Start::Continue))
+        };
+        self.slots[index].progress = Progress::Running;
+        Some(Job { source: self.source, number: self.passed + index, segment: self.slots[index].segment, start })
+    }
+
+    fn accept_what_is_done(&mut self, health: &mut Health) {
+        while let Some(slot) = self.slots.front_mut().filter(|slot| matches!(slot.progress, Progress::Done(_))) {
+            let Progress::Done(mut decoded) = std::mem::replace(&mut slot.progress, Progress::Again) else { return };
+            let session = self.source.session;
+            if let (Some(truth), Some(entry), false) = (&self.truth, &decoded.entry, slot.segment.after_skip)
+                && !truth.agrees(entry, &session.graphs)
+            {
+                self.wary = true;
+                return;
+            }
+            decoded.harvest.accept(self.instructions);
+            self.instructions += decoded.health.instructions;
+            health.add(&decoded.health);
+            self.ready.push_back(decoded.harvest);
+            self.truth = Some(decoded.exit);
+            if decoded.complete {
+                let bytes = slot.segment.end.min(self.source.len()).saturating_sub(slot.segment.start.unwrap_or(0));
+                session.progress[0].fetch_add(bytes, Ordering::Relaxed);
+                self.slots.pop_front();
+                self.passed += 1;
+            }
+        }
+    }
+}
+
+pub struct Lanes<'a, T> {
+    /// One for each stream.
+    pub all: Vec<Lane<'a, T>>,
+    pub health: Health,
+}
+
+impl<'a, T: Harvest<'a>> Lanes<'a, T> {
+    pub fn new(session: &'a Session, request: &Request) -> Lanes<'a, T> {
+        let least_bytes = session.tuning.segment_bytes.unwrap_or_else(|| segment_bytes::<T>(session));
+        let mut targets = Targets::default();
+        let sources = Source::all(session, request.detail).filter(|_| !request.skip_trace);
+        let lane = |source: Source<'a>| Lane {
+            plan: Plan::new(source.spans(&request.selection, &mut targets), least_bytes),
+            source,
+            slots: VecDeque::new(),
+            passed: 0,
+            truth: None,
+            instructions: 0,
+            wary: false,
+            ready: VecDeque::new(),
+        };
+        let all: Vec<_> = sources.map(lane).collect();
+        session.progress[0].store(0, Ordering::Relaxed);
+        session.progress[1].store(all.iter().map(|lane| lane.plan.bytes(&lane.source)).sum(), Ordering::Relaxed);
+        Lanes { all, health: Health::default() }
+    }
+
+    pub fn finish_job(&mut self, outcome: Outcome<T>) {
+        let lane = &mut self.all[outcome.lane];
+        lane.slots[outcome.number - lane.passed].progress = Progress::Done(outcome.decoded);
+        lane.accept_what_is_done(&mut self.health);
+    }
+}
+
+/// Small enough that every worker gets several, and that a merge can hold one of every stream.
+fn segment_bytes<'a, T: Harvest<'a>>(session: &Session) -> u64 {
+    let total: u64 = session.streams().iter().filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum();
+    let share = total / (16 * session.tuning.jobs as u64);
+    // Counts of cycles take half of a trace that has them.
+    let held = (T::SEGMENT_BYTES << u32::from(session.has_cycles())) * 16 / session.streams().len().max(16) as u64;
+    held.min(share).max(4096)
+}

@@ -1,0 +1,91 @@
+//! The sink that only counts.
+
+use rustc_hash::FxHashMap;
+use unspool_flow::{Event, Now, Sink, Step};
+
+use super::Harvest;
+use crate::decode::{Session, Stretch, Task};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub instructions: u64,
+    pub branches: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.instructions += other.instructions;
+        self.branches += other.branches;
+    }
+}
+
+/// What ran on one stream.
+pub struct Tally {
+    pub stream: usize,
+    pub tasks: FxHashMap<Task, Counts>,
+    /// Who has been running since the decoder's counts were `since`.
+    current: Option<Task>,
+    since: Counts,
+}
+
+impl Tally {
+    pub fn empty(stream: usize) -> Tally {
+        Tally { stream, tasks: FxHashMap::default(), current: None, since: Counts::default() }
+    }
+
+    pub fn add(&mut self, other: &Tally) {
+        other.tasks.iter().for_each(|(task, counts)| *self.tasks.entry(*task).or_default() += *counts);
+    }
+
+    /// For a pass that has paths anyway. `taken` is how many of the stretch's exits are.
+    #[inline]
+    pub fn add_stretch(&mut self, stretch: &Stretch<'_>, taken: u64) {
+        let branches = taken + u64::from(matches!(stretch.event, Some(Event::Branch(_))));
+        if stretch.instructions + branches != 0 {
+            *self.tasks.entry(stretch.task).or_default() += Counts { instructions: stretch.instructions, branches };
+        }
+    }
+
+    #[inline(never)]
+    fn switch(&mut self, now: &Now, own_branches: u64) {
+        let reached = Counts { instructions: now.instructions, branches: now.branches - own_branches };
+        if let Some(task) = self.current.replace(Task::of(&now.scope)).filter(|_| reached != self.since) {
+            let instructions = reached.instructions - self.since.instructions;
+            *self.tasks.entry(task).or_default() +=
+                Counts { instructions, branches: reached.branches - self.since.branches };
+        }
+        self.since = reached;
+    }
+}
+
+impl Sink for Tally {
+    #[inline(always)]
+    fn step(&mut self, _: Step) {}
+
+    #[inline(always)]
+    fn event(&mut self, now: &Now, event: Event) {
+        if self.current != Some(Task::of(&now.scope)) {
+            self.switch(now, matches!(event, Event::Branch(_)).into());
+        }
+    }
+}
+
+impl Harvest<'_> for Tally {
+    const SEGMENT_BYTES: u64 = 512 << 10;
+
+    fn open(_: &Session, stream: usize, now: &Now) -> Tally {
+        let mut tally = Tally::empty(stream);
+        tally.switch(now, 0);
+        tally
+    }
+
+    fn make_room(&mut self, _: &Now) -> bool {
+        true
+    }
+
+    fn close(&mut self, _: &Session, now: &Now) {
+        self.switch(now, 0);
+    }
+
+    fn accept(&mut self, _: u64) {}
+}

@@ -1,0 +1,79 @@
+//! The questions about source that a file answers.
+
+use std::ops::Range;
+
+use unspool_flow::Offset;
+
+use super::Companions;
+use super::lines::{Frame, Line, Lines};
+use crate::dso::{Dso, Origin};
+
+pub const LINE_SECTIONS: [&str; 2] = [".debug_line", ".zdebug_line"];
+
+impl Dso {
+    fn lines(&self) -> Option<&Lines> {
+        let load = || {
+            let Ok(binary) = self.binary() else { return Ok(None) };
+            let own = binary.elf.clone().filter(|elf| LINE_SECTIONS.iter().any(|name| elf.section(name).is_some()));
+            let Some(file) = own.or_else(|| LINE_SECTIONS.iter().find_map(|name| self.debug_file(name))) else {
+                return Ok(None);
+            };
+            let (finder, root) = (self.finder.clone(), self.root.clone());
+            let companions =
+                Companions { finder, root, recorded: self.name.clone().into(), found: binary.path.clone() };
+            Lines::open(&file, companions).map(Some).map_err(|error| format!("{error:#}"))
+        };
+        self.lines.get_or_init(load).as_ref().ok()?.as_ref()
+    }
+
+    /// The line of the instruction itself, in the innermost inlined function.
+    pub fn line(&self, offset: Offset) -> Option<Line> {
+        match &self.origin {
+            Origin::Jit(dump) => dump.line(offset),
+            _ => self.lines()?.line(self.link_address(offset)?),
+        }
+    }
+
+    /// The functions that the instruction belongs to, innermost first. Empty without debug data.
+    pub fn frames(&self, offset: Offset) -> Vec<Frame> {
+        if let Origin::Jit(dump) = &self.origin {
+            let frame = self.symbol(offset).zip(dump.line(offset)).map(|(symbol, line)| Frame {
+                function: Some(symbol.name().to_owned()),
+                mangled: Some(symbol.mangled().to_owned()),
+                line: Some(line),
+                declared_at: None,
+            });
+            return frame.into_iter().collect();
+        }
+        let found = self.lines().zip(self.link_address(offset));
+        found.map(|(lines, address)| lines.frames(address, self.finder.search.demangle)).unwrap_or_default()
+    }
+
+    /// Every row of the line tables, with its link-time addresses. Rows of code that the linker dropped are left out.
+    pub fn line_rows(&self) -> impl Iterator<Item = (Range<u64>, Line)> {
+        let rows = self.lines().map(Lines::rows).unwrap_or_default();
+        rows.into_iter().filter(|(addresses, _)| self.is_code(addresses.start))
+    }
+
+    fn is_code(&self, address: u64) -> bool {
+        let Ok(binary) = self.binary() else { return false };
+        binary.elf.as_ref().is_some_and(|elf| match elf.is_relocatable {
+            true => address < binary.code.len() as u64,
+            false => elf.sections.iter().any(|code| code.is_code() && address.wrapping_sub(code.address) < code.size),
+        })
+    }
+
+    /// The text of perf's `srcline`: `FILE:LINE`, or else `DSO[ADDRESS]`.
+    pub fn source_line_text(&self, offset: Offset, full_path: bool) -> String {
+        let address = self.link_address(offset);
+        let found = match &self.origin {
+            Origin::Jit(dump) => dump.line(offset).map(|line| (line.file.to_string(), line.line)),
+            _ => address.and_then(|address| self.lines()?.as_by_binutils(address)),
+        };
+        match found {
+            Some((file, line)) if full_path => format!("{file}:{line}"),
+            Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)),
+            None => format!("{}[{:x}]", self.short_name, address.unwrap_or(offset.0)),
+        }
+    }
+}

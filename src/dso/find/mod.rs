@@ -1,0 +1,8 @@
+//! Finds the file that holds some code, its debug data and its sources.
+
+pub mod binary;
+pub mod debug_file;
+pub mod packing;
+pub mod search;
+pub mod sources;
+pub mod vdso;

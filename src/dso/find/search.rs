@@ -1,0 +1,250 @@
+//! The places in which files may be, as the user gave them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
+use crate::dso::elf::Elf;
+use crate::dso::elf::compression::Compression;
+use crate::recording::{BuildId, access, files};
+
+#[derive(Clone, Debug)]
+pub struct Search {
+    /// Stands for the root of the traced machine.
+    pub symfs: Option<PathBuf>,
+    /// perf's build-ID cache. By default `.debug` in `symfs`, or else in the home folder.
+    pub buildid_dir: Option<PathBuf>,
+    /// Any file below these is found by its build ID.
+    pub search_dirs: Vec<PathBuf>,
+    /// These too are found by their build IDs.
+    pub files: Vec<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    pub demangle: bool,
+    /// Prefixes of source paths, each with its replacement.
+    pub source_maps: Vec<(PathBuf, PathBuf)>,
+    /// Holds the root of each guest, in a folder named after the hypervisor's process ID.
+    pub guest_mount: Option<PathBuf>,
+    pub guest_vmlinux: Option<PathBuf>,
+    pub guest_kallsyms: Option<PathBuf>,
+    /// Guests run code that the hypervisor has mapped at the same addresses.
+    pub guest_code: bool,
+}
+
+impl Default for Search {
+    fn default() -> Search {
+        Search {
+            symfs: None,
+            buildid_dir: None,
+            search_dirs: Vec::new(),
+            files: Vec::new(),
+            vmlinux: None,
+            kallsyms: None,
+            demangle: true,
+            source_maps: Vec::new(),
+            guest_mount: None,
+            guest_vmlinux: None,
+            guest_kallsyms: None,
+            guest_code: false,
+        }
+    }
+}
+
+impl Search {
+    /// The folders that the user named for code, which a recording may lead into.
+    pub fn folders(&self) -> Vec<PathBuf> {
+        self.symfs.iter().chain(&self.buildid_dir).chain(&self.search_dirs).chain(&self.guest_mount).cloned().collect()
+    }
+}
+
+/// An option names something that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{option} {}: {cause}", path.display())]
+pub struct SearchError {
+    option: &'static str,
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A checked [`Search`], which all files share.
+pub struct Finder {
+    pub search: Search,
+    cache: Option<PathBuf>,
+    index: OnceLock<Index>,
+}
+
+/// What lies below the search folders.
+#[derive(Default)]
+struct Index {
+    by_build_id: FxHashMap<BuildId, Vec<PathBuf>>,
+    /// Files whose build ID would cost a decompression to read, or that have none.
+    by_name: FxHashMap<OsString, Vec<PathBuf>>,
+}
+
+impl Finder {
+    pub fn new(search: Search) -> Result<Finder, SearchError> {
+        check("--symfs", &search.symfs, true)?;
+        check("--buildid-dir", &search.buildid_dir, true)?;
+        check("--search-dir", &search.search_dirs, true)?;
+        check("--guestmount", &search.guest_mount, true)?;
+        check("--vmlinux", &search.vmlinux, false)?;
+        check("--kallsyms", &search.kallsyms, false)?;
+        check("--guestvmlinux", &search.guest_vmlinux, false)?;
+        check("--guestkallsyms", &search.guest_kallsyms, false)?;
+        let default_cache = || Some(search.symfs.clone().or_else(std::env::home_dir)?.join(".debug"));
+        Ok(Finder { cache: search.buildid_dir.clone().or_else(default_cache), search, index: OnceLock::new() })
+    }
+
+    /// The root of the traced machine.
+    pub fn host(&self) -> Root {
+        self.search.symfs.clone().map_or(Root::ThisMachine, Root::Folder)
+    }
+
+    pub fn cache(&self) -> Option<&Path> {
+        self.cache.as_deref()
+    }
+
+    /// The folder that links in the cache have to stay in. `.debug` below `--symfs` may itself be a link.
+    pub fn cache_bound(&self) -> Option<&Path> {
+        self.search.buildid_dir.as_deref().or(self.search.symfs.as_deref()).or(self.cache())
+    }
+
+    /// Whether `path` is in the cache that the user's perf fills, and not in one that came from elsewhere.
+    pub fn is_in_own_cache(&self, path: &Path) -> bool {
+        let of_perf = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
+        let mut caches = std::env::home_dir().map(|home| home.join(".debug")).into_iter().chain(of_perf);
+        caches.any(|cache| access::lies_in(&cache, path))
+    }
+
+    /// Whether an option led to the file that was found at `path`.
+    pub fn was_given(&self, path: &Path) -> bool {
+        let Search { files, vmlinux, guest_vmlinux, .. } = &self.search;
+        let folders = self.search.folders();
+        folders.iter().chain(files).chain(vmlinux).chain(guest_vmlinux).any(|given| path.starts_with(given))
+    }
+
+    /// Where the cache may keep `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
+    pub fn in_cache(&self, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
+        let Some((cache, bound)) = self.cache().zip(self.cache_bound()) else { return Vec::new() };
+        let entries = spellings(build_id).flat_map(|id| {
+            let (first, rest) = id.split_at(2);
+            [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
+        });
+        // Before Linux 4.8 an entry was the file itself.
+        let paths = entries.map(|entry| if files::is_file(&entry) { entry } else { entry.join(leaf) });
+        paths.filter(|path| access::lies_in(bound, path) || access::has_build_id(path, build_id)).collect()
+    }
+
+    pub fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
+        self.index().by_build_id.get(build_id).cloned().unwrap_or_default()
+    }
+
+    /// Compressed modules, split debug files, jitdump files and perf maps below the search folders.
+    pub fn named_like(&self, path: &Path) -> Vec<PathBuf> {
+        path.file_name().and_then(|name| self.index().by_name.get(name)).cloned().unwrap_or_default()
+    }
+
+    fn is_below_search_dir(&self, path: &Path) -> bool {
+        self.search.search_dirs.iter().any(|folder| access::lies_in(folder, path))
+    }
+
+    fn index(&self) -> &Index {
+        self.index.get_or_init(|| {
+            let mut index = Index::default();
+            self.search.files.iter().for_each(|path| index.add(path.clone()));
+            let mut folders: Vec<_> = self.search.search_dirs.iter().rev().cloned().collect();
+            while let Some(folder) = folders.pop() {
+                for path in sorted_entries(&folder) {
+                    // Links to folders are not followed, as they may form a loop.
+                    if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+                        folders.push(path);
+                    } else if path.extension().is_none_or(|end| end != "map") || self.is_below_search_dir(&path) {
+                        // Every other kind of file proves by its content what it is, so a link to it may lead out.
+                        index.add(path);
+                    }
+                }
+            }
+            index
+        })
+    }
+}
+
+impl Index {
+    fn add(&mut self, path: PathBuf) {
+        let name = path.file_name().unwrap_or_default().to_owned();
+        let text = name.to_string_lossy();
+        if Compression::of_module(&text).is_some()
+            || [".dwo", ".dwp", ".dump", ".map"].iter().any(|end| text.ends_with(end))
+        {
+            self.by_name.entry(name).or_default().push(path);
+        } else if let Some(build_id) = files::glance(&path).ok().and_then(|bytes| Elf::parse(bytes).ok()?.build_id) {
+            self.by_build_id.entry(build_id).or_default().push(path);
+        }
+    }
+}
+
+/// What the absolute paths of a recorded machine start from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Root {
+    ThisMachine,
+    Folder(PathBuf),
+    /// A guest whose files we were not given.
+    Unknown,
+}
+
+impl Root {
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        match self {
+            Root::ThisMachine => Some(path.as_ref().to_owned()),
+            Root::Folder(folder) => Some(access::confine(folder, path.as_ref())),
+            Root::Unknown => None,
+        }
+    }
+
+    /// Follows links out of the folder too, but only to a file with this build ID.
+    pub fn resolve_to(&self, path: &str, build_id: &BuildId) -> Option<PathBuf> {
+        let Root::Folder(folder) = self else { return None };
+        Some(below(folder, Path::new(path))).filter(|path| access::has_build_id(path, build_id))
+    }
+}
+
+pub fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths = files::entries(folder).unwrap_or_default();
+    paths.sort();
+    paths
+}
+
+/// A short ID is written with or without its padding, depending on the version of perf.
+pub fn spellings(build_id: &BuildId) -> impl Iterator<Item = String> + use<> {
+    let written = build_id.to_string();
+    let padded = format!("{written:0<40}");
+    let lengths = [40, 32, 16].into_iter().filter(|&length| length != written.len());
+    let others = lengths.filter(|&length| padded[length..].bytes().all(|digit| digit == b'0'));
+    let others: Vec<_> = others.map(|length| padded[..length].to_owned()).collect();
+    [written].into_iter().chain(others)
+}
+
+fn below(folder: &Path, path: &Path) -> PathBuf {
+    folder.join(path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>())
+}
+
+fn check<'a>(
+    option: &'static str,
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+    is_folder: bool,
+) -> Result<(), SearchError> {
+    for path in paths.into_iter().filter(|path| files::archive_of(path).is_none()) {
+        let cause = match fs::metadata(path) {
+            Err(cause) => cause,
+            Ok(metadata) if is_folder && !metadata.is_dir() => io::Error::other("not a folder"),
+            Ok(metadata) if !is_folder && !metadata.is_file() => io::Error::other("not a regular file"),
+            Ok(_) => continue,
+        };
+        return Err(SearchError { option, path: path.clone(), cause });
+    }
+    Ok(())
+}

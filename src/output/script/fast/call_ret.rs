@@ -1,0 +1,173 @@
+//! The lines of `--call-trace` and `--call-ret-trace`, from text that is rendered once for each function.
+//!
+//! Their padding depends on all the lines before, so they are only noted at first, and written when that is settled.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use unspool_flow::{Address, Flags};
+
+use super::branches::CACHEABLE;
+use crate::analysis::Crossings;
+use crate::machine::DsoId;
+use crate::output::script::format::fields::Fields;
+use crate::output::script::format::flags::write_flags;
+use crate::output::script::format::head::Head;
+use crate::output::script::format::places::Places;
+use crate::output::text::{Text, hex};
+use crate::synth::Leap;
+
+/// The fields that such lines can have.
+pub const LEAP_FIELDS: Fields = CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
+/// Pieces are padded with spaces to a multiple of this, and copied so onto spaces.
+const CHUNK: usize = 64;
+const ADDRESS_WIDTH: usize = 16;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Piece {
+    chunk: u32,
+    len: u32,
+}
+
+#[derive(Default)]
+struct Pieces(Vec<u8>);
+
+impl Pieces {
+    #[inline]
+    fn add(&mut self, render: impl FnOnce(&mut Vec<u8>)) -> Piece {
+        let start = self.0.len();
+        render(&mut self.0);
+        let len = self.0.len() - start;
+        self.0.resize(start + len.max(1).next_multiple_of(CHUNK), b' ');
+        Piece { chunk: (start / CHUNK) as u32, len: len as u32 }
+    }
+
+    /// Returns where the piece ends in `out`.
+    #[inline(always)]
+    fn copy(&self, piece: Piece, out: &mut [u8], at: usize) -> usize {
+        let (chunks, mut done) = (self.0.as_chunks::<CHUNK>().0, 0);
+        loop {
+            out[at + done..][..CHUNK].copy_from_slice(&chunks[piece.chunk as usize + done / CHUNK]);
+            done += CHUNK;
+            if done >= piece.len as usize {
+                return at + piece.len as usize;
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Label {
+    /// Empty for code without symbols.
+    name: Piece,
+    /// What precedes the indentation of a call from the function, and of a return.
+    lead: [Piece; 2],
+}
+
+struct Line {
+    lead: Piece,
+    name: Piece,
+    /// It stands in for an empty name.
+    address: Address,
+    indent: u32,
+    /// That of the indentation and the name, and once settled with the padding.
+    width: u32,
+}
+
+#[derive(Default)]
+pub struct LeapLines {
+    /// By the crossings' number for a function.
+    labels: Vec<Label>,
+    texts: Pieces,
+    /// The leads of each file.
+    leads: FxHashMap<Option<DsoId>, [Piece; 2]>,
+    heads: Pieces,
+    lines: Vec<Line>,
+    /// About how much text the lines will make.
+    pub bytes: usize,
+}
+
+impl LeapLines {
+    /// Returns the head that the lines share, and their numbers.
+    #[inline]
+    pub fn note(
+        &mut self,
+        head: &Head,
+        leaps: &[Leap],
+        crossings: &Crossings<'_>,
+        places: Places<'_>,
+        fields: Fields,
+    ) -> (Piece, Range<u32>) {
+        while self.labels.len() < crossings.functions().len() {
+            self.add_label(crossings, places, fields);
+        }
+        let (first, labels, mut bytes) = (self.lines.len() as u32, &self.labels, 0);
+        self.lines.extend(leaps.iter().map(|leap| {
+            let (lead, name) = (labels[leap.source as usize].lead, labels[leap.function as usize].name);
+            // A return lines up with its call.
+            let indent = 4 * (leap.depth + u32::from(leap.is_return));
+            let width = indent + if name.len == 0 { ADDRESS_WIDTH as u32 } else { name.len };
+            bytes += width as usize + 2 * CHUNK;
+            Line { lead: lead[usize::from(leap.is_return)], name, address: leap.address, indent, width }
+        }));
+        self.bytes += bytes;
+        let (text, len) = head.padded();
+        (self.heads.add(|out| out.extend_from_slice(&text[..len])), first..self.lines.len() as u32)
+    }
+
+    #[inline(never)]
+    fn add_label(&mut self, crossings: &Crossings<'_>, places: Places<'_>, fields: Fields) {
+        let entry = crossings.entry(self.labels.len() as u32);
+        let mut lead = |kind: Flags| {
+            self.texts.add(|out| {
+                if fields.contains(Fields::FLAGS) {
+                    write_flags(out, Flags::BRANCH | kind);
+                }
+                if fields.contains(Fields::DSO) {
+                    places.write_source_file(out, &entry);
+                }
+            })
+        };
+        let file = entry.location.map(|at| at.dso);
+        let lead = *self.leads.entry(file).or_insert_with(|| [lead(Flags::CALL), lead(Flags::RETURN)]);
+        let name = self.texts.add(|out| out.text(entry.symbol.map_or("", |symbol| symbol.name())));
+        self.labels.push(Label { name, lead });
+    }
+
+    /// `padding` gives the spaces that follow a field of some width.
+    #[inline]
+    pub fn settle(&mut self, lines: Range<u32>, mut padding: impl FnMut(usize) -> usize) {
+        for line in &mut self.lines[lines.start as usize..lines.end as usize] {
+            line.width += padding(line.width as usize) as u32;
+        }
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, head: Piece, lines: Range<u32>) {
+        let lines = &self.lines[lines.start as usize..lines.end as usize];
+        let size: usize = lines.iter().map(|line| (head.len + line.lead.len + line.width + 1) as usize).sum();
+        let mut end = out.len();
+        out.spaces(size + CHUNK);
+        for line in lines {
+            let at = self.heads.copy(head, out, end);
+            let at = self.texts.copy(line.lead, out, at);
+            if line.name.len == 0 {
+                let (digits, count) = hex(line.address.0);
+                let name = &mut out[at + line.indent as usize + ADDRESS_WIDTH - count..];
+                name[..ADDRESS_WIDTH].copy_from_slice(&digits);
+                name[count..][..ADDRESS_WIDTH].fill(b' ');
+            } else {
+                self.texts.copy(line.name, out, at + line.indent as usize);
+            }
+            end = at + line.width as usize + 1;
+            out[end - 1] = b'\n';
+        }
+        out.truncate(end);
+    }
+
+    /// Forgets the lines, once they are written.
+    pub fn clear(&mut self) {
+        self.heads.0.clear();
+        self.lines.clear();
+        self.bytes = 0;
+    }
+}

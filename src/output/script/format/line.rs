@@ -1,0 +1,245 @@
+//! The line of one sample, field by field in perf's order.
+
+use unspool_flow::{Address, Flags};
+
+use super::fields::Fields;
+use super::head::{self, Heads};
+use super::instruction::Disassembly;
+use super::layout::Layout;
+use super::{flags, notes};
+use crate::analysis::{Resolver, Spot, Stamp};
+use crate::output::script::edits::{Draft, Edit, Rule, Times};
+use crate::output::script::source::Source;
+use crate::output::script::stacks::brstack;
+use crate::output::script::stacks::chains::FrameText;
+use crate::output::script::stacks::listing::Runs;
+use crate::output::script::{Form, Script};
+use crate::output::sideband::write_tracepoint;
+use crate::output::text::Text;
+use crate::synth::{Sample, What};
+
+/// Writes samples into a draft.
+pub struct Lines<'a> {
+    pub script: &'a Script<'a>,
+    pub draft: Draft,
+    pub resolver: Resolver<'a>,
+    pub source: Source<'a>,
+    pub frames: FrameText,
+    pub runs: Runs,
+    pub disassembly: Disassembly,
+    heads: Heads,
+    bare_entries: brstack::BareEntries,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(script: &'a Script<'a>) -> Lines<'a> {
+        let (resolver, source, heads) = (Resolver::new(script.session), Source::new(script), Heads::new());
+        let (draft, frames, runs, disassembly, bare_entries) = Default::default();
+        Lines { script, draft, resolver, source, frames, runs, disassembly, heads, bare_entries }
+    }
+
+    /// Everything up to and including the time.
+    #[inline]
+    pub fn write_start(&mut self, stamp: &Stamp, layout: &Layout, misc: &str) {
+        let (script, style) = (self.script, self.script.style(layout));
+        if misc.is_empty() && script.options.times == Times::Absolute {
+            let head = self.heads.of(stamp);
+            head.update(script.session, stamp, style, |_| {});
+            let (bytes, len) = head.padded();
+            return self.draft.text.extend_from_slice(&bytes[..len]);
+        }
+        head::write_task(&mut self.draft.text, script.session, stamp, style, misc);
+        match script.options.times {
+            _ if !layout.fields.contains(Fields::TIME) => {}
+            Times::Absolute => head::write_time(&mut self.draft.text, stamp.time, style.nanoseconds),
+            _ => self.draft.note(Edit::Time(stamp.time)),
+        }
+    }
+
+    /// Looks an address up only if the fields will show what it finds, since that loads symbols.
+    #[inline]
+    pub fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> Spot<'a> {
+        if fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE) {
+            self.resolver.resolve(sample.stamp.task, address)
+        } else {
+            Spot::default()
+        }
+    }
+
+    pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let gate = (!self.script.options.graph_functions.is_empty()).then(|| self.open_graph_gate(sample, layout));
+        match self.script.options.form {
+            Form::Text => self.write_text(sample, layout),
+            Form::Json => self.write_json_sample(sample, layout),
+        }
+        gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
+    }
+
+    #[inline]
+    fn write_text(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let misc = match sample.what {
+            What::Recorded(_, record, _) if layout.fields.contains(Fields::MISC) => flags::misc(record),
+            _ => String::new(),
+        };
+        self.write_start(sample.stamp, layout, &misc);
+        write_event(&mut self.draft.text, layout, sample.period);
+        if layout.fields.contains(Fields::FLAGS) {
+            flags::write_flags(&mut self.draft.text, sample.flags);
+        }
+        if layout.is_branch {
+            self.write_branch(sample, layout)
+        } else {
+            self.write_other(sample, layout)
+        }
+        self.draft.text.push(b'\n');
+        if layout.fields.contains(Fields::SRCCODE) {
+            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.source.write_code(&mut self.draft, sample.stamp.task.thread(), location);
+        }
+    }
+
+    fn write_branch(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        if layout.fields.contains(Fields::CALLINDENT) {
+            self.write_call_indent(sample, layout);
+        }
+        self.write_ip(sample, layout);
+        if layout.fields.contains(Fields::ADDR) {
+            self.draft.text.text(" => ");
+            self.write_addr(sample, layout);
+        }
+        self.write_ipc(sample, layout.fields);
+        self.write_source_line(sample, layout);
+        self.write_instruction(sample, layout);
+    }
+
+    fn write_other(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let (session, fields) = (self.script.session, layout.fields);
+        match sample.what {
+            What::Recorded(_, record, recorded) if fields.contains(Fields::TRACE) => {
+                let format = session.recording.tracepoint(&record.origin);
+                format.into_iter().for_each(|format| write_tracepoint(&mut self.draft.text, format, recorded.raw));
+            }
+            _ if fields.contains(Fields::SYNTH) => notes::write_synth(&mut self.draft.text, session, &sample.what),
+            _ => {}
+        }
+        if fields.contains(Fields::ADDR) {
+            self.write_addr(sample, layout);
+        }
+        if fields.contains(Fields::WEIGHT) {
+            self.draft.text.decimal(sample.weight, 16);
+        }
+        self.write_ip(sample, layout);
+        self.write_source_line(sample, layout);
+        if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
+            brstack::write_branch_stack(
+                &mut self.draft.text,
+                fields,
+                sample,
+                self.script.places,
+                &mut self.resolver,
+                &mut self.bare_entries,
+            );
+        }
+        self.write_instruction(sample, layout);
+        self.write_ipc(sample, fields);
+    }
+
+    #[inline]
+    fn write_ip(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        if !layout.fields.contains(Fields::IP) {
+            return;
+        }
+        if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain) {
+            return self.write_callchain(sample, chain, layout.fields);
+        }
+        let spot = self.spot(layout.fields, sample, sample.ip);
+        self.draft.text.push(b' ');
+        self.script.places.write(&mut self.draft.text, layout.fields, sample.ip, &spot);
+    }
+
+    /// A call chain has one for each frame instead.
+    #[inline]
+    fn write_source_line(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        if layout.fields.contains(Fields::SRCLINE | Fields::IP) && !(layout.has_callchain && sample.callchain.is_some())
+        {
+            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.source.write_line(&mut self.draft.text, "\n  ", location);
+        }
+    }
+
+    #[inline]
+    fn write_addr(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        let fields = if layout.symbolises_addr { layout.fields } else { Fields::empty() };
+        let spot = self.spot(fields, sample, sample.addr);
+        self.script.places.write(&mut self.draft.text, fields, sample.addr, &spot);
+    }
+
+    #[inline]
+    fn write_ipc(&mut self, sample: &Sample<'_>, fields: Fields) {
+        if let Some((instructions @ 1.., cycles)) = sample.ipc.filter(|_| fields.contains(Fields::IPC)) {
+            let hundredths = instructions.saturating_mul(100) / cycles;
+            self.draft.text.text(&format!(
+                " \t IPC: {}.{:02} ({instructions}/{cycles}) ",
+                hundredths / 100,
+                hundredths % 100
+            ));
+        }
+    }
+
+    /// The function that a branch enters or leaves, and the address in it.
+    #[inline]
+    pub fn function_of(&mut self, sample: &Sample<'_>, layout: &Layout) -> (Option<&'a str>, Address) {
+        let (address, has_symbol) = match sample.flags {
+            flags if flags.intersects(Flags::CALL | Flags::TRACE_BEGIN) => (sample.addr, layout.symbolises_addr),
+            flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
+            _ => return (None, Address::NONE),
+        };
+        (
+            self.resolver.resolve(sample.stamp.task, address).symbol.filter(|_| has_symbol).map(|symbol| symbol.name()),
+            address,
+        )
+    }
+
+    fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &Layout) -> usize {
+        let name = self.function_of(sample, layout).0;
+        let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
+        self.draft.open_gate(Rule::Graph {
+            thread: sample.stamp.task.thread(),
+            depth: sample.depth.unwrap_or(0),
+            is_named,
+        })
+    }
+
+    fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &Layout) {
+        if layout.fields & (Fields::DSO | Fields::IP | Fields::ADDR) == Fields::DSO {
+            let spot = self.resolver.resolve(sample.stamp.task, sample.ip);
+            self.script.places.write_source_file(&mut self.draft.text, &spot);
+        }
+        // A return lines up with its call.
+        let indent = 4 * (sample.depth.unwrap_or(0) + usize::from(sample.flags.contains(Flags::RETURN)));
+        let (name, address) = self.function_of(sample, layout);
+        let out = &mut self.draft.text;
+        let start = out.len();
+        if address != Address::NONE {
+            out.spaces(indent);
+            match name {
+                Some(name) => out.text(name),
+                None => out.hex(address.0, 16),
+            }
+        }
+        let length = out.len() - start;
+        self.draft.note(Edit::Pad(length));
+    }
+}
+
+/// The `period` and `event` fields.
+#[inline]
+pub fn write_event(out: &mut Vec<u8>, layout: &Layout, period: u64) {
+    if layout.fields.contains(Fields::PERIOD) {
+        out.decimal(period, 10);
+        out.push(b' ');
+    }
+    if layout.fields.contains(Fields::EVENT) {
+        out.text(&layout.label);
+    }
+}

@@ -1,0 +1,126 @@
+//! Call chains: a line for each frame and for each function that was inlined there, rendered once for each address.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use unspool_flow::Address;
+
+use crate::analysis::Spot;
+use crate::dso::{Dso, Frame, Line};
+use crate::output::script::Script;
+use crate::output::script::format::fields::Fields;
+use crate::output::script::format::line::Lines;
+use crate::output::text::Text;
+use crate::output::unwinding;
+use crate::synth::{Sample, context};
+
+/// When the text of all frames outgrows this, it is dropped and rendered again.
+const MOST_TEXT: usize = 16 << 20;
+
+#[derive(Clone)]
+struct Rendered {
+    text: Range<usize>,
+    ends_chain: bool,
+}
+
+#[derive(Default)]
+pub struct FrameText {
+    /// By generation, address, whether that is said to be in user space, and fields.
+    known: FxHashMap<(u64, Address, bool, Fields), Rendered>,
+    text: Vec<u8>,
+}
+
+impl Script<'_> {
+    /// The addresses of a chain that are to be shown, each with whether the chain says that it is user space's.
+    pub fn frames_of<'c>(
+        &self,
+        sample: &Sample<'_>,
+        chain: &'c [u64],
+    ) -> impl Iterator<Item = (Address, bool)> + use<'c> {
+        let mut is_user = false;
+        let own = unwinding::first_frame(&self.session.recording, sample, chain);
+        let frames = own.into_iter().chain(chain.iter().copied()).filter_map(move |word| {
+            is_user = if word < context::LOWEST { is_user } else { word == context::USER };
+            (word < context::LOWEST).then_some((Address(word), is_user))
+        });
+        frames.take(self.options.max_stack)
+    }
+
+    /// The functions that were inlined at `spot`, innermost first, and the line of the outermost one's call.
+    pub fn inlined_at(&self, spot: &Spot<'_>) -> (Vec<Frame>, Option<Line>) {
+        let location = spot.location.filter(|_| self.options.inlined && spot.symbol.is_some());
+        let mut frames = location.map_or(Vec::new(), |at| self.session.machine.dso(at.dso).frames(at.offset));
+        let call = frames.pop().and_then(|outer| outer.line).filter(|_| !frames.is_empty());
+        (frames, call)
+    }
+
+    pub fn line_text(&self, Line { file, line, .. }: &Line) -> String {
+        let name = file.rsplit_once('/').filter(|_| !self.options.full_source_paths).map_or(&**file, |(_, name)| name);
+        format!("{name}:{line}")
+    }
+
+    pub fn stops_at(&self, name: Option<&str>) -> bool {
+        self.options.stop_at.iter().any(|stop| Some(stop.as_str()) == name)
+    }
+}
+
+impl Lines<'_> {
+    pub fn write_callchain(&mut self, sample: &Sample<'_>, chain: &[u64], fields: Fields) {
+        if self.frames.text.len() > MOST_TEXT {
+            self.frames = FrameText::default();
+        }
+        let generation = self.resolver.generation(sample.stamp.task);
+        self.draft.text.push(b'\n');
+        for (address, is_user) in self.script.frames_of(sample, chain) {
+            let key = (generation, address, is_user, fields);
+            let frame = self.frames.known.get(&key).cloned().unwrap_or_else(|| {
+                let (start, spot) = (self.frames.text.len(), self.resolver.resolve(sample.stamp.task, address));
+                // A walk along frame pointers that are none ends in any number at all, even a kernel's address.
+                let is_stray = is_user && spot.dso(self.script.session).is_some_and(Dso::is_kernel);
+                let spot = if is_stray { Spot::default() } else { spot };
+                let ends_chain = self.render_frame(address, &spot, fields);
+                self.frames
+                    .known
+                    .entry(key)
+                    .or_insert(Rendered { text: start..self.frames.text.len(), ends_chain })
+                    .clone()
+            });
+            self.draft.text.extend_from_slice(&self.frames.text[frame.text]);
+            if frame.ends_chain {
+                break;
+            }
+        }
+    }
+
+    /// Returns whether the chain ends here.
+    fn render_frame(&mut self, address: Address, spot: &Spot<'_>, fields: Fields) -> bool {
+        let (script, out) = (self.script, &mut self.frames.text);
+        let (inlined, call) = script.inlined_at(spot);
+        for Frame { function, line, .. } in &inlined {
+            out.push(b'\t');
+            out.hex(address.0, 16);
+            if fields.contains(Fields::SYM) {
+                out.text(&format!(" {}", function.as_deref().unwrap_or("??")));
+            }
+            if let Some(offset) = spot.symbol_offset().filter(|_| fields.contains(Fields::SYMOFF)) {
+                out.text(&format!("+{offset:#x}"));
+            }
+            if let Some(line) = line.as_ref().filter(|_| fields.contains(Fields::SRCLINE)) {
+                out.text(&format!("\n  {}", script.line_text(line)));
+            }
+            out.text(" (inlined)\n");
+            if script.stops_at(function.as_deref()) {
+                return true;
+            }
+        }
+        out.push(b'\t');
+        script.places.write(out, fields, address, spot);
+        match call {
+            _ if !fields.contains(Fields::SRCLINE) => {}
+            Some(line) => out.text(&format!("\n  {}", script.line_text(&line))),
+            None => self.source.write_line(out, "\n  ", spot.location),
+        }
+        out.push(b'\n');
+        script.stops_at(spot.symbol.map(|symbol| symbol.name()))
+    }
+}

@@ -1,0 +1,131 @@
+//! `brstackinsn` and its kin: the instructions that ran between the branches of a branch stack.
+//!
+//! A run of instructions is rendered once for each state of memory. What depends on the sample is left as marks.
+
+use rustc_hash::FxHashMap;
+use unspool_flow::Address;
+
+use super::runs::{Ending, Label, Mark, Renderer, Run, Span, Store};
+use crate::output::script::format::fields::Fields;
+use crate::output::script::format::layout::Layout;
+use crate::output::script::format::line::Lines;
+use crate::output::text::Text;
+use crate::recording::BranchFlags;
+use crate::synth::Sample;
+
+/// When all runs outgrow this many bytes, they are dropped and rendered again.
+const MOST_BYTES: usize = 64 << 20;
+/// How far to list if the sample lies before the last branch's target.
+const BYTES_AHEAD: u64 = 128;
+
+#[derive(Default)]
+pub struct Runs {
+    /// By generation, span and fields.
+    known: FxHashMap<(u64, Span, Fields), Run>,
+    store: Store,
+}
+
+impl Runs {
+    fn bytes(&self) -> usize {
+        self.known.len() * size_of::<(u64, Span, Fields, Run)>()
+            + self.store.text.len()
+            + size_of_val(&*self.store.marks)
+    }
+}
+
+/// What one sample's listing carries from run to run.
+struct Progress<'s> {
+    sample: &'s Sample<'s>,
+    fields: Fields,
+    generation: u64,
+    label: Option<Label>,
+    cycles: u64,
+}
+
+impl Lines<'_> {
+    pub fn write_listing(&mut self, sample: &Sample<'_>, layout: &Layout, fields: Fields) {
+        let most = self.script.options.max_blocks.map_or(usize::MAX, |blocks| blocks.get().saturating_add(1));
+        let entries = &sample.branches[..sample.branches.len().min(most)];
+        let (Some(newest), Some(oldest)) = (entries.first(), entries.last()) else { return };
+        let (machine, generation) = (&self.script.session.machine, self.resolver.generation(sample.stamp.task));
+        let progress = &mut Progress { sample, fields, generation, label: None, cycles: 0 };
+        self.draft.text.push(b'\n');
+        self.write_run(progress, Span::new(oldest.from, oldest.from, Ending::First), oldest.flags);
+
+        let mut older = entries.len() - 1;
+        while older > 0 {
+            let start = entries[older].to;
+            older -= 1;
+            // Where the kernel's branches were filtered out, its return is there and the entry into it is not.
+            let (end, zero) = (entries[older].from, Address::NONE);
+            if older > 0 && start != zero && end != zero && machine.is_kernel(start) != machine.is_kernel(end) {
+                older -= 1;
+            }
+            let span = Span::new(start, entries[older].from, Ending::Branch);
+            self.write_run(progress, span, entries[older].flags);
+        }
+
+        if newest.from != sample.ip && !newest.flags.abort() {
+            let (start, flags) = (newest.to, BranchFlags::default());
+            let end = if sample.ip < start { start + BYTES_AHEAD } else { sample.ip };
+            let ending = Ending::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
+            let isa = sample.block.map(|block| self.script.session.graphs.region(block).isa);
+            if !self.write_run(progress, Span { start, end, ending, isa }, flags) {
+                self.write_run(progress, Span { start: sample.ip, end: sample.ip, ending: Ending::Alone, isa }, flags);
+            }
+        }
+    }
+
+    /// `flags` are those of the branch that ends it. Returns whether there was code to list.
+    #[inline]
+    fn write_run(&mut self, progress: &mut Progress<'_>, span: Span, flags: BranchFlags) -> bool {
+        let Lines { script, draft, resolver, source, runs, .. } = self;
+        let Progress { sample, fields, generation, .. } = *progress;
+        let key = (generation, span, fields);
+        let run = runs.known.get(&key).cloned().unwrap_or_else(|| {
+            if runs.bytes() > MOST_BYTES {
+                *runs = Runs::default();
+            }
+            let run = Renderer::new(script, resolver, source, sample.stamp.task, fields, &mut runs.store).render(span);
+            runs.known.insert(key, run.clone());
+            run
+        });
+        let (Store { text, marks, .. }, mut copied) = (&runs.store, run.text.start as usize);
+        for (at, mark) in &marks[run.marks.start as usize..run.marks.end as usize] {
+            match mark {
+                Mark::Label { label, .. } if progress.label != Some(*label) => {
+                    progress.label = Some(*label);
+                    continue;
+                }
+                Mark::Verdict { .. } if flags.0 == 0 => continue,
+                _ => draft.text.extend_from_slice(&text[std::mem::replace(&mut copied, *at)..*at]),
+            }
+            match *mark {
+                Mark::Label { end, .. } => copied = end,
+                Mark::Verdict { instructions } => write_verdict(&mut draft.text, flags, instructions, progress),
+                Mark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
+            }
+        }
+        draft.text.extend_from_slice(&text[copied..run.text.end as usize]);
+        run.has_code
+    }
+}
+
+/// What the hardware said of a branch.
+fn write_verdict(out: &mut Vec<u8>, flags: BranchFlags, instructions: u32, progress: &mut Progress<'_>) {
+    let words = [
+        (flags.predicted(), " PRED"),
+        (flags.mispredicted(), " MISPRED"),
+        (flags.in_transaction(), " INTX"),
+        (flags.abort(), " ABORT"),
+    ];
+    words.iter().filter(|(applies, _)| *applies).for_each(|(_, word)| out.text(word));
+    let cycles = flags.cycles();
+    if cycles != 0 {
+        progress.cycles += u64::from(cycles);
+        out.text(&format!(" {cycles} cycles [{}]", progress.cycles));
+        if instructions != 0 {
+            out.text(&format!(" {:.2} IPC", instructions as f32 / f32::from(cycles)));
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Shared, read-only bytes: a part of a mapped file or of a buffer.
+
+use std::fs::File;
+use std::io;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, Weak};
+
+use memmap2::{Mmap, UncheckedAdvice};
+
+enum Storage {
+    Mapped(Mmap),
+    Owned(Vec<u8>),
+}
+
+/// Cloning and slicing copy nothing.
+#[derive(Clone)]
+pub struct Bytes {
+    storage: Arc<Storage>,
+    range: Range<usize>,
+}
+
+/// Tells whether some [`Bytes`] are still in use, without keeping them.
+pub struct WeakBytes(Weak<Storage>);
+
+impl WeakBytes {
+    pub fn is_in_use(&self) -> bool {
+        self.0.strong_count() != 0
+    }
+}
+
+impl Bytes {
+    pub fn downgrade(&self) -> WeakBytes {
+        WeakBytes(Arc::downgrade(&self.storage))
+    }
+
+    #[expect(unsafe_code, reason = "mapping a file")]
+    pub fn map(file: &File) -> io::Result<Bytes> {
+        // SAFETY: the map is only read. If another process writes to the file we read other bytes, all of which
+        // are checked as untrusted input; if it cuts the file short we get SIGBUS, which the binary reports.
+        let map = unsafe { Mmap::map(file)? };
+        Ok(Bytes { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
+    }
+
+    /// As much of `range` as exists.
+    pub fn slice(&self, range: Range<usize>) -> Bytes {
+        let end = range.end.min(self.range.len());
+        let start = range.start.min(end);
+        Bytes { storage: Arc::clone(&self.storage), range: self.range.start + start..self.range.start + end }
+    }
+
+    /// Gives the pages of `range` back to the system. They are read again if they are needed again.
+    #[expect(unsafe_code, reason = "mapping a file")]
+    pub fn release(&self, range: Range<usize>) {
+        let Range { start, end } = self.slice(range).range;
+        if let Storage::Mapped(map) = &*self.storage {
+            // SAFETY: the map is shared and read-only, so dropping its pages does not change what it holds.
+            // A refusal only costs memory.
+            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, start, end - start) };
+        }
+    }
+}
+
+impl From<Vec<u8>> for Bytes {
+    fn from(buffer: Vec<u8>) -> Bytes {
+        Bytes { range: 0..buffer.len(), storage: Arc::new(Storage::Owned(buffer)) }
+    }
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &*self.storage {
+            Storage::Mapped(map) => &map[self.range.clone()],
+            Storage::Owned(buffer) => &buffer[self.range.clone()],
+        }
+    }
+}
+
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

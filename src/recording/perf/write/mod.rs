@@ -1,0 +1,5 @@
+//! Writes a perf.data.
+
+pub mod amend;
+pub mod encode;
+pub mod writer;

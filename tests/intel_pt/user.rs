@@ -1,0 +1,121 @@
+//! User code that is in no ordinary file, and address filters.
+
+use unspool_testkit::elf_file::{I386, X86_64};
+use unspool_testkit::jit_file::JitFile;
+use unspool_testkit::perf_data::PerfData;
+
+use super::case::{Case, TEXT_OFFSET};
+
+const ID: [u8; 20] = [0x11; 20];
+
+fn cached(name: &str) -> String {
+    format!("root/.debug/.build-id/11/{}/{name}", "11".repeat(19))
+}
+
+#[test]
+fn the_vdso_comes_from_the_cache_for_either_word_size() {
+    for (machine, bits, name, start, flow) in [
+        (X86_64, 64, "[vdso]", 0x7fff_f7fc_1000, "main clock out end"),
+        (I386, 32, "[vdso32]", 0xf7fc_1000, "main clock clock+1 out end"),
+    ] {
+        let source = format!("main: call*; end: retf; org {start}; clock: db 4890; out: ret");
+        let mut case = Case::new(&source, PerfData::per_cpu());
+        case.write("root/demo", case.elf(machine, 0, 0).bytes());
+        case.write(&cached("vdso"), case.elf(machine, 1, start - TEXT_OFFSET).build_id(&ID).bytes());
+        case.map(0, "/demo");
+        case.data.mmap2(start - TEXT_OFFSET, 0x2000, 0, "[vdso]").build_id(name, &ID);
+        case.trace(&format!("psb tsc(100) mode({bits}) fup(main) psbend tip(clock) tnt(T) pgd"));
+        assert_eq!(case.flow(""), flow);
+        assert_eq!(case.places("")[1], format!("clock clock ({name})"));
+    }
+}
+
+#[test]
+fn a_deleted_file_or_one_in_a_container_is_found_by_its_build_id() {
+    for (recorded, kept_at, options) in [
+        ("/app (deleted)", cached("elf"), ""),
+        ("/usr/bin/app", "layers/3f/diff/usr/bin/app".to_owned(), "--search-dir layers"),
+    ] {
+        let mut case = Case::new("main: jmp end; hlt; end: syscall", PerfData::per_cpu());
+        case.data.mmap2_with_id(0x1000, 0x1000, TEXT_OFFSET, recorded, &ID);
+        case.trace("sync(main,100) pgd");
+        // The host has another program by that name.
+        case.write("root/usr/bin/app", case.elf(X86_64, 0, 0).build_id(&[0x22; 20]).bytes());
+        assert_eq!(case.flow(""), "no-code@main");
+        case.write(&kept_at, case.elf(X86_64, 0, 0).build_id(&ID).bytes());
+        assert_eq!(case.places(options), [format!("main main ({recorded})"), format!("end end ({recorded})")]);
+    }
+}
+
+#[test]
+fn a_missing_file_is_reported_as_often_as_perf_reports_it() {
+    for (has_vdso, expected) in [(false, "no-code@a no-code@b"), (true, "no-code@a")] {
+        let mut case = Case::new("a: syscall; b: syscall; c: syscall", PerfData::per_cpu());
+        case.map(0, "/gone");
+        if has_vdso {
+            case.data.mmap2(0x7000, 0x1000, 0, "[vdso]");
+        }
+        assert_eq!(case.trace("sync(off,100) pge(a) pgd pge(b) pgd pge(c) pgd").flow(""), expected);
+    }
+}
+
+fn runtime() -> Case {
+    let source = "main: call*; end: syscall; org 0x50000; heap: nop; nop; ret; org 0x51000; moved: nop; nop; ret";
+    let mut case = Case::user(source, PerfData::per_cpu());
+    case.data.at(10).mmap2(0x50000, 0x2000, 0x50000, "//anon");
+    case
+}
+
+#[test]
+fn jit_code_is_followed_as_it_moves_and_is_replaced() {
+    let mut case = runtime();
+    let dump = (JitFile::new(20, true).load(50, 1, 0x50000, "first", case.program.bytes("heap", "heap+3")))
+        .moved(150, 1, 0x50000, 0x51000, 3)
+        .load(160, 2, 0x50000, "second", &[0x66, 0x90, 0xc3]);
+    case.write("root/jit-7.dump", dump.0);
+    case.data.at(20).mmap2(0x9000, 0x1000, 0, "/jit-7.dump");
+    case.trace(
+        "sync(main,100) tip(heap) tnt(T) pgd
+         sync(main,200) tip(heap) tnt(T) pgd pge(main) tip(moved) tnt(T) pgd",
+    );
+    let flow = "main heap heap+1 heap+2 end main heap heap+2 end main moved moved+1 moved+2 end";
+    assert_eq!(case.flow(""), flow);
+    let calls = case.script("--itrace=c -F addr,sym");
+    let jitted: Vec<_> = calls.iter().filter(|call| !call.starts_with("=> 0")).collect();
+    assert_eq!(jitted, ["=> heap first", "=> heap second", "=> moved first"]);
+    std::fs::copy(case.path("perf.data"), case.path("again.data")).unwrap();
+    let mut diff = crate::support::command::unspool();
+    diff.args(["diff", "perf.data", "again.data", "--first-divergence", "--symfs", "root"]).current_dir(case.path(""));
+    assert!(crate::support::command::run(&mut diff).out.contains("agree for 1 instructions, up to JIT code"));
+}
+
+#[test]
+fn a_perf_map_gives_names_and_the_gap_says_that_it_has_no_bytes() {
+    let mut case = runtime();
+    case.write("root/tmp/perf-7.map", "50000 3 Main::run\n");
+    case.trace("sync(main,100) tip(heap) tip(1,0x1002) tip(end) pgd");
+    assert_eq!(case.script("--itrace=ce -F addr,sym")[..2], ["=> heap Main::run", "no-code@heap"]);
+    assert!(case.complaints("").contains("names the JIT code but does not hold its bytes"));
+}
+
+#[test]
+fn a_disable_binds_to_the_branch_that_leaves_the_recorded_filters() {
+    let source = "a: jmp b; b: call outside; c: jcc outside; d: syscall; outside: ret";
+    // Offsets in the file: `a` to `d`, or `outside`.
+    for filter in ["filter 0x1000/0x12@/demo", "filter 0x1000/0x1000@/demo,stop 0x1012/0x1@/demo"] {
+        for disable in ["pgd(outside)", "pgd"] {
+            let mut data = PerfData::per_cpu();
+            data.filter = filter.to_owned();
+            let mut case = Case::user(&format!("org 0x400000; {source}"), data);
+            case.trace(&format!("sync(off,100) pge(a) {disable} pge(d) pgd"));
+            let branches = [
+                "tr strt jmp 0 => a",
+                "jmp a => b",
+                "tr end call b => outside",
+                "tr strt jmp 0 => d",
+                "tr end syscall d => 0",
+            ];
+            assert_eq!(case.script("--itrace=be -F flags,ip,addr"), branches, "{filter} {disable}");
+        }
+    }
+}
