@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use unspool_flow::{Address, Cause, Flags};
 
-use crate::analysis::{Spot, Stamp};
-use crate::decode::{Conveyor, Request, Selection, Session, Tuning};
+use crate::analysis::{AddrLocation, Stamp};
+use crate::decode::{ReorderBuffer, Request, Selection, Session, Tuning};
 use crate::dso::Search;
 use crate::output::losses::{self, Losses};
 use crate::output::script::{self, Script};
 use crate::recording::{Nanos, Recording};
-use crate::synth::{Itrace, Period, Sample, Samples, Synth, What};
+use crate::synth::{Itrace, Period, Sample, SampleKind, Samples, Synth};
 
 /// Why a recording could not be opened. Its text names the file and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -186,8 +186,8 @@ struct Items(Vec<(Context, Item)>);
 impl Samples for Items {
     fn sample(&mut self, sample: &Sample<'_>) {
         let item = match sample.what {
-            What::Branch => Item::Branch(Branch { from: sample.ip.0, to: sample.addr.0, flags: sample.flags }),
-            What::Instructions => Item::Instruction(sample.ip.0),
+            SampleKind::Branch => Item::Branch(Branch { from: sample.ip.0, to: sample.addr.0, flags: sample.flags }),
+            SampleKind::Instructions => Item::Instruction(sample.ip.0),
             _ => return,
         };
         self.0.push((Context(*sample.stamp), item));
@@ -208,7 +208,7 @@ impl Trace {
             Itrace { branches: true, instructions: self.instructions, period: Period::Instructions(1), ..gaps };
         let synth = Synth::new(&self.session, itrace);
         let request = synth.request(&Selection::default(), |_| false, 4 * size_of::<(Context, Item)>());
-        let conveyor = Conveyor::new(self.session.tuning.jobs, |Items(items): &mut Items| {
+        let reorder = ReorderBuffer::new(self.session.tuning.jobs, |Items(items): &mut Items| {
             let stopped = items.drain(..).try_for_each(|(context, item)| visit(&context, item)).is_break();
             if stopped { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
         });
@@ -218,14 +218,14 @@ impl Trace {
             || (synth.scratch(), Items::default()),
             |(scratch, items), slice| {
                 synth.run(slice, scratch, items);
-                conveyor.finish(slice.number, items)
+                reorder.finish(slice.number, items)
             },
         );
     }
 
     /// Counts what ran, which is far quicker than visiting it.
     pub fn count(&self) -> Counts {
-        let mut total = crate::decode::Counts::default();
+        let mut total = crate::decode::FlowCounts::default();
         self.session
             .count(&Request::default())
             .iter()
@@ -236,13 +236,13 @@ impl Trace {
 
     /// Writes the text of `perf script --itrace=b`.
     pub fn write_branches(&self, mut out: impl Write + Send) -> io::Result<()> {
-        let options = script::Options::new(Itrace { branches: true, ..Itrace::default() });
+        let options = script::ScriptOptions::new(Itrace { branches: true, ..Itrace::default() });
         Script::new(&self.session, options).map_err(io::Error::other)?.write(&mut out).map(drop)
     }
 
     /// The function that lay at `address` for the thread and at the time of `context`.
     pub fn symbol(&self, context: &Context, address: u64) -> Option<Symbol<'_>> {
-        let spot = Spot::at(&self.session, self.session.locate(context.0.task, Address(address)));
+        let spot = AddrLocation::at(&self.session, self.session.locate(context.0.task, Address(address)));
         Some(Symbol { name: spot.symbol?.name(), offset: spot.symbol_offset()?, file: spot.dso(&self.session)?.path() })
     }
 

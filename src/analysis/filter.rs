@@ -2,7 +2,7 @@
 
 use unspool_flow::Address;
 
-use super::{Resolver, Spot, Stamp};
+use super::{AddrLocation, Resolver, Stamp};
 use crate::decode::{Selection, Session};
 use crate::synth::Sample;
 
@@ -52,7 +52,7 @@ impl Filter {
             || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
     }
 
-    pub fn has_spot(&self, session: &Session, address: Address, spot: &Spot<'_>) -> bool {
+    pub fn has_spot(&self, session: &Session, address: Address, spot: &AddrLocation<'_>) -> bool {
         let dso = spot.dso(session);
         let names_dso =
             |wanted: &String| dso.is_some_and(|dso| [dso.short_name(), dso.name()].contains(&wanted.as_str()));

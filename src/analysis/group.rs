@@ -28,14 +28,14 @@ impl Grouping {
         Group {
             comm: self.comm.then(|| comm(stamp.task.moment)).flatten(),
             pid: self.pid.then_some(stamp.pid),
-            thread: self.thread.then(|| Some((stamp.tid, comm(crate::recording::Moment::END)?))).flatten(),
+            thread: self.thread.then(|| Some((stamp.tid, comm(crate::recording::SidebandIndex::END)?))).flatten(),
             cpu: stamp.cpu.filter(|_| self.cpu),
         }
     }
 }
 
 /// Sorts stretches into groups, and remembers its last answer.
-pub struct Sorter<'a> {
+pub struct GroupSorter<'a> {
     session: &'a Session,
     grouping: Grouping,
     /// The part of the filter that is about tasks and CPUs.
@@ -44,11 +44,11 @@ pub struct Sorter<'a> {
     recent: Option<(Task, usize, Option<Group<'a>>)>,
 }
 
-impl<'a> Sorter<'a> {
-    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> Sorter<'a> {
+impl<'a> GroupSorter<'a> {
+    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> GroupSorter<'a> {
         let (mut tasks, mut times) = (filter.clone(), Filter::default());
         std::mem::swap(&mut tasks.selection.times, &mut times.selection.times);
-        Sorter { session, grouping, tasks, times, recent: None }
+        GroupSorter { session, grouping, tasks, times, recent: None }
     }
 
     /// Whether the stretch is of another task or stream than the one before. If so, [`group`](Self::group) is its.

@@ -11,12 +11,12 @@ mod resolver;
 pub mod stack;
 mod stamp;
 
-pub use self::calltree::{CallTree, Rider, WHOLE_STACKS, Weight};
-pub use self::counts::{Counter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
+pub use self::calltree::{CallTree, SliceVisitor, WHOLE_STACKS, Weight};
+pub use self::counts::{EdgeCounter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
 pub use self::filter::Filter;
-pub use self::functions::edges::{Crossings, Route};
+pub use self::functions::edges::{FunctionEdges, StretchEdges};
 pub use self::functions::{Function, UNKNOWN};
 pub use self::group::{Group, Grouping};
 pub use self::numbering::Numbering;
-pub use self::resolver::{Resolver, Spot};
+pub use self::resolver::{AddrLocation, Resolver};
 pub use self::stamp::Stamp;

@@ -11,14 +11,14 @@ const BITS: u32 = 14;
 
 /// What lies at an address.
 #[derive(Clone, Copy, Default)]
-pub struct Spot<'a> {
+pub struct AddrLocation<'a> {
     pub location: Option<Location>,
     pub symbol: Option<&'a Symbol>,
 }
 
-impl<'a> Spot<'a> {
-    pub fn at(session: &'a Session, location: Option<Location>) -> Spot<'a> {
-        Spot { location, symbol: location.and_then(|at| session.machine.dso(at.dso).symbol(at.offset)) }
+impl<'a> AddrLocation<'a> {
+    pub fn at(session: &'a Session, location: Option<Location>) -> AddrLocation<'a> {
+        AddrLocation { location, symbol: location.and_then(|at| session.machine.dso(at.dso).symbol(at.offset)) }
     }
 
     /// How far into its symbol it is.
@@ -32,7 +32,7 @@ impl<'a> Spot<'a> {
 
     /// Whether both are known to lie in one function, counting the parts that a compiler moved out as cold.
     #[inline]
-    pub fn shares_function(&self, other: &Spot<'_>) -> bool {
+    pub fn shares_function(&self, other: &AddrLocation<'_>) -> bool {
         let (Some(ours), Some(theirs)) = (self.symbol, other.symbol) else { return false };
         self.location.map(|at| at.dso) == other.location.map(|at| at.dso)
             && (ours.index == theirs.index || (ours.is_cold() || theirs.is_cold()) && ours.stem() == theirs.stem())
@@ -48,7 +48,7 @@ pub struct Resolver<'a> {
     pub session: &'a Session,
     /// The last task asked about, and the state of its address space.
     recent: Option<(Task, u64)>,
-    entries: Vec<(Address, u64, Spot<'a>)>,
+    entries: Vec<(Address, u64, AddrLocation<'a>)>,
 }
 
 impl<'a> Resolver<'a> {
@@ -116,15 +116,15 @@ impl<'a> Resolver<'a> {
     }
 
     #[inline]
-    pub fn resolve(&mut self, task: Task, address: Address) -> Spot<'a> {
+    pub fn resolve(&mut self, task: Task, address: Address) -> AddrLocation<'a> {
         let generation = self.generation(task);
         let slot = ((address.0 ^ generation << 20).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - BITS)) as usize;
         match self.entries.get(slot) {
             Some(&(known, tag, spot)) if (known, tag) == (address, generation) => spot,
             _ => {
                 // Nothing is ever at address zero, so the empty entry is a true one.
-                self.entries.resize(1 << BITS, (Address::NONE, 0, Spot::default()));
-                let spot = Spot::at(self.session, self.session.locate(task, address));
+                self.entries.resize(1 << BITS, (Address::NONE, 0, AddrLocation::default()));
+                let spot = AddrLocation::at(self.session, self.session.locate(task, address));
                 self.entries[slot] = (address, generation, spot);
                 spot
             }

@@ -1,7 +1,7 @@
 //! Whose a piece of the flow or a record is.
 
 use crate::decode::{Session, Stretch, Task};
-use crate::recording::{self, Moment, Nanos, Record};
+use crate::recording::{self, Nanos, Record, SidebandIndex};
 
 /// Who, where and when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ impl Stamp {
     /// As things stand once the record with this index has happened.
     pub fn of_record(session: &Session, index: usize, record: &Record<'_>) -> Stamp {
         let recording::Origin { pid, tid, cpu, time, machine_pid, .. } = record.origin;
-        let moment = Moment(index as u32 + 1);
+        let moment = SidebandIndex(index as u32 + 1);
         let thread = match machine_pid {
             Some(guest) => session.machine.guest_thread(guest, tid, moment),
             None => session.machine.thread(tid, moment),

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::options::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::{self, require_trace};
 use super::outcome::{print, say, with_progress};
 use crate::analysis::{EdgeCounts, Filter};
@@ -32,7 +32,7 @@ pub struct Arguments {
     #[arg(short = 'M', long, value_name = "SYNTAX", default_value = "att", ignore_case = true)]
     disassembler_style: Syntax,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     times: TimeFilters,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::output::archive::Contents;
 use crate::output::file::{is_stdout, write_atomically};
@@ -24,7 +24,7 @@ pub struct Arguments {
     #[arg(long)]
     sources: bool,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
 }
 
 impl Arguments {

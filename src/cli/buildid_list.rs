@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::outcome::{print, say};
 use crate::output::sideband::write_build_ids;
 
@@ -12,7 +12,7 @@ use crate::output::sideband::write_build_ids;
 #[command(after_help = "Example:\n  unspool buildid-list -i perf.data")]
 pub struct Arguments {
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
 }
 
 impl Arguments {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::options::filters::{TimeFilters, names};
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::{require_trace, review};
 use super::outcome::{print, with_progress};
 use crate::analysis::Filter;
@@ -23,7 +23,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: ThreadFilters,
 }

@@ -13,7 +13,7 @@ use super::outcome::{print, say, with_progress};
 use crate::analysis::CallTree;
 use crate::decode::Session;
 use crate::machine::ThreadId;
-use crate::output::diff::{self, Changes, Measure};
+use crate::output::diff::{self, Changes, DiffMeasure};
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::stdout;
 use crate::output::unmatched::{NameKind, Unmatched};
@@ -36,7 +36,7 @@ pub struct Arguments {
     threads: Option<[i32; 2]>,
     /// Which change orders the functions
     #[arg(short, long, value_name = "KEY", default_value = "instructions", ignore_case = true)]
-    sort: Measure,
+    sort: DiffMeasure,
     /// How many functions to show
     #[arg(long, value_name = "N", default_value = "40")]
     top: NonZeroUsize,
@@ -76,7 +76,7 @@ impl Arguments {
         }
         matching::report(&names, None).inspect_err(|_| _ = self.conclude(sessions))?;
         let changes = Changes::new(sessions, &trees, self.sort, self.top.get());
-        ensure!(self.sort != Measure::Time || changes.is_timed(), "--sort time needs times in both recordings");
+        ensure!(self.sort != DiffMeasure::Time || changes.is_timed(), "--sort time needs times in both recordings");
         print(changes.to_string())?;
         self.conclude(sessions)
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::options::filters::CpuFilter;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::outcome::say;
 use crate::decode::Selection;
 use crate::output::dump::{write_packets, write_records};
@@ -21,7 +21,7 @@ pub struct Arguments {
     #[arg(long)]
     records: bool,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     cpus: CpuFilter,
 }
@@ -32,7 +32,7 @@ impl Arguments {
     }
 }
 
-pub fn dump(input: &Input, cpus: &CpuFilter, with_records: bool) -> Result<()> {
+pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool) -> Result<()> {
     let session = input.open()?;
     let selection = Selection { cpus: cpus.cpu.clone(), ..Selection::default() };
     let wanted = |stream: &Stream| selection.has_cpu(stream.cpu);

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::calls::ThreadFilters;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::with_progress;
 use crate::output::emptiness::why_no_flow;
@@ -22,7 +22,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: ThreadFilters,
 }

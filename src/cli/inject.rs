@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::options::filters::Filters;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{spare_terminal, with_progress};
 use crate::output::emptiness;
@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(short, long)]
     build_ids: bool,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: Filters,
 }

@@ -14,7 +14,7 @@ use crate::decode::Session;
 use crate::dso::Executable;
 use crate::output::emptiness;
 use crate::output::file::OutputFile;
-use crate::output::profile::{BinaryProfile, Empty, Finished, Format, Identity, Measure, StackProfile};
+use crate::output::profile::{BinaryProfile, Empty, Finished, Identity, Measure, ProfileFormat, StackProfile};
 use crate::recording::files::protect;
 use crate::synth::Itrace;
 
@@ -27,7 +27,7 @@ pub struct Arguments {
     input: Vec<PathBuf>,
     /// What will read the profile
     #[arg(long, ignore_case = true)]
-    format: Format,
+    format: ProfileFormat,
     /// The program or library to profile, matched by build ID [default: the program that ran most]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
@@ -46,7 +46,7 @@ pub struct Arguments {
 impl Arguments {
     pub fn run(mut self) -> Result<()> {
         self.input.iter().chain(&self.binary).for_each(|path| protect(path));
-        if matches!(self.format, Format::Pprof) {
+        if matches!(self.format, ProfileFormat::Pprof) {
             spare_terminal(&self.output, "a pprof profile")?;
         }
         let output = OutputFile::create(&self.output)?;

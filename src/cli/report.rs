@@ -8,12 +8,12 @@ use clap::Args;
 
 use super::options::filters::Filters;
 use super::options::header::HeaderOptions;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{say, with_progress};
 use crate::output::file::{OutputFile, stdout};
 use crate::output::html::Page;
-use crate::output::report::{Choices, GraphStyle, Key, Mode, Report, Shown, parse_percent};
+use crate::output::report::{GraphStyle, Mode, Report, ReportChoices, ShownColumns, SortKey, parse_percent};
 use crate::output::unmatched::Unmatched;
 use crate::output::{emptiness, unwinding};
 use crate::synth::Itrace;
@@ -70,8 +70,8 @@ pub struct Arguments {
     quiet: bool,
     /// What a row stands for: comm, pid, tid, tgid, cpu, dso, sym, srcline; with -b also dso_from, dso_to,
     /// symbol_from, symbol_to, srcline_from, srcline_to, cycles, mispredict [default: comm,dso,sym]
-    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = Key::parse)]
-    sort: Vec<Key>,
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = SortKey::parse)]
+    sort: Vec<SortKey>,
     /// Show the number of samples. An exact report always shows its counts
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
@@ -105,7 +105,7 @@ pub struct Arguments {
     #[command(flatten)]
     header: HeaderOptions,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: Filters,
 }
@@ -117,13 +117,13 @@ impl Arguments {
         Ok((self.no_itrace || !self.itrace.is_empty()).then_some(itrace))
     }
 
-    fn choices(&self, itrace: Option<Itrace>) -> Choices {
+    fn choices(&self, itrace: Option<Itrace>) -> ReportChoices {
         let modes = [
             (self.branch_history, Mode::BranchHistory),
             (self.branch_stack, Mode::Branches),
             (self.no_branch_stack, Mode::Code),
         ];
-        Choices {
+        ReportChoices {
             itrace,
             mode: modes.into_iter().find_map(|(is_given, mode)| is_given.then_some(mode)),
             keys: self.sort.clone(),
@@ -171,14 +171,14 @@ impl Arguments {
         let mut out = BufWriter::new(stdout()?);
         let shown = report.write(&mut out, &profiles).and_then(|shown| out.flush().map(|()| shown));
         let why_empty = match shown.context("cannot write to standard output")? {
-            Shown::Nothing => {
+            ShownColumns::Nothing => {
                 let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;
                 Some(format!("nothing to report: {}", emptiness::explain(&session, &filter, &itrace, &[])))
             }
-            Shown::AllBelowLimit => {
+            ShownColumns::AllBelowLimit => {
                 Some("nothing to report: every row has a smaller share than --percent-limit".into())
             }
-            Shown::Rows => None,
+            ShownColumns::Rows => None,
         };
         if report.shows_callers() && unwinding::lacks_callers(&session.recording) {
             say(unwinding::MISSING_CALLERS);

@@ -9,13 +9,13 @@ use clap::{Args, ValueEnum};
 
 use super::options::filters::{Filters, names};
 use super::options::header::HeaderOptions;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{say, with_progress};
 use crate::decode::Session;
 use crate::output::disassembly::Syntax;
 use crate::output::file::stdout;
-use crate::output::script::{Choices, Form, Options, Script, Times};
+use crate::output::script::{FieldChoices, Script, ScriptForm, ScriptOptions, Times};
 use crate::output::unmatched::{NameKind, Unmatched};
 use crate::output::{emptiness, unwinding};
 use crate::recording::kind;
@@ -124,7 +124,7 @@ pub struct Arguments {
     #[command(flatten)]
     header: HeaderOptions,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     shown: Shown,
     #[command(flatten)]
@@ -203,8 +203,8 @@ impl Arguments {
         Ok(if self.no_itrace { Itrace::default() } else { itrace })
     }
 
-    fn choices(&self) -> Result<Choices> {
-        let mut choices = Choices::default();
+    fn choices(&self) -> Result<FieldChoices> {
+        let mut choices = FieldChoices::default();
         let mut lists = self.shortcuts().map(|(_, fields)| fields).chain(self.fields.iter().map(String::as_str));
         lists.try_for_each(|list| choices.apply(list))?;
         if self.xed {
@@ -213,14 +213,14 @@ impl Arguments {
         Ok(choices)
     }
 
-    fn options(&self, session: &Session, itrace: Itrace, choices: Choices) -> Result<Options> {
+    fn options(&self, session: &Session, itrace: Itrace, choices: FieldChoices) -> Result<ScriptOptions> {
         let times = match (self.reltime, self.deltatime) {
             (true, _) => Times::SinceFirst,
             (_, true) => Times::SincePrevious,
             _ => Times::Absolute,
         };
-        Ok(Options {
-            form: if self.json { Form::Json } else { Form::Text },
+        Ok(ScriptOptions {
+            form: if self.json { ScriptForm::Json } else { ScriptForm::Text },
             itrace,
             choices,
             filter: self.filters.resolve(session, self.reltime)?,

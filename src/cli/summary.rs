@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::options::filters::TaskFilters;
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{print, with_progress};
 use crate::output::emptiness::why_no_flow;
@@ -19,7 +19,7 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: TaskFilters,
 }

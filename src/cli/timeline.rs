@@ -7,17 +7,17 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::calls::{ThreadFilters, why_no_calls};
-use super::options::input::Input;
+use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::options::times::duration;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::analysis::Filter;
-use crate::analysis::calls::Activations;
+use crate::analysis::calls::CallEvents;
 use crate::decode::Session;
 use crate::output::calls::Calls;
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
-use crate::output::timeline::{Format, Timeline};
+use crate::output::timeline::{Timeline, TimelineFormat};
 use crate::output::unmatched::Unmatched;
 
 /// About as many slices as Perfetto's page opens in a browser's memory.
@@ -37,7 +37,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FUNCTION")]
     around: Option<String>,
     #[command(flatten)]
-    input: Input,
+    input: InputOptions,
     #[command(flatten)]
     filters: ThreadFilters,
 }
@@ -50,7 +50,7 @@ impl Arguments {
         let calls = with_progress(session, false, || Calls::find(session, filter, name, 1));
         let Some(slowest) = calls.slowest() else { bail!("--around: {}", why_no_calls(session, filter, name, &calls)) };
         // Without a time, each thread has a clock of its own.
-        if !Activations::are_timed(session) {
+        if !CallEvents::are_timed(session) {
             filter.selection.tids = vec![slowest.tid];
         }
         Ok(vec![slowest.surroundings()])
@@ -63,7 +63,7 @@ impl Arguments {
         let names = Unmatched::of(&filter);
         let windows = self.windows(&session, &mut filter)?;
         let is_json = self.output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
-        let format = if is_json { Format::TraceEventJson } else { Format::Protobuf };
+        let format = if is_json { TimelineFormat::TraceEventJson } else { TimelineFormat::Protobuf };
         let min_duration = self.min_duration.unwrap_or(0);
         let timeline = Timeline { session: &session, filter: &filter, format, windows, min_duration };
         let mut output = OutputFile::create(&self.output)?;

@@ -10,28 +10,28 @@ mod segment;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, PoisonError};
 
-use unspool_flow::{Address, Graphs, Site, Ticks};
+use unspool_flow::{Address, BlockRef, Graphs, Ticks};
 
-use self::code::registry::Atlas;
+use self::code::registry::GraphRegistry;
 pub use self::code::scope::Task;
-use self::code::window::Windows;
-pub use self::flow::flat_path::{Leg, loops_to_entry};
-use self::flow::flat_path::{Legs, Outline};
+use self::code::window::SidebandWindows;
+use self::flow::flat_path::{FlatPath, Legs};
+pub use self::flow::flat_path::{FunctionCount, loops_to_entry};
 pub use self::flow::path::{Path, Stretch};
-pub use self::flow::slice::{Entry, Slice};
+pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
 pub use self::protocol::Detail;
-pub use self::schedule::in_order::{Conveyor, Turn};
+pub use self::schedule::in_order::{InOrder, ReorderBuffer};
 use self::schedule::merge::Merge;
-use self::schedule::queues::Lanes;
+use self::schedule::queues::StreamQueues;
 use self::schedule::unordered::Unordered;
 use self::schedule::{merge, pool};
-use self::segment::Harvest;
+use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
-pub use self::segment::tally::{Counts, Tally};
+pub use self::segment::tally::{FlowCounts, Tally};
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
-use crate::recording::{Clock, Moment, Nanos, Recording, Stream, files};
+use crate::recording::{Clock, Nanos, Recording, SidebandIndex, Stream, files};
 
 /// How the work is spread. Results never depend on it.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +64,7 @@ pub struct Request {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum SessionError {
     #[error(transparent)]
     Search(#[from] SearchError),
     #[error("cannot reserve address space for decoded code; raise the limit that `ulimit -v` shows to 4 GiB")]
@@ -79,15 +79,15 @@ pub struct Session {
     pub graphs: Graphs,
     pub legs: Legs,
     pub tuning: Tuning,
-    atlas: Atlas,
-    windows: Windows,
+    registry: GraphRegistry,
+    windows: SidebandWindows,
     health: Mutex<Health>,
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     progress: [AtomicU64; 2],
 }
 
 impl Session {
-    pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, Error> {
+    pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
         let search = match files::archive_of(&recording.path) {
             Some(archive) => search.within(archive),
             None => search,
@@ -96,12 +96,12 @@ impl Session {
         Ok(Session {
             sources: Sources::default(),
             machine: Machine::new(&recording, search)?,
-            graphs: Graphs::new().ok_or(Error::NoAddressSpace)?,
-            legs: Legs::new().ok_or(Error::NoAddressSpace)?,
+            graphs: Graphs::new().ok_or(SessionError::NoAddressSpace)?,
+            legs: Legs::new().ok_or(SessionError::NoAddressSpace)?,
             recording,
             tuning,
-            atlas: Atlas::default(),
-            windows: Windows::default(),
+            registry: GraphRegistry::default(),
+            windows: SidebandWindows::default(),
             health: Mutex::default(),
             progress: Default::default(),
         })
@@ -129,11 +129,11 @@ impl Session {
     }
 
     /// When the record that brings about `moment` happened.
-    fn time_of(&self, moment: Moment) -> Ticks {
+    fn time_of(&self, moment: SidebandIndex) -> Ticks {
         match moment {
-            Moment::END => Ticks(u64::MAX),
-            Moment(0) => Ticks(0),
-            Moment(count) => self.ticks(self.recording.sideband.time(count as usize - 1)),
+            SidebandIndex::END => Ticks(u64::MAX),
+            SidebandIndex(0) => Ticks(0),
+            SidebandIndex(count) => self.ticks(self.recording.sideband.time(count as usize - 1)),
         }
     }
 
@@ -143,13 +143,13 @@ impl Session {
     }
 
     /// Where a block starts.
-    pub fn locate_block(&self, site: Site) -> Location {
+    pub fn locate_block(&self, site: BlockRef) -> Location {
         Location { dso: DsoId(self.graphs.region(site).owner), offset: self.graphs.block(site).offset }
     }
 
     /// The files that the trace has been found to enter, whether or not their code is to be had.
     pub fn entered_files(&self) -> impl Iterator<Item = DsoId> + use<> {
-        self.atlas.entered_files().into_iter()
+        self.registry.entered_files().into_iter()
     }
 
     /// What the latest pass over the trace found and lost.
@@ -175,13 +175,13 @@ impl Session {
 
     /// Counts the instructions and branches of each thread on each stream.
     pub fn count(&self, request: &Request) -> Vec<Tally> {
-        let lanes = Lanes::<Tally>::new(self, request);
+        let queues = StreamQueues::<Tally>::new(self, request);
         let totals = || self.streams().iter().enumerate().map(|(stream, _)| Tally::empty(stream)).collect::<Vec<_>>();
         let add = |totals: &mut Vec<Tally>, tally: Tally| {
             totals[tally.stream].add(&tally);
             Ok::<(), std::convert::Infallible>(())
         };
-        let Ok(parts) = pool::run(self, Unordered::new(&lanes), lanes, totals, add);
+        let Ok(parts) = pool::run(self, Unordered::new(&queues), queues, totals, add);
         let mut all = totals();
         parts.iter().flatten().for_each(|part| all[part.stream].add(part));
         all
@@ -198,14 +198,14 @@ impl Session {
             visit(worker, &path);
             Ok::<(), std::convert::Infallible>(())
         };
-        let lanes = Lanes::new(self, request);
-        let Ok(workers) = pool::run(self, Unordered::new(&lanes), lanes, new_worker, visit);
+        let queues = StreamQueues::new(self, request);
+        let Ok(workers) = pool::run(self, Unordered::new(&queues), queues, new_worker, visit);
         workers
     }
 
     /// Merges all streams and the requested records by time, and hands the result to `visit` in numbered slices.
     ///
-    /// Slices are begun in order and run in parallel; a [`Turn`] or a [`Conveyor`] orders what has to be. Where they
+    /// Slices are begun in order and run in parallel; a [`InOrder`] or a [`ReorderBuffer`] orders what has to be. Where they
     /// are cut varies from run to run. After an error no more are begun. Returns what each worker has gathered.
     pub fn for_each_slice<W: Send, E: Send>(
         &self,
@@ -216,24 +216,24 @@ impl Session {
         self.merge::<Path, W, E>(request, new_worker, visit)
     }
 
-    /// The same with [`Leg`]s in place of steps.
+    /// The same with [`FunctionCount`]s in place of steps.
     pub fn for_each_outline<W: Send, E: Send>(
         &self,
         request: &Request,
         new_worker: impl Fn() -> W + Sync,
         visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
     ) -> Result<Vec<W>, E> {
-        self.merge::<Outline<'_>, W, E>(request, new_worker, visit)
+        self.merge::<FlatPath<'_>, W, E>(request, new_worker, visit)
     }
 
-    fn merge<'a, T: Harvest<'a> + Into<Path>, W: Send, E: Send>(
+    fn merge<'a, T: SegmentSink<'a> + Into<Path>, W: Send, E: Send>(
         &'a self,
         request: &Request,
         new_worker: impl Fn() -> W + Sync,
         visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
     ) -> Result<Vec<W>, E> {
         let visit = |worker: &mut W, cut: merge::Cut| visit(worker, &Slice::new(cut));
-        let lanes = Lanes::<T>::new(self, request);
-        pool::run(self, Merge::new(self, request, lanes.all.len()), lanes, new_worker, visit)
+        let queues = StreamQueues::<T>::new(self, request);
+        pool::run(self, Merge::new(self, request, queues.all.len()), queues, new_worker, visit)
     }
 }

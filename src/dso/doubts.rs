@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use unspool_flow::Address;
 
-use super::{Dso, Origin, Segment};
+use super::{Dso, DsoOrigin, LoadSegment};
 use crate::recording::{Body, FileIdentity, Mmap, Recording, kind};
 
 /// A recording and its root that are copied or checked out together get times this far apart, in any order.
@@ -21,8 +21,8 @@ impl Dso {
         let is_index = path.ends_with("snapshot.ini") || path.ends_with("trace.json");
         let is_inside = found.starts_with(path.parent().filter(|_| is_index).unwrap_or(path));
         Some(match &self.origin {
-            Origin::KernelGenerated { .. } => true,
-            Origin::Kernel(kernel) if kernel.is_kcore() => is_inside,
+            DsoOrigin::KernelGenerated { .. } => true,
+            DsoOrigin::Kernel(kernel) if kernel.is_kcore() => is_inside,
             _ => self.build_id.is_some() || is_inside,
         })
     }
@@ -85,7 +85,7 @@ fn history(recording: &Recording, dso: &Dso, maps: &[Mmap]) -> Option<String> {
 fn layout(dso: &Dso, maps: &[Mmap]) -> Option<String> {
     let end_of = |mmap: &Mmap| mmap.offset.0.saturating_add(mmap.len);
     let end = maps.iter().map(end_of).max().filter(|_| !dso.is_kernel() && !dso.segments().is_empty())?;
-    let extent = |segment: &Segment| segment.offset.0..segment.offset.0.saturating_add(segment.file_size);
+    let extent = |segment: &LoadSegment| segment.offset.0..segment.offset.0.saturating_add(segment.file_size);
     let mut code = dso.segments().iter().filter(|segment| segment.executable).map(extent);
     let is_met = code.clone().any(|code| maps.iter().any(|mmap| mmap.offset.0 < code.end && code.start < end_of(mmap)));
     let is_longer = code.any(|code| code.start < end && end < code.end);

@@ -22,21 +22,21 @@ use unspool_flow::Offset;
 
 pub use self::doubts::doubts;
 use self::dwarf::lines::Lines;
-pub use self::dwarf::lines::{Frame, Line};
+pub use self::dwarf::lines::{InlineFrame, Line};
 use self::elf::Elf;
 use self::elf::instruction_sets::InstructionSets;
-pub use self::elf::{Architecture, Segment};
+pub use self::elf::{Architecture, LoadSegment};
 use self::find::binary::Binary;
 pub use self::find::binary::Executable;
-pub use self::find::packing::{Packed, Place};
+pub use self::find::packing::{ArchivePlace, Packed};
 pub use self::find::search::{Finder, Root, Search, SearchError};
 pub use self::find::sources::Sources;
 pub use self::find::vdso::VdsoFacts;
 pub use self::jit::jitdump::{JitClock, JitDump};
-use self::kernel::Code;
+use self::kernel::KernelCode;
 pub use self::kernel::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
 pub use self::kernel::{Kernel, KernelFacts};
-pub use self::origin::Origin;
+pub use self::origin::DsoOrigin;
 pub use self::problem::{Problem, Status};
 pub use self::symbols::Symbol;
 use self::symbols::Symbols;
@@ -47,7 +47,7 @@ pub struct Dso {
     name: String,
     short_name: String,
     build_id: Option<BuildId>,
-    origin: Origin,
+    origin: DsoOrigin,
     root: Root,
     finder: Arc<Finder>,
     binary: OnceLock<Result<Binary, Problem>>,
@@ -57,11 +57,11 @@ pub struct Dso {
 }
 
 impl Dso {
-    pub fn new(finder: &Arc<Finder>, root: Root, name: &str, build_id: Option<BuildId>, origin: Origin) -> Dso {
+    pub fn new(finder: &Arc<Finder>, root: Root, name: &str, build_id: Option<BuildId>, origin: DsoOrigin) -> Dso {
         let short_name = match &origin {
-            Origin::Module { .. } => kernel::module::short_name(name),
-            Origin::Kernel(_) if name.contains("vmlinux") => "[kernel.vmlinux]".to_owned(),
-            Origin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
+            DsoOrigin::Module { .. } => kernel::module::short_name(name),
+            DsoOrigin::Kernel(_) if name.contains("vmlinux") => "[kernel.vmlinux]".to_owned(),
+            DsoOrigin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
             _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
         };
         let (binary, symbols, lines, instruction_sets) = Default::default();
@@ -81,7 +81,7 @@ impl Dso {
 
     /// Notes another path at which a file with this build ID was mapped, and may be found.
     pub fn add_path(&mut self, path: &str) {
-        if let Origin::File { other_paths, .. } = &mut self.origin
+        if let DsoOrigin::File { other_paths, .. } = &mut self.origin
             && self.name != path
             && other_paths.len() < origin::MOST_PATHS
             && !other_paths.iter().any(|known| known == path)
@@ -148,22 +148,22 @@ impl Dso {
     }
 
     pub fn is_kernel(&self) -> bool {
-        matches!(self.origin, Origin::Kernel(_) | Origin::Module { .. } | Origin::KernelGenerated { .. })
+        matches!(self.origin, DsoOrigin::Kernel(_) | DsoOrigin::Module { .. } | DsoOrigin::KernelGenerated { .. })
     }
 
     pub fn is_jit(&self) -> bool {
-        matches!(self.origin, Origin::Jit(_))
+        matches!(self.origin, DsoOrigin::Jit(_))
     }
 
     pub fn is_module(&self) -> bool {
-        matches!(self.origin, Origin::Module { .. })
+        matches!(self.origin, DsoOrigin::Module { .. })
     }
 
     /// Whether this is kernel code as it was built, without the changes that the kernel makes to it at boot.
     pub fn is_vmlinux(&self) -> bool {
         match &self.origin {
-            Origin::Kernel(kernel) => matches!(kernel.code, Code::Vmlinux { .. }),
-            Origin::Module { .. } => self.binary().is_ok(),
+            DsoOrigin::Kernel(kernel) => matches!(kernel.code, KernelCode::Vmlinux { .. }),
+            DsoOrigin::Module { .. } => self.binary().is_ok(),
             _ => false,
         }
     }
@@ -194,7 +194,7 @@ impl Dso {
         self.symbol_table().all()
     }
 
-    pub fn segments(&self) -> &[Segment] {
+    pub fn segments(&self) -> &[LoadSegment] {
         self.elf().map_or(&[], |elf| &elf.segments)
     }
 
@@ -223,17 +223,17 @@ impl Dso {
     /// The name and the offset that perf's `dsoff` prints. `None` where it prints the plain name alone.
     pub fn printed_offset(&self, offset: Offset) -> Option<(Cow<'_, str>, u64)> {
         let offset = match &self.origin {
-            Origin::Kernel(kernel) => match &kernel.code {
-                Code::Kcore(binary) | Code::Vmlinux { binary, .. } => {
+            DsoOrigin::Kernel(kernel) => match &kernel.code {
+                KernelCode::Kcore(binary) | KernelCode::Vmlinux { binary, .. } => {
                     return Some((binary.path.to_string_lossy(), offset.0));
                 }
-                Code::Absent(_) if self.root == Root::ThisMachine || kernel.kallsyms().is_some() => return None,
-                Code::Absent(_) => offset,
+                KernelCode::Absent(_) if self.root == Root::ThisMachine || kernel.kallsyms().is_some() => return None,
+                KernelCode::Absent(_) => offset,
             },
-            Origin::Module { .. } => {
+            DsoOrigin::Module { .. } => {
                 self.elf().and_then(|elf| elf.section(".text")).map_or(offset, |text| text.offset + offset.0)
             }
-            Origin::KernelGenerated { .. } => return None,
+            DsoOrigin::KernelGenerated { .. } => return None,
             _ => offset,
         };
         Some((Cow::Borrowed(&self.name), offset.0))

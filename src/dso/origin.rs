@@ -8,13 +8,13 @@ use unspool_flow::{Address, Offset};
 
 use super::Dso;
 use super::elf::Elf;
-use super::find::binary::{Binary, Hunt};
+use super::find::binary::{Binary, BinarySearch};
 use super::find::debug_file;
 use super::find::search::Root;
 use super::find::vdso::{self, VdsoFacts};
 use super::jit::jitdump::JitDump;
 use super::jit::perf_map;
-use super::kernel::{Code, Kernel, module};
+use super::kernel::{Kernel, KernelCode, module};
 use super::problem::{Problem, Rejection};
 use super::symbols::{Symbol, elf_symbols};
 use crate::recording::{Bytes, access, files};
@@ -30,7 +30,7 @@ const GUEST_FILE_REMEDY: &str = "pass a folder that holds it with --search-dir, 
 const GENERATED_REMEDY: &str = "the kernel generated this code and the recording does not hold it; \
     record with `perf record --kcore` after it is loaded";
 
-pub enum Origin {
+pub enum DsoOrigin {
     /// A program or library. `pid` mapped it, perhaps in a container that still runs.
     File {
         other_paths: Vec<String>,
@@ -59,27 +59,29 @@ pub enum Origin {
 impl Dso {
     pub(super) fn find_code(&self) -> Result<Binary, Problem> {
         let (name, finder) = (self.name.as_str(), &*self.finder);
-        let mut hunt = Hunt::new(name, self.build_id.as_ref());
+        let mut hunt = BinarySearch::new(name, self.build_id.as_ref());
         let (found, remedy) = match &self.origin {
-            Origin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
-            Origin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
-            Origin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), vdso::REMEDY),
-            Origin::Anonymous { .. } if self.perf_map().is_some() => (None, perf_map::NAMES_ONLY),
-            Origin::Anonymous { .. } => (None, perf_map::NO_CODE),
-            Origin::Jit(dump) => return Ok(Binary::flat(dump.bytes.clone(), &dump.path)),
-            Origin::Kernel(kernel) => match &kernel.code {
-                Code::Kcore(binary) | Code::Vmlinux { binary, .. } => return Ok(binary.clone()),
-                Code::Absent(problem) => return Err(problem.clone()),
+            DsoOrigin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
+            DsoOrigin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
+            DsoOrigin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), vdso::REMEDY),
+            DsoOrigin::Anonymous { .. } if self.perf_map().is_some() => (None, perf_map::NAMES_ONLY),
+            DsoOrigin::Anonymous { .. } => (None, perf_map::NO_CODE),
+            DsoOrigin::Jit(dump) => return Ok(Binary::flat(dump.bytes.clone(), &dump.path)),
+            DsoOrigin::Kernel(kernel) => match &kernel.code {
+                KernelCode::Kcore(binary) | KernelCode::Vmlinux { binary, .. } => return Ok(binary.clone()),
+                KernelCode::Absent(problem) => return Err(problem.clone()),
             },
-            Origin::Module { kernel, start } => (module::find(&mut hunt, finder, kernel, name, *start), module::REMEDY),
-            Origin::KernelGenerated { code, .. } => {
+            DsoOrigin::Module { kernel, start } => {
+                (module::find(&mut hunt, finder, kernel, name, *start), module::REMEDY)
+            }
+            DsoOrigin::KernelGenerated { code, .. } => {
                 (code.clone().map(|code| Binary::flat(code, name)), GENERATED_REMEDY)
             }
         };
         found.ok_or_else(|| hunt.give_up(remedy))
     }
 
-    fn find_file(&self, hunt: &mut Hunt, other_paths: &[String], pid: i32) -> Option<Binary> {
+    fn find_file(&self, hunt: &mut BinarySearch, other_paths: &[String], pid: i32) -> Option<Binary> {
         let mut paths = std::iter::once(&self.name).chain(other_paths);
         // The process ID may be another's by now, so only a build ID makes this safe.
         let container = Root::Folder(format!("/proc/{pid}/root").into());
@@ -108,7 +110,7 @@ impl Dso {
     }
 
     pub(super) fn perf_map(&self) -> Option<PathBuf> {
-        let Origin::Anonymous { pid: Some(_) } = self.origin else { return None };
+        let DsoOrigin::Anonymous { pid: Some(_) } = self.origin else { return None };
         let mut places = self.root.resolve(&self.name).into_iter().chain(self.finder.named_like(self.name.as_ref()));
         places.find(|path| files::exists(path))
     }
@@ -117,17 +119,19 @@ impl Dso {
     pub(super) fn read_symbols(&self) -> (Vec<Symbol>, Option<String>) {
         let demangle = self.finder.search.demangle;
         let symbols = match &self.origin {
-            Origin::File { .. } | Origin::Image(_) | Origin::Vdso(_) => self.elf().map(|elf| {
+            DsoOrigin::File { .. } | DsoOrigin::Image(_) | DsoOrigin::Vdso(_) => self.elf().map(|elf| {
                 let debug = elf.section_of_kind(SHT_SYMTAB).is_none().then(|| self.debug_file(".symtab")).flatten();
                 elf_symbols::of_program(elf, debug.as_ref(), demangle)
             }),
-            Origin::Anonymous { .. } => return self.perf_map().map(|path| perf_map::read(&path)).unwrap_or_default(),
-            Origin::Jit(dump) => Some(dump.symbols(demangle)),
-            Origin::Kernel(kernel) => Some(kernel.symbols()),
-            Origin::Module { kernel, start } => {
+            DsoOrigin::Anonymous { .. } => {
+                return self.perf_map().map(|path| perf_map::read(&path)).unwrap_or_default();
+            }
+            DsoOrigin::Jit(dump) => Some(dump.symbols(demangle)),
+            DsoOrigin::Kernel(kernel) => Some(kernel.symbols()),
+            DsoOrigin::Module { kernel, start } => {
                 Some(self.elf().map_or_else(|| kernel.module_symbols(&self.short_name, *start), module::symbols))
             }
-            Origin::KernelGenerated { size, .. } => {
+            DsoOrigin::KernelGenerated { size, .. } => {
                 Some(vec![Symbol::new(Offset(0), *size, self.name.clone().into_bytes().into(), false)])
             }
         };

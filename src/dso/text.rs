@@ -9,13 +9,13 @@ use crate::recording::{Bytes, files};
 /// The kallsyms of a large kernel has 20 MiB, and the perf map of a long-lived server a few hundred.
 const LIMIT: u64 = 1 << 30;
 
-pub struct Text(pub Bytes);
+pub struct TextFile(pub Bytes);
 
-impl Text {
+impl TextFile {
     /// Reads rather than maps, since files of `/proc` cannot be mapped.
-    pub fn read(path: &Path) -> io::Result<Text> {
+    pub fn read(path: &Path) -> io::Result<TextFile> {
         if let Some(member) = files::member(path) {
-            return member.map(Text);
+            return member.map(TextFile);
         }
         let file = files::open_regular(path)?;
         let size = file.metadata()?.len();
@@ -24,7 +24,7 @@ impl Text {
         }
         let mut bytes = Vec::with_capacity(size as usize);
         file.take(LIMIT).read_to_end(&mut bytes)?;
-        Ok(Text(bytes.into()))
+        Ok(TextFile(bytes.into()))
     }
 
     /// Without a byte order mark.

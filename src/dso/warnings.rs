@@ -4,14 +4,14 @@ use object::elf::SHT_SYMTAB;
 
 use super::dwarf::source_lines::LINE_SECTIONS;
 use super::find::debug_file;
-use super::{Dso, Origin};
+use super::{Dso, DsoOrigin};
 
 impl Dso {
     /// What went wrong so far with names and lines, as whole messages. None of it costs any flow.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = match &self.origin {
-            Origin::Kernel(kernel) => kernel.warnings(),
-            Origin::Jit(dump) => dump.damage.iter().cloned().collect(),
+            DsoOrigin::Kernel(kernel) => kernel.warnings(),
+            DsoOrigin::Jit(dump) => dump.damage.iter().cloned().collect(),
             _ => Vec::new(),
         };
         warnings.extend(self.symbols.get().and_then(|(_, warning)| warning.clone()));

@@ -4,50 +4,50 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::files::Files;
+use super::files::MappedFiles;
 use super::jit::Pending;
 use super::kernel_maps::KernelState;
 use super::patches::Patches;
 use super::{HOST, Machine, Space, SpaceId, SystemId};
 use crate::dso::Finder;
-use crate::recording::{Body, CpuMode, Moment, Record, Recording};
+use crate::recording::{Body, CpuMode, Record, Recording, SidebandIndex};
 
 /// The machine so far, and what is needed only while it is built.
-pub(super) struct Builder<'a> {
+pub(super) struct MachineBuilder<'a> {
     pub machine: Machine,
     pub recording: &'a Recording,
     pub finder: Arc<Finder>,
     /// When the record in hand takes effect.
-    pub now: Moment,
+    pub now: SidebandIndex,
     /// The living process with each ID.
     pub processes: FxHashMap<(SystemId, i32), SpaceId>,
-    pub files: Files<'a>,
+    pub files: MappedFiles<'a>,
     pub kernel: KernelState<'a>,
     pub jit: Pending,
 }
 
 pub(super) fn build(recording: &Recording, finder: Arc<Finder>) -> Machine {
-    let mut builder = Builder {
+    let mut builder = MachineBuilder {
         machine: Machine { spaces: vec![Space::default()], ..Machine::default() },
         recording,
         finder,
-        now: Moment(0),
+        now: SidebandIndex(0),
         processes: FxHashMap::default(),
-        files: Files::new(recording),
+        files: MappedFiles::new(recording),
         kernel: KernelState::new(recording),
         jit: Pending::default(),
     };
     builder.add_system(None);
     for (index, record) in recording.sideband.select(|_| true) {
-        builder.place_jit_code_until(Moment(index as u32));
-        builder.now = Moment(index as u32 + 1);
+        builder.place_jit_code_until(SidebandIndex(index as u32));
+        builder.now = SidebandIndex(index as u32 + 1);
         builder.take(&record);
     }
-    builder.place_jit_code_until(Moment::END);
+    builder.place_jit_code_until(SidebandIndex::END);
     builder.finish()
 }
 
-impl<'a> Builder<'a> {
+impl<'a> MachineBuilder<'a> {
     fn take(&mut self, record: &Record<'a>) {
         let system = self.system_of_record(record);
         let origin = &record.origin;

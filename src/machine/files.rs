@@ -7,27 +7,27 @@ use std::os::unix::ffi::OsStrExt;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
-use super::builder::Builder;
-use super::ranges::{Backing, Tree};
+use super::builder::MachineBuilder;
+use super::ranges::{Backing, MapTree};
 use super::{DsoId, HOST, Maps, SystemId};
-use crate::dso::{Dso, JitDump, Origin, VdsoFacts};
+use crate::dso::{Dso, DsoOrigin, JitDump, VdsoFacts};
 use crate::recording::{BuildId, Mmap, Recording};
 
 const MAP_HUGETLB: u32 = 0x4_0000;
 const VDSO: &[u8] = b"[vdso]";
 
-pub(super) struct Files<'a> {
+pub(super) struct MappedFiles<'a> {
     /// The build IDs in the header, by machine and path.
     listed: FxHashMap<(Option<i32>, &'a [u8]), BuildId>,
     /// Files with no build ID, and vDSOs by their word size.
     by_path: FxHashMap<(SystemId, Cow<'a, [u8]>, bool), DsoId>,
 }
 
-impl<'a> Files<'a> {
-    pub fn new(recording: &'a Recording) -> Files<'a> {
+impl<'a> MappedFiles<'a> {
+    pub fn new(recording: &'a Recording) -> MappedFiles<'a> {
         let entries = recording.header.build_ids.iter().filter(|entry| !entry.id.is_empty());
         let listed = entries.map(|entry| ((machine_of(entry.pid), entry.path.as_os_str().as_bytes()), entry.id));
-        Files { listed: listed.collect(), by_path: FxHashMap::default() }
+        MappedFiles { listed: listed.collect(), by_path: FxHashMap::default() }
     }
 }
 
@@ -45,13 +45,13 @@ fn is_anonymous(mmap: &Mmap) -> bool {
     prefixes.iter().any(|prefix| mmap.path.starts_with(prefix.as_bytes())) || mmap.flags & MAP_HUGETLB != 0
 }
 
-impl<'a> Builder<'a> {
+impl<'a> MachineBuilder<'a> {
     pub(super) fn add_dso(
         &mut self,
         system: SystemId,
         name: &[u8],
         build_id: Option<BuildId>,
-        origin: Origin,
+        origin: DsoOrigin,
     ) -> DsoId {
         let id = DsoId(self.machine.dsos.len() as u32);
         let dso = Dso::new(&self.finder, self.root(system), &String::from_utf8_lossy(name), build_id, origin);
@@ -91,7 +91,7 @@ impl<'a> Builder<'a> {
         &mut self,
         key: (SystemId, Cow<'a, [u8]>, bool),
         build_id: Option<BuildId>,
-        origin: Origin,
+        origin: DsoOrigin,
     ) -> DsoId {
         self.files.by_path.get(&key).copied().unwrap_or_else(|| {
             let dso = self.add_dso(key.0, &key.1, build_id, origin);
@@ -101,7 +101,7 @@ impl<'a> Builder<'a> {
     }
 
     fn file(&mut self, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
-        let origin = Origin::File { other_paths: Vec::new(), pid: mmap.pid };
+        let origin = DsoOrigin::File { other_paths: Vec::new(), pid: mmap.pid };
         let Some(build_id) = mmap.build_id().or_else(|| self.listed_build_id(system, mmap.path)) else {
             return self.dso_at_path((system, mmap.path.into(), false), None, origin);
         };
@@ -115,7 +115,7 @@ impl<'a> Builder<'a> {
     fn anonymous(&mut self, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
         let pid = mmap.is_executable().then_some(mmap.pid);
         let name = pid.map_or(mmap.path.into(), |pid| format!("/tmp/perf-{pid}.map").into_bytes().into());
-        self.dso_at_path((system, name, false), None, Origin::Anonymous { pid })
+        self.dso_at_path((system, name, false), None, DsoOrigin::Anonymous { pid })
     }
 
     /// The kernel calls every vDSO the same, but puts that of a 64-bit task near the top of its addresses.
@@ -126,17 +126,17 @@ impl<'a> Builder<'a> {
         let name = listed.map_or(VDSO, |(name, _)| name);
         let build_id = mmap.build_id().or(listed.map(|(_, id)| id));
         let release = build_id.is_none().then(|| self.recording.header.os_release.clone().unwrap_or_default());
-        self.dso_at_path((system, name.into(), is_64_bit), build_id, Origin::Vdso(VdsoFacts { is_64_bit, release }))
+        self.dso_at_path((system, name.into(), is_64_bit), build_id, DsoOrigin::Vdso(VdsoFacts { is_64_bit, release }))
     }
 
     /// Images for all threads come first, so that each process can start from their tree.
     pub(super) fn map_images(&mut self) {
         let mut images: Vec<_> = self.recording.images.iter().collect();
         images.sort_by_key(|image| image.pid.is_some());
-        let mut trees: FxHashMap<Option<i32>, Tree> = FxHashMap::default();
+        let mut trees: FxHashMap<Option<i32>, MapTree> = FxHashMap::default();
         for image in images {
             let key = (HOST, image.path.as_os_str().as_bytes().into(), true);
-            let dso = self.dso_at_path(key, None, Origin::Image(image.path.clone()));
+            let dso = self.dso_at_path(key, None, DsoOrigin::Image(image.path.clone()));
             let tree = trees.get(&image.pid).or(trees.get(&None)).copied().unwrap_or_default();
             let backing = Backing::new(dso, image.start, image.offset);
             trees.insert(image.pid, self.machine.forest.cover(tree, range(image.start, image.len), Some(backing)));

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::builder::Builder;
+use super::builder::MachineBuilder;
 use super::{Dated, HOST, Machine, Space, SystemId, ThreadId};
 use crate::dso::{Root, loaded_modules};
-use crate::recording::{Moment, Record, files};
+use crate::recording::{Record, SidebandIndex, files};
 
 /// The machine of a guest whose files were given without saying which guest they are for.
 const ANY_GUEST: i32 = 0;
@@ -25,7 +25,7 @@ impl Machine {
     ///
     /// Without the guest's sideband it is a stand-in that sees the guest's kernel and, with `--guest-code`, the
     /// hypervisor's maps. `None` if nothing is known of the guest: its addresses then lead nowhere.
-    pub fn guest(&self, host: ThreadId, moment: Moment) -> Dated<Option<ThreadId>> {
+    pub fn guest(&self, host: ThreadId, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         let stand_in = self.guests.stand_ins.get(&self.pid(host)).copied();
         match self.guests.vcpus.get(&self.tid(host)) {
             Some(&(system, vcpu)) => self.running_in(system, vcpu, moment).map(|thread| thread.or(stand_in)),
@@ -34,7 +34,7 @@ impl Machine {
     }
 
     /// The thread of a record that comes from the guest `machine_pid`.
-    pub fn guest_thread(&self, machine_pid: i32, tid: i32, moment: Moment) -> Dated<Option<ThreadId>> {
+    pub fn guest_thread(&self, machine_pid: i32, tid: i32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         self.guests.systems.get(&machine_pid).map_or(Dated::always(None), |&guest| self.thread_in(guest, tid, moment))
     }
 
@@ -51,7 +51,7 @@ impl Machine {
     }
 }
 
-impl Builder<'_> {
+impl MachineBuilder<'_> {
     pub(super) fn root(&self, system: SystemId) -> Root {
         let Some(pid) = self.machine.systems[system].machine_pid else { return self.finder.host() };
         let mount = self.finder.search.guest_mount.as_ref().map(|mount| mount.join(pid.to_string()));
@@ -109,7 +109,7 @@ impl Builder<'_> {
         }
         let (modules, warning) = root.resolve("/proc/modules").map(|path| loaded_modules(&path)).unwrap_or_default();
         self.machine.warnings.extend(warning);
-        let end = std::mem::replace(&mut self.now, Moment(0));
+        let end = std::mem::replace(&mut self.now, SidebandIndex(0));
         for (name, addresses) in modules {
             self.add_module(system, name.as_bytes(), None, addresses);
         }

@@ -12,11 +12,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use unspool_flow::{Address, Offset, Ticks};
 
-use super::builder::Builder;
-use super::ranges::{Backing, Forest, Tree};
+use super::builder::MachineBuilder;
+use super::ranges::{Backing, Forest, MapTree};
 use super::{DsoId, Machine, Maps, SpaceId, SystemId};
-use crate::dso::{Finder, JitClock, JitDump, Origin, Search, SearchError};
-use crate::recording::{Body, Clock, Moment, Nanos, Recording, kind};
+use crate::dso::{DsoOrigin, Finder, JitClock, JitDump, Search, SearchError};
+use crate::recording::{Body, Clock, Nanos, Recording, SidebandIndex, kind};
 
 /// How long a runtime may take between stamping its file and mapping it, in nanoseconds.
 const ANNOUNCING: u64 = 10_000_000;
@@ -32,7 +32,7 @@ pub(super) struct Pending {
 /// Ordered by moment, and then as in the file.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Load {
-    moment: Moment,
+    moment: SidebandIndex,
     dso: DsoId,
     position: usize,
     start: Address,
@@ -87,7 +87,7 @@ impl Conversion {
 
 /// For each range, the lowest position among the ranges before it that show where it lies.
 fn overlaps(ranges: impl Iterator<Item = (usize, Range<Address>)>) -> impl Iterator<Item = Option<usize>> {
-    let (mut forest, mut used) = (Forest::default(), Tree::default());
+    let (mut forest, mut used) = (Forest::default(), MapTree::default());
     ranges.map(move |(position, addresses)| {
         let (mut at, mut under) = (addresses.start, None);
         while at < addresses.end {
@@ -129,7 +129,7 @@ impl Machine {
     }
 }
 
-impl Builder<'_> {
+impl MachineBuilder<'_> {
     pub(super) fn add_jit_dump(&mut self, system: SystemId, space: SpaceId, path: &str) {
         if !self.jit.announced.insert((space, path.to_owned())) {
             return;
@@ -138,7 +138,7 @@ impl Builder<'_> {
             Ok(dump) => Arc::new(dump),
             Err(warning) => return self.machine.warnings.push(warning),
         };
-        let dso = self.add_dso(system, path.as_bytes(), None, Origin::Jit(Arc::clone(&dump)));
+        let dso = self.add_dso(system, path.as_bytes(), None, DsoOrigin::Jit(Arc::clone(&dump)));
         let sideband = &self.recording.sideband;
         let conversion = Conversion::of(self.recording, &dump, sideband.time(self.now.0 as usize - 1));
         let execs = self.space_mut(space).execs.len();
@@ -173,7 +173,7 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn place_jit_code_until(&mut self, moment: Moment) {
+    pub(super) fn place_jit_code_until(&mut self, moment: SidebandIndex) {
         while self.jit.loads.peek().is_some_and(|Reverse(load)| load.moment <= moment) {
             let Some(Reverse(load)) = self.jit.loads.pop() else { return };
             let space = &mut self.machine.spaces[load.space.0 as usize];

@@ -9,12 +9,12 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
 use super::bpf::BpfCode;
-use super::builder::Builder;
+use super::builder::MachineBuilder;
 use super::files::{machine_of, range};
 use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
-use crate::dso::{ENTRY_TRAMPOLINE, Kernel, KernelFacts, Origin};
+use crate::dso::{DsoOrigin, ENTRY_TRAMPOLINE, Kernel, KernelFacts};
 use crate::recording::{Body, BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, files, kind};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
@@ -49,7 +49,7 @@ fn is_kernel_name(name: &[u8]) -> bool {
     name.starts_with(b"[kernel.kallsyms") || name.starts_with(b"[guest.kernel.kallsyms")
 }
 
-impl<'a> Builder<'a> {
+impl<'a> MachineBuilder<'a> {
     pub(super) fn map_kernel(&mut self, system: SystemId, mmap: &Mmap) {
         let addresses = range(mmap.start, mmap.len);
         // Only a 32-bit kernel lies wholly below 4 GiB. Some old versions of perf gave a 64-bit one a low start.
@@ -85,7 +85,7 @@ impl<'a> Builder<'a> {
     ) {
         let (kernel, _) = self.kernel(system, None);
         let start = addresses.start;
-        let dso = self.add_dso(system, path, build_id, Origin::Module { kernel, start });
+        let dso = self.add_dso(system, path, build_id, DsoOrigin::Module { kernel, start });
         self.cover_extra(system, addresses, Some(Backing::new(dso, start, Offset(0))));
     }
 
@@ -96,7 +96,7 @@ impl<'a> Builder<'a> {
         }
         let kernel = Arc::new(Kernel::find(&self.finder, self.kernel_facts(system, mmap)));
         let KernelFacts { name, build_id, .. } = &kernel.facts;
-        let dso = self.add_dso(system, name.as_bytes(), *build_id, Origin::Kernel(Arc::clone(&kernel)));
+        let dso = self.add_dso(system, name.as_bytes(), *build_id, DsoOrigin::Kernel(Arc::clone(&kernel)));
         // perf writes an empty range when kptr_restrict hides the true one.
         let recorded = mmap.map(|mmap| range(mmap.start, mmap.len)).filter(|addresses| !addresses.is_empty());
         let recorded = recorded.unwrap_or(Address(0)..Address(u64::MAX));
@@ -188,7 +188,7 @@ impl<'a> Builder<'a> {
             }
             _ => self.kernel.bpf.get(symbol.address, size),
         });
-        let dso = self.add_dso(system, symbol.name, None, Origin::KernelGenerated { size: size as u64, code });
+        let dso = self.add_dso(system, symbol.name, None, DsoOrigin::KernelGenerated { size: size as u64, code });
         self.cover_extra(system, addresses, Some(Backing::new(dso, symbol.address, Offset(0))));
     }
 

@@ -2,16 +2,16 @@
 
 use unspool_flow::Address;
 
-use super::ranges::{Span, Tree};
+use super::ranges::{MapSpan, MapTree};
 use super::{Dated, HOST, Location, Machine, Map, Maps, Space, SpaceId, System, ThreadId};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// Kernel code comes and goes, so it cannot be searched for by halves. Trace time lags by far fewer changes.
 const KERNEL_CHANGES_AHEAD: usize = 256;
 
 impl Machine {
-    /// When the thread's process last became another program; `Moment(0)` if it never did.
-    pub fn last_exec(&self, thread: ThreadId, moment: Moment) -> Moment {
+    /// When the thread's process last became another program; `SidebandIndex(0)` if it never did.
+    pub fn last_exec(&self, thread: ThreadId, moment: SidebandIndex) -> SidebandIndex {
         let execs = &self.spaces[self.threads[thread.0 as usize].space.0 as usize].execs;
         execs[..execs.partition_point(|exec| *exec <= moment)].last().copied().unwrap_or_default()
     }
@@ -28,7 +28,7 @@ impl Machine {
 
     /// The span ends at any change to the process's maps, the kernel's maps or the kernel's text, so the ID and
     /// `since` together name one state of memory. With no thread, only the host's kernel and the images are seen.
-    pub fn space(&self, thread: Option<ThreadId>, moment: Moment) -> Dated<SpaceId> {
+    pub fn space(&self, thread: Option<ThreadId>, moment: SidebandIndex) -> Dated<SpaceId> {
         let (space, system) = self.memory_of(thread);
         space.maps.at(moment).within(system.kernel_extras.at(moment)).map(|_| self.space_id(thread))
     }
@@ -37,7 +37,7 @@ impl Machine {
         (&self.spaces[self.space_id(thread).0 as usize], self.system_of(thread))
     }
 
-    pub fn map(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Map> {
+    pub fn map(&self, thread: Option<ThreadId>, address: Address, moment: SidebandIndex) -> Option<Map> {
         self.span(thread, address, moment).map()
     }
 
@@ -47,25 +47,25 @@ impl Machine {
         &self,
         thread: Option<ThreadId>,
         address: Address,
-        start: Moment,
-        end: Moment,
+        start: SidebandIndex,
+        end: SidebandIndex,
     ) -> impl Iterator<Item = Map> {
         let start = start.max(thread.map_or(start, |thread| self.last_exec(thread, end)));
         let at = move |moment| (self.span(thread, address, moment), moment);
-        let before = move |&(span, moment): &(Span, Moment)| {
+        let before = move |&(span, moment): &(MapSpan, SidebandIndex)| {
             // A forked child has its first maps at every earlier moment too.
             let since = span.backing?.since;
-            (start < since && since <= moment).then(|| at(Moment(since.0 - 1)))
+            (start < since && since <= moment).then(|| at(SidebandIndex(since.0 - 1)))
         };
         let kernel = self.system_of(thread).kernel.as_ref().map(|&(_, dso)| dso);
         // Kernel code can be taken away, which ends the chain.
         let spans = std::iter::successors(Some(at(end)), before).chain([at(start)]).map(|(span, _)| span);
         spans
             .filter(move |span| span.backing.is_some_and(|it| !it.is_anonymous && Some(it.dso) != kernel))
-            .flat_map(Span::map)
+            .flat_map(MapSpan::map)
     }
 
-    fn span(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Span {
+    fn span(&self, thread: Option<ThreadId>, address: Address, moment: SidebandIndex) -> MapSpan {
         let (space, system) = self.memory_of(thread);
         let user = || self.user_span(*space.maps.at(moment).value, address);
         let span = match system.is_kernel(address) {
@@ -76,7 +76,7 @@ impl Machine {
         span.or(|| self.forest.find(space.images, address))
     }
 
-    fn user_span(&self, maps: Maps, address: Address) -> Span {
+    fn user_span(&self, maps: Maps, address: Address) -> MapSpan {
         let mapped = self.forest.find(maps.mapped, address);
         match mapped.backing {
             Some(backing) if !backing.is_anonymous => mapped,
@@ -84,14 +84,14 @@ impl Machine {
         }
     }
 
-    pub(super) fn kernel_span(&self, system: &System, extras: Tree, address: Address) -> Span {
+    pub(super) fn kernel_span(&self, system: &System, extras: MapTree, address: Address) -> MapSpan {
         self.forest.find(extras, address).or(|| self.forest.find(system.kernel_text, address))
     }
 
     /// For an address that is not mapped at `moment`, its first later mapping before any exec.
     ///
     /// The time of a trace is that of its last timing packet, so code can seem to run before it is mapped.
-    pub fn next_map(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Map> {
+    pub fn next_map(&self, thread: Option<ThreadId>, address: Address, moment: SidebandIndex) -> Option<Map> {
         let (space, system) = self.memory_of(thread);
         if system.is_kernel(address) {
             let mut changes = system.kernel_extras.after(moment).iter().take(KERNEL_CHANGES_AHEAD);
@@ -105,12 +105,12 @@ impl Machine {
         self.user_span(changes.get(first)?.1, address).map()
     }
 
-    pub fn locate(&self, thread: Option<ThreadId>, address: Address, moment: Moment) -> Option<Location> {
+    pub fn locate(&self, thread: Option<ThreadId>, address: Address, moment: SidebandIndex) -> Option<Location> {
         self.map(thread, address, moment).map(|map| Location { dso: map.dso, offset: map.offset_of(address) })
     }
 
     /// Fills `buffer` with the code at `address` as it was at `moment`, and returns how much there was.
-    pub fn read(&self, thread: Option<ThreadId>, address: Address, moment: Moment, buffer: &mut [u8]) -> usize {
+    pub fn read(&self, thread: Option<ThreadId>, address: Address, moment: SidebandIndex, buffer: &mut [u8]) -> usize {
         let mut filled = 0;
         while filled < buffer.len() {
             match self.read_from_one_map(thread, address + filled as u64, moment, &mut buffer[filled..]) {
@@ -125,7 +125,7 @@ impl Machine {
         &self,
         thread: Option<ThreadId>,
         address: Address,
-        moment: Moment,
+        moment: SidebandIndex,
         buffer: &mut [u8],
     ) -> Option<usize> {
         let map = self.map(thread, address, moment)?;

@@ -22,11 +22,11 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
 pub use self::patches::{Patches, Version};
-use self::ranges::{Forest, Tree};
+use self::ranges::{Forest, MapTree};
 pub use self::timeline::Dated;
-use self::timeline::Timeline;
+use self::timeline::Versions;
 use crate::dso::{Dso, Finder, Kernel, Search, SearchError};
-use crate::recording::{BuildId, Moment, Recording};
+use crate::recording::{BuildId, Recording, SidebandIndex};
 
 /// One life of a thread ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,14 +74,14 @@ const NO_PROCESS: SpaceId = SpaceId(0);
 struct System {
     /// The hypervisor's process, or 0 for the guest that stands for any. `None` for the host.
     machine_pid: Option<i32>,
-    threads: FxHashMap<i32, Timeline<ThreadId>>,
-    running: FxHashMap<u32, Timeline<Option<ThreadId>>>,
+    threads: FxHashMap<i32, Versions<ThreadId>>,
+    running: FxHashMap<u32, Versions<Option<ThreadId>>>,
     kernel: Option<(Arc<Kernel>, DsoId)>,
     /// The lowest kernel address, on a 32-bit system.
     kernel_start: Option<Address>,
-    kernel_text: Tree,
+    kernel_text: MapTree,
     /// Modules and generated code, which lie over `kernel_text`. A text poke is a change too.
-    kernel_extras: Timeline<Tree>,
+    kernel_extras: Versions<MapTree>,
 }
 
 impl System {
@@ -95,25 +95,25 @@ struct Thread {
     pid: i32,
     tid: i32,
     /// Starts with `:TID`.
-    comm: Timeline<Arc<str>>,
+    comm: Versions<Arc<str>>,
     is_named: bool,
-    exit: Option<Moment>,
+    exit: Option<SidebandIndex>,
     space: SpaceId,
 }
 
 #[derive(Clone, Default)]
 struct Space {
     system: SystemId,
-    maps: Timeline<Maps>,
-    execs: Vec<Moment>,
-    images: Tree,
+    maps: Versions<Maps>,
+    execs: Vec<SidebandIndex>,
+    images: MapTree,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Maps {
-    mapped: Tree,
+    mapped: MapTree,
     /// Shows where `mapped` has anonymous memory or nothing.
-    jitted: Tree,
+    jitted: MapTree,
 }
 
 #[derive(Default)]
@@ -151,21 +151,21 @@ impl Machine {
     }
 
     /// The thread on a CPU of the host. `None` before the first record that says so, and for a task being reaped.
-    pub fn running(&self, cpu: u32, moment: Moment) -> Dated<Option<ThreadId>> {
+    pub fn running(&self, cpu: u32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         self.running_in(HOST, cpu, moment)
     }
 
-    fn running_in(&self, system: SystemId, cpu: u32, moment: Moment) -> Dated<Option<ThreadId>> {
+    fn running_in(&self, system: SystemId, cpu: u32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         let timeline = self.systems[system].running.get(&cpu);
         timeline.map_or(Dated::always(None), |timeline| timeline.at(moment).map(|&thread| thread))
     }
 
     /// The host's thread with this ID. Its first life reaches back to the start, and its last on to the end.
-    pub fn thread(&self, tid: i32, moment: Moment) -> Dated<Option<ThreadId>> {
+    pub fn thread(&self, tid: i32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         self.thread_in(HOST, tid, moment)
     }
 
-    fn thread_in(&self, system: SystemId, tid: i32, moment: Moment) -> Dated<Option<ThreadId>> {
+    fn thread_in(&self, system: SystemId, tid: i32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         let timeline = self.systems[system].threads.get(&tid);
         timeline.map_or(Dated::always(None), |timeline| timeline.at(moment).map(|&thread| Some(thread)))
     }
@@ -185,12 +185,12 @@ impl Machine {
     }
 
     /// `:TID` until a record names the thread or its parent.
-    pub fn comm(&self, thread: ThreadId, moment: Moment) -> Dated<&str> {
+    pub fn comm(&self, thread: ThreadId, moment: SidebandIndex) -> Dated<&str> {
         self.task(thread).comm.at(moment).map(|comm| &**comm)
     }
 
     /// The first moment at which its EXIT record has happened.
-    pub fn exit(&self, thread: ThreadId) -> Option<Moment> {
+    pub fn exit(&self, thread: ThreadId) -> Option<SidebandIndex> {
         self.task(thread).exit
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use unspool_flow::Offset;
 
 use crate::dso::Dso;
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 const CELL: u64 = 32;
 /// The longest instruction.
@@ -24,7 +24,7 @@ pub struct Version {
 }
 
 pub(super) struct Poke<'a> {
-    pub moment: Moment,
+    pub moment: SidebandIndex,
     pub offset: Offset,
     pub old: &'a [u8],
     pub new: &'a [u8],
@@ -33,7 +33,7 @@ pub(super) struct Poke<'a> {
 /// What the pokes say about the bytes of one cell, from `since` on.
 #[derive(Clone, Copy)]
 struct Overlay {
-    since: Moment,
+    since: SidebandIndex,
     bytes: [u8; WINDOW],
     /// A bit for each of `bytes`. The others are as in the file.
     known: u64,
@@ -71,7 +71,7 @@ impl Patches {
         let (mut cells, mut versions, mut overlays) = (Vec::new(), Vec::new(), Vec::new());
         for touches in touches.chunk_by(|one, other| one.0 == other.0) {
             let (cell, pokes) = (touches[0].0, touches.iter().map(|&(_, index)| &pokes[index]));
-            let mut overlay = Overlay { since: Moment(0), bytes: [0; WINDOW], known: 0 };
+            let mut overlay = Overlay { since: SidebandIndex(0), bytes: [0; WINDOW], known: 0 };
             // The file may have been copied at any time, so what came first is known only from the pokes.
             pokes.clone().rev().for_each(|poke| overlay.write(cell, poke.offset, poke.old));
             let first = overlays.len();
@@ -99,7 +99,7 @@ impl Patches {
     }
 
     /// `None` outside [`Patches::cells`].
-    pub fn version(&self, offset: Offset, moment: Moment) -> Option<Version> {
+    pub fn version(&self, offset: Offset, moment: SidebandIndex) -> Option<Version> {
         let (cell, overlays) = self.versions_at(offset)?;
         let number = overlays[1..].partition_point(|overlay| overlay.since <= moment) as u32;
         Some(Version { cell: cell.clone(), number })
@@ -114,7 +114,7 @@ impl Patches {
     }
 
     /// Turns `bytes`, read from the file at `offset`, into what they were at `moment`.
-    pub(super) fn rewind(&self, offset: Offset, moment: Moment, bytes: &mut [u8]) {
+    pub(super) fn rewind(&self, offset: Offset, moment: SidebandIndex, bytes: &mut [u8]) {
         let cells = &self.cells[self.cells.partition_point(|cell| cell.end <= offset)..];
         let end = offset.0.saturating_add(bytes.len() as u64);
         for version in

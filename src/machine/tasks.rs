@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::builder::Builder;
-use super::timeline::Timeline;
+use super::builder::MachineBuilder;
+use super::timeline::Versions;
 use super::{Maps, Space, SpaceId, System, SystemId, Thread, ThreadId};
-use crate::recording::{Comm, Task};
+use crate::recording::{Comm, TaskRecord};
 
 /// The kernel writes this for a task that is being reaped, and perf for a field that it does not know.
 const UNKNOWN: i32 = -1;
 
-impl Builder<'_> {
+impl MachineBuilder<'_> {
     pub(super) fn add_system(&mut self, machine_pid: Option<i32>) -> SystemId {
         let system = self.machine.systems.len();
         self.machine.systems.push(System { machine_pid, ..System::default() });
@@ -38,7 +38,7 @@ impl Builder<'_> {
     }
 
     fn begin_process(&mut self, system: SystemId, pid: i32, maps: Maps) -> SpaceId {
-        let space = self.add_space(Space { system, maps: Timeline::new(maps), ..Space::default() });
+        let space = self.add_space(Space { system, maps: Versions::new(maps), ..Space::default() });
         self.processes.insert((system, pid), space);
         space
     }
@@ -46,14 +46,14 @@ impl Builder<'_> {
     /// A thread that no ID leads to.
     pub(super) fn add_thread(&mut self, pid: i32, tid: i32, space: SpaceId, comm: Option<Arc<str>>) -> ThreadId {
         let is_named = comm.is_some();
-        let comm = Timeline::new(comm.unwrap_or_else(|| format!(":{tid}").into()));
+        let comm = Versions::new(comm.unwrap_or_else(|| format!(":{tid}").into()));
         self.machine.threads.push(Thread { pid, tid, comm, is_named, exit: None, space });
         ThreadId(self.machine.threads.len() as u32 - 1)
     }
 
     fn begin_life(&mut self, system: SystemId, pid: i32, tid: i32, space: SpaceId, comm: Option<Arc<str>>) -> ThreadId {
         let thread = self.add_thread(pid, tid, space, comm);
-        let lives = self.machine.systems[system].threads.entry(tid).or_insert_with(|| Timeline::new(thread));
+        let lives = self.machine.systems[system].threads.entry(tid).or_insert_with(|| Versions::new(thread));
         lives.set(self.now, thread);
         thread
     }
@@ -63,7 +63,7 @@ impl Builder<'_> {
         if tid == UNKNOWN {
             return None;
         }
-        if let Some(&id) = self.machine.systems[system].threads.get(&tid).map(Timeline::latest) {
+        if let Some(&id) = self.machine.systems[system].threads.get(&tid).map(Versions::latest) {
             let thread = self.machine.task(id);
             if thread.pid == UNKNOWN && pid != UNKNOWN {
                 let space = self.process(system, pid);
@@ -102,7 +102,7 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn fork(&mut self, system: SystemId, task: &Task) {
+    pub(super) fn fork(&mut self, system: SystemId, task: &TaskRecord) {
         let parent = self.mention(system, task.ppid, task.ptid).map(|parent| self.machine.task(parent));
         let comm = parent.filter(|parent| parent.is_named).map(|parent| Arc::clone(parent.comm.latest()));
         let inherited =
@@ -117,7 +117,7 @@ impl Builder<'_> {
         }
     }
 
-    pub(super) fn exit(&mut self, system: SystemId, task: &Task) {
+    pub(super) fn exit(&mut self, system: SystemId, task: &TaskRecord) {
         if let Some(thread) = self.mention(system, task.pid, task.tid) {
             let now = self.now;
             self.thread_mut(thread).exit.get_or_insert(now);

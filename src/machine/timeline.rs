@@ -1,20 +1,20 @@
 //! A value that changes at some moments.
 
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// An answer that holds for `since <= moment < until`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dated<T> {
     pub value: T,
     /// The moment of the change that made it true, so it is the same for every query in the span.
-    pub since: Moment,
-    /// [`Moment::END`] if it never changes.
-    pub until: Moment,
+    pub since: SidebandIndex,
+    /// [`SidebandIndex::END`] if it never changes.
+    pub until: SidebandIndex,
 }
 
 impl<T> Dated<T> {
     pub(super) fn always(value: T) -> Dated<T> {
-        Dated { value, since: Moment(0), until: Moment::END }
+        Dated { value, since: SidebandIndex(0), until: SidebandIndex::END }
     }
 
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Dated<U> {
@@ -28,15 +28,15 @@ impl<T> Dated<T> {
 }
 
 #[derive(Clone, Default)]
-pub struct Timeline<T> {
+pub struct Versions<T> {
     first: T,
     /// In order of moment.
-    changes: Vec<(Moment, T)>,
+    changes: Vec<(SidebandIndex, T)>,
 }
 
-impl<T> Timeline<T> {
-    pub fn new(first: T) -> Timeline<T> {
-        Timeline { first, changes: Vec::new() }
+impl<T> Versions<T> {
+    pub fn new(first: T) -> Versions<T> {
+        Versions { first, changes: Vec::new() }
     }
 
     pub fn latest(&self) -> &T {
@@ -44,15 +44,15 @@ impl<T> Timeline<T> {
     }
 
     /// `moment` is no earlier than the last change.
-    pub fn push(&mut self, moment: Moment, value: T) {
+    pub fn push(&mut self, moment: SidebandIndex, value: T) {
         match self.changes.last_mut() {
             Some((last, replaced)) if *last == moment => *replaced = value,
             _ => self.changes.push((moment, value)),
         }
     }
 
-    /// Like [`Timeline::push`], but the same value again is no change.
-    pub fn set(&mut self, moment: Moment, value: T)
+    /// Like [`Versions::push`], but the same value again is no change.
+    pub fn set(&mut self, moment: SidebandIndex, value: T)
     where
         T: PartialEq,
     {
@@ -61,14 +61,14 @@ impl<T> Timeline<T> {
         }
     }
 
-    pub fn at(&self, moment: Moment) -> Dated<&T> {
+    pub fn at(&self, moment: SidebandIndex) -> Dated<&T> {
         let (past, future) = self.changes.split_at(self.changes.partition_point(|&(since, _)| since <= moment));
-        let (since, value) = past.last().map_or((Moment(0), &self.first), |(since, value)| (*since, value));
-        Dated { value, since, until: future.first().map_or(Moment::END, |&(until, _)| until) }
+        let (since, value) = past.last().map_or((SidebandIndex(0), &self.first), |(since, value)| (*since, value));
+        Dated { value, since, until: future.first().map_or(SidebandIndex::END, |&(until, _)| until) }
     }
 
     /// The changes after `moment`.
-    pub fn after(&self, moment: Moment) -> &[(Moment, T)] {
+    pub fn after(&self, moment: SidebandIndex) -> &[(SidebandIndex, T)] {
         &self.changes[self.changes.partition_point(|&(since, _)| since <= moment)..]
     }
 }

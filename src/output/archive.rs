@@ -12,7 +12,7 @@ use unspool_flow::{Address, Cause};
 
 use crate::analysis::{EdgeCounts, Filter, Stamp, WHOLE_FILE};
 use crate::decode::{Selection, Session, Stretch};
-use crate::dso::{Packed, Place};
+use crate::dso::{ArchivePlace, Packed};
 use crate::machine::{DsoId, Location};
 use crate::recording::archive::place;
 use crate::recording::{Bytes, Recording, access, files};
@@ -123,8 +123,8 @@ impl Contents {
 
     fn add_packed(&mut self, Packed { place, bytes }: Packed) {
         let name = match place {
-            Place::Path(path) => path,
-            Place::Cache { name, id, leaf } => {
+            ArchivePlace::Path(path) => path,
+            ArchivePlace::Cache { name, id, leaf } => {
                 let id = id.to_string();
                 let link = Path::new(place::CACHE).join(".build-id").join(&id[..2]).join(&id[2..]);
                 Path::new(place::CACHE).join(self.links.entry(link).or_insert_with(|| name.join(id))).join(leaf)

@@ -36,7 +36,7 @@ enum Reference {
     Data(Address),
 }
 
-struct Decoded {
+struct DecodedText {
     text: String,
     length: usize,
     reference: Option<Reference>,
@@ -70,7 +70,7 @@ impl Disassembler {
             true => engines.x86(self.syntax, isa, code, address),
             false => engines.arm(isa, before, code, address),
         });
-        let Some(Decoded { text, length, reference }) = decoded else {
+        let Some(DecodedText { text, length, reference }) = decoded else {
             let length = isa.decode(code).map_or(0, |instruction| instruction.length.into());
             write_bytes(out, &code[..length]);
             return length;
@@ -105,7 +105,7 @@ pub fn write_bytes(out: &mut Vec<u8>, code: &[u8]) {
 }
 
 impl Engines {
-    fn x86(&self, syntax: Syntax, isa: Isa, code: &[u8], address: Address) -> Option<Decoded> {
+    fn x86(&self, syntax: Syntax, isa: Isa, code: &[u8], address: Address) -> Option<DecodedText> {
         let bits = match isa {
             Isa::X86_16 => 16,
             Isa::X86_32 => 32,
@@ -130,10 +130,10 @@ impl Engines {
             }
             _ => None,
         };
-        Some(Decoded { text, length: instruction.len(), reference })
+        Some(DecodedText { text, length: instruction.len(), reference })
     }
 
-    fn arm(&self, isa: Isa, before: &[u8], code: &[u8], address: Address) -> Option<Decoded> {
+    fn arm(&self, isa: Isa, before: &[u8], code: &[u8], address: Address) -> Option<DecodedText> {
         // Each later mode knows encodings that the earlier ones refuse: those that Armv8 dropped, and M-profile's.
         let (slot, arch, mode, extras): (_, _, _, &[&[ExtraMode]]) = match isa {
             Isa::A64 => (0, Arch::ARM64, Mode::Arm, &[&[]]),
@@ -148,7 +148,7 @@ impl Engines {
             let found = engine.disasm_count(&whole, start, earlier + 1).ok()?;
             let instruction = found.get(earlier)?;
             let (mnemonic, operands) = (instruction.mnemonic()?, instruction.op_str()?);
-            Some(Decoded {
+            Some(DecodedText {
                 text: format!("{mnemonic} {operands}").trim_end().into(),
                 length: instruction.len(),
                 reference: arm_reference(isa, code, address, mnemonic, operands),

@@ -42,7 +42,7 @@ pub fn write_packets(out: &mut impl Write, trace: &Trace, wanted: impl Fn(&Strea
     for (index, stream) in trace.streams.iter().enumerate().filter(|(_, stream)| wanted(stream)) {
         for piece in &stream.pieces {
             write_heading(out, stream, piece)?;
-            let (mut lines, size) = (Lines { out, piece, released: 0 }, piece.bytes.len());
+            let (mut lines, size) = (PacketLines { out, piece, released: 0 }, piece.bytes.len());
             match &trace.hardware {
                 Hardware::IntelPt(setup) => {
                     writeln!(lines.out, ". ... Intel Processor Trace data: size {size} bytes")?;
@@ -71,13 +71,13 @@ fn write_heading(out: &mut impl Write, stream: &Stream, piece: &Piece) -> io::Re
     writeln!(out, "{}", if piece.join == Join::AfterLoss { "  after a loss" } else { "" })
 }
 
-struct Lines<'a, W> {
+struct PacketLines<'a, W> {
     out: &'a mut W,
     piece: &'a Piece,
     released: usize,
 }
 
-impl<W: Write> Lines<'_, W> {
+impl<W: Write> PacketLines<'_, W> {
     fn intel_pt(&mut self, errata: Errata) -> io::Result<()> {
         let bytes = &self.piece.bytes[..];
         let (mut packets, mut start) = (Packets::new(bytes, errata), 0);

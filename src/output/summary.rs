@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::losses::{self, describe_stream};
 use crate::analysis::{Filter, Stamp};
-use crate::decode::{Counts, Request, Session, Tally, Task};
+use crate::decode::{FlowCounts, Request, Session, Tally, Task};
 use crate::dso::{Dso, Problem, Status};
 use crate::machine::ThreadId;
 use crate::recording::{Hardware, Trace, kind};
@@ -17,13 +17,13 @@ struct ThreadRow {
     tid: i32,
     /// Its name when it last ran.
     comm: String,
-    counts: Counts,
+    counts: FlowCounts,
 }
 
 pub struct Summary<'a> {
     session: &'a Session,
-    total: Counts,
-    streams: Vec<Counts>,
+    total: FlowCounts,
+    streams: Vec<FlowCounts>,
     /// Most instructions first.
     threads: Vec<ThreadRow>,
     gaps: BTreeMap<&'static str, u64>,
@@ -37,18 +37,18 @@ impl<'a> Summary<'a> {
     }
 
     pub fn of(session: &'a Session, filter: &Filter, tallies: &[Tally]) -> Summary<'a> {
-        let (mut total, mut streams) = (Counts::default(), vec![Counts::default(); session.streams().len()]);
-        let mut threads: BTreeMap<Option<ThreadId>, (Task, Counts)> = BTreeMap::new();
+        let (mut total, mut streams) = (FlowCounts::default(), vec![FlowCounts::default(); session.streams().len()]);
+        let mut threads: BTreeMap<Option<ThreadId>, (Task, FlowCounts)> = BTreeMap::new();
         for tally in tallies {
             let wanted =
                 |(task, _): &(&Task, _)| filter.has_stamp(session, &Stamp::of_task(session, tally.stream, **task));
             for (task, counts) in tally.tasks.iter().filter(wanted) {
-                let (latest, sum) = threads.entry(task.thread()).or_insert((*task, Counts::default()));
+                let (latest, sum) = threads.entry(task.thread()).or_insert((*task, FlowCounts::default()));
                 latest.moment = latest.moment.max(task.moment);
                 [sum, &mut streams[tally.stream], &mut total].into_iter().for_each(|sum| *sum += *counts);
             }
         }
-        let row = |(task, counts): (Task, Counts)| {
+        let row = |(task, counts): (Task, FlowCounts)| {
             let Stamp { pid, tid, .. } = Stamp::of_task(session, 0, task);
             let comm = task.thread().map_or("[unknown]", |thread| session.machine.comm(thread, task.moment).value);
             ThreadRow { pid, tid, comm: comm.into(), counts }
@@ -59,7 +59,7 @@ impl<'a> Summary<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.total == Counts::default() && self.samples() == 0
+        self.total == FlowCounts::default() && self.samples() == 0
     }
 
     /// The files that the trace entered.
@@ -166,14 +166,14 @@ impl fmt::Display for Summary<'_> {
         if !self.streams.is_empty() {
             writeln!(out, "\n{:>14} {:>13} {:>12}  Stream", "Instructions", "Branches", "Bytes")?;
         }
-        for (index, Counts { instructions, branches }) in self.streams.iter().enumerate() {
+        for (index, FlowCounts { instructions, branches }) in self.streams.iter().enumerate() {
             let name = describe_stream(&self.session.streams()[index]);
             writeln!(out, "{instructions:14} {branches:13} {:12}  {}", self.bytes(index), losses::printable(&name))?;
         }
         if !self.threads.is_empty() {
             writeln!(out, "\n{:>14} {:>13} {:>12}  Thread", "Instructions", "Branches", "PID/TID")?;
         }
-        for ThreadRow { pid, tid, comm, counts: Counts { instructions, branches } } in &self.threads {
+        for ThreadRow { pid, tid, comm, counts: FlowCounts { instructions, branches } } in &self.threads {
             writeln!(
                 out,
                 "{instructions:14} {branches:13} {:>12}  {}",

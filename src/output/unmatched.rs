@@ -7,7 +7,7 @@ use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::{Dated, ThreadId};
-use crate::recording::{Moment, kind};
+use crate::recording::{SidebandIndex, kind};
 
 /// What the items of a list name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,8 +142,8 @@ impl fmt::Display for UnmatchedList {
 /// Every name that a thread has had.
 fn comms(session: &Session, thread: ThreadId) -> impl Iterator<Item = &str> {
     let machine = &session.machine;
-    let next = move |comm: &Dated<&str>| (comm.until != Moment::END).then(|| machine.comm(thread, comm.until));
-    std::iter::successors(Some(machine.comm(thread, Moment::default())), next).map(|comm| comm.value)
+    let next = move |comm: &Dated<&str>| (comm.until != SidebandIndex::END).then(|| machine.comm(thread, comm.until));
+    std::iter::successors(Some(machine.comm(thread, SidebandIndex::default())), next).map(|comm| comm.value)
 }
 
 /// The files whose code or symbols a decode has asked for.

@@ -2,7 +2,7 @@
 //! that copy is not unwound.
 
 use crate::recording::{Record, Recording, kind, sample_type};
-use crate::synth::{Sample, What, context};
+use crate::synth::{Sample, SampleKind, context};
 
 pub const MISSING_CALLERS: &str = "callers in user space are missing, since the stacks that --call-graph dwarf copied \
     are not unwound; record with --call-graph fp or lbr, or use perf for those";
@@ -20,6 +20,6 @@ pub fn lacks_callers(recording: &Recording) -> bool {
 
 /// The sample's own address, if unwinding would have begun its `chain` with that.
 pub fn first_frame(recording: &Recording, sample: &Sample<'_>, chain: &[u64]) -> Option<u64> {
-    let is_copied = matches!(sample.what, What::Recorded(_, record, _) if has_copied_stack(recording, record));
+    let is_copied = matches!(sample.what, SampleKind::Recorded(_, record, _) if has_copied_stack(recording, record));
     (is_copied && chain.iter().all(|word| *word >= context::LOWEST)).then_some(sample.ip.0)
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::CpuMode;
-use super::io::cursor::{Cursor, until_nul};
+use super::io::cursor::{ByteCursor, until_nul};
 
 /// In an entry's `misc`: the byte after the ID is its length.
 pub(super) const MISC_HAS_SIZE: u16 = 1 << 15;
@@ -76,9 +76,9 @@ pub struct BuildIdEntry {
 
 impl BuildIdEntry {
     /// Reads one `perf_record_header_build_id`.
-    pub(super) fn read(input: &mut Cursor<'_>) -> Option<BuildIdEntry> {
+    pub(super) fn read(input: &mut ByteCursor<'_>) -> Option<BuildIdEntry> {
         let (_kind, misc, size) = (input.u32()?, input.u16()?, input.u16()?);
-        let mut body = Cursor(input.take(size.checked_sub(8)?.into())?);
+        let mut body = ByteCursor(input.take(size.checked_sub(8)?.into())?);
         let (pid, id) = (body.i32()?, body.array::<24>()?);
         let len = if misc & MISC_HAS_SIZE != 0 { id[20].min(20) } else { 20 };
         Some(BuildIdEntry {

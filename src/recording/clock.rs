@@ -3,7 +3,7 @@
 use unspool_flow::Ticks;
 
 use super::Nanos;
-use super::io::cursor::Cursor;
+use super::io::cursor::ByteCursor;
 
 /// All arithmetic wraps: `zero` is usually negative, and damaged values must not panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Clock {
         valid.then_some(Clock { shift: shift as u32, mult, zero, ..Clock::IDENTITY })
     }
 
-    pub(super) fn from_time_conv(mut body: Cursor<'_>) -> Option<Clock> {
+    pub(super) fn from_time_conv(mut body: ByteCursor<'_>) -> Option<Clock> {
         let clock = Clock::new(body.u64()?, body.u64()?, body.u64()?)?;
         Some(match (body.u64(), body.u64(), body.array()) {
             (Some(base), Some(mask), Some([_, 1])) => Clock { base, mask, ..clock },
@@ -83,6 +83,6 @@ mod tests {
     #[test]
     fn a_short_counter_wraps_forward() {
         let body = [0u64, 1, 0, 0x1f0, 0xff, 0x101].map(u64::to_le_bytes).concat();
-        assert_eq!(Clock::from_time_conv(Cursor(&body)).unwrap().to_nanos(Ticks(0x10)), Nanos(0x210));
+        assert_eq!(Clock::from_time_conv(ByteCursor(&body)).unwrap().to_nanos(Ticks(0x10)), Nanos(0x210));
     }
 }

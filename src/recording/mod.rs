@@ -27,7 +27,7 @@ pub use self::coresight::CoreSightSetup;
 pub use self::error::{Damage, Error};
 pub use self::image::Image;
 pub use self::io::bytes::Bytes;
-pub use self::io::cursor::{Cursor, Words};
+pub use self::io::cursor::{ByteCursor, Words};
 pub use self::io::{access, archive, files};
 pub use self::perf::file::header::{Header, feature};
 pub use self::perf::file::tracepoints::{Field, Tracepoint, Tracepoints};
@@ -36,15 +36,15 @@ pub use self::perf::records::attr::{Attr, sample_type};
 pub use self::perf::records::events::{Event, Origin};
 pub use self::perf::records::kind;
 pub use self::perf::records::record::{
-    Aux, Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, Task, TextPoke,
+    Aux, Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, TaskRecord, TextPoke,
 };
-pub use self::perf::records::sample::{BranchEntry, BranchFlags, Sample};
+pub use self::perf::records::sample::{BranchEntry, BranchFlags, RecordedSample};
 pub use self::perf::write::encode::{NewError, NewSample};
-pub use self::perf::write::writer::{Description, Writer};
+pub use self::perf::write::writer::{FileDescription, Writer};
 pub use self::pt::raw::RawPt;
 pub use self::pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
 pub use self::sideband::Sideband;
-pub use self::time::{Moment, Nanos};
+pub use self::time::{Nanos, SidebandIndex};
 pub use self::trace::{Bound, Hardware, Join, Piece, Stream, Trace};
 
 pub struct Recording {

@@ -10,7 +10,7 @@ use super::perf::auxtrace::AuxBuffer;
 use super::perf::records::kind;
 use super::pt::overlap;
 use super::starts::Starts;
-use super::{Body, Bytes, Clock, Join, Moment, Origin, Piece, PtSetup, Sideband, Stream, limits};
+use super::{Body, Bytes, Clock, Join, Origin, Piece, PtSetup, Sideband, SidebandIndex, Stream, limits};
 
 /// Streams by the number of their ring buffer.
 struct Rings<T>(BTreeMap<u32, (Stream, T)>);
@@ -44,7 +44,7 @@ fn append(stream: &mut Stream, buffer: &AuxBuffer, skip: usize, join: Join, tid:
 fn bound_the_rest(mut stream: Stream, starts: &Starts) -> Stream {
     let end = stream.end();
     if stream.bounds.last().map_or(0, |bound| bound.end) < end {
-        starts.add_bound(&mut stream, end, Moment(0)..Moment::END);
+        starts.add_bound(&mut stream, end, SidebandIndex(0)..SidebandIndex::END);
     }
     stream
 }
@@ -69,13 +69,13 @@ pub(super) fn continuous(
         offsets.push(buffer.offset);
     }
     let finder = RingFinder::new(rings.0.iter().map(|(&ring, (stream, _))| (ring, stream.cpu, stream.tid)));
-    let mut ends: FxHashMap<u32, Vec<(u64, Moment)>> = FxHashMap::default();
+    let mut ends: FxHashMap<u32, Vec<(u64, SidebandIndex)>> = FxHashMap::default();
     let mut losses: FxHashMap<u32, Vec<u64>> = FxHashMap::default();
     for (index, record) in sideband.select(|kind| kind == kind::AUX) {
         let (Body::Aux(aux), Some(ring)) = (record.body, finder.find(&record.origin, sideband)) else { continue };
         let Some((stream, offsets)) = rings.0.get(&ring) else { continue };
         let Some(end) = position(&stream.pieces, offsets, aux.offset.wrapping_add(aux.size)) else { continue };
-        ends.entry(ring).or_default().push((end, Moment(index as u32)));
+        ends.entry(ring).or_default().push((end, SidebandIndex(index as u32)));
         if aux.is_lossy() {
             losses.entry(ring).or_default().push(end);
         }
@@ -84,7 +84,7 @@ pub(super) fn continuous(
         let mut ends = ends.remove(&ring).unwrap_or_default();
         ends.sort_unstable();
         for (end, moment) in ends {
-            starts.add_bound(&mut stream, end, Moment(0)..moment);
+            starts.add_bound(&mut stream, end, SidebandIndex(0)..moment);
         }
         let mut stream = bound_the_rest(stream, starts);
         stream.bounds.dedup_by_key(|bound| bound.end);
@@ -177,7 +177,7 @@ pub(super) fn overlapping(
         if skip < buffer.bytes.len() {
             append(stream, &buffer, skip, join, sample.map(|(tid, _)| tid));
             if let Some((_, moment)) = sample {
-                starts.add_bound(stream, stream.end(), Moment(0)..moment);
+                starts.add_bound(stream, stream.end(), SidebandIndex(0)..moment);
             }
             *earlier = Some(buffer.bytes);
         }
@@ -186,7 +186,7 @@ pub(super) fn overlapping(
 }
 
 /// The trace in each sample that has some, with the sample's thread and place in the sideband.
-fn aux_samples(sideband: &Sideband, clock: Clock) -> impl Iterator<Item = (AuxBuffer, Option<(i32, Moment)>)> {
+fn aux_samples(sideband: &Sideband, clock: Clock) -> impl Iterator<Item = (AuxBuffer, Option<(i32, SidebandIndex)>)> {
     sideband.select(|kind| kind == kind::SAMPLE).filter_map(move |(index, record)| {
         let (Body::Sample(sample), origin) = (record.body, record.origin) else { return None };
         if sample.aux.is_empty() {
@@ -199,6 +199,6 @@ fn aux_samples(sideband: &Sideband, clock: Clock) -> impl Iterator<Item = (AuxBu
         let (bytes, file_offset) = sideband.share(index, sample.aux);
         let reference = if origin.time.0 == 0 { Ticks(0) } else { clock.to_ticks(origin.time) };
         let buffer = AuxBuffer { bytes, file_offset, offset: 0, reference, ring, tid, cpu };
-        Some((buffer, Some((origin.tid, Moment(index as u32)))))
+        Some((buffer, Some((origin.tid, SidebandIndex(index as u32)))))
     })
 }

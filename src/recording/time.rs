@@ -8,9 +8,9 @@ pub struct Nanos(pub u64);
 ///
 /// Unlike a time, it also orders the records of a recording that has no times.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Moment(pub u32);
+pub struct SidebandIndex(pub u32);
 
-impl Moment {
+impl SidebandIndex {
     /// After every record.
-    pub const END: Moment = Moment(u32::MAX);
+    pub const END: SidebandIndex = SidebandIndex(u32::MAX);
 }

@@ -2,7 +2,7 @@
 
 use unspool_flow::Ticks;
 
-use super::{Bytes, Clock, CoreSightSetup, Moment, PtSetup};
+use super::{Bytes, Clock, CoreSightSetup, PtSetup, SidebandIndex};
 
 pub struct Trace {
     pub hardware: Hardware,
@@ -135,7 +135,7 @@ pub enum Join {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bound {
     pub end: u64,
-    pub moment: Moment,
+    pub moment: SidebandIndex,
     /// The first moment at which the trace since the bound before may have run.
-    pub since: Moment,
+    pub since: SidebandIndex,
 }

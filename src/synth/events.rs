@@ -2,7 +2,7 @@
 
 use unspool_flow::Note;
 
-use super::{Itrace, Period, What};
+use super::{Itrace, Period, SampleKind};
 use crate::recording::{Attr, Event, Hardware, Recording, sample_type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,22 +45,22 @@ impl SynthEvent {
     ];
 
     #[inline]
-    pub fn of(what: &What<'_>) -> Option<SynthEvent> {
+    pub fn of(what: &SampleKind<'_>) -> Option<SynthEvent> {
         Some(match what {
-            What::Branch => E::Branches,
-            What::Instructions => E::Instructions,
-            What::Cycles => E::Cycles,
-            What::Note(Note::Transaction(_)) => E::Transactions,
-            What::Note(Note::Payload { .. }) => E::Ptwrite,
-            What::Note(Note::Frequency(_)) => E::Cbr,
-            What::Note(Note::Sync(_)) => E::Psb,
-            What::Note(Note::Wait(_)) => E::Mwait,
-            What::Note(Note::Sleep(_)) => E::Pwre,
-            What::Note(Note::Stopped { .. }) => E::Exstop,
-            What::Note(Note::Wake(_)) => E::Pwrx,
-            What::Note(Note::Control { .. }) => E::Evt,
-            What::Note(Note::Interrupts { .. }) => E::Iflag,
-            What::Note(_) | What::Counter(_) | What::Recorded(..) => return None,
+            SampleKind::Branch => E::Branches,
+            SampleKind::Instructions => E::Instructions,
+            SampleKind::Cycles => E::Cycles,
+            SampleKind::Note(Note::Transaction(_)) => E::Transactions,
+            SampleKind::Note(Note::Payload { .. }) => E::Ptwrite,
+            SampleKind::Note(Note::Frequency(_)) => E::Cbr,
+            SampleKind::Note(Note::Sync(_)) => E::Psb,
+            SampleKind::Note(Note::Wait(_)) => E::Mwait,
+            SampleKind::Note(Note::Sleep(_)) => E::Pwre,
+            SampleKind::Note(Note::Stopped { .. }) => E::Exstop,
+            SampleKind::Note(Note::Wake(_)) => E::Pwrx,
+            SampleKind::Note(Note::Control { .. }) => E::Evt,
+            SampleKind::Note(Note::Interrupts { .. }) => E::Iflag,
+            SampleKind::Note(_) | SampleKind::Counter(_) | SampleKind::Recorded(..) => return None,
         })
     }
 

@@ -18,7 +18,7 @@ pub enum Gauge {
 
 /// An instruction of a stream, or what happens between it and the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Point {
+pub enum StreamPoint {
     At(u64),
     After(u64),
 }
@@ -47,7 +47,7 @@ pub struct Meter {
     pub last_hit: u64,
     cycles: u64,
     /// The point at which `cycles` is exact.
-    exact_at: Option<Point>,
+    exact_at: Option<StreamPoint>,
     /// The instructions and cycles at each gauge's last reading.
     gauges: [(u64, u64); 3],
 }
@@ -61,8 +61,8 @@ impl Meter {
             Some(&Event::Note(_, Note::Cycles { count, exact })) => {
                 self.cycles = self.cycles.wrapping_add(count);
                 self.exact_at = exact.then_some(match stretch.starts_at_exit() {
-                    true => Point::At(stretch.first_instruction + 1),
-                    false => Point::After(stretch.first_instruction),
+                    true => StreamPoint::At(stretch.first_instruction + 1),
+                    false => StreamPoint::After(stretch.first_instruction),
                 });
             }
             // An exact count belongs to the first event that follows it.
@@ -140,8 +140,8 @@ impl Meter {
     }
 
     /// The instructions and cycles since the gauge's last reading, if cycles are known at `point`.
-    pub fn read(&mut self, gauge: Gauge, point: Point, loosely: bool) -> Option<(u64, u64)> {
-        let (Point::At(at) | Point::After(at)) = point;
+    pub fn read(&mut self, gauge: Gauge, point: StreamPoint, loosely: bool) -> Option<(u64, u64)> {
+        let (StreamPoint::At(at) | StreamPoint::After(at)) = point;
         let last = &mut self.gauges[gauge as usize];
         let cycles = self.cycles.wrapping_sub(last.1);
         ((loosely || self.exact_at == Some(point)) && cycles != 0)

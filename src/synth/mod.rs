@@ -19,12 +19,12 @@ use unspool_flow::Flags;
 pub use self::events::SynthEvent;
 pub use self::itrace::{BadLetters, Itrace, Period};
 use self::meter::{Meter, Pace};
-use self::pebs::Counters;
-pub use self::sample::{Leap, Sample, Samples, What, context};
+use self::pebs::PebsEvents;
+pub use self::sample::{CallRetSample, Sample, SampleKind, Samples, context};
 use self::sampler::Sampler;
 use self::threads::{Digest, Threads};
-use crate::analysis::{Crossings, Resolver};
-use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
+use crate::analysis::{FunctionEdges, Resolver};
+use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice};
 use crate::recording::{Body, Hardware, kind};
 
 /// What slices hand on to each other.
@@ -39,8 +39,8 @@ struct Carried {
 /// Buffers that one worker keeps from slice to slice.
 pub struct Scratch<'a> {
     pub resolver: Resolver<'a>,
-    pub crossings: Crossings<'a>,
-    leaps: Vec<Leap>,
+    pub crossings: FunctionEdges<'a>,
+    call_rets: Vec<CallRetSample>,
     chosen: Vec<u32>,
     hits: Vec<u64>,
     callchain: Vec<u64>,
@@ -61,8 +61,8 @@ pub struct Synth<'a> {
     history_migrates: bool,
     /// Every sample has a count of cycles, since none is exact anyway or the user does not mind.
     loose_cycles: bool,
-    counters: Counters,
-    carried: Turn<Carried>,
+    counters: PebsEvents,
+    carried: InOrder<Carried>,
 }
 
 impl<'a> Synth<'a> {
@@ -102,16 +102,16 @@ impl<'a> Synth<'a> {
             },
             history_migrates: itrace.disjoint_stacks && trace.is_some_and(|trace| trace.timed),
             loose_cycles: itrace.approximate_ipc || !counts_cycles,
-            counters: if itrace.counters { Counters::of(session) } else { Counters::default() },
-            carried: Turn::new(Carried { skip: itrace.skip, ..Carried::default() }),
+            counters: if itrace.counters { PebsEvents::of(session) } else { PebsEvents::default() },
+            carried: InOrder::new(Carried { skip: itrace.skip, ..Carried::default() }),
             itrace,
         }
     }
 
     pub fn scratch(&self) -> Scratch<'a> {
-        let (leaps, chosen, hits, callchain, branches) = Default::default();
-        let (resolver, crossings) = (Resolver::new(self.session), Crossings::new(self.session));
-        Scratch { resolver, crossings, leaps, chosen, hits, callchain, branches }
+        let (call_rets, chosen, hits, callchain, branches) = Default::default();
+        let (resolver, crossings) = (Resolver::new(self.session), FunctionEdges::new(self.session));
+        Scratch { resolver, crossings, call_rets, chosen, hits, callchain, branches }
     }
 
     /// The pass that yields these samples within `selection`, and the records of the kinds that `shown` accepts.

@@ -5,39 +5,39 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Registers, Ticks};
 
-use super::{Sample, What};
+use super::{Sample, SampleKind};
 use crate::analysis::Stamp;
 use crate::decode::Session;
 use crate::recording::{Attr, Body, BranchEntry, BranchFlags, Nanos, Origin, kind, sample_type};
 
 /// The group and the number of an item, as the SDM's table "BIP Encodings" has them.
-type Item = (u8, u8);
+type PebsItem = (u8, u8);
 
-const RIP: Item = (1, 1);
-const IP: Item = (4, 0);
-const APPLICABLE_COUNTERS: Item = (4, 1);
-const TIMESTAMP: Item = (4, 2);
-const ACCESS_ADDRESS: Item = (5, 0);
-const ACCESS_LATENCY: Item = (5, 2);
-const TSX_INFO: Item = (5, 3);
+const RIP: PebsItem = (1, 1);
+const IP: PebsItem = (4, 0);
+const APPLICABLE_COUNTERS: PebsItem = (4, 1);
+const TIMESTAMP: PebsItem = (4, 2);
+const ACCESS_ADDRESS: PebsItem = (5, 0);
+const ACCESS_LATENCY: PebsItem = (5, 2);
+const TSX_INFO: PebsItem = (5, 3);
 const LBR_GROUPS: [u8; 3] = [8, 9, 10];
 /// A group has 32 items, and a branch takes three.
 const LBRS_IN_GROUP: u8 = 10;
 
 /// Which events write their samples into the trace.
 #[derive(Default)]
-pub struct Counters {
+pub struct PebsEvents {
     /// As in perf, it gets the records that name no known counter.
     first_event: Option<usize>,
     /// For a stream and a counter, each event that had it and from when, in order.
     owners: FxHashMap<(usize, u64), Vec<(Nanos, usize)>>,
 }
 
-impl Counters {
-    pub fn of(session: &Session) -> Counters {
+impl PebsEvents {
+    pub fn of(session: &Session) -> PebsEvents {
         let recording = &session.recording;
         let first_event = recording.events.iter().position(|event| event.attr.aux_output());
-        let mut counters = Counters { first_event, ..Counters::default() };
+        let mut counters = PebsEvents { first_event, ..PebsEvents::default() };
         let ring = |cpu: Option<u32>, tid: Option<i32>| (cpu, tid.filter(|_| cpu.is_none()));
         let streams: FxHashMap<_, _> =
             session.streams().iter().map(|stream| ring(stream.cpu, stream.tid)).zip(0..).collect();
@@ -55,7 +55,7 @@ impl Counters {
     }
 
     /// The indices of the events that a record is a sample of.
-    pub fn events(&self, stream: usize, time: Nanos, record: CounterRecord<'_>) -> Vec<usize> {
+    pub fn events(&self, stream: usize, time: Nanos, record: PebsRecord<'_>) -> Vec<usize> {
         let applicable = record.item(APPLICABLE_COUNTERS).unwrap_or(0);
         let owner = |counter: u64| {
             let owners = self.owners.get(&(stream, counter))?;
@@ -77,10 +77,10 @@ impl Counters {
 
 /// The items of one record.
 #[derive(Clone, Copy)]
-pub struct CounterRecord<'a>(pub &'a Registers);
+pub struct PebsRecord<'a>(pub &'a Registers);
 
-impl CounterRecord<'_> {
-    fn item(self, wanted: Item) -> Option<u64> {
+impl PebsRecord<'_> {
+    fn item(self, wanted: PebsItem) -> Option<u64> {
         self.0.iter().rfind(|&&(group, number, _)| (group, number) == wanted).map(|&(.., value)| value)
     }
 
@@ -100,7 +100,7 @@ impl CounterRecord<'_> {
             addr: addr.map_or(Address::NONE, Address),
             period: if attr.freq() { 0 } else { attr.sample_period },
             weight: if attr.samples(sample_type::WEIGHT | sample_type::WEIGHT_STRUCT) { self.weight() } else { 0 },
-            ..Sample::new(stamp, What::Counter(event), ip)
+            ..Sample::new(stamp, SampleKind::Counter(event), ip)
         }
     }
 

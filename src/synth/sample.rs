@@ -1,8 +1,8 @@
 //! Samples, and the sink that they go to.
 
-use unspool_flow::{Address, Cause, Flags, Note, Site};
+use unspool_flow::{Address, BlockRef, Cause, Flags, Note};
 
-use crate::analysis::{Crossings, Stamp};
+use crate::analysis::{FunctionEdges, Stamp};
 use crate::decode::Stretch;
 use crate::recording::{self, BranchEntry, Record};
 
@@ -15,7 +15,7 @@ pub mod context {
 }
 
 #[derive(Clone, Copy)]
-pub enum What<'a> {
+pub enum SampleKind<'a> {
     Branch,
     Instructions,
     Cycles,
@@ -24,13 +24,13 @@ pub enum What<'a> {
     /// A sample that the recording's event with this index wrote into the trace.
     Counter(usize),
     /// A sample that is in the recording as such, with its index there.
-    Recorded(usize, &'a Record<'a>, &'a recording::Sample<'a>),
+    Recorded(usize, &'a Record<'a>, &'a recording::RecordedSample<'a>),
 }
 
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub stamp: &'a Stamp,
-    pub what: What<'a>,
+    pub what: SampleKind<'a>,
     pub ip: Address,
     /// The target, if the instruction branched. For a recorded sample, whatever its event puts there.
     pub addr: Address,
@@ -41,7 +41,7 @@ pub struct Sample<'a> {
     /// That of the instruction; zero if it was not decoded.
     pub length: u8,
     /// The block that holds the instruction, if it was decoded. [`Resolver::isa_of`](crate::analysis::Resolver::isa_of) asks it.
-    pub block: Option<Site>,
+    pub block: Option<BlockRef>,
     /// Instructions and cycles since the last sample of this kind that had them.
     pub ipc: Option<(u64, u64)>,
     /// How many calls are open after it, if calls are followed and the thread has made a branch.
@@ -54,7 +54,7 @@ pub struct Sample<'a> {
 
 impl<'a> Sample<'a> {
     #[inline]
-    pub(super) fn new(stamp: &'a Stamp, what: What<'a>, ip: Address) -> Sample<'a> {
+    pub(super) fn new(stamp: &'a Stamp, what: SampleKind<'a>, ip: Address) -> Sample<'a> {
         let (addr, flags) = (Address::NONE, Flags::empty());
         Sample {
             stamp,
@@ -76,9 +76,9 @@ impl<'a> Sample<'a> {
 
 /// The sample of a plain call or return, with no more than its line in a trace of calls needs.
 #[derive(Clone, Copy)]
-pub struct Leap {
+pub struct CallRetSample {
     pub is_return: bool,
-    /// The function that it is made in, and the one that it calls or returns from, as [`Crossings`] numbers them.
+    /// The function that it is made in, and the one that it calls or returns from, as [`FunctionEdges`] numbers them.
     pub source: u32,
     pub function: u32,
     /// The target of a call, or the address of a return.
@@ -103,10 +103,10 @@ pub trait Samples {
         false
     }
 
-    /// Whether plain calls and returns in this stretch are to come as [`leaps`](Self::leaps).
-    fn takes_leaps(&self, _stretch: &Stretch<'_>) -> bool {
+    /// Whether plain calls and returns in this stretch are to come as [`call_rets`](Self::call_rets).
+    fn takes_call_rets(&self, _stretch: &Stretch<'_>) -> bool {
         false
     }
 
-    fn leaps(&mut self, _stamp: &Stamp, _leaps: &[Leap], _crossings: &Crossings<'_>) {}
+    fn call_rets(&mut self, _stamp: &Stamp, _leaps: &[CallRetSample], _crossings: &FunctionEdges<'_>) {}
 }

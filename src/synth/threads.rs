@@ -5,11 +5,11 @@ use unspool_flow::{Cause, Event};
 
 use super::history::{self, History};
 use super::{Scratch, Synth};
-use crate::analysis::functions::edges::Way;
+use crate::analysis::functions::edges::BranchKind;
 use crate::analysis::stack::CallStack;
-use crate::analysis::stack::ops::{Move, NetMoves};
+use crate::analysis::stack::ops::{NetMoves, StackOp};
 use crate::analysis::{Resolver, Stamp};
-use crate::decode::{Entry, Session, Slice, Stretch};
+use crate::decode::{Session, Slice, SliceEntry, Stretch};
 use crate::machine::ThreadId;
 use crate::recording::BranchEntry;
 
@@ -77,7 +77,7 @@ impl Digest {
         }
         if synth.itrace.late_callchains || synth.itrace.late_branch_stacks {
             for entry in slice.entries() {
-                let Entry::Record(index) = entry else { continue };
+                let SliceEntry::Record(index) = entry else { continue };
                 let stamp = Stamp::of_record(synth.session, index, &synth.session.recording.sideband.record(index));
                 digest.0.entry(Owner::of(&stamp)).or_default();
             }
@@ -113,12 +113,12 @@ impl Digest {
         crossings.read(slice);
         for (index, stretch) in slice.stretches().enumerate() {
             let moves = &mut self.0.entry(Owner::of_stretch(session, &stretch)).or_default().moves;
-            Move::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
+            StackOp::of_event(&stretch, resolver).into_iter().for_each(|next| moves.push(next));
             for crossing in crossings.route(index).crossings {
                 match crossing.way() {
-                    Way::Call => moves.call(crossing.at),
-                    Way::Return if moves.return_to(crossing.to) => {}
-                    Way::Jump | Way::Onward => {}
+                    BranchKind::Call => moves.call(crossing.at),
+                    BranchKind::Return if moves.return_to(crossing.to) => {}
+                    BranchKind::Jump | BranchKind::Onward => {}
                     _ => crossing.as_move(&stretch, resolver).into_iter().for_each(|next| moves.push(next)),
                 }
             }

@@ -93,7 +93,7 @@ pub enum Reason {
 /// What the trace tells about who is running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Cue {
+pub struct TraceContext {
     /// How far into its stream the decoder is.
     pub position: u64,
     /// The thread, where the trace names one.
@@ -109,7 +109,7 @@ pub struct Cue {
 /// Answers must depend on the arguments alone, so that a decode gives the same flow wherever it starts.
 pub trait Code {
     /// The scope that follows `current` at `time`.
-    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &Cue) -> Scope;
+    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &TraceContext) -> Scope;
 
     /// The graph that holds `address`, or why there is none.
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause>;
@@ -142,7 +142,7 @@ impl<'a> FixedCode<'a> {
 }
 
 impl Code for FixedCode<'_> {
-    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, _: &Cue) -> Scope {
+    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, _: &TraceContext) -> Scope {
         Scope::new(0, 0, Ticks(u64::MAX))
     }
 

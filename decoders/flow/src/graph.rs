@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use zerocopy::FromZeros;
 
 use crate::site::BLOCK_BITS;
-use crate::{Address, Cause, Instruction, Isa, Kind, Link, Offset, Region, Shape, Site};
+use crate::{Address, BlockRef, Cause, Instruction, Isa, Kind, Link, Offset, Region, Shape};
 
 const CAPACITY: usize = 1 << BLOCK_BITS;
 /// Instructions start within this many bytes of their block's start, so that one mask holds the starts.
@@ -203,7 +203,7 @@ impl Graphs {
 
     /// The address that offset 0 has where a site's block is loaded. It means nothing for a filler.
     #[inline]
-    pub fn origin(&self, site: Site) -> Address {
+    pub fn origin(&self, site: BlockRef) -> Address {
         self.origin_of(site.place())
     }
 
@@ -224,31 +224,31 @@ impl Graphs {
 
     /// The hot part of a site's block.
     #[inline]
-    pub fn node(&self, site: Site) -> &Node {
+    pub fn node(&self, site: BlockRef) -> &Node {
         &self.nodes[site.block()]
     }
 
     /// The region that a site's block was decoded from. It means nothing for a filler.
     #[inline]
-    pub fn region(&self, site: Site) -> &Region {
+    pub fn region(&self, site: BlockRef) -> &Region {
         &self.regions[self.graph(site.place()).0 as usize]
     }
 
     /// Where a site's block starts. It means nothing for a filler.
     #[inline]
-    pub fn start(&self, site: Site) -> Address {
+    pub fn start(&self, site: BlockRef) -> Address {
         self.origin(site) + self.details[site.block()].start.load(Ordering::Relaxed)
     }
 
     /// Where the last instruction of a site's block starts. It means nothing for a filler.
     #[inline]
-    pub fn exit(&self, site: Site) -> Address {
+    pub fn exit(&self, site: BlockRef) -> Address {
         self.start(site) + self.details[site.block()].last.load(Ordering::Relaxed).into()
     }
 
     /// All about a site's block. It means nothing for a filler.
     #[inline(always)]
-    pub fn block(&self, site: Site) -> Block {
+    pub fn block(&self, site: BlockRef) -> Block {
         let detail = &self.details[site.block()];
         let offset = Offset(detail.start.load(Ordering::Relaxed));
         let [low, high] = detail.starts.each_ref().map(|half| u128::from(half.load(Ordering::Relaxed)));
@@ -263,13 +263,13 @@ impl Graphs {
     }
 
     /// Where an edge of a site's block leads: to the target of its direct branch, or past its end.
-    pub fn destination(&self, site: Site, taken: bool) -> Address {
+    pub fn destination(&self, site: BlockRef, taken: bool) -> Address {
         let block = self.block(site);
         Address((block.address + block.reach(taken)).0 & self.region(site).isa.address_mask())
     }
 
-    /// The address of any site but [`Site::ELSEWHERE`].
-    pub fn address(&self, site: Site) -> Address {
+    /// The address of any site but [`BlockRef::ELSEWHERE`].
+    pub fn address(&self, site: BlockRef) -> Address {
         match site.unlinked_edge() {
             Some(taken) => self.destination(site, taken),
             None => self.block(site).address,
@@ -277,18 +277,18 @@ impl Graphs {
     }
 
     /// The block that starts at `address`.
-    pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<Site, Cause> {
+    pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<BlockRef, Cause> {
         let offset = Offset(address - self.origin_of(place));
         self.find(place, offset, WHOLE)
     }
 
     /// The first `count` instructions of a block, as a block of their own.
-    pub fn part(&self, site: Site, count: u8) -> Result<Site, Cause> {
+    pub fn part(&self, site: BlockRef, count: u8) -> Result<BlockRef, Cause> {
         self.find(site.place(), self.block(site).offset, count)
     }
 
     /// The block at the end of an edge, unless no link may lead there.
-    fn successor(&self, site: Site, taken: bool) -> Option<Site> {
+    fn successor(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
         let block = self.block(site);
         let offset = block.offset + block.reach(taken);
         let region = self.region(site);
@@ -301,13 +301,13 @@ impl Graphs {
     /// Gives an edge its link if it may have one, and returns where that leads.
     /// Whether it may depends on the code alone, and so not on which thread asks first.
     #[inline]
-    pub(crate) fn link(&self, site: Site, taken: bool) -> Option<Site> {
+    pub(crate) fn link(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
         Some(site.follow(self.node(site).edge(taken)))
             .filter(|known| known.is_block())
             .or_else(|| self.add_link(site, taken))
     }
 
-    fn add_link(&self, site: Site, taken: bool) -> Option<Site> {
+    fn add_link(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
         let target = self.successor(site, taken)?;
         if self.node(site).shape().runs_free() && !self.comes_to_a_decision(target) {
             return None;
@@ -316,7 +316,7 @@ impl Graphs {
         Some(target)
     }
 
-    fn comes_to_a_decision(&self, mut site: Site) -> bool {
+    fn comes_to_a_decision(&self, mut site: BlockRef) -> bool {
         for _ in 0..FREE_RUN {
             let shape = self.node(site).shape();
             match shape.runs_free().then(|| self.successor(site, shape.always_taken())).flatten() {
@@ -327,7 +327,7 @@ impl Graphs {
         false
     }
 
-    fn find(&self, place: PlaceId, offset: Offset, limit: u8) -> Result<Site, Cause> {
+    fn find(&self, place: PlaceId, offset: Offset, limit: u8) -> Result<BlockRef, Cause> {
         let graph = self.graph(place);
         // Neighbours share a shard, which keeps that shard's table in the cache while a function is explored.
         let shard = FxBuildHasher.hash_one(offset.0 >> 12) as usize % SHARDS;
@@ -338,7 +338,7 @@ impl Graphs {
                 *slot.insert(self.decode(&self.regions[graph.0 as usize], offset, limit)?)
             }
         };
-        Ok(Site::new(place, link))
+        Ok(BlockRef::new(place, link))
     }
 
     fn decode(&self, region: &Region, start: Offset, limit: u8) -> Result<Link, Cause> {
@@ -384,7 +384,7 @@ mod tests {
         (graphs, graph)
     }
 
-    fn first_block(graphs: &Graphs, graph: GraphId, address: u64) -> Site {
+    fn first_block(graphs: &Graphs, graph: GraphId, address: u64) -> BlockRef {
         graphs.site(graphs.place(graph, Offset(0), Address(address)).unwrap(), Address(address)).unwrap()
     }
 

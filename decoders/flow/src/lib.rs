@@ -16,13 +16,13 @@ mod targets;
 mod units;
 mod walker;
 
-pub use code::{Code, Cue, FixedCode, Reason, Region, Scope};
+pub use code::{Code, FixedCode, Reason, Region, Scope, TraceContext};
 pub use decoder::{Chunk, Decoder, Halt, Join};
 pub use event::{Branch, Cause, Event, EventData, Flags, Gap, Note, Now, Registers, Sink};
 pub use graph::{Block, GraphId, Graphs, Node, PlaceId};
 pub use isa::{Instruction, Isa, Kind};
-pub use site::{Link, Shape, Site, Step};
-pub use strides::{Counts, Reads, Steps, Stride, Window};
+pub use site::{BlockRef, Link, Shape, Step};
+pub use strides::{Counts, Reads, Steps, TntCacheEntry, Window};
 pub use targets::Targets;
 pub use units::{Address, Offset, Ticks};
 pub use walker::{Cursor, LoopGuard, Walker};

@@ -33,15 +33,15 @@ impl Link {
 
 /// A block at one of its load addresses, or a promise of one that [`Walker::enter`](crate::Walker::enter) keeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site(u64);
+pub struct BlockRef(u64);
 
-impl Site {
+impl BlockRef {
     /// Stands for an address that is kept beside it.
-    pub const ELSEWHERE: Site = Site((UNLINKED | STALE) as u64);
+    pub const ELSEWHERE: BlockRef = BlockRef((UNLINKED | STALE) as u64);
 
     #[inline]
-    pub(crate) fn new(place: PlaceId, link: Link) -> Site {
-        Site(u64::from(place.0) << 32 | u64::from(link.0))
+    pub(crate) fn new(place: PlaceId, link: Link) -> BlockRef {
+        BlockRef(u64::from(place.0) << 32 | u64::from(link.0))
     }
 
     /// Whether this is a block that can be stepped through as it is.
@@ -52,8 +52,8 @@ impl Site {
 
     /// Where a link of this site's block leads.
     #[inline]
-    pub fn follow(self, link: Link) -> Site {
-        Site::new(self.place(), link)
+    pub fn follow(self, link: Link) -> BlockRef {
+        BlockRef::new(self.place(), link)
     }
 
     /// This block as having run.
@@ -64,8 +64,8 @@ impl Site {
 
     /// The same address, to be looked up anew.
     #[inline]
-    pub fn stale(self) -> Site {
-        Site(self.0 | u64::from(STALE))
+    pub fn stale(self) -> BlockRef {
+        BlockRef(self.0 | u64::from(STALE))
     }
 
     /// A link that leads here from any block of the same graph.
@@ -142,8 +142,8 @@ impl Step {
 
     /// The block, and where it was loaded.
     #[inline]
-    pub fn site(self) -> Site {
-        Site(self.0 & !1)
+    pub fn site(self) -> BlockRef {
+        BlockRef(self.0 & !1)
     }
 
     /// A small number for this way out of this block, the same at every load address.

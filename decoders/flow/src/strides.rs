@@ -4,7 +4,7 @@
 
 use zerocopy::FromZeros;
 
-use crate::{Graphs, Link, Sink, Site, Step};
+use crate::{BlockRef, Graphs, Link, Sink, Step};
 
 const SLOT_BITS: u32 = 15;
 const MOST_STEPS: usize = 10;
@@ -74,7 +74,7 @@ impl Counts {
 #[derive(Clone, Copy, Debug, FromZeros)]
 #[repr(C, align(64))]
 #[non_exhaustive]
-pub struct Stride {
+pub struct TntCacheEntry {
     /// The first block and the window. Block 0 is never walked, so a zeroed entry matches nothing.
     key: u32,
     next: u32,
@@ -94,7 +94,7 @@ pub struct Stride {
     sizes: u8,
 }
 
-impl Stride {
+impl TntCacheEntry {
     /// The most calls that one can leave open.
     pub const MOST_CALLS: usize = MOST_CALLS;
 
@@ -118,8 +118,8 @@ impl Stride {
 
     #[cold]
     #[inline(never)]
-    fn build(&mut self, key: u32, graphs: &Graphs, mut site: Site, window: Window) {
-        *self = Stride { key, next: site.link().0, ..Stride::new_zeroed() };
+    fn build(&mut self, key: u32, graphs: &Graphs, mut site: BlockRef, window: Window) {
+        *self = TntCacheEntry { key, next: site.link().0, ..TntCacheEntry::new_zeroed() };
         while let Some(next) = self.extend(graphs, site, window) {
             site = next;
         }
@@ -127,7 +127,7 @@ impl Stride {
 
     /// Adds the step through the block at `site`, and returns the block after it if the stride can go on.
     #[inline]
-    fn extend(&mut self, graphs: &Graphs, site: Site, window: Window) -> Option<Site> {
+    fn extend(&mut self, graphs: &Graphs, site: BlockRef, window: Window) -> Option<BlockRef> {
         let shape = graphs.node(site).shape();
         let has_bit = u32::from(self.bits) < window.len();
         if !has_bit && (shape.takes_bit() || !window.runs_on()) {
@@ -177,8 +177,8 @@ pub enum Reads {
 /// The steps of a stride.
 #[derive(Debug)]
 pub struct Steps<'a> {
-    site: Site,
-    stride: &'a mut Stride,
+    site: BlockRef,
+    stride: &'a mut TntCacheEntry,
 }
 
 impl Steps<'_> {
@@ -203,7 +203,7 @@ impl Steps<'_> {
         &mut self,
         make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>,
     ) -> Option<([u32; MOST_NOTES], usize)> {
-        let count = |stride: &Stride| usize::from(stride.sizes >> 4).wrapping_sub(1);
+        let count = |stride: &TntCacheEntry| usize::from(stride.sizes >> 4).wrapping_sub(1);
         let mut known = count(self.stride);
         if known > MOST_NOTES {
             if known == usize::MAX {
@@ -227,23 +227,24 @@ impl Steps<'_> {
 }
 
 /// One thread's direct-mapped cache.
-pub(crate) struct Strides {
-    strides: Box<[Stride; 1 << SLOT_BITS]>,
+pub(crate) struct TntCache {
+    strides: Box<[TntCacheEntry; 1 << SLOT_BITS]>,
     may_have_notes: bool,
 }
 
-impl Default for Strides {
-    fn default() -> Strides {
-        let no_memory = |_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[Stride; 1 << SLOT_BITS]>());
-        Strides { strides: FromZeros::new_box_zeroed().unwrap_or_else(no_memory), may_have_notes: false }
+impl Default for TntCache {
+    fn default() -> TntCache {
+        let no_memory =
+            |_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[TntCacheEntry; 1 << SLOT_BITS]>());
+        TntCache { strides: FromZeros::new_box_zeroed().unwrap_or_else(no_memory), may_have_notes: false }
     }
 }
 
-impl Strides {
+impl TntCache {
     /// Makes sure that a sink never finds notes where it wants steps.
     pub(crate) fn serve(&mut self, reads: Reads) {
         if reads == Reads::Steps && self.may_have_notes {
-            *self = Strides::default();
+            *self = TntCache::default();
         }
         self.may_have_notes |= reads == Reads::Notes;
     }
@@ -252,11 +253,11 @@ impl Strides {
     pub(crate) fn take(
         &mut self,
         graphs: &Graphs,
-        site: Site,
+        site: BlockRef,
         window: Window,
-        accept: impl FnOnce(&Stride) -> bool,
+        accept: impl FnOnce(&TntCacheEntry) -> bool,
         sink: &mut impl Sink,
-    ) -> Option<&Stride> {
+    ) -> Option<&TntCacheEntry> {
         let key = (site.block() as u32) << (Window::BITS + 2) | window.0;
         let stride = &mut self.strides[(key.wrapping_mul(0x9e37_79b1) >> (32 - SLOT_BITS)) as usize];
         if stride.key != key {
@@ -270,5 +271,5 @@ impl Strides {
 #[cfg(test)]
 #[test]
 fn a_stride_is_a_cache_line() {
-    assert_eq!(size_of::<Stride>(), 64);
+    assert_eq!(size_of::<TntCacheEntry>(), 64);
 }

@@ -1,8 +1,8 @@
 //! Moves through the block graph as a decoder directs, and tells the sink.
 
 use crate::{
-    Address, Branch, Cause, Code, Cue, Event, Flags, Gap, Graphs, Isa, Now, Reason, Scope, Shape, Sink, Site, Stride,
-    Targets, Ticks, Window,
+    Address, BlockRef, Branch, Cause, Code, Event, Flags, Gap, Graphs, Isa, Now, Reason, Scope, Shape, Sink, Targets,
+    Ticks, TntCacheEntry, TraceContext, Window,
 };
 
 /// Where the flow stands: the part of a decoder's state that does not depend on its protocol.
@@ -10,7 +10,7 @@ use crate::{
 #[non_exhaustive]
 pub struct Cursor {
     /// What runs next. A decoder's own inner loop may move it along links, if it keeps the counts.
-    pub site: Site,
+    pub site: BlockRef,
     /// See [`Now::instructions`].
     pub instructions: u64,
     /// See [`Now::branches`].
@@ -18,13 +18,13 @@ pub struct Cursor {
     /// How addresses that are looked up from now on read.
     pub isa: Isa,
     /// What the [`Code`] is told.
-    pub cue: Cue,
+    pub cue: TraceContext,
     /// See [`Now::time`].
     pub time: Ticks,
     /// See [`Now::mode`].
     pub mode: Flags,
     scope: Scope,
-    /// What [`Site::ELSEWHERE`] stands for.
+    /// What [`BlockRef::ELSEWHERE`] stands for.
     address: Address,
     /// `instructions` when the scope was last found, so that one arrival at a watched address counts once.
     asked_at: u64,
@@ -34,11 +34,11 @@ impl Cursor {
     /// A cursor that is nowhere yet.
     pub fn new(isa: Isa) -> Cursor {
         Cursor {
-            site: Site::ELSEWHERE,
+            site: BlockRef::ELSEWHERE,
             instructions: 0,
             branches: 0,
             isa,
-            cue: Cue::default(),
+            cue: TraceContext::default(),
             time: Ticks(0),
             mode: Flags::empty(),
             scope: Scope::UNKNOWN,
@@ -50,7 +50,7 @@ impl Cursor {
     /// The address of the next instruction, or [`Address::NONE`].
     #[inline]
     pub fn address(&self, graphs: &Graphs) -> Address {
-        if self.site == Site::ELSEWHERE { self.address } else { graphs.address(self.site) }
+        if self.site == BlockRef::ELSEWHERE { self.address } else { graphs.address(self.site) }
     }
 
     /// Who is running.
@@ -82,7 +82,7 @@ impl Cursor {
         let state = |cursor: &Cursor| {
             let address = cursor.address(graphs);
             let watching = address == cursor.scope.watch && cursor.asked_at != cursor.instructions;
-            let cue = Cue { position: 0, ..cursor.cue };
+            let cue = TraceContext { position: 0, ..cursor.cue };
             (address, watching, cursor.isa, cue, cursor.time, cursor.mode, cursor.scope)
         };
         state(self) == state(other)
@@ -126,19 +126,19 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     pub fn go(&mut self, address: Address) {
         let Cursor { scope, isa, .. } = *self.cursor;
         let known = self.targets.get(address, scope.generation, isa).filter(|_| address != scope.watch);
-        self.cursor.site = known.unwrap_or(Site::ELSEWHERE);
+        self.cursor.site = known.unwrap_or(BlockRef::ELSEWHERE);
         self.cursor.address = address;
     }
 
     /// The block that runs next.
     #[inline]
-    pub fn enter(&mut self) -> Result<Site, Cause> {
+    pub fn enter(&mut self) -> Result<BlockRef, Cause> {
         if self.cursor.site.is_block() { Ok(self.cursor.site) } else { Ok(self.resolve()?.0) }
     }
 
     /// As [`enter`](Self::enter), but fails if `guard` finds that the flow goes round without using any trace.
     #[inline]
-    pub fn enter_guarded(&mut self, guard: &mut LoopGuard) -> Result<Site, Cause> {
+    pub fn enter_guarded(&mut self, guard: &mut LoopGuard) -> Result<BlockRef, Cause> {
         if self.cursor.site.is_block() {
             return Ok(self.cursor.site);
         }
@@ -148,7 +148,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
 
     /// Also says whether the way here was an edge that can have no link.
     #[inline(never)]
-    fn resolve(&mut self) -> Result<(Site, bool), Cause> {
+    fn resolve(&mut self) -> Result<(BlockRef, bool), Cause> {
         let from = self.cursor.site;
         let edge = from.unlinked_edge().filter(|_| !from.is_stale());
         if let Some(site) = edge.and_then(|taken| self.graphs.link(from, taken)) {
@@ -167,7 +167,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     }
 
     /// The block at any address, without going there.
-    pub fn look_up(&mut self, address: Address) -> Result<Site, Cause> {
+    pub fn look_up(&mut self, address: Address) -> Result<BlockRef, Cause> {
         let Cursor { scope, isa, .. } = *self.cursor;
         if let Some(site) = self.targets.get(address, scope.generation, isa) {
             return Ok(site);
@@ -184,7 +184,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
 
     /// Runs the block at `site` and follows its edge. After an indirect branch, [`go`](Self::go) to its target.
     #[inline]
-    pub fn step(&mut self, site: Site, taken: bool) {
+    pub fn step(&mut self, site: BlockRef, taken: bool) {
         let node = self.graphs.node(site);
         self.cursor.instructions += u64::from(node.shape().instructions());
         self.cursor.branches += u64::from(taken);
@@ -195,12 +195,17 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     /// Runs the stride from the block at `site` through `window`, unless `accept` refuses it. The cursor's site and
     /// counts are left to the caller, which can keep them in registers.
     #[inline(always)]
-    pub fn stride(&mut self, site: Site, window: Window, accept: impl FnOnce(&Stride) -> bool) -> Option<&Stride> {
+    pub fn stride(
+        &mut self,
+        site: BlockRef,
+        window: Window,
+        accept: impl FnOnce(&TntCacheEntry) -> bool,
+    ) -> Option<&TntCacheEntry> {
         self.targets.strides.take(self.graphs, site, window, accept, self.sink)
     }
 
     /// Runs only the first `count` instructions of the block at `site`, which must have more.
-    pub fn step_part(&mut self, site: Site, count: u8) -> Result<(), Cause> {
+    pub fn step_part(&mut self, site: BlockRef, count: u8) -> Result<(), Cause> {
         if count != 0 {
             self.step(self.graphs.part(site, count)?, false);
         }
@@ -208,7 +213,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     }
 
     /// Runs the block at `site`, whose branch the sink is to get as an [`Event::Branch`] with more flags.
-    pub fn step_out(&mut self, site: Site, to: Address, more: Flags) {
+    pub fn step_out(&mut self, site: BlockRef, to: Address, more: Flags) {
         let block = self.graphs.block(site);
         let length = (u64::from(block.shape.size()) - block.last()) as u8;
         self.step(site, false);

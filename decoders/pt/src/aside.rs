@@ -11,7 +11,7 @@ use crate::decoder::{Flow, Run};
 const LIMIT: usize = 256;
 
 #[derive(Clone, Debug)]
-enum Aside {
+enum PendingEvent {
     Note(Note),
     /// The announced mode takes effect, with no branch.
     Mode,
@@ -21,8 +21,8 @@ enum Aside {
 
 /// What is waiting for a FUP.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Asides {
-    waiting: Vec<Aside>,
+pub(crate) struct PendingEvents {
+    waiting: Vec<PendingEvent>,
     /// The FUP is theirs alone, and no TIP follows it.
     own_the_fup: bool,
     data: Vec<EventData>,
@@ -30,7 +30,7 @@ pub(crate) struct Asides {
     items: Vec<(u8, u8, u64)>,
 }
 
-impl Asides {
+impl PendingEvents {
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.waiting.is_empty()
@@ -41,11 +41,11 @@ impl Asides {
     }
 
     pub(crate) fn is_abort(&self) -> bool {
-        let aborts = |aside: &Aside| matches!(aside, Aside::Note(Note::Transaction(f)) if f.contains(Flags::TX_ABORT));
+        let aborts = |aside: &PendingEvent| matches!(aside, PendingEvent::Note(Note::Transaction(f)) if f.contains(Flags::TX_ABORT));
         self.waiting.iter().any(aborts)
     }
 
-    fn wait(&mut self, aside: Aside, owns_the_fup: bool) {
+    fn wait(&mut self, aside: PendingEvent, owns_the_fup: bool) {
         push_bounded(&mut self.waiting, aside);
         self.own_the_fup |= owns_the_fup;
     }
@@ -64,12 +64,12 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             Packet::ModeExec { isa, interrupts } => {
                 self.state.announced.mode = Some((isa, interrupts));
                 if matches!(self.packets.ahead().next(), Some(Packet::Fup(_))) {
-                    self.state.asides.wait(Aside::Mode, true);
+                    self.state.asides.wait(PendingEvent::Mode, true);
                 }
             }
             Packet::ModeTsx { in_tx, abort } => self.on_transaction(in_tx, abort),
             Packet::Ptw { payload, ip } => self.note(Note::Payload { value: payload, exact: ip }, ip),
-            Packet::Mwait(hints) => asides.wait(Aside::Note(Note::Wait(hints)), true),
+            Packet::Mwait(hints) => asides.wait(PendingEvent::Note(Note::Wait(hints)), true),
             Packet::Pwre(state) => {
                 let after_mwait = asides.own_the_fup;
                 self.note(Note::Sleep(state.into()), after_mwait);
@@ -93,9 +93,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 // Without a FUP of its own, it shares that of the interrupt that it describes.
                 let shares = !ip && self.state.flow == Flow::On;
                 let note = Note::Control { kind, vector, exact: ip || shares, data };
-                if shares { asides.wait(Aside::Note(note), false) } else { self.note(note, ip) }
+                if shares { asides.wait(PendingEvent::Note(note), false) } else { self.note(note, ip) }
             }
-            Packet::Trig { ip: true, .. } => asides.wait(Aside::Silent, true),
+            Packet::Trig { ip: true, .. } => asides.wait(PendingEvent::Silent, true),
             _ => {}
         }
     }
@@ -105,7 +105,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             let mut flags = Flags::empty();
             flags.set(Flags::IN_TX, in_tx);
             flags.set(Flags::TX_ABORT, abort);
-            self.state.asides.wait(Aside::Note(Note::Transaction(flags)), !abort);
+            self.state.asides.wait(PendingEvent::Note(Note::Transaction(flags)), !abort);
         } else {
             self.walker.cursor.mode.set(Flags::IN_TX, in_tx);
             self.walker.event(Event::Changed);
@@ -115,7 +115,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Reports a note now, or when its FUP has come.
     fn note(&mut self, note: Note, has_fup: bool) {
         if has_fup {
-            self.state.asides.wait(Aside::Note(note), true);
+            self.state.asides.wait(PendingEvent::Note(note), true);
         } else {
             self.date_event();
             self.walker.event(Event::Note(self.last_address(), note));
@@ -130,14 +130,14 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 self.date_event();
             }
             match aside {
-                Aside::Note(note) => {
+                PendingEvent::Note(note) => {
                     if let Note::Transaction(flags) = note {
                         self.walker.cursor.mode.set(Flags::IN_TX, flags.contains(Flags::IN_TX));
                     }
                     self.walker.event(Event::Note(address, note));
                 }
-                Aside::Mode => self.change_mode(address),
-                Aside::Silent => {}
+                PendingEvent::Mode => self.change_mode(address),
+                PendingEvent::Silent => {}
             }
         }
     }

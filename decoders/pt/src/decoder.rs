@@ -5,10 +5,10 @@ use unspool_flow::{
     Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, Isa, Join, Sink, Targets, Ticks, Walker,
 };
 
-use crate::aside::Asides;
+use crate::aside::PendingEvents;
 use crate::clock::{Clock, CycleCount};
 use crate::deferral::Deferral;
-use crate::outcomes::Outcomes;
+use crate::outcomes::TntQueue;
 use crate::packet::PSB;
 use crate::returns::Returns;
 use crate::{Config, Depth, Ip, Packet, Packets, ParseError};
@@ -43,7 +43,7 @@ pub(crate) struct Announced {
 #[derive(Clone, Debug)]
 pub(crate) struct State {
     pub(crate) flow: Flow,
-    pub(crate) outcomes: Outcomes,
+    pub(crate) outcomes: TntQueue,
     pub(crate) deferral: Deferral,
     /// What compressed addresses build on; `None` after lost trace.
     pub(crate) last_ip: Option<Address>,
@@ -51,7 +51,7 @@ pub(crate) struct State {
     pub(crate) left_at: Address,
     pub(crate) announced: Announced,
     pub(crate) returns: Returns,
-    pub(crate) asides: Asides,
+    pub(crate) asides: PendingEvents,
     pub(crate) clock: Clock,
     pub(crate) cycles: CycleCount,
     /// The frequency that the sink has been told.
@@ -68,13 +68,13 @@ impl State {
     fn new() -> State {
         State {
             flow: Flow::Unsynced,
-            outcomes: Outcomes::EMPTY,
+            outcomes: TntQueue::EMPTY,
             deferral: Deferral::after_psb(0),
             last_ip: None,
             left_at: Address::NONE,
             announced: Announced::default(),
             returns: Returns::new(),
-            asides: Asides::default(),
+            asides: PendingEvents::default(),
             clock: Clock::default(),
             cycles: CycleCount::default(),
             told_ratio: 0,
@@ -262,10 +262,10 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     fn on_rare_packet(&mut self, packet: Packet) {
         self.age_cycles();
         if matches!(packet, Packet::TipPge(_) | Packet::TipPgd(_) | Packet::Fup(_)) {
-            (self.state.deferral.dropped, self.state.deferral.has_lost_tnt) = (Outcomes::EMPTY, false);
+            (self.state.deferral.dropped, self.state.deferral.has_lost_tnt) = (TntQueue::EMPTY, false);
         }
         match packet {
-            Packet::Tnt { bits, count } => self.on_tnt(Outcomes::new(bits, count.into())),
+            Packet::Tnt { bits, count } => self.on_tnt(TntQueue::new(bits, count.into())),
             Packet::Tip(ip) => self.on_tip(ip),
             Packet::TipPge(ip) => self.on_enable(ip),
             Packet::TipPgd(ip) => self.on_disable(ip),
@@ -333,9 +333,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Drops all that belongs to the flow before a gap.
     pub(crate) fn forget(&mut self, flow: Flow) {
         self.state.flow = flow;
-        (self.state.outcomes, self.state.deferral.dropped) = (Outcomes::EMPTY, Outcomes::EMPTY);
+        (self.state.outcomes, self.state.deferral.dropped) = (TntQueue::EMPTY, TntQueue::EMPTY);
         self.state.left_at = Address::NONE;
-        self.state.asides = Asides::default();
+        self.state.asides = PendingEvents::default();
         self.state.returns.clear();
         self.state.returns.incomplete = true;
     }

@@ -7,7 +7,7 @@
 use unspool_flow::{Address, Code, Sink};
 
 use crate::decoder::Run;
-use crate::outcomes::Outcomes;
+use crate::outcomes::TntQueue;
 use crate::walk::needs_no_trace;
 use crate::{Packet, Packets};
 
@@ -22,7 +22,7 @@ pub(crate) const SHORT_TNT: u32 = 6;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Deferral {
     /// The bits that were dropped last, unless a packet that cannot be deferred has come since.
-    pub(crate) dropped: Outcomes,
+    pub(crate) dropped: TntQueue,
     /// A TIP has been seen to be deferred.
     pub(crate) is_seen: bool,
     pub(crate) has_long_tnts: bool,
@@ -37,7 +37,7 @@ pub(crate) struct Deferral {
 impl Deferral {
     pub(crate) fn after_psb(psb: u64) -> Deferral {
         Deferral {
-            dropped: Outcomes::EMPTY,
+            dropped: TntQueue::EMPTY,
             is_seen: false,
             has_long_tnts: false,
             has_lost_tnt: false,
@@ -63,18 +63,18 @@ fn has_prompt_tip(packets: Packets<'_>) -> bool {
 
 impl<C: Code, S: Sink> Run<'_, C, S> {
     /// The dropped bits that belong after the TIP to `target`, or `None` if that cannot be told.
-    pub(crate) fn bits_after(&mut self, target: Address) -> Option<Outcomes> {
+    pub(crate) fn bits_after(&mut self, target: Address) -> Option<TntQueue> {
         let Deferral { dropped, is_seen, has_long_tnts, has_lost_tnt, .. } = self.state.deferral;
         if has_lost_tnt && is_seen {
             return None;
         }
         // Where there is no code the walk ends at once, with the gap that perf reports there, and the bits stay in doubt.
         if dropped.is_empty() || !self.config.may_defer_tips && self.walker.look_up(target).is_err() {
-            return Some(Outcomes::EMPTY);
+            return Some(TntQueue::EMPTY);
         }
         let may_defer = is_seen || self.config.may_defer_tips || !self.sends_tips_at_once();
-        let bits = if !may_defer && self.fits(target, Outcomes::EMPTY) {
-            Outcomes::EMPTY
+        let bits = if !may_defer && self.fits(target, TntQueue::EMPTY) {
+            TntQueue::EMPTY
         } else {
             let most = if has_long_tnts { dropped.len() } else { SHORT_TNT.min(dropped.len()) };
             let readings = (0..=most).map(|count| dropped.after((dropped.len() - count) as u8));
@@ -82,11 +82,11 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             match (fitting.next(), fitting.next()) {
                 (Some(bits), None) => bits,
                 // The bits are not in doubt, so the code is wrong, and the walk will say where.
-                (None, _) if !may_defer => Outcomes::EMPTY,
+                (None, _) if !may_defer => TntQueue::EMPTY,
                 _ => return None,
             }
         };
-        self.state.deferral.dropped = Outcomes::EMPTY;
+        self.state.deferral.dropped = TntQueue::EMPTY;
         Some(bits)
     }
 
@@ -97,7 +97,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     /// Whether the packets ahead can follow from the code at `at` with `bits` to be used first.
-    fn fits(&mut self, mut at: Address, mut bits: Outcomes) -> bool {
+    fn fits(&mut self, mut at: Address, mut bits: TntQueue) -> bool {
         let is_timing =
             |packet: &Packet| matches!(packet, Packet::Mtc(_) | Packet::Cyc(_) | Packet::Tsc(_) | Packet::Tma { .. });
         let mut packets = self.packets.ahead().take(16 * TRIAL_BLOCKS).filter(|packet| !is_timing(packet)).peekable();
@@ -114,7 +114,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 && let Some(Packet::Tnt { bits: more, count }) =
                     packets.next_if(|next| matches!(next, Packet::Tnt { .. }))
             {
-                bits = Outcomes::new(more, count.into());
+                bits = TntQueue::new(more, count.into());
             }
             let caller = shape.pops().then(|| callers.pop()).flatten();
             if shape.takes_bit() && !bits.is_empty() {

@@ -4,21 +4,21 @@ use unspool_flow::Window;
 
 /// The oldest bit is the highest. A 1 follows the newest, and zeros fill the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Outcomes(u64);
+pub(crate) struct TntQueue(u64);
 
-impl Outcomes {
-    pub(crate) const EMPTY: Outcomes = Outcomes(1 << 63);
+impl TntQueue {
+    pub(crate) const EMPTY: TntQueue = TntQueue(1 << 63);
 
     /// `count` bits, of which the oldest is the highest of them.
     #[inline]
-    pub(crate) fn new(bits: u64, count: u32) -> Outcomes {
-        Outcomes((bits << 1 | 1) << (63 - count))
+    pub(crate) fn new(bits: u64, count: u32) -> TntQueue {
+        TntQueue((bits << 1 | 1) << (63 - count))
     }
 
     /// Takes the short TNT packets at the start of `bytes` without a branch: up to eight full ones and one more.
     /// Also returns how many bytes those are.
     #[inline]
-    pub(crate) fn gather(bytes: &[u8; 9]) -> (Outcomes, usize) {
+    pub(crate) fn gather(bytes: &[u8; 9]) -> (TntQueue, usize) {
         let [head @ .., _] = *bytes;
         let word = u64::from_be_bytes(head);
         let full = (word & 0x8181_8181_8181_8181 ^ 0x8080_8080_8080_8080).leading_zeros() / 8;
@@ -33,7 +33,7 @@ impl Outcomes {
         let last = std::hint::select_unpredictable(is_tnt, next >> 1, 1);
         let count = 7 - last.leading_zeros();
         let bits = all >> (48 - 6 * full) << count | u64::from(last) & !(1 << count);
-        (Outcomes::new(bits, 6 * full + count), full as usize + usize::from(is_tnt))
+        (TntQueue::new(bits, 6 * full + count), full as usize + usize::from(is_tnt))
     }
 
     #[inline]
@@ -58,8 +58,8 @@ impl Outcomes {
 
     /// The queue without its oldest `count` bits, which it must have.
     #[inline]
-    pub(crate) fn after(self, count: u8) -> Outcomes {
-        Outcomes(self.0 << count)
+    pub(crate) fn after(self, count: u8) -> TntQueue {
+        TntQueue(self.0 << count)
     }
 
     #[inline]
@@ -75,7 +75,7 @@ mod tests {
     fn gathered(bytes: &[u8]) -> (u64, u32, usize) {
         let mut padded = [0x0d; 9];
         padded[..bytes.len()].copy_from_slice(bytes);
-        let (outcomes, size) = Outcomes::gather(&padded);
+        let (outcomes, size) = TntQueue::gather(&padded);
         (outcomes.bits(), outcomes.len(), size)
     }
 
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn bits_leave_oldest_first() {
-        let queue = Outcomes::new(0b10, 2);
-        assert_eq!((queue.first(), queue.after(1).first(), queue.after(2)), (true, false, Outcomes::EMPTY));
+        let queue = TntQueue::new(0b10, 2);
+        assert_eq!((queue.first(), queue.after(1).first(), queue.after(2)), (true, false, TntQueue::EMPTY));
     }
 }

@@ -2,10 +2,10 @@
 
 use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Note, Reason, Sink};
 
-use crate::aside::Asides;
+use crate::aside::PendingEvents;
 use crate::decoder::{Flow, Run};
 use crate::deferral::Deferral;
-use crate::outcomes::Outcomes;
+use crate::outcomes::TntQueue;
 use crate::{Depth, Packet};
 
 /// Whether a packet may stand between PSB and PSBEND.
@@ -36,8 +36,8 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         }
         self.walker.event(Event::Changed);
         self.state.returns.clear();
-        (self.state.outcomes, self.state.deferral) = (Outcomes::EMPTY, Deferral::after_psb(position));
-        self.state.asides = Asides::default();
+        (self.state.outcomes, self.state.deferral) = (TntQueue::EMPTY, Deferral::after_psb(position));
+        self.state.asides = PendingEvents::default();
         self.state.pip_at = None;
 
         let complete = self.read_status();

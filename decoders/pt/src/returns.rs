@@ -2,15 +2,15 @@
 //!
 //! The hardware keeps 64 calls and compresses only returns to those, so any stack at least that deep will do.
 
-use unspool_flow::{Site, Stride};
+use unspool_flow::{BlockRef, TntCacheEntry};
 
 const HARDWARE_DEPTH: usize = 64;
 /// When the stack is this deep, all but what the hardware has is dropped.
-const DEEPEST: u8 = u8::MAX - 2 * Stride::MOST_CALLS as u8;
+const DEEPEST: u8 = u8::MAX - 2 * TntCacheEntry::MOST_CALLS as u8;
 
-/// The first is [`Site::ELSEWHERE`], which stands for no call. Those above the depth mean nothing.
+/// The first is [`BlockRef::ELSEWHERE`], which stands for no call. Those above the depth mean nothing.
 #[derive(Clone, Debug)]
-pub(crate) struct Slots([Site; 256 + Stride::MOST_CALLS]);
+pub(crate) struct Slots([BlockRef; 256 + TntCacheEntry::MOST_CALLS]);
 
 /// The depth is apart, so that the inner loop can keep it in a register.
 #[derive(Clone, Debug)]
@@ -22,16 +22,16 @@ pub(crate) struct Returns {
 }
 
 impl Slots {
-    /// Where the last call returns to, or [`Site::ELSEWHERE`].
+    /// Where the last call returns to, or [`BlockRef::ELSEWHERE`].
     #[inline]
-    pub(crate) fn top(&self, depth: u8) -> Site {
+    pub(crate) fn top(&self, depth: u8) -> BlockRef {
         self.0[usize::from(depth)]
     }
 
     /// Pushes the first `change` of `calls`, or with -1 pops a call that is there, without branching on which.
     /// Returns the new depth.
     #[inline]
-    pub(crate) fn adjust(&mut self, depth: u8, calls: [Site; Stride::MOST_CALLS], change: i8) -> u8 {
+    pub(crate) fn adjust(&mut self, depth: u8, calls: [BlockRef; TntCacheEntry::MOST_CALLS], change: i8) -> u8 {
         self.0[usize::from(depth) + 1..][..calls.len()].copy_from_slice(&calls);
         let depth = depth.wrapping_add_signed(change);
         if depth > DEEPEST { self.trim(depth) } else { depth }
@@ -47,16 +47,16 @@ impl Slots {
 
 impl Returns {
     pub(crate) fn new() -> Returns {
-        Returns { slots: Slots([Site::ELSEWHERE; _]), depth: 0, incomplete: false }
+        Returns { slots: Slots([BlockRef::ELSEWHERE; _]), depth: 0, incomplete: false }
     }
 
     #[inline]
-    pub(crate) fn push(&mut self, site: Site) {
+    pub(crate) fn push(&mut self, site: BlockRef) {
         self.depth = self.slots.adjust(self.depth, [site; _], 1);
     }
 
     #[inline]
-    pub(crate) fn pop(&mut self) -> Option<Site> {
+    pub(crate) fn pop(&mut self) -> Option<BlockRef> {
         let site = self.slots.top(self.depth);
         self.depth = self.depth.checked_sub(1)?;
         Some(site)

@@ -1,11 +1,11 @@
 //! The packets that state an address: TIP, TIP.PGE, TIP.PGD and FUP; and OVF, which takes it away.
 
 use unspool_flow::{
-    Address, Block, Branch, Cause, Code, Event, Flags, Kind, LoopGuard, Note, Reason, Shape, Sink, Site,
+    Address, Block, BlockRef, Branch, Cause, Code, Event, Flags, Kind, LoopGuard, Note, Reason, Shape, Sink,
 };
 
 use crate::decoder::{Announced, Flow, Run};
-use crate::outcomes::Outcomes;
+use crate::outcomes::TntQueue;
 use crate::{Depth, Ip, Packet};
 
 impl<C: Code, S: Sink> Run<'_, C, S> {
@@ -34,7 +34,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// `walked` is the block that ends in the TIP's branch.
     #[inline(always)]
-    pub(crate) fn finish_tip(&mut self, walked: Result<Site, Cause>, ip: Ip) {
+    pub(crate) fn finish_tip(&mut self, walked: Result<BlockRef, Cause>, ip: Ip) {
         let target = self.expand(ip);
         let (site, target) = match (walked, target) {
             (Ok(site), Some(target)) => (site, target),
@@ -80,7 +80,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// An indirect branch that may change the privilege level, the mode or the machine.
     #[inline(never)]
-    fn take_far_branch(&mut self, site: Site, shape: Shape, to: Address) {
+    fn take_far_branch(&mut self, site: BlockRef, shape: Shape, to: Address) {
         let block = self.walker.graphs.block(site);
         let from = block.address + block.last();
         self.release_asides(from, false);
@@ -214,7 +214,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             self.walker.event(Event::Changed);
         }
         self.walker.go(Address::NONE);
-        self.state.outcomes = Outcomes::EMPTY;
+        self.state.outcomes = TntQueue::EMPTY;
         let toggle = self.toggle();
         self.date_event();
         if address < self.config.kernel_start {
@@ -302,7 +302,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     /// Where a block's branch went, if it is the one that left the traced code for `target`.
-    fn exit_target(&mut self, site: Site, shape: Shape, target: Option<Address>) -> Option<Address> {
+    fn exit_target(&mut self, site: BlockRef, shape: Shape, target: Option<Address>) -> Option<Address> {
         if shape.kind() == Kind::Plain {
             return None;
         }
@@ -315,7 +315,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         ways.iter().map(|taken| graphs.destination(site, *taken)).find(leaves)
     }
 
-    fn leave(&mut self, site: Site, block: &Block, to: Address) -> Address {
+    fn leave(&mut self, site: BlockRef, block: &Block, to: Address) -> Address {
         let from = block.address + block.last();
         self.release_asides(from, false);
         self.stack(site, block.shape);
@@ -325,7 +325,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     }
 
     /// How many of a block's instructions end with its first MOV to CR3, and the address of that.
-    fn find_cr3_write(&self, site: Site, block: &Block) -> Option<(u8, Address)> {
+    fn find_cr3_write(&self, site: BlockRef, block: &Block) -> Option<(u8, Address)> {
         let code = self.walker.graphs.region(site).code(block.offset)?;
         block.instructions().zip(1..).find_map(|((start, length), count)| {
             let bytes = code.get(start as usize..)?.get(..length.into())?;

@@ -5,11 +5,13 @@
 
 use std::hint::select_unpredictable;
 
-use unspool_flow::{Address, Cause, Code, Counts, Event, Kind, LoopGuard, Note, Reads, Shape, Sink, Site, Stride};
+use unspool_flow::{
+    Address, BlockRef, Cause, Code, Counts, Event, Kind, LoopGuard, Note, Reads, Shape, Sink, TntCacheEntry,
+};
 
 use crate::decoder::{Flow, Run, State};
 use crate::deferral::SHORT_TNT;
-use crate::outcomes::Outcomes;
+use crate::outcomes::TntQueue;
 use crate::{Depth, Ip, Packet};
 
 /// Nine TNT packets, then a TIP with a whole address.
@@ -48,7 +50,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
                 continue;
             }
             let [head @ .., _, _, _, _, _, _, _, _, _] = window;
-            let (outcomes, size) = Outcomes::gather(head);
+            let (outcomes, size) = TntQueue::gather(head);
             let Some((&header, Some(after))) = window[size..].split_first().map(|(h, rest)| (h, rest.first_chunk()))
             else {
                 return false;
@@ -77,7 +79,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
         false
     }
 
-    pub(crate) fn on_tnt(&mut self, outcomes: Outcomes) {
+    pub(crate) fn on_tnt(&mut self, outcomes: TntQueue) {
         if self.config.depth != Depth::Instructions || outcomes.is_empty() {
             return;
         }
@@ -103,7 +105,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     /// Uses up the outcomes, unless an indirect branch comes first: its TIP has then been deferred.
     /// With `TO_TIP` a TIP is next, and the walk goes on to the block that ends in its branch.
     #[inline(always)]
-    pub(crate) fn walk<const TO_TIP: bool>(&mut self) -> Result<Site, Cause> {
+    pub(crate) fn walk<const TO_TIP: bool>(&mut self) -> Result<BlockRef, Cause> {
         let (mut guard, mut guarded) = (LoopGuard::default(), self.state.outcomes);
         loop {
             if guarded != self.state.outcomes {
@@ -144,14 +146,14 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// The block that runs next.
     #[inline(always)]
-    pub(crate) fn enter(&mut self, guard: &mut LoopGuard) -> Result<Site, Cause> {
+    pub(crate) fn enter(&mut self, guard: &mut LoopGuard) -> Result<BlockRef, Cause> {
         self.walker.enter_guarded(guard).or_else(|cause| self.enter_elsewhere(cause))
     }
 
     /// Tries the scope that the address points to.
     #[cold]
     #[inline(never)]
-    fn enter_elsewhere(&mut self, cause: Cause) -> Result<Site, Cause> {
+    fn enter_elsewhere(&mut self, cause: Cause) -> Result<BlockRef, Cause> {
         if self.rescope_at(self.walker.address()) { self.walker.enter() } else { Err(cause) }
     }
 
@@ -159,14 +161,14 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
     ///
     /// What a stride does is all but random, so the loop branches only to end.
     #[inline(always)]
-    fn take_strides<const TO_TIP: bool>(&mut self, mut site: Site) -> Site {
+    fn take_strides<const TO_TIP: bool>(&mut self, mut site: BlockRef) -> BlockRef {
         let (returns, mut depth) = (&mut self.state.returns.slots, self.state.returns.depth);
         let mut outcomes = self.state.outcomes;
         let mut counts = Counts::default();
         loop {
             let caller = returns.top(depth);
             // A return that needs a look-up is left to the slow way, with the steps that lead to it.
-            let can_return = |stride: &Stride| stride.depth_change + i8::from(caller.is_block()) >= 0;
+            let can_return = |stride: &TntCacheEntry| stride.depth_change + i8::from(caller.is_block()) >= 0;
             let Some(stride) = self.walker.stride(site, outcomes.window(TO_TIP), can_return) else { break };
             depth = returns.adjust(depth, stride.calls().map(|call| site.follow(call)), stride.depth_change);
             site = select_unpredictable(stride.returns(), caller, site.follow(stride.next()));
@@ -186,14 +188,14 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// Steps through a block that needs no trace.
     #[inline]
-    pub(crate) fn pass(&mut self, site: Site, shape: Shape) {
+    pub(crate) fn pass(&mut self, site: BlockRef, shape: Shape) {
         self.stack(site, shape);
         self.walker.step(site, shape.always_taken());
     }
 
     /// Does to the return stack what the block's branch does, and gives what that pops.
     #[inline]
-    pub(crate) fn stack(&mut self, site: Site, shape: Shape) -> Option<Site> {
+    pub(crate) fn stack(&mut self, site: BlockRef, shape: Shape) -> Option<BlockRef> {
         if shape.pushes() {
             self.state.returns.push(site.follow(self.walker.graphs.node(site).edge(false)));
         }
@@ -210,7 +212,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// Steps through a block that takes the next outcome.
     #[inline]
-    fn decide(&mut self, site: Site, shape: Shape) -> Result<(), Cause> {
+    fn decide(&mut self, site: BlockRef, shape: Shape) -> Result<(), Cause> {
         let taken = self.state.outcomes.first();
         let mut next = site.follow(self.walker.graphs.node(site).edge(taken));
         if shape.pops() {
@@ -230,7 +232,7 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
 
     /// Goes up to a branch that the trace contradicts, so that the gap names it.
     #[cold]
-    pub(crate) fn stop_at_exit(&mut self, site: Site, shape: Shape) -> Result<(), Cause> {
+    pub(crate) fn stop_at_exit(&mut self, site: BlockRef, shape: Shape) -> Result<(), Cause> {
         self.walker.step_part(site, shape.instructions() - 1)
     }
 

@@ -1,7 +1,7 @@
 //! Dates one thread's happenings. A trace states the time only now and then, so they wait for the next reading and
 //! are spread up to it by their counts of instructions.
 
-use super::{Act, Counts, Happening, Start};
+use super::{CallEvent, CallEventKind, RunCounts, Start};
 
 /// With this many waiting, they are dated by the thread's usual pace instead.
 const MOST_WAITING: usize = 1 << 16;
@@ -10,9 +10,9 @@ const FIRST_PACE: f64 = 0.5;
 /// A clock of instructions starts at this and skips as much at a gap, so that there is room for callers.
 const ROOM: u64 = 1000;
 
-pub struct Clock<'a> {
+pub struct ThreadClock<'a> {
     is_timed: bool,
-    waiting: Vec<Happening<'a>>,
+    waiting: Vec<CallEvent<'a>>,
     /// The last reading, and the thread's instructions at it. Time is zero before the first.
     time: u64,
     instructions: u64,
@@ -24,20 +24,31 @@ pub struct Clock<'a> {
     /// When the last outermost activation ended.
     last_end: u64,
     /// When the activations since the last cut began, and when those before had ended.
-    outermost: (u64, Counts),
+    outermost: (u64, RunCounts),
     floor: u64,
 }
 
-impl<'a> Clock<'a> {
-    pub fn new(is_timed: bool) -> Clock<'a> {
+impl<'a> ThreadClock<'a> {
+    pub fn new(is_timed: bool) -> ThreadClock<'a> {
         let (waiting, measured, outermost) = Default::default();
         let time = if is_timed { 0 } else { ROOM };
         let (instructions, depth, last_end, floor) = (0, 0, 0, 0);
-        Clock { is_timed, waiting, time, instructions, is_paused: false, measured, depth, last_end, outermost, floor }
+        ThreadClock {
+            is_timed,
+            waiting,
+            time,
+            instructions,
+            is_paused: false,
+            measured,
+            depth,
+            last_end,
+            outermost,
+            floor,
+        }
     }
 
     #[inline]
-    pub fn add(&mut self, happening: Happening<'a>, out: &mut Vec<Happening<'a>>) {
+    pub fn add(&mut self, happening: CallEvent<'a>, out: &mut Vec<CallEvent<'a>>) {
         self.waiting.push(happening);
         if self.waiting.len() == MOST_WAITING {
             self.run_on(happening.counts.instructions, out);
@@ -47,7 +58,7 @@ impl<'a> Clock<'a> {
     /// The trace says that it is `time` after `instructions`. An estimate may have run ahead, so earlier times are
     /// ignored.
     #[inline]
-    pub fn read(&mut self, time: u64, instructions: u64, out: &mut Vec<Happening<'a>>) {
+    pub fn read(&mut self, time: u64, instructions: u64, out: &mut Vec<CallEvent<'a>>) {
         if time <= self.time || !self.is_timed {
             return;
         }
@@ -66,7 +77,7 @@ impl<'a> Clock<'a> {
     }
 
     /// Dates all that is waiting, without a reading.
-    pub fn run_on(&mut self, instructions: u64, out: &mut Vec<Happening<'a>>) {
+    pub fn run_on(&mut self, instructions: u64, out: &mut Vec<CallEvent<'a>>) {
         let run = instructions.saturating_sub(self.instructions);
         self.release(if self.is_timed { self.usual_time(run) } else { run }, run, out);
     }
@@ -75,7 +86,7 @@ impl<'a> Clock<'a> {
         self.waiting.shrink_to_fit();
     }
 
-    pub fn skip_gap(&mut self, instructions: u64, out: &mut Vec<Happening<'a>>) {
+    pub fn skip_gap(&mut self, instructions: u64, out: &mut Vec<CallEvent<'a>>) {
         if !self.is_timed {
             self.run_on(instructions, out);
             self.time += ROOM;
@@ -88,7 +99,7 @@ impl<'a> Clock<'a> {
     }
 
     /// Spreads what is waiting over the next `span` of time, in which `run` instructions ran.
-    fn release(&mut self, span: u64, run: u64, out: &mut Vec<Happening<'a>>) {
+    fn release(&mut self, span: u64, run: u64, out: &mut Vec<CallEvent<'a>>) {
         let pace = span as f64 / run.max(1) as f64;
         let first = out.len();
         out.append(&mut self.waiting);
@@ -102,9 +113,9 @@ impl<'a> Clock<'a> {
 
     /// Dates a caller that is first seen on the return to it back to before its callees.
     #[inline]
-    fn enclose(&mut self, happening: &mut Happening<'a>) {
+    fn enclose(&mut self, happening: &mut CallEvent<'a>) {
         match happening.act {
-            Act::Enter(_, start) => {
+            CallEventKind::Enter(_, start) => {
                 self.depth += 1;
                 match start {
                     _ if self.depth > 1 => {}
@@ -116,8 +127,8 @@ impl<'a> Clock<'a> {
                     _ => (self.outermost, self.floor) = ((happening.time, happening.counts), self.last_end),
                 }
             }
-            Act::Leave(_) => (self.depth, self.last_end) = (self.depth - 1, happening.time),
-            Act::Mark(_) => {}
+            CallEventKind::Leave(_) => (self.depth, self.last_end) = (self.depth - 1, happening.time),
+            CallEventKind::Mark(_) => {}
         }
     }
 }

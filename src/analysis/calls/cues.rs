@@ -2,16 +2,16 @@
 
 use unspool_flow::{Address, Event, Note, Ticks};
 
-use super::{Callee, Mark};
-use crate::analysis::functions::edges::Way;
-use crate::analysis::stack::ops::{Move, Taken};
-use crate::analysis::{Crossings, Filter, Resolver, Route, Spot, Stamp};
-use crate::decode::{Entry, Session, Slice, Stretch, Task};
+use super::{CallMark, Callee};
+use crate::analysis::functions::edges::BranchKind;
+use crate::analysis::stack::ops::{StackOp, Taken};
+use crate::analysis::{AddrLocation, Filter, FunctionEdges, Resolver, Stamp, StretchEdges};
+use crate::decode::{Session, Slice, SliceEntry, Stretch, Task};
 use crate::recording::{Body, Nanos};
 use crate::synth::threads::Owner;
 
 #[derive(Clone, Copy)]
-pub enum Cue<'a> {
+pub enum StackEvent<'a> {
     /// The cues after it are about this thread on this stream, or about one that was not asked for.
     Thread(Option<Stamp>, usize),
     /// The time, and whether that is the time of the next instruction.
@@ -27,14 +27,14 @@ pub enum Cue<'a> {
         task: Task,
     },
     /// Any other move, and where it leads.
-    Move(Move, Address, Task),
+    Move(StackOp, Address, Task),
     /// A jump to another function.
-    Jump(Spot<'a>),
+    Jump(AddrLocation<'a>),
     /// A branch that leaves the trace and does nothing to the stack.
     Untraced,
-    Mark(Mark),
+    Mark(CallMark),
     /// A context switch that a record tells of, in any thread.
-    Switch(Owner, Nanos, Mark),
+    Switch(Owner, Nanos, CallMark),
     /// A record tells that a thread has exited.
     Exit(Owner),
     /// The next cue is of a branch that is told early, and whose sample is that of the exception that follows.
@@ -44,38 +44,43 @@ pub enum Cue<'a> {
 
 /// How much of the slice lies before a cue, counting the branch that makes it.
 #[derive(Clone, Copy, Default)]
-pub struct Progress {
+pub struct SliceProgress {
     pub instructions: u64,
     pub branches: u64,
 }
 
-pub struct Reader<'a> {
+pub struct StackEventReader<'a> {
     pub resolver: Resolver<'a>,
-    pub cues: Vec<(Progress, Cue<'a>)>,
+    pub cues: Vec<(SliceProgress, StackEvent<'a>)>,
     filter: &'a Filter,
-    progress: Progress,
+    progress: SliceProgress,
 }
 
-impl<'a> Reader<'a> {
-    pub fn new(session: &'a Session, filter: &'a Filter) -> Reader<'a> {
-        Reader { resolver: Resolver::new(session), cues: Vec::new(), filter, progress: Progress::default() }
+impl<'a> StackEventReader<'a> {
+    pub fn new(session: &'a Session, filter: &'a Filter) -> StackEventReader<'a> {
+        StackEventReader {
+            resolver: Resolver::new(session),
+            cues: Vec::new(),
+            filter,
+            progress: SliceProgress::default(),
+        }
     }
 
     #[inline]
-    fn cue(&mut self, cue: Cue<'a>) {
+    fn cue(&mut self, cue: StackEvent<'a>) {
         self.cues.push((self.progress, cue));
     }
 
-    pub fn read(&mut self, slice: &Slice, crossings: &Crossings<'a>) {
+    pub fn read(&mut self, slice: &Slice, crossings: &FunctionEdges<'a>) {
         let session = self.resolver.session;
         self.cues.clear();
-        self.progress = Progress::default();
+        self.progress = SliceProgress::default();
         let mut routes = (0..).map(|stretch| crossings.route(stretch));
         let (mut context, mut time, mut is_wanted, mut is_placed) = (None, Ticks(0), false, false);
         for entry in slice.entries() {
             let stretch = match entry {
-                Entry::Flow(stretch) => stretch,
-                Entry::Record(index) => {
+                SliceEntry::Flow(stretch) => stretch,
+                SliceEntry::Record(index) => {
                     self.record(index);
                     continue;
                 }
@@ -86,10 +91,10 @@ impl<'a> Reader<'a> {
             if context.replace((stretch.stream, stretch.task)) != Some((stretch.stream, stretch.task)) {
                 let stamp = Stamp::of_task(session, stretch.stream, stretch.task);
                 (is_wanted, is_placed, time) = (self.filter.has_stamp(session, &stamp), false, Ticks(0));
-                self.cue(Cue::Thread(is_wanted.then_some(stamp), stretch.stream));
+                self.cue(StackEvent::Thread(is_wanted.then_some(stamp), stretch.stream));
             }
             if std::mem::replace(&mut time, stretch.time) != stretch.time {
-                self.cue(Cue::Clock(session.nanos(time), stretch.starts_at_exit()));
+                self.cue(StackEvent::Clock(session.nanos(time), stretch.starts_at_exit()));
             }
             if let Some(event) = stretch.event {
                 self.event(&stretch, event);
@@ -98,12 +103,12 @@ impl<'a> Reader<'a> {
             if let Some(first) =
                 stretch.steps_on().first().filter(|_| is_wanted && !is_placed && stretch.instructions != 0)
             {
-                self.cue(Cue::Here(stretch.address(*first, &session.graphs), stretch.task));
+                self.cue(StackEvent::Here(stretch.address(*first, &session.graphs), stretch.task));
                 is_placed = true;
             }
             self.exits(&stretch, route, crossings);
         }
-        self.cue(Cue::End);
+        self.cue(StackEvent::End);
     }
 
     fn record(&mut self, index: usize) {
@@ -112,10 +117,10 @@ impl<'a> Reader<'a> {
         let owner = Owner::of(&Stamp::of_record(session, index, &record));
         match (record.body, record.origin.cpu) {
             (Body::Switch(switch), Some(cpu)) => {
-                let mark = if switch.out { Mark::SwitchOut(cpu) } else { Mark::SwitchIn(cpu) };
-                self.cue(Cue::Switch(owner, record.origin.time, mark));
+                let mark = if switch.out { CallMark::SwitchOut(cpu) } else { CallMark::SwitchIn(cpu) };
+                self.cue(StackEvent::Switch(owner, record.origin.time, mark));
             }
-            (Body::Exit(_), _) => self.cue(Cue::Exit(owner)),
+            (Body::Exit(_), _) => self.cue(StackEvent::Exit(owner)),
             _ => {}
         }
     }
@@ -128,62 +133,69 @@ impl<'a> Reader<'a> {
             }
             Event::Note(_, Note::Preempted(branch)) => {
                 let cue = self.cue_of(Taken::of_event(branch), stretch.task);
-                return cue.into_iter().flat_map(|cue| [Cue::Preempted, cue]).for_each(|cue| self.cue(cue));
+                return cue.into_iter().flat_map(|cue| [StackEvent::Preempted, cue]).for_each(|cue| self.cue(cue));
             }
-            Event::Gap(gap) => self.cue(Cue::Mark(Mark::Gap(gap.cause))),
-            Event::Note(_, Note::Payload { value, .. }) => self.cue(Cue::Mark(Mark::Payload(*value))),
+            Event::Gap(gap) => self.cue(StackEvent::Mark(CallMark::Gap(gap.cause))),
+            Event::Note(_, Note::Payload { value, .. }) => self.cue(StackEvent::Mark(CallMark::Payload(*value))),
             Event::Note(_, Note::Frequency(ratio)) => {
-                self.cue(Cue::Mark(Mark::Frequency(*ratio, self.resolver.session.streams()[stretch.stream].cpu)));
+                self.cue(StackEvent::Mark(CallMark::Frequency(
+                    *ratio,
+                    self.resolver.session.streams()[stretch.stream].cpu,
+                )));
             }
-            Event::Note(_, Note::Cycles { count, .. }) => self.cue(Cue::Cycles(*count)),
+            Event::Note(_, Note::Cycles { count, .. }) => self.cue(StackEvent::Cycles(*count)),
             _ => {}
         }
-        if let Some(next) = Move::of_event(stretch, &mut self.resolver) {
-            self.cue(Cue::Move(next, Address::NONE, stretch.task));
+        if let Some(next) = StackOp::of_event(stretch, &mut self.resolver) {
+            self.cue(StackEvent::Move(next, Address::NONE, stretch.task));
         }
     }
 
     #[inline]
-    fn exits(&mut self, stretch: &Stretch<'_>, route: Route<'_>, crossings: &Crossings<'a>) {
+    fn exits(&mut self, stretch: &Stretch<'_>, route: StretchEdges<'_>, crossings: &FunctionEdges<'a>) {
         let (session, task, start) = (self.resolver.session, stretch.task, self.progress);
         for crossing in route.crossings {
-            self.progress = Progress {
+            self.progress = SliceProgress {
                 instructions: start.instructions + u64::from(crossing.instructions),
                 branches: start.branches + u64::from(crossing.branches),
             };
             let callee = || {
                 let (entry, next) = (crossings.entry(crossing.next.function), crossing.index as usize + 1);
                 let place = || session.locate_block(stretch.steps_on()[next].site());
-                Callee(if entry.symbol.is_some() { entry } else { Spot { location: Some(place()), symbol: None } })
+                Callee(if entry.symbol.is_some() {
+                    entry
+                } else {
+                    AddrLocation { location: Some(place()), symbol: None }
+                })
             };
             match crossing.way() {
-                Way::Call => self.cue(Cue::Call(crossing.at, callee())),
-                Way::Return => self.cue(Cue::Return { from: crossing.at, to: crossing.to, task }),
-                Way::Jump if crossing.source.function == crossing.next.function => {}
-                Way::Jump if crossing.next.enters() => self.cue(Cue::Jump(callee().0)),
-                Way::Onward => {}
+                BranchKind::Call => self.cue(StackEvent::Call(crossing.at, callee())),
+                BranchKind::Return => self.cue(StackEvent::Return { from: crossing.at, to: crossing.to, task }),
+                BranchKind::Jump if crossing.source.function == crossing.next.function => {}
+                BranchKind::Jump if crossing.next.enters() => self.cue(StackEvent::Jump(callee().0)),
+                BranchKind::Onward => {}
                 _ => crossing.taken(session, stretch).into_iter().for_each(|taken| self.branch(taken, task)),
             }
         }
         let branches = start.branches + u64::from(route.branches);
-        self.progress = Progress { instructions: start.instructions + stretch.instructions, branches };
+        self.progress = SliceProgress { instructions: start.instructions + stretch.instructions, branches };
     }
 
     fn branch(&mut self, taken: Taken, task: Task) {
         self.cue_of(taken, task).into_iter().for_each(|cue| self.cue(cue));
     }
 
-    fn cue_of(&mut self, taken: Taken, task: Task) -> Option<Cue<'a>> {
+    fn cue_of(&mut self, taken: Taken, task: Task) -> Option<StackEvent<'a>> {
         Some(match taken.as_move(task, &mut self.resolver) {
-            Some(Move::Call { back }) => Cue::Call(back, Callee::at(self.resolver.resolve(task, taken.to))),
-            Some(next) => Cue::Move(next, taken.to, task),
-            None if taken.to == Address::NONE => Cue::Untraced,
+            Some(StackOp::Call { back }) => StackEvent::Call(back, Callee::at(self.resolver.resolve(task, taken.to))),
+            Some(next) => StackEvent::Move(next, taken.to, task),
+            None if taken.to == Address::NONE => StackEvent::Untraced,
             None => {
                 let (from, to) = (self.resolver.resolve(task, taken.from), self.resolver.resolve(task, taken.to));
                 if to.location.is_some() && Callee::at(from).holds(&to) {
                     return None;
                 }
-                Cue::Jump(to)
+                StackEvent::Jump(to)
             }
         })
     }

@@ -15,25 +15,25 @@ use std::ops::Sub;
 
 use unspool_flow::Cause;
 
-use self::cues::Reader;
+use self::cues::StackEventReader;
 use self::tracks::Tracks;
-use super::{Crossings, Filter, Spot};
-use crate::decode::{Detail, Request, Selection, Session, Slice, Turn};
+use super::{AddrLocation, Filter, FunctionEdges};
+use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice};
 use crate::machine::{Location, ThreadId};
-use crate::recording::{Moment, kind};
+use crate::recording::{SidebandIndex, kind};
 
 /// What an activation is of: a symbol or, in code that has none, the place where it was entered.
 #[derive(Clone, Copy)]
-pub struct Callee<'a>(Spot<'a>);
+pub struct Callee<'a>(AddrLocation<'a>);
 
 /// Equal for equal functions.
 pub type CalleeKey = Option<Location>;
 
 impl<'a> Callee<'a> {
     #[inline]
-    pub fn at(spot: Spot<'a>) -> Callee<'a> {
+    pub fn at(spot: AddrLocation<'a>) -> Callee<'a> {
         let entry = |at: Location| Location { offset: spot.symbol.map_or(at.offset, |symbol| symbol.start), ..at };
-        Callee(Spot { location: spot.location.map(entry), ..spot })
+        Callee(AddrLocation { location: spot.location.map(entry), ..spot })
     }
 
     #[inline]
@@ -41,7 +41,7 @@ impl<'a> Callee<'a> {
         self.0.location
     }
 
-    pub fn entry(&self) -> Spot<'a> {
+    pub fn entry(&self) -> AddrLocation<'a> {
         self.0
     }
 
@@ -54,8 +54,8 @@ impl<'a> Callee<'a> {
     }
 
     /// Whether `spot` may be a part of it. Within one file, code without symbols cannot be told apart.
-    fn holds(&self, spot: &Spot<'_>) -> bool {
-        let file = |spot: &Spot<'_>| spot.location.map(|at| at.dso);
+    fn holds(&self, spot: &AddrLocation<'_>) -> bool {
+        let file = |spot: &AddrLocation<'_>| spot.location.map(|at| at.dso);
         match (self.0.symbol, spot.symbol) {
             (None, None) => file(&self.0) == file(spot),
             _ => self.0.shares_function(spot),
@@ -77,18 +77,18 @@ pub struct Track {
 
 /// What a thread has run so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub struct RunCounts {
     pub instructions: u64,
     pub branches: u64,
-    /// Zero without [`Activations::counting_all`], or if the trace has none.
+    /// Zero without [`CallEvents::counting_all`], or if the trace has none.
     pub cycles: u64,
 }
 
-impl Sub for Counts {
-    type Output = Counts;
+impl Sub for RunCounts {
+    type Output = RunCounts;
 
-    fn sub(self, earlier: Counts) -> Counts {
-        Counts {
+    fn sub(self, earlier: RunCounts) -> RunCounts {
+        RunCounts {
             instructions: self.instructions - earlier.instructions,
             branches: self.branches - earlier.branches,
             cycles: self.cycles.wrapping_sub(earlier.cycles),
@@ -120,7 +120,7 @@ pub enum End {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
+pub enum CallMark {
     Gap(Cause),
     SwitchIn(u32),
     SwitchOut(u32),
@@ -130,47 +130,47 @@ pub enum Mark {
 }
 
 #[derive(Clone, Copy)]
-pub enum Act<'a> {
+pub enum CallEventKind<'a> {
     Enter(Callee<'a>, Start),
     /// Ends the innermost activation.
     Leave(End),
-    Mark(Mark),
+    Mark(CallMark),
 }
 
 #[derive(Clone, Copy)]
-pub struct Happening<'a> {
+pub struct CallEvent<'a> {
     /// An index into the tracks that come with it.
     pub track: usize,
     /// In nanoseconds or, if the trace has no time, in instructions of the thread.
     pub time: u64,
-    pub counts: Counts,
-    /// With [`Activations::counting_all`], how many branches all threads have made, up to and including its own.
+    pub counts: RunCounts,
+    /// With [`CallEvents::counting_all`], how many branches all threads have made, up to and including its own.
     pub branch: u64,
     /// How far the sideband had got.
-    pub moment: Moment,
-    pub act: Act<'a>,
+    pub moment: SidebandIndex,
+    pub act: CallEventKind<'a>,
 }
 
 /// What one worker keeps from slice to slice.
-pub struct Scout<'a>(Crossings<'a>, Reader<'a>);
+pub struct CallScratch<'a>(FunctionEdges<'a>, StackEventReader<'a>);
 
 /// Makes the activations of one pass.
-pub struct Activations<'a> {
+pub struct CallEvents<'a> {
     session: &'a Session,
     filter: &'a Filter,
     counts_all: bool,
-    tracks: Turn<Tracks<'a>>,
+    tracks: InOrder<Tracks<'a>>,
 }
 
-impl<'a> Activations<'a> {
+impl<'a> CallEvents<'a> {
     /// Only the threads of `filter` count. Its times do not, since a stack is built from the start.
-    pub fn new(session: &'a Session, filter: &'a Filter) -> Activations<'a> {
-        Activations { session, filter, counts_all: false, tracks: Turn::new(Tracks::new(session)) }
+    pub fn new(session: &'a Session, filter: &'a Filter) -> CallEvents<'a> {
+        CallEvents { session, filter, counts_all: false, tracks: InOrder::new(Tracks::new(session)) }
     }
 
     /// Counts cycles too, and the branches of threads that were not asked for.
-    pub fn counting_all(self) -> Activations<'a> {
-        Activations { counts_all: true, ..self }
+    pub fn counting_all(self) -> CallEvents<'a> {
+        CallEvents { counts_all: true, ..self }
     }
 
     /// Whether times are nanoseconds and not instructions.
@@ -191,14 +191,14 @@ impl<'a> Activations<'a> {
         }
     }
 
-    pub fn scout(&self) -> Scout<'a> {
-        Scout(Crossings::new(self.session), Reader::new(self.session, self.filter))
+    pub fn scout(&self) -> CallScratch<'a> {
+        CallScratch(FunctionEdges::new(self.session), StackEventReader::new(self.session, self.filter))
     }
 
     /// Shows `watch` what has become known with `slice`. It has to be called for every slice of the pass, and calls
     /// `watch` for one slice at a time, in order.
-    pub fn run(&self, slice: &Slice, scout: &mut Scout<'a>, watch: impl FnOnce(&[Track], &[Happening<'a>])) {
-        let Scout(crossings, reader) = scout;
+    pub fn run(&self, slice: &Slice, scout: &mut CallScratch<'a>, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
+        let CallScratch(crossings, reader) = scout;
         crossings.read(slice);
         reader.read(slice, crossings);
         self.tracks.take(slice.number, |tracks| {
@@ -208,16 +208,16 @@ impl<'a> Activations<'a> {
     }
 
     /// Ends all that is still open.
-    pub fn finish(self, watch: impl FnOnce(&[Track], &[Happening<'a>])) {
+    pub fn finish(self, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
         let mut tracks = self.tracks.into_inner();
         tracks.finish();
         tracks.show(watch);
     }
 
     /// Makes a whole pass, for a caller that has no work of its own to spread.
-    pub fn watch(self, watch: impl FnMut(&[Track], &[Happening<'a>]) + Send) {
-        let watch = Turn::new(watch);
-        let visit = |scout: &mut Scout<'a>, slice: &Slice| {
+    pub fn watch(self, watch: impl FnMut(&[Track], &[CallEvent<'a>]) + Send) {
+        let watch = InOrder::new(watch);
+        let visit = |scout: &mut CallScratch<'a>, slice: &Slice| {
             self.run(slice, scout, |tracks, happenings| watch.take(slice.number, |watch| watch(tracks, happenings)));
             Ok::<(), std::convert::Infallible>(())
         };

@@ -4,17 +4,17 @@
 
 use unspool_flow::Address;
 
-use super::{Act, Callee, End, Start};
+use super::{CallEventKind, Callee, End, Start};
 use crate::analysis::stack::CallStack;
-use crate::analysis::stack::ops::Move;
-use crate::analysis::{Resolver, Spot};
+use crate::analysis::stack::ops::StackOp;
+use crate::analysis::{AddrLocation, Resolver};
 use crate::decode::Task;
 
 /// At this depth all activations are cut, as by a gap.
 const DEEPEST: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Nest<'a> {
+pub struct OpenCalls<'a> {
     stack: CallStack<{ DEEPEST + 1 }>,
     /// Outermost first, each with the address that it returns to. That of the first is not known.
     open: Vec<(Callee<'a>, Address)>,
@@ -22,7 +22,7 @@ pub struct Nest<'a> {
     is_astray: bool,
 }
 
-impl<'a> Nest<'a> {
+impl<'a> OpenCalls<'a> {
     #[inline]
     pub fn is_unknown(&self) -> bool {
         self.open.is_empty() || self.is_astray
@@ -34,7 +34,7 @@ impl<'a> Nest<'a> {
     }
 
     #[inline]
-    pub fn call(&mut self, back: Address, callee: Callee<'a>, tell: &mut impl FnMut(Act<'a>)) {
+    pub fn call(&mut self, back: Address, callee: Callee<'a>, tell: &mut impl FnMut(CallEventKind<'a>)) {
         self.stack.call(back);
         if self.stack.depth() >= DEEPEST {
             self.stack = CallStack::default();
@@ -45,16 +45,16 @@ impl<'a> Nest<'a> {
 
     /// Ends the innermost activation if `to` is where its caller goes on, and says whether it did.
     #[inline]
-    pub fn return_to(&mut self, to: Address, tell: &mut impl FnMut(Act<'a>)) -> bool {
+    pub fn return_to(&mut self, to: Address, tell: &mut impl FnMut(CallEventKind<'a>)) -> bool {
         let returns = matches!(self.open[..], [_, .., (_, back)] if back == to) && self.stack.return_to(to);
         if returns {
             self.open.pop();
-            tell(Act::Leave(End::Return));
+            tell(CallEventKind::Leave(End::Return));
         }
         returns
     }
 
-    pub fn jump(&mut self, target: Spot<'a>, tell: &mut impl FnMut(Act<'a>)) {
+    pub fn jump(&mut self, target: AddrLocation<'a>, tell: &mut impl FnMut(CallEventKind<'a>)) {
         if let Some(&(_, back)) = self.open.last().filter(|(running, _)| !running.holds(&target)) {
             self.close(self.open.len() - 1, End::TailCall, tell);
             self.enter(
@@ -69,20 +69,20 @@ impl<'a> Nest<'a> {
     #[inline]
     pub fn apply(
         &mut self,
-        next: Move,
+        next: StackOp,
         to: Address,
         task: Task,
         resolver: &mut Resolver<'a>,
-        tell: &mut impl FnMut(Act<'a>),
+        tell: &mut impl FnMut(CallEventKind<'a>),
     ) {
         self.stack.apply(next, resolver);
         match (next, &self.open[..]) {
-            (Move::Return { .. }, [_, .., (_, back)]) if *back == to => {
+            (StackOp::Return { .. }, [_, .., (_, back)]) if *back == to => {
                 self.close(self.open.len() - 1, End::Return, tell)
             }
-            (Move::Suspend { .. } | Move::TransactionBegin, _) => {}
-            (Move::Gap { may_return: true }, _) => self.is_astray = true,
-            (Move::ReturnOut { .. }, _) if to == Address::NONE => {
+            (StackOp::Suspend { .. } | StackOp::TransactionBegin, _) => {}
+            (StackOp::Gap { may_return: true }, _) => self.is_astray = true,
+            (StackOp::ReturnOut { .. }, _) if to == Address::NONE => {
                 self.close(self.open.len().saturating_sub(1), End::Return, tell);
                 self.close(0, End::Cut, tell);
             }
@@ -94,11 +94,11 @@ impl<'a> Nest<'a> {
     /// Ends and begins activations until they match the call stack, with the thread at `to`.
     pub fn settle(
         &mut self,
-        by: Option<Move>,
+        by: Option<StackOp>,
         to: Address,
         task: Task,
         resolver: &mut Resolver<'a>,
-        tell: &mut impl FnMut(Act<'a>),
+        tell: &mut impl FnMut(CallEventKind<'a>),
     ) {
         let was_known = !self.is_unknown();
         self.is_astray = false;
@@ -108,14 +108,15 @@ impl<'a> Nest<'a> {
         let sites: Vec<_> = (shared..depth).map(|index| self.stack.frame(index).site()).chain([to]).collect();
         let mut spots = sites.into_iter().map(|at| resolver.resolve(task, at)).peekable();
 
-        let returns =
-            was_known && matches!(by, Some(Move::Return { .. } | Move::TrapReturn { .. } | Move::ReturnOut { .. }));
-        let escapes = was_known && matches!(by, Some(Move::Escape { .. }));
+        let returns = was_known
+            && matches!(by, Some(StackOp::Return { .. } | StackOp::TrapReturn { .. } | StackOp::ReturnOut { .. }));
+        let escapes = was_known && matches!(by, Some(StackOp::Escape { .. }));
         // A function can return into another activation of itself.
         let leaves_all = returns && was_open == 1 && depth == 0;
         let stays =
             !leaves_all && self.open.get(shared).zip(spots.peek()).is_some_and(|((open, _), at)| open.holds(at));
-        let is_outer = depth == 0 && (leaves_all || escapes || returns && matches!(by, Some(Move::TrapReturn { .. })));
+        let is_outer =
+            depth == 0 && (leaves_all || escapes || returns && matches!(by, Some(StackOp::TrapReturn { .. })));
         let kept = shared + usize::from(stays);
         if returns && was_open > kept {
             self.close(was_open - 1, End::Return, tell);
@@ -126,7 +127,7 @@ impl<'a> Nest<'a> {
         for (level, spot) in (shared..).zip(spots).skip(usize::from(stays)) {
             let is_called = was_known && level == depth && depth == was_open && kept == was_open;
             let start = match level == depth {
-                true if is_called && (may_be_entry(&spot) || matches!(by, Some(Move::Trap { .. }))) => Start::Call,
+                true if is_called && (may_be_entry(&spot) || matches!(by, Some(StackOp::Trap { .. }))) => Start::Call,
                 true if was_known && spot.is_entry() => Start::TailCall,
                 true if is_outer => Start::ReturnedInto,
                 _ => Start::Found,
@@ -137,21 +138,21 @@ impl<'a> Nest<'a> {
     }
 
     #[inline]
-    fn enter(&mut self, function: Callee<'a>, back: Address, start: Start, tell: &mut impl FnMut(Act<'a>)) {
+    fn enter(&mut self, function: Callee<'a>, back: Address, start: Start, tell: &mut impl FnMut(CallEventKind<'a>)) {
         self.open.push((function, back));
-        tell(Act::Enter(function, start));
+        tell(CallEventKind::Enter(function, start));
     }
 
     /// Leaves only the outermost `kept` open.
     #[inline]
-    pub fn close(&mut self, kept: usize, end: End, tell: &mut impl FnMut(Act<'a>)) {
+    pub fn close(&mut self, kept: usize, end: End, tell: &mut impl FnMut(CallEventKind<'a>)) {
         while self.open.len() > kept {
             self.open.pop();
-            tell(Act::Leave(end));
+            tell(CallEventKind::Leave(end));
         }
     }
 }
 
-fn may_be_entry(spot: &Spot<'_>) -> bool {
+fn may_be_entry(spot: &AddrLocation<'_>) -> bool {
     spot.symbol.is_none() || spot.is_entry()
 }

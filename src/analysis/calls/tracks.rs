@@ -3,24 +3,24 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::clock::Clock;
-use super::cues::{Cue, Progress, Reader};
-use super::nest::Nest;
-use super::{Act, Activations, Counts, End, Happening, Mark, Track, timed_records};
-use crate::analysis::stack::ops::Move;
+use super::clock::ThreadClock;
+use super::cues::{SliceProgress, StackEvent, StackEventReader};
+use super::nest::OpenCalls;
+use super::{CallEvent, CallEventKind, CallEvents, CallMark, End, RunCounts, Track, timed_records};
+use crate::analysis::stack::ops::StackOp;
 use crate::analysis::{Resolver, Stamp};
 use crate::decode::Session;
-use crate::recording::{Moment, kind};
+use crate::recording::{SidebandIndex, kind};
 use crate::synth::threads::Owner;
 
-struct Thread<'a> {
-    nest: Nest<'a>,
-    clock: Clock<'a>,
-    counts: Counts,
+struct TrackState<'a> {
+    nest: OpenCalls<'a>,
+    clock: ThreadClock<'a>,
+    counts: RunCounts,
     stream: usize,
-    moment: Moment,
+    moment: SidebandIndex,
     /// The cue of a pre-empted branch, which waits for its exception.
-    preempted: Option<Box<Cue<'a>>>,
+    preempted: Option<Box<StackEvent<'a>>>,
     has_exited: bool,
     /// The last slice that it ran in, while it is in [`Tracks::recent`].
     slice: Option<u64>,
@@ -32,7 +32,7 @@ pub struct Tracks<'a> {
     has_switch_records: bool,
     numbers: FxHashMap<Owner, usize>,
     tracks: Vec<Track>,
-    threads: Vec<Thread<'a>>,
+    threads: Vec<TrackState<'a>>,
     /// The track that ran last on each stream.
     running: Vec<Option<usize>>,
     /// The track of the latest flow on any stream.
@@ -41,7 +41,7 @@ pub struct Tracks<'a> {
     recent: Vec<usize>,
     slices: u64,
     branches: u64,
-    dated: Vec<Happening<'a>>,
+    dated: Vec<CallEvent<'a>>,
 }
 
 impl<'a> Tracks<'a> {
@@ -64,14 +64,14 @@ impl<'a> Tracks<'a> {
         }
     }
 
-    pub fn follow(&mut self, Reader { cues, resolver, .. }: &mut Reader<'a>) {
-        let (mut current, mut done): (Option<usize>, _) = (None, Progress::default());
+    pub fn follow(&mut self, StackEventReader { cues, resolver, .. }: &mut StackEventReader<'a>) {
+        let (mut current, mut done): (Option<usize>, _) = (None, SliceProgress::default());
         let mut arrives_on = None;
         let mut cues = cues.iter();
         while let Some((progress, cue)) = cues.next() {
             self.branches += progress.branches - done.branches;
             // A copy, since reading the counts back from where they were just stored would stall.
-            let mut now = Counts::default();
+            let mut now = RunCounts::default();
             if let Some(track) = current {
                 let counts = &mut self.threads[track].counts;
                 now.instructions = counts.instructions + (progress.instructions - done.instructions);
@@ -81,18 +81,20 @@ impl<'a> Tracks<'a> {
             }
             done = *progress;
             match (cue, current) {
-                (Cue::Thread(stamp, stream), _) => (current, arrives_on) = self.switch(stamp.as_ref(), *stream),
-                (&Cue::Switch(owner, time, mark), _) => self.recorded_switch(owner, time.0, mark),
-                (&Cue::Exit(owner), _) => self.exit(owner),
-                (Cue::Preempted, Some(track)) => self.threads[track].preempted = cues.next().map(|it| Box::new(it.1)),
+                (StackEvent::Thread(stamp, stream), _) => (current, arrives_on) = self.switch(stamp.as_ref(), *stream),
+                (&StackEvent::Switch(owner, time, mark), _) => self.recorded_switch(owner, time.0, mark),
+                (&StackEvent::Exit(owner), _) => self.exit(owner),
+                (StackEvent::Preempted, Some(track)) => {
+                    self.threads[track].preempted = cues.next().map(|it| Box::new(it.1))
+                }
                 (_, Some(track)) => {
-                    if self.threads[track].preempted.is_some() && matches!(cue, Cue::Move(..)) {
+                    if self.threads[track].preempted.is_some() && matches!(cue, StackEvent::Move(..)) {
                         self.take_preempted(track, now, resolver);
                     }
                     self.step(track, now, cue, resolver);
                     // After the thread's first cue, which dates it.
                     if let Some(cpu) = arrives_on.take() {
-                        self.mark(track, Mark::SwitchIn(cpu));
+                        self.mark(track, CallMark::SwitchIn(cpu));
                     }
                 }
                 _ => {}
@@ -102,14 +104,14 @@ impl<'a> Tracks<'a> {
     }
 
     #[cold]
-    fn take_preempted(&mut self, track: usize, now: Counts, resolver: &mut Resolver<'a>) {
+    fn take_preempted(&mut self, track: usize, now: RunCounts, resolver: &mut Resolver<'a>) {
         self.threads[track].preempted.take().into_iter().for_each(|cue| self.step(track, now, &cue, resolver));
     }
 
     /// Frees the spare room of the threads that did not run in this slice. It changes no result, as it must not.
     fn shrink_idle(&mut self) {
         self.recent.retain(|track| {
-            let Thread { nest, clock, slice, .. } = &mut self.threads[*track];
+            let TrackState { nest, clock, slice, .. } = &mut self.threads[*track];
             if slice.take_if(|slice| *slice != self.slices).is_some() {
                 nest.shrink();
                 clock.shrink();
@@ -128,7 +130,7 @@ impl<'a> Tracks<'a> {
 
     /// No reading will come for what is waiting. Activations stay open, since a kernel runs on after the exit record.
     fn date_if_gone(&mut self, track: usize) {
-        let Thread { clock, counts, has_exited, .. } = &mut self.threads[track];
+        let TrackState { clock, counts, has_exited, .. } = &mut self.threads[track];
         if *has_exited && clock.is_paused {
             clock.run_on(counts.instructions, &mut self.dated);
             clock.shrink();
@@ -145,15 +147,15 @@ impl<'a> Tracks<'a> {
         }
         // A clock of instructions has no reading to wait for.
         let latest = std::mem::replace(&mut self.latest, track);
-        if let Some(left) = latest.filter(|_| latest != track && !Activations::are_timed(self.session)) {
-            let Thread { clock, counts, .. } = &mut self.threads[left];
+        if let Some(left) = latest.filter(|_| latest != track && !CallEvents::are_timed(self.session)) {
+            let TrackState { clock, counts, .. } = &mut self.threads[left];
             clock.run_on(counts.instructions, &mut self.dated);
         }
         let last = std::mem::replace(&mut self.running[stream], track);
         let cpu = self.session.streams()[stream].cpu.filter(|_| !self.has_switch_records);
         if let Some(last) = last.filter(|last| Some(*last) != track && self.threads[*last].stream == stream) {
             self.threads[last].clock.is_paused = true;
-            cpu.into_iter().for_each(|cpu| self.mark(last, Mark::SwitchOut(cpu)));
+            cpu.into_iter().for_each(|cpu| self.mark(last, CallMark::SwitchOut(cpu)));
             self.date_if_gone(last);
         }
         let has_moved = track.is_some_and(|track| std::mem::replace(&mut self.threads[track].stream, stream) != stream);
@@ -173,13 +175,13 @@ impl<'a> Tracks<'a> {
                 tid,
                 cpu: stamp.cpu.filter(|_| tid <= 0),
             });
-            let clock = Clock::new(Activations::are_timed(self.session));
-            self.threads.push(Thread {
-                nest: Nest::default(),
+            let clock = ThreadClock::new(CallEvents::are_timed(self.session));
+            self.threads.push(TrackState {
+                nest: OpenCalls::default(),
                 clock,
-                counts: Counts::default(),
+                counts: RunCounts::default(),
                 stream: usize::MAX,
-                moment: Moment(0),
+                moment: SidebandIndex(0),
                 preempted: None,
                 has_exited: false,
                 slice: None,
@@ -188,63 +190,76 @@ impl<'a> Tracks<'a> {
         })
     }
 
-    fn recorded_switch(&mut self, owner: Owner, time: u64, mark: Mark) {
+    fn recorded_switch(&mut self, owner: Owner, time: u64, mark: CallMark) {
         if let Some(&track) = self.numbers.get(&owner) {
-            let Thread { counts, moment, .. } = self.threads[track];
-            self.dated.push(Happening { track, time, counts, branch: self.branches, moment, act: Act::Mark(mark) });
+            let TrackState { counts, moment, .. } = self.threads[track];
+            self.dated.push(CallEvent {
+                track,
+                time,
+                counts,
+                branch: self.branches,
+                moment,
+                act: CallEventKind::Mark(mark),
+            });
         }
     }
 
-    fn mark(&mut self, track: usize, mark: Mark) {
-        let Thread { clock, counts, moment, .. } = &mut self.threads[track];
-        let act = Act::Mark(mark);
+    fn mark(&mut self, track: usize, mark: CallMark) {
+        let TrackState { clock, counts, moment, .. } = &mut self.threads[track];
+        let act = CallEventKind::Mark(mark);
         clock.add(
-            Happening { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act },
+            CallEvent { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act },
             &mut self.dated,
         );
     }
 
     #[inline(always)]
-    fn step(&mut self, track: usize, now: Counts, cue: &Cue<'a>, resolver: &mut Resolver<'a>) {
-        let (Thread { nest, clock, counts, moment, .. }, dated) = (&mut self.threads[track], &mut self.dated);
+    fn step(&mut self, track: usize, now: RunCounts, cue: &StackEvent<'a>, resolver: &mut Resolver<'a>) {
+        let (TrackState { nest, clock, counts, moment, .. }, dated) = (&mut self.threads[track], &mut self.dated);
         let (branch, moment) = (self.branches, *moment);
-        let tell = &mut |act| clock.add(Happening { track, time: 0, counts: now, branch, moment, act }, dated);
+        let tell = &mut |act| clock.add(CallEvent { track, time: 0, counts: now, branch, moment, act }, dated);
         match *cue {
-            Cue::Call(back, callee) => nest.call(back, callee, tell),
-            Cue::Return { to, .. } if nest.return_to(to, tell) => {}
-            Cue::Return { from, to, task } => nest.apply(Move::Return { from, to, task }, to, task, resolver, tell),
-            Cue::Move(next, to, task) => {
+            StackEvent::Call(back, callee) => nest.call(back, callee, tell),
+            StackEvent::Return { to, .. } if nest.return_to(to, tell) => {}
+            StackEvent::Return { from, to, task } => {
+                nest.apply(StackOp::Return { from, to, task }, to, task, resolver, tell)
+            }
+            StackEvent::Move(next, to, task) => {
                 nest.apply(next, to, task, resolver, tell);
-                clock.is_paused |= to == Address::NONE && next != Move::TransactionBegin;
-                if matches!(next, Move::Gap { .. }) {
+                clock.is_paused |= to == Address::NONE && next != StackOp::TransactionBegin;
+                if matches!(next, StackOp::Gap { .. }) {
                     clock.skip_gap(now.instructions, dated);
                 }
             }
-            Cue::Jump(target) => nest.jump(target, tell),
-            Cue::Here(at, task) => {
+            StackEvent::Jump(target) => nest.jump(target, tell),
+            StackEvent::Here(at, task) => {
                 if nest.is_unknown() {
                     nest.settle(None, at, task, resolver, tell);
                 }
                 clock.is_paused = false;
             }
-            Cue::Clock(time, is_of_next) => clock.read(time.0, now.instructions + u64::from(is_of_next), dated),
-            Cue::Cycles(count) => counts.cycles = counts.cycles.wrapping_add(count),
-            Cue::Untraced => clock.is_paused = true,
-            Cue::Mark(mark) => tell(Act::Mark(mark)),
-            Cue::Thread(..) | Cue::Switch(..) | Cue::Exit(_) | Cue::Preempted | Cue::End => {}
+            StackEvent::Clock(time, is_of_next) => clock.read(time.0, now.instructions + u64::from(is_of_next), dated),
+            StackEvent::Cycles(count) => counts.cycles = counts.cycles.wrapping_add(count),
+            StackEvent::Untraced => clock.is_paused = true,
+            StackEvent::Mark(mark) => tell(CallEventKind::Mark(mark)),
+            StackEvent::Thread(..)
+            | StackEvent::Switch(..)
+            | StackEvent::Exit(_)
+            | StackEvent::Preempted
+            | StackEvent::End => {}
         }
     }
 
     pub fn finish(&mut self) {
-        for (track, Thread { nest, clock, counts, moment, .. }) in self.threads.iter_mut().enumerate() {
+        for (track, TrackState { nest, clock, counts, moment, .. }) in self.threads.iter_mut().enumerate() {
             let happening =
-                |act| Happening { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act };
+                |act| CallEvent { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act };
             nest.close(0, End::Cut, &mut |act| clock.add(happening(act), &mut self.dated));
             clock.run_on(counts.instructions, &mut self.dated);
         }
     }
 
-    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[Happening<'a>])) {
+    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
         watch(&self.tracks, &self.dated);
         self.dated.clear();
     }

@@ -5,16 +5,16 @@ use std::ops::Range;
 use unspool_flow::{Event, Note, Step};
 
 use super::WHOLE_STACKS;
-use super::interpolate::Spreads;
-use super::tree::Tree;
-use super::weights::Ledger;
-use crate::analysis::functions::edges::{Crossing, Crossings, Route, Way};
-use crate::analysis::group::Sorter;
+use super::interpolate::TimeInterpolator;
+use super::tree::WorkerTree;
+use super::weights::NodeWeights;
+use crate::analysis::functions::edges::{BranchKind, FunctionEdge, FunctionEdges, StretchEdges};
+use crate::analysis::group::GroupSorter;
 use crate::analysis::stack::CallStack;
-use crate::analysis::stack::ops::Move;
+use crate::analysis::stack::ops::StackOp;
 use crate::analysis::{Filter, Function, Grouping, Resolver, Stamp};
 use crate::decode::{Session, Slice, Stretch, Task};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 use crate::synth::threads::{Owner, Threads};
 
 /// A stack deeper than this may have lost its outermost frames, so only its innermost function is kept.
@@ -33,25 +33,31 @@ struct Position {
     node: u32,
 }
 
-pub struct Climber<'a> {
+pub struct CallTreeBuilder<'a> {
     session: &'a Session,
-    sorter: Sorter<'a>,
+    sorter: GroupSorter<'a>,
     resolver: Resolver<'a>,
-    ledger: Ledger<'a>,
+    ledger: NodeWeights<'a>,
     /// Whose stretch is being followed.
     task: Task,
     at: Position,
 }
 
-impl<'a> Climber<'a> {
-    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping, depth: usize) -> Climber<'a> {
-        let (sorter, resolver) = (Sorter::new(session, filter, grouping), Resolver::new(session));
-        let (ledger, task) = (Ledger::new(session, depth), Task::new(None, Moment(0)));
-        Climber { session, sorter, resolver, ledger, task, at: Position::default() }
+impl<'a> CallTreeBuilder<'a> {
+    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping, depth: usize) -> CallTreeBuilder<'a> {
+        let (sorter, resolver) = (GroupSorter::new(session, filter, grouping), Resolver::new(session));
+        let (ledger, task) = (NodeWeights::new(session, depth), Task::new(None, SidebandIndex(0)));
+        CallTreeBuilder { session, sorter, resolver, ledger, task, at: Position::default() }
     }
 
     /// `threads` are as they were before the slice.
-    pub fn climb(&mut self, slice: &Slice, crossings: &Crossings<'_>, mut threads: Threads, spreads: &mut Spreads) {
+    pub fn climb(
+        &mut self,
+        slice: &Slice,
+        crossings: &FunctionEdges<'_>,
+        mut threads: Threads,
+        spreads: &mut TimeInterpolator,
+    ) {
         crossings.functions()[self.ledger.functions()..].iter().for_each(|function| self.ledger.introduce(*function));
         let mut stack = None;
         for (index, stretch) in slice.stretches().enumerate() {
@@ -83,13 +89,13 @@ impl<'a> Climber<'a> {
         self.ledger.balance();
     }
 
-    pub fn finish(self) -> Tree<'a> {
+    pub fn finish(self) -> WorkerTree<'a> {
         self.ledger.finish()
     }
 
     #[inline]
     fn follow_event(&mut self, stretch: &Stretch<'_>, stack: &mut CallStack) {
-        if let Some(next) = Move::of_event(stretch, &mut self.resolver) {
+        if let Some(next) = StackOp::of_event(stretch, &mut self.resolver) {
             stack.apply(next, &mut self.resolver);
             self.lose_position();
         }
@@ -100,7 +106,7 @@ impl<'a> Climber<'a> {
     }
 
     #[inline]
-    fn count(&mut self, stretch: &Stretch<'_>, route: Route<'_>, stack: &mut CallStack) {
+    fn count(&mut self, stretch: &Stretch<'_>, route: StretchEdges<'_>, stack: &mut CallStack) {
         let (mut leg, mut done) = (route.start, 0);
         for crossing in route.crossings {
             let instructions = crossing.instructions - std::mem::replace(&mut done, crossing.instructions);
@@ -182,9 +188,9 @@ impl<'a> Climber<'a> {
     }
 
     #[inline(always)]
-    fn cross(&mut self, stretch: &Stretch<'_>, crossing: &Crossing, stack: &mut CallStack) {
+    fn cross(&mut self, stretch: &Stretch<'_>, crossing: &FunctionEdge, stack: &mut CallStack) {
         match crossing.way() {
-            Way::Call => {
+            BranchKind::Call => {
                 let function = if stack.depth() < self.ledger.tree.depth { self.at.function } else { NO_FUNCTION };
                 if !self.at.is_stale {
                     self.at.callers.push((self.at.node, function));
@@ -193,12 +199,12 @@ impl<'a> Climber<'a> {
                 self.at.function = NO_FUNCTION;
                 stack.call(crossing.at);
             }
-            Way::Return if stack.return_to(crossing.to) => {
+            BranchKind::Return if stack.return_to(crossing.to) => {
                 let caller = self.at.callers.pop().filter(|_| !self.at.is_stale);
                 (self.at.node, self.at.function) = caller.unwrap_or((0, NO_FUNCTION));
             }
-            Way::Jump | Way::Onward => {}
-            Way::Return | Way::Other => {
+            BranchKind::Jump | BranchKind::Onward => {}
+            BranchKind::Return | BranchKind::Other => {
                 if let Some(next) = crossing.as_move(stretch, &mut self.resolver) {
                     stack.apply(next, &mut self.resolver);
                     self.lose_position();

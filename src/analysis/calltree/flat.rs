@@ -5,20 +5,21 @@ use std::ops::Range;
 
 use unspool_flow::Step;
 
-use super::interpolate::{Spreads, TICKS};
-use super::tree::Tree;
-use super::weights::Ledger;
-use crate::analysis::group::Sorter;
+use super::interpolate::{TICKS, TimeInterpolator};
+use super::tree::WorkerTree;
+use super::weights::NodeWeights;
+use crate::analysis::group::GroupSorter;
 use crate::analysis::{Filter, Function, Group, Grouping};
-use crate::decode::{Leg, Request, Selection, Session, Stretch, Turn};
+use crate::decode::{FunctionCount, InOrder, Request, Selection, Session, Stretch};
 
 /// Returns the tree of each worker.
-pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> Vec<Tree<'a>> {
+pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> Vec<WorkerTree<'a>> {
     // Time is spread over all that a stream ran.
     let selection = Selection { cpus: filter.selection.cpus.clone(), ..Selection::default() };
-    let request = Request { selection, detail: Spreads::detail(session), ..Request::default() };
-    let carried = Turn::new(Spreads::new(session));
-    let new_worker = || (Adder::new(session), Sorter::new(session, filter, grouping), Spreads::new(session));
+    let request = Request { selection, detail: TimeInterpolator::detail(session), ..Request::default() };
+    let carried = InOrder::new(TimeInterpolator::new(session));
+    let new_worker =
+        || (FlatCounter::new(session), GroupSorter::new(session, filter, grouping), TimeInterpolator::new(session));
     let Ok(workers) = session.for_each_outline(&request, new_worker, |(adder, sorter, spreads), slice| {
         spreads.read(slice);
         carried.take(slice.number, |earlier| spreads.follow(earlier));
@@ -41,37 +42,37 @@ pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> V
 
 /// What a function has run since it was last posted, which is within one slice.
 #[derive(Clone, Copy, Default)]
-struct Sum {
-    /// Instructions, and above [`Sum::CALL`] calls, which may be fewer than none.
+struct FunctionSum {
+    /// Instructions, and above [`FunctionSum::CALL`] calls, which may be fewer than none.
     counts: i64,
     ticks: u64,
 }
 
-impl Sum {
+impl FunctionSum {
     const CALL: i64 = 1 << 32;
     /// At any higher rate `ticks` might overflow.
     const HIGHEST_RATE: u64 = u32::MAX as u64;
 }
 
-struct Adder<'a> {
+struct FlatCounter<'a> {
     session: &'a Session,
-    ledger: Ledger<'a>,
+    ledger: NodeWeights<'a>,
     /// That of the current group. Without callers a tree is never cut, so nodes keep their numbers.
     root: u32,
     /// By function.
-    sums: Vec<Sum>,
+    sums: Vec<FunctionSum>,
     unposted: Vec<u32>,
 }
 
-impl<'a> Adder<'a> {
-    fn new(session: &'a Session) -> Adder<'a> {
-        Adder { session, ledger: Ledger::new(session, 0), root: 0, sums: Vec::new(), unposted: Vec::new() }
+impl<'a> FlatCounter<'a> {
+    fn new(session: &'a Session) -> FlatCounter<'a> {
+        FlatCounter { session, ledger: NodeWeights::new(session, 0), root: 0, sums: Vec::new(), unposted: Vec::new() }
     }
 
     fn meet_new_functions(&mut self) {
         for (dso, symbol) in self.session.legs.functions_from(self.sums.len()) {
             self.ledger.introduce(Function { dso: Some(dso), symbol });
-            self.sums.push(Sum::default());
+            self.sums.push(FunctionSum::default());
         }
     }
 
@@ -88,8 +89,8 @@ impl<'a> Adder<'a> {
             let (sum, node) =
                 (std::mem::take(&mut self.sums[function as usize]), self.ledger.node(self.root, function));
             let node = &mut self.ledger.tree.nodes[node as usize];
-            node.instructions += sum.counts.rem_euclid(Sum::CALL) as u64;
-            node.calls += sum.counts.div_euclid(Sum::CALL);
+            node.instructions += sum.counts.rem_euclid(FunctionSum::CALL) as u64;
+            node.calls += sum.counts.div_euclid(FunctionSum::CALL);
             node.spread[TICKS] = node.spread[TICKS].saturating_add(sum.ticks);
         }
     }
@@ -100,7 +101,7 @@ impl<'a> Adder<'a> {
         if let Some(&begun) = stretch.starts_at_exit().then(|| exits.split_off_first()).flatten() {
             left -= self.add_one(begun, |size| size - 1..size);
         }
-        let rate = self.ledger.sole_rate().filter(|rate| *rate <= Sum::HIGHEST_RATE);
+        let rate = self.ledger.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE);
         loop {
             if let Some(rate) = rate {
                 left -= add_legs(&mut self.sums, &mut self.unposted, &mut exits, rate);
@@ -117,7 +118,7 @@ impl<'a> Adder<'a> {
     /// Adds those of a step's instructions that `which` picks by their number, and returns how many those are.
     #[inline(always)]
     fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
-        let Some(leg) = Leg::of(step) else {
+        let Some(leg) = FunctionCount::of(step) else {
             let which = which(self.session.graphs.node(step.site()).shape().instructions().into());
             self.ledger.add_singly(self.root, step, which.start as u8..which.end as u8);
             return which.len() as u64;
@@ -131,26 +132,26 @@ impl<'a> Adder<'a> {
 
 /// Takes the legs at the start of `steps`, and returns how many instructions they have.
 #[inline(never)]
-fn add_legs(sums: &mut [Sum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
+fn add_legs(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
     let (mut rest, mut total) = (*steps, 0);
     let mut add = |function: u32, instructions: u32, calls: i32| {
         let (sum, instructions) = (&mut sums[function as usize], u64::from(instructions));
         if sum.counts == 0 {
             unposted.push(function);
         }
-        sum.counts += instructions as i64 + i64::from(calls) * Sum::CALL;
+        sum.counts += instructions as i64 + i64::from(calls) * FunctionSum::CALL;
         sum.ticks += instructions * rate;
         total += instructions;
     };
     // In a long loop, each addition to the one sum would wait for the last.
     while let Some((run, later)) = rest.split_first_chunk()
-        && let Some((function, instructions, calls)) = Leg::sum_of_one_function(run)
+        && let Some((function, instructions, calls)) = FunctionCount::sum_of_one_function(run)
     {
         add(function, instructions, calls);
         rest = later;
     }
     while let [step, later @ ..] = rest
-        && let Some(leg) = Leg::of(*step)
+        && let Some(leg) = FunctionCount::of(*step)
     {
         add(leg.function(), leg.instructions(), leg.calls());
         rest = later;

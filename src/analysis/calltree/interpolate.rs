@@ -33,7 +33,7 @@ impl Reading {
 }
 
 #[derive(Default)]
-struct Gauge {
+struct Readings {
     readings: Vec<Reading>,
     /// Where the reading before `readings[next]` was.
     since: u64,
@@ -43,7 +43,7 @@ struct Gauge {
     late: LateRate,
 }
 
-impl Gauge {
+impl Readings {
     /// Of several readings at one point, only the first has instructions to go to.
     #[inline]
     fn push(&mut self, at: u64, amount: u64) {
@@ -52,7 +52,7 @@ impl Gauge {
         }
     }
 
-    fn follow(&mut self, earlier: &mut Gauge) {
+    fn follow(&mut self, earlier: &mut Readings) {
         (self.since, self.next, self.rate) = (earlier.since, 0, None);
         if let Some((first, last)) = self.readings.first().zip(self.readings.last()) {
             std::mem::take(&mut earlier.late).get_or_init(|| first.rate(earlier.since));
@@ -71,8 +71,8 @@ impl Gauge {
 }
 
 #[derive(Default)]
-struct Stream {
-    gauges: [Gauge; 2],
+struct StreamReadings {
+    gauges: [Readings; 2],
     /// The place and time of its first stretch in the slice, and whether that follows a pause.
     first: Option<(u64, Ticks, bool)>,
     time: Ticks,
@@ -83,19 +83,19 @@ fn elapsed(from: Ticks, to: Ticks, after_pause: bool) -> u64 {
 }
 
 /// The readings of every stream in one slice, or where the slices so far have left them.
-pub struct Spreads {
-    streams: Vec<Stream>,
+pub struct TimeInterpolator {
+    streams: Vec<StreamReadings>,
     /// Those that are in the slice.
     present: Vec<usize>,
     /// Whether the trace has each of the two at all.
     has: [bool; 2],
 }
 
-impl Spreads {
-    pub fn new(session: &Session) -> Spreads {
+impl TimeInterpolator {
+    pub fn new(session: &Session) -> TimeInterpolator {
         let trace = session.recording.trace.as_ref();
-        Spreads {
-            streams: session.streams().iter().map(|_| Stream::default()).collect(),
+        TimeInterpolator {
+            streams: session.streams().iter().map(|_| StreamReadings::default()).collect(),
             present: Vec::new(),
             has: trace.map_or([false; 2], |trace| [trace.has_timestamps(), trace.has_cycles()]),
         }
@@ -136,7 +136,7 @@ impl Spreads {
     }
 
     /// Takes what it needs from the slices before, and advances that past this slice.
-    pub fn follow(&mut self, earlier: &mut Spreads) {
+    pub fn follow(&mut self, earlier: &mut TimeInterpolator) {
         for &index in &self.present {
             let (ours, theirs) = (&mut self.streams[index], &mut earlier.streams[index]);
             if let Some((at, time, after_pause)) = ours.first.filter(|first| first.1 != theirs.time) {

@@ -13,11 +13,11 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ops::AddAssign;
 
-use self::builder::Climber;
-use self::interpolate::Spreads;
-use self::tree::Tree;
-use super::{Crossings, Filter, Function, Group, Grouping};
-use crate::decode::{Request, Session, Slice, Turn};
+use self::builder::CallTreeBuilder;
+use self::interpolate::TimeInterpolator;
+use self::tree::WorkerTree;
+use super::{Filter, Function, FunctionEdges, Group, Grouping};
+use crate::decode::{InOrder, Request, Session, Slice};
 use crate::synth::threads::{Digest, Threads};
 use crate::synth::{Itrace, Synth};
 
@@ -64,12 +64,12 @@ pub struct CallTree {
 }
 
 /// Work that shares the tree's pass over the trace.
-pub trait Rider: Send {
-    fn ride(&mut self, slice: &Slice, crossings: &Crossings<'_>);
+pub trait SliceVisitor: Send {
+    fn ride(&mut self, slice: &Slice, crossings: &FunctionEdges<'_>);
 }
 
-impl Rider for () {
-    fn ride(&mut self, _: &Slice, _: &Crossings<'_>) {}
+impl SliceVisitor for () {
+    fn ride(&mut self, _: &Slice, _: &FunctionEdges<'_>) {}
 }
 
 impl CallTree {
@@ -92,7 +92,7 @@ impl CallTree {
     }
 
     /// Also shows every slice to each worker's rider. Returns what joins the workers' trees, and the riders.
-    pub fn with_riders<'a, R: Rider>(
+    pub fn with_riders<'a, R: SliceVisitor>(
         session: &'a Session,
         filter: &Filter,
         grouping: Grouping,
@@ -102,10 +102,16 @@ impl CallTree {
         let depth = depth.min(WHOLE_STACKS);
         let synth = Synth::new(session, Itrace { call_depth: true, ..Itrace::default() });
         // A thread's stack is built on every CPU and from the start, so nothing is skipped.
-        let request = Request { detail: Spreads::detail(session), ..Request::default() };
-        let carried = Turn::new((Threads::default(), Spreads::new(session)));
-        let new_worker =
-            || (Climber::new(session, filter, grouping, depth), synth.scratch(), Spreads::new(session), new_rider());
+        let request = Request { detail: TimeInterpolator::detail(session), ..Request::default() };
+        let carried = InOrder::new((Threads::default(), TimeInterpolator::new(session)));
+        let new_worker = || {
+            (
+                CallTreeBuilder::new(session, filter, grouping, depth),
+                synth.scratch(),
+                TimeInterpolator::new(session),
+                new_rider(),
+            )
+        };
         let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads, rider), slice| {
             let digest = Digest::of(&synth, slice, scratch);
             spreads.read(slice);
@@ -125,10 +131,10 @@ impl CallTree {
     fn join<'a>(
         session: &Session,
         filter: &Filter,
-        trees: Vec<Tree<'a>>,
+        trees: Vec<WorkerTree<'a>>,
         depth: usize,
     ) -> BTreeMap<Group<'a>, CallTree> {
-        trees.into_iter().reduce(Tree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
+        trees.into_iter().reduce(WorkerTree::merge).map(|tree| tree.publish(session, filter, depth)).unwrap_or_default()
     }
 
     pub fn total(&self) -> Weight {

@@ -13,7 +13,7 @@ use crate::decode::Session;
 const NO_NODE: u32 = u32::MAX;
 
 #[derive(Clone, Copy, Default)]
-pub struct Node {
+pub struct TreeNode {
     pub parent: u32,
     /// The number of its function or, in a root, of its group.
     pub label: u32,
@@ -25,9 +25,9 @@ pub struct Node {
 }
 
 #[derive(Default)]
-pub struct Tree<'a> {
+pub struct WorkerTree<'a> {
     /// Parents come before their children.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<TreeNode>,
     children: FxHashMap<(u32, u32), u32>,
     pub functions: Numbering<Function>,
     groups: Numbering<Group<'a>>,
@@ -35,9 +35,9 @@ pub struct Tree<'a> {
     pub depth: usize,
 }
 
-impl<'a> Tree<'a> {
-    pub fn new(depth: usize) -> Tree<'a> {
-        Tree { depth, ..Tree::default() }
+impl<'a> WorkerTree<'a> {
+    pub fn new(depth: usize) -> WorkerTree<'a> {
+        WorkerTree { depth, ..WorkerTree::default() }
     }
 
     pub fn root(&mut self, group: Group<'a>) -> u32 {
@@ -53,7 +53,7 @@ impl<'a> Tree<'a> {
     #[inline(never)]
     fn add_child(&mut self, parent: u32, label: u32) -> u32 {
         let index = self.nodes.len() as u32;
-        self.nodes.push(Node { parent, label, ..Node::default() });
+        self.nodes.push(TreeNode { parent, label, ..TreeNode::default() });
         self.children.insert((parent, label), index);
         index
     }
@@ -70,10 +70,10 @@ impl<'a> Tree<'a> {
         self.absorb(&nodes, |node| node.label)
     }
 
-    fn absorb(&mut self, nodes: &[Node], label: impl Fn(&Node) -> u32) -> Vec<u32> {
+    fn absorb(&mut self, nodes: &[TreeNode], label: impl Fn(&TreeNode) -> u32) -> Vec<u32> {
         // For each node, what its children hang from and how many callers they have there.
         let mut hooks: Vec<(u32, usize)> = Vec::with_capacity(nodes.len());
-        let absorb = |node: &Node| {
+        let absorb = |node: &TreeNode| {
             let hook = hooks.get(node.parent as usize).copied();
             let number = self.child(hook.map_or(NO_NODE, |hook| hook.0), label(node));
             hooks.push(match hook {
@@ -90,7 +90,7 @@ impl<'a> Tree<'a> {
     }
 
     /// A part of the stacks never needs a lesser depth than all of them, so the result is the same for any parts.
-    pub fn merge(mut self, other: Tree<'a>) -> Tree<'a> {
+    pub fn merge(mut self, other: WorkerTree<'a>) -> WorkerTree<'a> {
         if other.depth < self.depth {
             self.cut(other.depth);
         }
@@ -109,7 +109,7 @@ impl<'a> Tree<'a> {
     pub fn publish(mut self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
         let functions = std::mem::take(&mut self.functions.values);
         let passes: Vec<_> = functions.iter().map(|it| filter.has_linked(session, &it.spot(session))).collect();
-        let own = |node: &Node| if passes[node.label as usize] { weight(session, node) } else { Weight::default() };
+        let own = |node: &TreeNode| if passes[node.label as usize] { weight(session, node) } else { Weight::default() };
 
         // Lists the children that have any weight under them, each node's from the last function to the first.
         let mut is_wanted = vec![false; self.nodes.len()];
@@ -152,7 +152,7 @@ impl<'a> Tree<'a> {
     }
 }
 
-fn weight(session: &Session, node: &Node) -> Weight {
+fn weight(session: &Session, node: &TreeNode) -> Weight {
     let whole = |fixed: u64| fixed.saturating_add(1 << (FRACTION_BITS - 1)) >> FRACTION_BITS;
     // A span in fixed point converts like any other, and keeps the fractions of a tick until the end.
     Weight {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use unspool_flow::Step;
 
-use super::interpolate::{CYCLES, LateRate, Spreads, TICKS};
-use super::tree::Tree;
-use crate::analysis::{Function, Spot};
+use super::interpolate::{CYCLES, LateRate, TICKS, TimeInterpolator};
+use super::tree::WorkerTree;
+use crate::analysis::{AddrLocation, Function};
 use crate::decode::{Session, Stretch, loops_to_entry};
 use crate::machine::Location;
 
@@ -31,9 +31,9 @@ impl Recent {
     const SLOTS: usize = 1 << 14;
 }
 
-pub struct Ledger<'a> {
+pub struct NodeWeights<'a> {
     session: &'a Session,
-    pub tree: Tree<'a>,
+    pub tree: WorkerTree<'a>,
     /// The tree's label for each of the caller's numbers for a function.
     labels: Vec<u32>,
     /// Direct-mapped.
@@ -45,12 +45,12 @@ pub struct Ledger<'a> {
     debts: Vec<Debt>,
 }
 
-impl<'a> Ledger<'a> {
-    pub fn new(session: &'a Session, depth: usize) -> Ledger<'a> {
+impl<'a> NodeWeights<'a> {
+    pub fn new(session: &'a Session, depth: usize) -> NodeWeights<'a> {
         let (labels, rates, owed, is_owing, debts) = Default::default();
-        Ledger {
+        NodeWeights {
             session,
-            tree: Tree::new(depth),
+            tree: WorkerTree::new(depth),
             labels,
             recent: Box::new([Recent::NONE; _]),
             rates,
@@ -84,7 +84,7 @@ impl<'a> Ledger<'a> {
 
     /// What is added from now on ran in this stretch.
     #[inline]
-    pub fn turn_to(&mut self, stretch: &Stretch<'_>, spreads: &mut Spreads) {
+    pub fn turn_to(&mut self, stretch: &Stretch<'_>, spreads: &mut TimeInterpolator) {
         let rates = spreads.rates(stretch);
         self.rates = rates.map(|rate| rate.unwrap_or(0));
         self.is_owing = rates.contains(&None);
@@ -118,7 +118,7 @@ impl<'a> Ledger<'a> {
         let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
         let mut node = parent;
         for (distance, _) in block.instructions().take(which.end.into()).skip(which.start.into()) {
-            let spot = Spot::at(self.session, Some(Location { offset: start.offset + distance, ..start }));
+            let spot = AddrLocation::at(self.session, Some(Location { offset: start.offset + distance, ..start }));
             let label = self.tree.functions.number(Function::of(&spot));
             node = self.tree.child(parent, label);
             let loops = distance == block.last() && loops_to_entry(self.session, step, spot.symbol);
@@ -166,7 +166,7 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Tree<'a> {
+    pub fn finish(mut self) -> WorkerTree<'a> {
         self.settle_debts();
         self.tree
     }

@@ -6,14 +6,14 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Branch, Event, Flags, Kind, Note, Step};
 
 use super::{BlockCount, BranchCount, EdgeCounts};
-use crate::analysis::group::Sorter;
+use crate::analysis::group::GroupSorter;
 use crate::analysis::{Filter, Group, Grouping, Resolver};
 use crate::decode::{Session, Stretch};
 use crate::machine::Location;
 
 /// How often an edge was followed by the block that followed it first.
 #[derive(Clone, Copy, Default)]
-struct Slot {
+struct EdgeSlot {
     /// See [`successor`]. Zero if the slot is free.
     successor: u32,
     /// A full slot passes further counts to the hash table.
@@ -37,7 +37,7 @@ struct Pair {
 }
 
 #[derive(Default)]
-struct Sums {
+struct EdgeSums {
     /// By edge and successor.
     pairs: FxHashMap<(u32, u32), Pair>,
     /// Branches whose target is known by its address only.
@@ -45,7 +45,7 @@ struct Sums {
     gaps: FxHashMap<Location, u64>,
 }
 
-impl Sums {
+impl EdgeSums {
     #[inline]
     fn add(&mut self, pair: Pair) {
         let key = (pair.step.edge() as u32, successor(pair.step, pair.next));
@@ -70,35 +70,35 @@ impl Sums {
     }
 }
 
-pub struct Counter<'a> {
+pub struct EdgeCounter<'a> {
     session: &'a Session,
-    sorter: Sorter<'a>,
+    sorter: GroupSorter<'a>,
     resolver: Resolver<'a>,
     skips_returns: bool,
     /// By edge.
-    slots: Vec<Slot>,
+    slots: Vec<EdgeSlot>,
     /// Those that have a slot.
     holders: Vec<(Step, Step)>,
     /// Whose counts `slots` and `sums` hold.
     group: Group<'a>,
-    sums: Sums,
-    others: FxHashMap<Group<'a>, Sums>,
+    sums: EdgeSums,
+    others: FxHashMap<Group<'a>, EdgeSums>,
 }
 
-impl<'a> Counter<'a> {
-    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> Counter<'a> {
+impl<'a> EdgeCounter<'a> {
+    pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> EdgeCounter<'a> {
         let (slots, holders, group, sums, others) = Default::default();
-        let (sorter, resolver) = (Sorter::new(session, filter, grouping), Resolver::new(session));
-        Counter { session, sorter, resolver, skips_returns: false, slots, holders, group, sums, others }
+        let (sorter, resolver) = (GroupSorter::new(session, filter, grouping), Resolver::new(session));
+        EdgeCounter { session, sorter, resolver, skips_returns: false, slots, holders, group, sums, others }
     }
 
     /// Counts returns as if they were not taken, which is much quicker where functions have many callers.
-    pub fn without_returns(self) -> Counter<'a> {
-        Counter { skips_returns: true, ..self }
+    pub fn without_returns(self) -> EdgeCounter<'a> {
+        EdgeCounter { skips_returns: true, ..self }
     }
 
     pub fn add<'s>(&mut self, stretches: impl Iterator<Item = Stretch<'s>>) {
-        self.slots.resize(self.session.graphs.edges(), Slot::default());
+        self.slots.resize(self.session.graphs.edges(), EdgeSlot::default());
         for stretch in stretches {
             if self.sorter.turns_to(&stretch)
                 && let Some(group) = self.sorter.group().filter(|group| *group != self.group)
@@ -143,7 +143,7 @@ impl<'a> Counter<'a> {
         } else if slot.successor == successor(step, next) && slot.count != u32::MAX {
             slot.count += 1;
         } else if slot.successor == 0 {
-            *slot = Slot { successor: successor(step, next), count: 1 };
+            *slot = EdgeSlot { successor: successor(step, next), count: 1 };
             self.holders.push((step, next));
         } else {
             self.sums.add(Pair { step, next, count: 1 });
@@ -174,15 +174,15 @@ impl<'a> Counter<'a> {
     }
 
     /// Edges have the same numbers for all workers.
-    pub fn merge(mut self, mut other: Counter<'a>) -> Counter<'a> {
-        self.slots.resize(self.session.graphs.edges(), Slot::default());
+    pub fn merge(mut self, mut other: EdgeCounter<'a>) -> EdgeCounter<'a> {
+        self.slots.resize(self.session.graphs.edges(), EdgeSlot::default());
         if other.group == self.group {
             other.holders.retain(|&(step, next)| {
                 let (ours, theirs) = (&mut self.slots[step.edge()], other.slots[step.edge()]);
                 let fits = ours.successor == 0 || ours.successor == theirs.successor;
                 let Some(count) = ours.count.checked_add(theirs.count).filter(|_| fits) else { return true };
                 self.holders.extend((ours.successor == 0).then_some((step, next)));
-                *ours = Slot { count, ..theirs };
+                *ours = EdgeSlot { count, ..theirs };
                 false
             });
         }
@@ -210,7 +210,7 @@ impl<'a> Counter<'a> {
 
 /// Counts each step but the last that is followed as its slot says, up to the first that is not. Returns how many.
 #[inline(never)]
-fn add_usual(slots: &mut [Slot], steps: &[Step], adjust: impl Fn(Step) -> Step) -> usize {
+fn add_usual(slots: &mut [EdgeSlot], steps: &[Step], adjust: impl Fn(Step) -> Step) -> usize {
     let mut is_counted = |step: Step, next: Step| {
         let slot = &mut slots[step.edge()];
         let is_usual = slot.successor == successor(step, next) && slot.count != u32::MAX;

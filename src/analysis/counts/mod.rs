@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use unspool_flow::{Block, Flags, Isa, Offset};
 
-pub use self::counter::Counter;
-use super::{Filter, Group, Grouping, Spot};
+pub use self::counter::EdgeCounter;
+use super::{AddrLocation, Filter, Group, Grouping};
 use crate::decode::{Request, Session};
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
@@ -154,7 +154,7 @@ impl EdgeCounts {
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
         let counters = session.for_each_path(
             &request,
-            || Counter::new(session, filter, grouping),
+            || EdgeCounter::new(session, filter, grouping),
             |counter, path| counter.add(path.stretches()),
         );
         EdgeCounts::gather(session, filter, counters)
@@ -163,12 +163,12 @@ impl EdgeCounts {
     pub fn gather<'a>(
         session: &'a Session,
         filter: &Filter,
-        counters: Vec<Counter<'a>>,
+        counters: Vec<EdgeCounter<'a>>,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
-        let mut groups = counters.into_iter().reduce(Counter::merge).map(Counter::finish).unwrap_or_default();
+        let mut groups = counters.into_iter().reduce(EdgeCounter::merge).map(EdgeCounter::finish).unwrap_or_default();
         for counts in groups.values_mut() {
             if filter.looks_at_code() {
-                counts.retain(|at| at.is_some() && filter.has_linked(session, &Spot::at(session, at)));
+                counts.retain(|at| at.is_some() && filter.has_linked(session, &AddrLocation::at(session, at)));
             }
             counts.sort();
         }

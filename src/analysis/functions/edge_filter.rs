@@ -11,9 +11,9 @@ const UNSEEN: u32 = 1 << 31;
 
 /// What a batch has up to and including one of its steps, and the index of that.
 #[derive(Clone, Copy)]
-pub struct Sum(u32, u32);
+pub struct BatchSum(u32, u32);
 
-impl Sum {
+impl BatchSum {
     #[inline(always)]
     pub fn instructions(self) -> u32 {
         self.0 % TAKEN
@@ -30,17 +30,17 @@ impl Sum {
     }
 }
 
-pub struct Sieve {
+pub struct EdgeFilter {
     /// What each edge adds. Its length is a power of two, so that a mask can stand in for a check of the index.
     edges: Vec<u32>,
-    sifted: Box<[Sum; BATCH + 1]>,
+    sifted: Box<[BatchSum; BATCH + 1]>,
     count: usize,
 }
 
-impl Sieve {
-    pub fn new() -> Sieve {
+impl EdgeFilter {
+    pub fn new() -> EdgeFilter {
         // Fillers have edge 0, and add nothing.
-        Sieve { edges: vec![0], sifted: Box::new([Sum(0, 0); _]), count: 0 }
+        EdgeFilter { edges: vec![0], sifted: Box::new([BatchSum(0, 0); _]), count: 0 }
     }
 
     pub fn make_room(&mut self, edges: usize) {
@@ -49,13 +49,13 @@ impl Sieve {
 
     /// The sums at the steps of the last batch that cross.
     #[inline]
-    pub fn sifted(&self) -> &[Sum] {
+    pub fn sifted(&self) -> &[BatchSum] {
         &self.sifted[..self.count]
     }
 
     /// Returns the sum of all. `look` says how many instructions a new edge has, and whether it crosses.
     #[inline]
-    pub fn sift(&mut self, batch: &[Step], mut look: impl FnMut(Step) -> (u8, bool)) -> Sum {
+    pub fn sift(&mut self, batch: &[Step], mut look: impl FnMut(Step) -> (u8, bool)) -> BatchSum {
         let mut sum = add_up(&self.edges, batch, &mut self.sifted);
         if sum >= UNSEEN.into() {
             for &step in batch {
@@ -68,18 +68,18 @@ impl Sieve {
             sum = add_up(&self.edges, batch, &mut self.sifted);
         }
         self.count = (sum as u32 / CROSSES) as usize;
-        Sum(sum as u32, 0)
+        BatchSum(sum as u32, 0)
     }
 }
 
 #[inline(never)]
-fn add_up(edges: &[u32], batch: &[Step], sifted: &mut [Sum; BATCH + 1]) -> u64 {
+fn add_up(edges: &[u32], batch: &[Step], sifted: &mut [BatchSum; BATCH + 1]) -> u64 {
     let Some(mask) = edges.len().checked_sub(1) else { return 0 };
     let (mut sum, mut index) = (0u64, 0);
     let mut add = |step: &Step| {
         let slot = &mut sifted[usize::from((sum / u64::from(CROSSES)) as u8)];
         sum += u64::from(edges[step.edge_within(mask)]);
-        *slot = Sum(sum as u32, index);
+        *slot = BatchSum(sum as u32, index);
         index += 1;
     };
     let (fours, rest) = batch.as_chunks::<4>();

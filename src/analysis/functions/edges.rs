@@ -5,15 +5,15 @@
 
 use unspool_flow::{Address, Graphs, Step};
 
-use super::edge_filter::{BATCH, Sieve, Sum};
+use super::edge_filter::{BATCH, BatchSum, EdgeFilter};
 use super::facts::{Blocks, Facts};
-pub use super::facts::{Traits, Way};
-use crate::analysis::stack::ops::{Move, Taken};
-use crate::analysis::{Function, Resolver, Spot};
+pub use super::facts::{BranchKind, Traits};
+use crate::analysis::stack::ops::{StackOp, Taken};
+use crate::analysis::{AddrLocation, Function, Resolver};
 use crate::decode::{Session, Slice, Stretch};
 
 #[derive(Clone, Copy)]
-pub struct Crossing {
+pub struct FunctionEdge {
     /// For a call, where it is to return to. Otherwise the address of the step's last instruction.
     pub at: Address,
     /// For a call, a return or a jump, where it leads.
@@ -29,9 +29,9 @@ pub struct Crossing {
     pub branches: u32,
 }
 
-impl Crossing {
+impl FunctionEdge {
     #[inline]
-    pub fn way(&self) -> Way {
+    pub fn way(&self) -> BranchKind {
         self.source.way
     }
 
@@ -41,7 +41,7 @@ impl Crossing {
     }
 
     #[inline(never)]
-    pub fn as_move(&self, stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<Move> {
+    pub fn as_move(&self, stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<StackOp> {
         self.taken(resolver.session, stretch)?.as_move(stretch.task, resolver)
     }
 
@@ -51,10 +51,10 @@ impl Crossing {
         graphs: &Graphs,
         [step, next]: [Step; 2],
         [source, target]: [&Facts; 2],
-        sum: Sum,
+        sum: BatchSum,
         before: Totals,
-    ) -> Crossing {
-        Crossing {
+    ) -> FunctionEdge {
+        FunctionEdge {
             at: graphs.origin(step.site()) + source.offset.wrapping_add(source.traits.at.into()),
             to: graphs.origin(next.site()) + target.offset,
             source: source.traits,
@@ -74,17 +74,17 @@ impl Crossing {
 
 /// The way of one stretch through functions.
 #[derive(Clone, Copy)]
-pub struct Route<'r> {
+pub struct StretchEdges<'r> {
     /// Those of its first step.
     pub start: Traits,
-    pub crossings: &'r [Crossing],
+    pub crossings: &'r [FunctionEdge],
     /// How many of its exits are taken.
     pub branches: u32,
     /// If it ends inside a step that straddles functions, how many of that step's instructions it has.
     pub straddling_tail: u8,
 }
 
-impl Route<'_> {
+impl StretchEdges<'_> {
     /// The number of the function that the stretch is in after so many instructions.
     pub fn function_after(&self, instructions: u64) -> u32 {
         let passed = self.crossings.partition_point(|crossing| u64::from(crossing.instructions) <= instructions);
@@ -101,18 +101,24 @@ struct Totals {
 }
 
 /// One worker's. It numbers functions in its own way.
-pub struct Crossings<'a> {
+pub struct FunctionEdges<'a> {
     session: &'a Session,
     blocks: Blocks<'a>,
-    sieve: Sieve,
-    found: Vec<Crossing>,
+    sieve: EdgeFilter,
+    found: Vec<FunctionEdge>,
     /// For each stretch of the slice, its route without crossings, and where those end.
-    routes: Vec<(Route<'static>, u32)>,
+    routes: Vec<(StretchEdges<'static>, u32)>,
 }
 
-impl<'a> Crossings<'a> {
-    pub fn new(session: &'a Session) -> Crossings<'a> {
-        Crossings { session, blocks: Blocks::new(session), sieve: Sieve::new(), found: Vec::new(), routes: Vec::new() }
+impl<'a> FunctionEdges<'a> {
+    pub fn new(session: &'a Session) -> FunctionEdges<'a> {
+        FunctionEdges {
+            session,
+            blocks: Blocks::new(session),
+            sieve: EdgeFilter::new(),
+            found: Vec::new(),
+            routes: Vec::new(),
+        }
     }
 
     /// By number.
@@ -122,16 +128,16 @@ impl<'a> Crossings<'a> {
 
     /// The first instruction of a function or, for code without symbols, the start of its file.
     #[inline]
-    pub fn entry(&self, function: u32) -> Spot<'a> {
+    pub fn entry(&self, function: u32) -> AddrLocation<'a> {
         self.blocks.entries[function as usize]
     }
 
     /// That of the slice's stretch with this index.
     #[inline]
-    pub fn route(&self, stretch: usize) -> Route<'_> {
+    pub fn route(&self, stretch: usize) -> StretchEdges<'_> {
         let first = stretch.checked_sub(1).map_or(0, |before| self.routes[before].1);
         let (route, end) = self.routes[stretch];
-        Route { crossings: &self.found[first as usize..end as usize], ..route }
+        StretchEdges { crossings: &self.found[first as usize..end as usize], ..route }
     }
 
     pub fn read(&mut self, slice: &Slice) {
@@ -147,8 +153,8 @@ impl<'a> Crossings<'a> {
     }
 
     #[inline]
-    fn follow(&mut self, stretch: &Stretch<'_>) -> Route<'static> {
-        let mut route = Route { start: Traits::UNSEEN, crossings: &[], branches: 0, straddling_tail: 0 };
+    fn follow(&mut self, stretch: &Stretch<'_>) -> StretchEdges<'static> {
+        let mut route = StretchEdges { start: Traits::UNSEEN, crossings: &[], branches: 0, straddling_tail: 0 };
         if stretch.instructions == 0 {
             return route;
         }
@@ -167,7 +173,7 @@ impl<'a> Crossings<'a> {
         if tail != 0 && self.blocks.facts(steps[done.steps as usize]).traits.straddles() {
             route.straddling_tail = tail as u8;
         }
-        Route { start: self.blocks.facts(steps[0]).traits, branches: done.branches, ..route }
+        StretchEdges { start: self.blocks.facts(steps[0]).traits, branches: done.branches, ..route }
     }
 
     /// Makes crossings of the steps that were sifted out of the batch with which `steps` start.
@@ -180,7 +186,7 @@ impl<'a> Crossings<'a> {
             let step = steps[sum.index() as usize];
             let next = steps.get(sum.index() as usize + 1).copied().unwrap_or(Step::filler(0));
             let facts = [self.blocks.facts(step), self.blocks.facts(next)];
-            let mut crossing = Crossing::new(graphs, [step, next], facts.each_ref(), sum, before);
+            let mut crossing = FunctionEdge::new(graphs, [step, next], facts.each_ref(), sum, before);
             if !crossing.is_usual(step) {
                 crossing.source = crossing.source.unusual(step.taken());
             }
@@ -195,14 +201,14 @@ fn gather_usual(
     graphs: &Graphs,
     blocks: &[Facts],
     steps: &[Step],
-    sums: &[Sum],
+    sums: &[BatchSum],
     before: Totals,
-    found: &mut Vec<Crossing>,
+    found: &mut Vec<FunctionEdge>,
 ) -> usize {
-    let make = |sum: Sum| {
+    let make = |sum: BatchSum| {
         let ends @ [step, next] = *steps.get(sum.index() as usize..)?.first_chunk()?;
         let facts = [blocks.get(step.edge() / 2)?, blocks.get(next.edge() / 2)?];
-        Some(Crossing::new(graphs, ends, facts, sum, before)).filter(|crossing| crossing.is_usual(step))
+        Some(FunctionEdge::new(graphs, ends, facts, sum, before)).filter(|crossing| crossing.is_usual(step))
     };
     let start = found.len();
     found.extend(sums.iter().copied().map_while(make));
@@ -212,5 +218,5 @@ fn gather_usual(
 #[cfg(test)]
 #[test]
 fn hot_types_stay_small() {
-    assert_eq!((size_of::<Facts>(), size_of::<Crossing>()), (16, 48));
+    assert_eq!((size_of::<Facts>(), size_of::<FunctionEdge>()), (16, 48));
 }

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use unspool_flow::{Flags, Kind, Offset, Step};
 
-use crate::analysis::{Function, Numbering, Spot};
+use crate::analysis::{AddrLocation, Function, Numbering};
 use crate::decode::{Session, loops_to_entry};
 use crate::machine::{DsoId, Location};
 
 /// What a crossing does to the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum BranchKind {
     /// A plain call.
     Call,
     /// A plain return, which may or may not be to the caller.
@@ -39,13 +39,13 @@ pub struct Traits {
     /// From its start to [`Crossing::at`](super::edges::Crossing::at).
     pub at: u8,
     /// If its branch is taken.
-    pub way: Way,
+    pub way: BranchKind,
     is: u8,
     minds: u8,
 }
 
 impl Traits {
-    pub const UNSEEN: Traits = Traits { function: u32::MAX, at: 0, way: Way::Other, is: IS_UNSEEN, minds: 0 };
+    pub const UNSEEN: Traits = Traits { function: u32::MAX, at: 0, way: BranchKind::Other, is: IS_UNSEEN, minds: 0 };
 
     /// It starts at the entry of its function, and stays within that.
     #[inline(always)]
@@ -74,9 +74,9 @@ impl Traits {
     /// For a step whose branch is not taken, or does not do what it usually does.
     pub fn unusual(self, taken: bool) -> Traits {
         if taken {
-            Traits { way: Way::Other, ..self }
+            Traits { way: BranchKind::Other, ..self }
         } else {
-            Traits { way: Way::Onward, is: self.is & !LOOPS, ..self }
+            Traits { way: BranchKind::Onward, is: self.is & !LOOPS, ..self }
         }
     }
 }
@@ -93,7 +93,7 @@ pub struct Blocks<'a> {
     facts: Vec<Facts>,
     pub functions: Numbering<Function>,
     /// The entry of each function, by number.
-    pub entries: Vec<Spot<'a>>,
+    pub entries: Vec<AddrLocation<'a>>,
     /// The function last looked up, and code that is sure to be its. New blocks come in runs within one.
     recent: (DsoId, Range<Offset>, u32),
 }
@@ -140,8 +140,8 @@ impl<'a> Blocks<'a> {
         (shape.instructions(), !stays)
     }
 
-    fn spot(&self, at: Location, function: u32) -> Spot<'a> {
-        Spot { location: Some(at), ..self.entries[function as usize] }
+    fn spot(&self, at: Location, function: u32) -> AddrLocation<'a> {
+        AddrLocation { location: Some(at), ..self.entries[function as usize] }
     }
 
     fn function_at(&mut self, at: Location) -> u32 {
@@ -149,7 +149,7 @@ impl<'a> Blocks<'a> {
             return self.recent.2;
         }
         let (symbol, span) = self.session.machine.dso(at.dso).symbol_with_span(at.offset);
-        let spot = Spot { location: Some(at), symbol };
+        let spot = AddrLocation { location: Some(at), symbol };
         let (function, known) = (Function::of(&spot), self.entries.len());
         let number = self.functions.number(function);
         self.entries.extend((number as usize == known).then(|| function.spot(self.session)));
@@ -168,11 +168,11 @@ impl<'a> Blocks<'a> {
         let straddles = !is_within && block.instructions().any(is_elsewhere);
         let is_jump = block.shape.is(Kind::Jump) || block.shape.is(Kind::RegisterJump);
         let way = match block.shape.flags() {
-            _ if straddles => Way::Other,
-            _ if is_jump => Way::Jump,
-            flags if flags == Flags::BRANCH | Flags::CALL => Way::Call,
-            flags if flags == Flags::BRANCH | Flags::RETURN => Way::Return,
-            _ => Way::Other,
+            _ if straddles => BranchKind::Other,
+            _ if is_jump => BranchKind::Jump,
+            flags if flags == Flags::BRANCH | Flags::CALL => BranchKind::Call,
+            flags if flags == Flags::BRANCH | Flags::RETURN => BranchKind::Return,
+            _ => BranchKind::Other,
         };
         let bit = |holds: bool, bit: u8| if holds { bit } else { 0 };
         let is = bit(first.is_entry() && !straddles, ENTERS)
@@ -180,7 +180,7 @@ impl<'a> Blocks<'a> {
             | bit(!straddles && loops_to_entry(self.session, step.site().step(true), first.symbol), LOOPS)
             | bit(first.symbol.is_some() && !first.is_entry(), IS_MIDST);
         let minds = IS_UNSEEN | bit(is_jump && !block.shape.is_direct(), IS_MIDST);
-        let at = if way == Way::Call { block.shape.size() } else { block.last() as u8 };
+        let at = if way == BranchKind::Call { block.shape.size() } else { block.last() as u8 };
         Facts { offset: block.offset.0, traits: Traits { function, at, way, is, minds } }
     }
 }

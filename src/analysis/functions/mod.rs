@@ -8,7 +8,7 @@ use std::borrow::Cow;
 
 use unspool_flow::{Address, Offset};
 
-use super::{Filter, Spot};
+use super::{AddrLocation, Filter};
 use crate::decode::Session;
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
@@ -25,12 +25,12 @@ pub struct Function {
 pub const UNKNOWN: &str = "[unknown]";
 
 impl Function {
-    pub fn of(spot: &Spot<'_>) -> Function {
+    pub fn of(spot: &AddrLocation<'_>) -> Function {
         Function { dso: spot.location.map(|at| at.dso), symbol: spot.symbol.map(|symbol| symbol.index) }
     }
 
     pub fn at(session: &Session, location: Location) -> Function {
-        Function::of(&Spot::at(session, Some(location)))
+        Function::of(&AddrLocation::at(session, Some(location)))
     }
 
     pub fn symbol(self, session: &Session) -> Option<&Symbol> {
@@ -53,16 +53,16 @@ impl Function {
     }
 
     /// Its first instruction, or the start of the file.
-    pub fn spot(self, session: &Session) -> Spot<'_> {
+    pub fn spot(self, session: &Session) -> AddrLocation<'_> {
         let symbol = self.symbol(session);
         let offset = symbol.map_or(Offset(0), |symbol| symbol.start);
-        Spot { location: self.dso.map(|dso| Location { dso, offset }), symbol }
+        AddrLocation { location: self.dso.map(|dso| Location { dso, offset }), symbol }
     }
 }
 
 impl Filter {
     /// For counts that are summed over load addresses. Addresses in the filter are taken as those of the file.
-    pub fn has_linked(&self, session: &Session, spot: &Spot<'_>) -> bool {
+    pub fn has_linked(&self, session: &Session, spot: &AddrLocation<'_>) -> bool {
         let linked = || spot.location.and_then(|at| session.machine.dso(at.dso).link_address(at.offset));
         !self.looks_at_code() || self.has_spot(session, linked().map_or(Address::NONE, Address), spot)
     }

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use unspool_flow::Address;
 
-use self::ops::Move;
+use self::ops::StackOp;
 use super::Resolver;
 use crate::decode::Task;
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 use crate::synth::context;
 
 /// Beyond this the outermost frames are forgotten.
@@ -35,13 +35,13 @@ pub enum Opener {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
+pub struct StackFrame {
     /// Where the caller goes on.
     pub back: Address,
     pub opener: Opener,
 }
 
-impl Frame {
+impl StackFrame {
     /// An address in the caller. A call that never returns can be the last instruction of its function.
     pub fn site(&self) -> Address {
         Address(self.back.0.wrapping_sub(u64::from(self.opener == Opener::Call)))
@@ -52,19 +52,19 @@ impl Frame {
     }
 }
 
-type Frames = VecDeque<Frame>;
+type Frames = VecDeque<StackFrame>;
 
 #[derive(Clone, Default)]
 pub struct CallStack<const DEEPEST: usize = USUAL_DEEPEST> {
     /// Outermost first.
     frames: Frames,
     /// Where the thread should go on, while an untraced handler runs.
-    suspended: Option<Frame>,
+    suspended: Option<StackFrame>,
     /// The stacks of coroutines that are not running, and those cut off by missing code; the latest last.
     parked: VecDeque<Arc<Frames>>,
     before_transaction: Option<Arc<Frames>>,
     /// The thread's last exec.
-    image: Moment,
+    image: SidebandIndex,
 }
 
 impl<const DEEPEST: usize> CallStack<DEEPEST> {
@@ -78,12 +78,12 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
 
     /// An address in each caller, outermost first.
     pub fn sites(&self) -> impl Iterator<Item = Address> {
-        self.frames.iter().map(Frame::site)
+        self.frames.iter().map(StackFrame::site)
     }
 
     #[inline]
     pub fn call(&mut self, back: Address) {
-        self.push(Frame { back, opener: Opener::Call });
+        self.push(StackFrame { back, opener: Opener::Call });
     }
 
     /// Closes the innermost frame if `to` is where its caller goes on, and says whether it did.
@@ -93,46 +93,46 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
     }
 
     /// Counted from the outermost.
-    pub fn frame(&self, index: usize) -> Frame {
+    pub fn frame(&self, index: usize) -> StackFrame {
         self.frames[index]
     }
 
     #[inline]
-    pub fn apply(&mut self, next: Move, resolver: &mut Resolver<'_>) {
+    pub fn apply(&mut self, next: StackOp, resolver: &mut Resolver<'_>) {
         match next {
-            Move::Call { back } => self.call(back),
-            Move::Return { to, .. } if self.return_to(to) => {}
+            StackOp::Call { back } => self.call(back),
+            StackOp::Return { to, .. } if self.return_to(to) => {}
             _ => self.apply_rare(next, resolver),
         }
     }
 
     #[inline(never)]
-    fn apply_rare(&mut self, next: Move, resolver: &mut Resolver<'_>) {
+    fn apply_rare(&mut self, next: StackOp, resolver: &mut Resolver<'_>) {
         match next {
-            Move::Call { .. } => self.apply(next, resolver),
-            Move::Trap { back } => self.push(Frame { back, opener: Opener::Trap }),
-            Move::Return { from, to, task } => self.return_elsewhere(from, to, task, resolver),
-            Move::TrapReturn { to, task } => self.return_from_trap(to, task, resolver),
-            Move::Escape { from, to, task } => self.escape(from, to, task, resolver),
-            Move::ReturnOut { to: Address::NONE } => self.frames.clear(),
-            Move::ReturnOut { to } => _ = self.unwind_to(to),
-            Move::Suspend { back } => self.suspended = Some(Frame { back, opener: Opener::Signal }),
-            Move::Resume { to, task } => self.resume(to, task, resolver),
-            Move::Gap { may_return: true } => {
+            StackOp::Call { .. } => self.apply(next, resolver),
+            StackOp::Trap { back } => self.push(StackFrame { back, opener: Opener::Trap }),
+            StackOp::Return { from, to, task } => self.return_elsewhere(from, to, task, resolver),
+            StackOp::TrapReturn { to, task } => self.return_from_trap(to, task, resolver),
+            StackOp::Escape { from, to, task } => self.escape(from, to, task, resolver),
+            StackOp::ReturnOut { to: Address::NONE } => self.frames.clear(),
+            StackOp::ReturnOut { to } => _ = self.unwind_to(to),
+            StackOp::Suspend { back } => self.suspended = Some(StackFrame { back, opener: Opener::Signal }),
+            StackOp::Resume { to, task } => self.resume(to, task, resolver),
+            StackOp::Gap { may_return: true } => {
                 self.park();
                 self.suspended = None;
             }
-            Move::Gap { may_return: false } => *self = CallStack { image: self.image, ..CallStack::default() },
-            Move::TransactionBegin => self.before_transaction = Some(Arc::new(self.frames.clone())),
-            Move::TransactionAbort => {
+            StackOp::Gap { may_return: false } => *self = CallStack { image: self.image, ..CallStack::default() },
+            StackOp::TransactionBegin => self.before_transaction = Some(Arc::new(self.frames.clone())),
+            StackOp::TransactionAbort => {
                 self.frames = self.before_transaction.take().map(Arc::unwrap_or_clone).unwrap_or_default()
             }
-            Move::Reach(height) => self.keep_at_most(DEEPEST.saturating_sub(height)),
+            StackOp::Reach(height) => self.keep_at_most(DEEPEST.saturating_sub(height)),
         }
     }
 
     #[inline]
-    fn push(&mut self, frame: Frame) {
+    fn push(&mut self, frame: StackFrame) {
         self.keep_at_most(DEEPEST - 1);
         self.frames.push_back(frame);
     }
@@ -150,7 +150,7 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
     }
 
     /// Closes the innermost frame that `closes` accepts, and all inside it.
-    fn unwind(&mut self, closes: impl FnMut(&Frame) -> bool) -> bool {
+    fn unwind(&mut self, closes: impl FnMut(&StackFrame) -> bool) -> bool {
         self.frames.iter().rposition(closes).map(|index| self.frames.truncate(index)).is_some()
     }
 
@@ -195,7 +195,7 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
             let name = resolver.resolve(task, at).symbol.map_or("", |symbol| symbol.mangled());
             UNWINDERS.iter().any(|part| name.contains(part))
         };
-        if self.frames.iter().rev().take(3).map(Frame::site).chain([from]).any(is_unwinder) {
+        if self.frames.iter().rev().take(3).map(StackFrame::site).chain([from]).any(is_unwinder) {
             self.frames.clear();
         }
     }
@@ -249,7 +249,8 @@ impl<const DEEPEST: usize> CallStack<DEEPEST> {
 
     /// Returns whether the thread has become another program.
     fn follow_exec(&mut self, task: Task, resolver: &Resolver<'_>) -> bool {
-        let image = task.thread().map_or(Moment(0), |thread| resolver.session.machine.last_exec(thread, task.moment));
+        let image =
+            task.thread().map_or(SidebandIndex(0), |thread| resolver.session.machine.last_exec(thread, task.moment));
         let changed = image != self.image;
         if changed {
             *self = CallStack { image, ..CallStack::default() };

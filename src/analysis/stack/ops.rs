@@ -1,13 +1,13 @@
 //! What a branch or an event does to a call stack.
 
-use unspool_flow::{Address, Branch, Cause, Event, Flags, Graphs, Kind, Note, Site, Step};
+use unspool_flow::{Address, BlockRef, Branch, Cause, Event, Flags, Graphs, Kind, Note, Step};
 
 use super::USUAL_DEEPEST;
 use crate::analysis::Resolver;
 use crate::decode::{Stretch, Task};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Move {
+pub enum StackOp {
     Call {
         back: Address,
     },
@@ -59,7 +59,7 @@ pub struct Taken {
     pub to: Address,
     pub flags: Flags,
     pub length: u8,
-    pub block: Option<Site>,
+    pub block: Option<BlockRef>,
     pub is_indirect: bool,
     /// A jump that has the flags of a return.
     is_disguised: bool,
@@ -91,28 +91,32 @@ impl Taken {
     }
 
     #[inline(always)]
-    pub fn as_move(&self, task: Task, resolver: &mut Resolver<'_>) -> Option<Move> {
+    pub fn as_move(&self, task: Task, resolver: &mut Resolver<'_>) -> Option<StackOp> {
         let Taken { from, to, flags, .. } = *self;
         let back = if self.back == Address::NONE { from + self.length.into() } else { self.back };
         let is_trap = flags.intersects(Flags::SYSTEM | Flags::INTERRUPT | Flags::ASYNC | Flags::VM_ENTRY);
         let returns = flags.contains(Flags::RETURN) && !self.is_disguised;
         Some(if flags.contains(Flags::TX_ABORT) {
-            Move::TransactionAbort
+            StackOp::TransactionAbort
         } else if from == Address::NONE {
-            Move::Resume { to, task }
+            StackOp::Resume { to, task }
         } else if returns && (to == Address::NONE || flags.contains(Flags::TRACE_END)) {
-            Move::ReturnOut { to }
+            StackOp::ReturnOut { to }
         } else if to == Address::NONE {
-            return is_trap.then_some(Move::Suspend { back });
+            return is_trap.then_some(StackOp::Suspend { back });
         } else if returns {
-            if is_trap { Move::TrapReturn { to, task } } else { Move::Return { from, to, task } }
+            if is_trap { StackOp::TrapReturn { to, task } } else { StackOp::Return { from, to, task } }
         } else if is_trap {
-            Move::Trap { back }
+            StackOp::Trap { back }
         } else if flags.contains(Flags::CALL) {
             // A call to the next instruction only fetches its own address.
-            return (back != to).then_some(Move::Call { back });
+            return (back != to).then_some(StackOp::Call { back });
         } else {
-            return (self.is_indirect && escapes(task, from, to, resolver)).then_some(Move::Escape { from, to, task });
+            return (self.is_indirect && escapes(task, from, to, resolver)).then_some(StackOp::Escape {
+                from,
+                to,
+                task,
+            });
         })
     }
 }
@@ -124,17 +128,17 @@ fn escapes(task: Task, from: Address, to: Address, resolver: &mut Resolver<'_>) 
         && !target.shares_function(&resolver.resolve(task, from))
 }
 
-impl Move {
-    pub fn of_event(stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<Move> {
+impl StackOp {
+    pub fn of_event(stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<StackOp> {
         match stretch.event? {
             Event::Branch(branch) | Event::Note(_, Note::Preempted(branch)) => {
                 Taken::of_event(branch).as_move(stretch.task, resolver)
             }
             Event::Gap(gap) if gap.cause == Cause::BrokenPayload => None,
             Event::Gap(gap) => {
-                Some(Move::Gap { may_return: gap.cause.is_lack_of_code() || gap.cause == Cause::UnknownCaller })
+                Some(StackOp::Gap { may_return: gap.cause.is_lack_of_code() || gap.cause == Cause::UnknownCaller })
             }
-            Event::Note(_, Note::Transaction(flags)) if flags.contains(Flags::IN_TX) => Some(Move::TransactionBegin),
+            Event::Note(_, Note::Transaction(flags)) if flags.contains(Flags::IN_TX) => Some(StackOp::TransactionBegin),
             _ => None,
         }
     }
@@ -157,7 +161,7 @@ pub fn choose(steps: &[Step], exits: std::ops::Range<usize>, all: bool, chosen: 
 /// Moves, less the calls that return to where they were made, which leave a stack as it was.
 #[derive(Default)]
 pub struct NetMoves {
-    moves: Vec<Move>,
+    moves: Vec<StackOp>,
     /// Where the calls since the last of `moves` that are still open return to, and how many were open at most.
     open: Vec<Address>,
     height: usize,
@@ -180,10 +184,10 @@ impl NetMoves {
         self.open.pop_if(|back| *back == to).is_some()
     }
 
-    pub fn push(&mut self, next: Move) {
+    pub fn push(&mut self, next: StackOp) {
         match next {
-            Move::Call { back } => self.call(back),
-            Move::Return { to, .. } if self.return_to(to) => {}
+            StackOp::Call { back } => self.call(back),
+            StackOp::Return { to, .. } if self.return_to(to) => {}
             _ => {
                 self.flush();
                 self.moves.push(next);
@@ -193,11 +197,11 @@ impl NetMoves {
 
     #[inline(never)]
     fn flush(&mut self) {
-        self.moves.extend((self.height != 0).then(|| Move::Reach(std::mem::take(&mut self.height))));
-        self.moves.extend(self.open.drain(..).map(|back| Move::Call { back }));
+        self.moves.extend((self.height != 0).then(|| StackOp::Reach(std::mem::take(&mut self.height))));
+        self.moves.extend(self.open.drain(..).map(|back| StackOp::Call { back }));
     }
 
-    pub fn finish(mut self) -> Vec<Move> {
+    pub fn finish(mut self) -> Vec<StackOp> {
         self.flush();
         self.moves
     }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 
 use super::stand_in::COMMANDS;
 
-pub enum Request {
+pub enum PerfRequest {
     Version,
     Ours(Invocation),
     /// What only the real perf has.
@@ -22,13 +22,13 @@ fn is_dlfilter(word: &OsString) -> bool {
     word.as_encoded_bytes().starts_with(b"--dlfilter")
 }
 
-impl Request {
-    pub fn parse(words: &[OsString]) -> Request {
+impl PerfRequest {
+    pub fn parse(words: &[OsString]) -> PerfRequest {
         let (mut words, mut buildid_dir) = (words.iter(), None);
         while let Some(word) = words.next() {
             let word = word.to_string_lossy();
             match &*word {
-                "--version" | "-v" | "version" if words.len() == 0 => return Request::Version,
+                "--version" | "-v" | "version" if words.len() == 0 => return PerfRequest::Version,
                 // It is where perf has its helpers, of which we use only filters.
                 _ if word.starts_with("--exec-path=") && !words.clone().any(is_dlfilter) => {}
                 "--buildid-dir" if words.len() != 0 => buildid_dir = words.next().cloned(),
@@ -41,14 +41,14 @@ impl Request {
                 _ => {
                     return match COMMANDS.into_iter().find(|command| *command == word) {
                         Some(command) => {
-                            Request::Ours(Invocation { command, arguments: words.cloned().collect(), buildid_dir })
+                            PerfRequest::Ours(Invocation { command, arguments: words.cloned().collect(), buildid_dir })
                         }
-                        None => Request::Other(format!("`perf {word}`")),
+                        None => PerfRequest::Other(format!("`perf {word}`")),
                     };
                 }
             }
         }
-        Request::Other("`perf` without a command".into())
+        PerfRequest::Other("`perf` without a command".into())
     }
 }
 

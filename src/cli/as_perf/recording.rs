@@ -22,7 +22,7 @@ use crate::recording::{Probe, files};
 /// Holds our process ID for a copy of us whose standard input we have found to be no recording for the real perf.
 const RELAYED: &str = "UNSPOOL_PERF_RELAYED_BY";
 
-pub enum Source {
+pub enum PeekedRecording {
     Path(PathBuf),
     /// Standard input, which is a file.
     Redirected(File),
@@ -34,9 +34,9 @@ fn standard_input() -> Option<File> {
     io::stdin().as_fd().try_clone_to_owned().ok().map(File::from)
 }
 
-impl Source {
+impl PeekedRecording {
     /// Without `-i`, perf reads standard input if that is a pipe; `invocation` is then made to.
-    pub fn of(given: &ArgMatches, invocation: &mut Invocation) -> Source {
+    pub fn of(given: &ArgMatches, invocation: &mut Invocation) -> PeekedRecording {
         let kind = standard_input().and_then(|input| input.metadata().ok()).map(|metadata| metadata.file_type());
         let mut path = given.get_raw("input").and_then(Iterator::last).map(PathBuf::from).unwrap_or_default();
         let is_named = given.value_source("input") == Some(ValueSource::CommandLine) || given.contains_id("raw_pt");
@@ -46,22 +46,22 @@ impl Source {
         }
         let parent = std::os::unix::process::parent_id().to_string();
         match standard_input() {
-            _ if path != Path::new("-") => Source::Path(path),
-            Some(file) if kind.is_some_and(|kind| kind.is_file()) => Source::Redirected(file),
-            _ if std::env::var(RELAYED) == Ok(parent) => Source::Relayed,
-            _ => Source::Pipe,
+            _ if path != Path::new("-") => PeekedRecording::Path(path),
+            Some(file) if kind.is_some_and(|kind| kind.is_file()) => PeekedRecording::Redirected(file),
+            _ if std::env::var(RELAYED) == Ok(parent) => PeekedRecording::Relayed,
+            _ => PeekedRecording::Pipe,
         }
     }
 
     pub fn probe(&self) -> Probe {
         match self {
-            Source::Path(path) => {
+            PeekedRecording::Path(path) => {
                 let is_folder = fs::metadata(path).is_ok_and(|metadata| metadata.is_dir());
                 let file = files::open_regular(&if is_folder { path.join("data") } else { path.clone() });
                 file.map_or(Probe::Unknown, |file| Probe::of(BufReader::new(file)))
             }
-            Source::Redirected(file) => probe_and_go_back(file).unwrap_or(Probe::Unknown),
-            Source::Pipe | Source::Relayed => Probe::Unknown,
+            PeekedRecording::Redirected(file) => probe_and_go_back(file).unwrap_or(Probe::Unknown),
+            PeekedRecording::Pipe | PeekedRecording::Relayed => Probe::Unknown,
         }
     }
 }

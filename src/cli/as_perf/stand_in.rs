@@ -10,10 +10,10 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use super::options::{Invocation, Request};
+use super::options::{Invocation, PerfRequest};
 use super::real_perf::RealPerf;
 pub use super::real_perf::SETTING;
-use super::recording::Source;
+use super::recording::PeekedRecording;
 use super::{consumers, recording};
 use crate::cli::Arguments;
 use crate::cli::options::lacking;
@@ -45,10 +45,10 @@ struct StandIn {
 
 impl StandIn {
     fn run(&self) -> Result<ExitCode> {
-        match Request::parse(&self.words) {
-            Request::Version => self.print_version(),
-            Request::Other(what) => self.hand_over(anyhow!("{what} is not implemented")),
-            Request::Ours(invocation) => match parse(&invocation.command_line()) {
+        match PerfRequest::parse(&self.words) {
+            PerfRequest::Version => self.print_version(),
+            PerfRequest::Other(what) => self.hand_over(anyhow!("{what} is not implemented")),
+            PerfRequest::Ours(invocation) => match parse(&invocation.command_line()) {
                 Ok(matches) => self.choose(invocation, &matches),
                 Err(error) if error.kind() == ErrorKind::DisplayHelp && self.real.is_none() => error.exit(),
                 Err(error) => self.hand_over(match lacking::find(&invocation.command_line(), &error) {
@@ -74,10 +74,10 @@ impl StandIn {
             return self.hand_over(anyhow!("`perf inject` without --itrace is not implemented"));
         }
         let wants_browser = invocation.command == "report" && io::stdout().is_terminal() && !invocation.has("--stdio");
-        let source = Source::of(given, &mut invocation);
+        let source = PeekedRecording::of(given, &mut invocation);
         let probe = match (&source, &self.real) {
             (_, Some(real)) if wants_browser => return Err(real.exec(&self.words)),
-            (Source::Pipe, Some(real)) => return recording::relay(real, &self.words),
+            (PeekedRecording::Pipe, Some(real)) => return recording::relay(real, &self.words),
             _ => source.probe(),
         };
         match (probe, &self.real) {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use clap::Args;
 
-use super::input::Input;
+use super::input::InputOptions;
 use crate::cli::outcome::print;
 use crate::output::header;
 use crate::recording::Recording;
@@ -30,7 +30,7 @@ impl HeaderOptions {
         print(text)
     }
 
-    pub fn print_alone(&self, input: &Input) -> Result<()> {
+    pub fn print_alone(&self, input: &InputOptions) -> Result<()> {
         let session = input.open()?;
         self.print(&session.recording)?;
         input.conclude(session)

@@ -17,7 +17,7 @@ use crate::recording::{self, Recording, files};
 const MOST_JOBS: i64 = 4096;
 
 #[derive(Args, Clone)]
-pub struct Input {
+pub struct InputOptions {
     /// The recording: a perf.data file or directory, a CoreSight snapshot, an LLDB trace.json, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
     pub input: PathBuf,
@@ -162,7 +162,7 @@ impl Decoding {
     }
 }
 
-impl Input {
+impl InputOptions {
     pub fn recording(&self) -> Result<Recording> {
         let mut recording =
             self.raw.recording().map_or_else(|| self.decoding.recording(&self.input), Recording::raw_pt)?;

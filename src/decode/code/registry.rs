@@ -9,10 +9,10 @@ use unspool_flow::{Address, Cause, GraphId, Isa, Offset, PlaceId, Region};
 
 use crate::decode::Session;
 use crate::machine::{DsoId, Location, Map};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+struct GraphKey {
     dso: DsoId,
     isa: Isa,
     offsets: Range<Offset>,
@@ -21,20 +21,20 @@ struct Key {
 }
 
 #[derive(Default)]
-pub struct Atlas {
-    graphs: Mutex<FxHashMap<Key, GraphId>>,
+pub struct GraphRegistry {
+    graphs: Mutex<FxHashMap<GraphKey, GraphId>>,
     /// The files that were entered and have no code.
     missing: Mutex<BTreeSet<DsoId>>,
 }
 
-impl Atlas {
+impl GraphRegistry {
     /// The graph of the code that `map` had at `address` at `moment`.
     pub fn place(
         &self,
         session: &Session,
         map: Map,
         address: Address,
-        moment: Moment,
+        moment: SidebandIndex,
         isa: Isa,
     ) -> Result<PlaceId, Cause> {
         let (dso, owner, offset) = (session.machine.dso(map.dso), map.dso.0, map.offset_of(address));
@@ -44,7 +44,7 @@ impl Atlas {
             let offsets = version.cell.start.max(mapped.start)..version.cell.end.min(mapped.end);
             self.graph(
                 session,
-                Key { dso: map.dso, isa, offsets: offsets.clone(), version: Some(version.number) },
+                GraphKey { dso: map.dso, isa, offsets: offsets.clone(), version: Some(version.number) },
                 || {
                     Region::new(Arc::new(patches.bytes(dso, &version)), offsets, isa, owner)
                         .excerpt_from(version.cell.start)
@@ -55,7 +55,7 @@ impl Atlas {
                 self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(map.dso);
                 return Err(Cause::NoCode { owner });
             };
-            self.graph(session, Key { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
+            self.graph(session, GraphKey { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
                 Region::new(Arc::new(code.clone()), mapped, isa, owner).fenced(fences(session, map.dso))
             })
         };
@@ -68,7 +68,7 @@ impl Atlas {
         files
     }
 
-    fn graph(&self, session: &Session, key: Key, region: impl FnOnce() -> Region) -> GraphId {
+    fn graph(&self, session: &Session, key: GraphKey, region: impl FnOnce() -> Region) -> GraphId {
         let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
         *graphs.entry(key).or_insert_with(|| session.graphs.add(region()))
     }
@@ -78,7 +78,7 @@ impl Atlas {
 fn fences(session: &Session, dso: DsoId) -> Arc<[Range<Offset>]> {
     let (machine, cells) = (&session.machine, session.machine.patches(dso).cells());
     let watched = machine.dso(dso).is_kernel().then(|| super::scope::watched_address(session)).flatten();
-    match watched.and_then(|address| machine.locate(None, address, Moment::END)) {
+    match watched.and_then(|address| machine.locate(None, address, SidebandIndex::END)) {
         Some(Location { dso: kernel, offset }) if kernel == dso && !cells.iter().any(|cell| cell.contains(&offset)) => {
             let (before, after) = cells.split_at(cells.partition_point(|cell| cell.start < offset));
             [before, std::slice::from_ref(&(offset..offset + 1)), after].concat().into()

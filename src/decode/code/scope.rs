@@ -1,18 +1,18 @@
 //! Answers a decoder's questions from the machine: who is running on its stream, and what code they have.
 
-use unspool_flow::{Address, Cause, Code, Cue, Isa, PlaceId, Reason, Scope, Ticks};
+use unspool_flow::{Address, Cause, Code, Isa, PlaceId, Reason, Scope, Ticks, TraceContext};
 
-use super::window::Window;
+use super::window::SidebandWindow;
 use crate::decode::Session;
 use crate::machine::{Dated, Machine, Map, ThreadId};
-use crate::recording::{Bound, FilterAction, Hardware, Moment, Stream, Switches, Trace};
+use crate::recording::{Bound, FilterAction, Hardware, SidebandIndex, Stream, Switches, Trace};
 
 /// A thread, and a moment at which it had the name and the maps that count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, align(8))]
 pub struct Task {
     thread: u32,
-    pub moment: Moment,
+    pub moment: SidebandIndex,
 }
 
 impl Task {
@@ -21,13 +21,13 @@ impl Task {
     const UNKNOWN_GUEST: u32 = 1 << 31;
     const NO_HOST: u32 = Task::UNKNOWN_GUEST - 2;
 
-    pub fn new(thread: Option<ThreadId>, moment: Moment) -> Task {
+    pub fn new(thread: Option<ThreadId>, moment: SidebandIndex) -> Task {
         Task { thread: thread.map_or(Task::NO_THREAD, |thread| thread.0), moment }
     }
 
     #[inline]
     pub fn of(scope: &Scope) -> Task {
-        Task { thread: (scope.task >> 32) as u32, moment: Moment(scope.task as u32) }
+        Task { thread: (scope.task >> 32) as u32, moment: SidebandIndex(scope.task as u32) }
     }
 
     fn pack(self) -> u64 {
@@ -92,7 +92,7 @@ pub struct StreamCode<'a> {
     session: &'a Session,
     trace: &'a Trace,
     stream: &'a Stream,
-    /// In a snapshot, the process that stands for the memory of each [`Cue::world`].
+    /// In a snapshot, the process that stands for the memory of each [`TraceContext::world`].
     memories: &'a [i32],
     watch: Option<Address>,
 }
@@ -111,29 +111,29 @@ impl<'a> StreamCode<'a> {
     }
 
     /// `None` unless the trace is untimed and the maps of `thread` changed while it may have run.
-    fn window(&self, position: u64, thread: Option<ThreadId>) -> Option<Window> {
+    fn window(&self, position: u64, thread: Option<ThreadId>) -> Option<SidebandWindow> {
         if self.trace.timed {
             return None;
         }
         let bound = self.bound(position)?;
-        Some(Window { start: bound.since, end: bound.moment })
+        Some(SidebandWindow { start: bound.since, end: bound.moment })
             .filter(|it| it.has_changes(&self.session.machine, thread))
     }
 
-    fn moment(&self, time: Ticks, position: u64) -> Moment {
+    fn moment(&self, time: Ticks, position: u64) -> SidebandIndex {
         let sideband = &self.session.recording.sideband;
         if !self.trace.timed {
-            return self.bound(position).map_or(Moment(sideband.len() as u32), |bound| bound.moment);
+            return self.bound(position).map_or(SidebandIndex(sideband.len() as u32), |bound| bound.moment);
         }
         // perf compares on the trace's clock, and the conversions round down both ways.
         let mut moment = sideband.moment_at(self.session.nanos(time));
-        while (moment.0 as usize) < sideband.len() && self.session.time_of(Moment(moment.0 + 1)) <= time {
-            moment = sideband.moment_at(sideband.time(moment.0 as usize)).max(Moment(moment.0 + 1));
+        while (moment.0 as usize) < sideband.len() && self.session.time_of(SidebandIndex(moment.0 + 1)) <= time {
+            moment = sideband.moment_at(sideband.time(moment.0 as usize)).max(SidebandIndex(moment.0 + 1));
         }
         moment
     }
 
-    fn thread_by_sideband(&self, cue: &Cue, moment: Moment) -> Dated<Option<ThreadId>> {
+    fn thread_by_sideband(&self, cue: &TraceContext, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         let (machine, pieces) = (&self.session.machine, &self.stream.pieces);
         let piece = pieces.get(pieces.partition_point(|piece| piece.end() <= cue.position));
         let memory = self.memories.get(usize::from(cue.world)).copied();
@@ -144,7 +144,7 @@ impl<'a> StreamCode<'a> {
                 return named;
             }
         }
-        let nobody = Dated { value: None, since: Moment(0), until: Moment::END };
+        let nobody = Dated { value: None, since: SidebandIndex(0), until: SidebandIndex::END };
         let running = self.stream.cpu.map_or(nobody, |cpu| machine.running(cpu, moment));
         match (running.value, self.stream.tid) {
             (None, Some(tid)) => within(machine.thread(tid, moment), &running),
@@ -153,9 +153,15 @@ impl<'a> StreamCode<'a> {
     }
 
     /// The thread that a pass through `__switch_to` at `time` switches to. Its record may seem to lie ahead.
-    fn thread_after_switch(&self, current: Task, time: Ticks, cue: &Cue, moment: Moment) -> Dated<Option<ThreadId>> {
+    fn thread_after_switch(
+        &self,
+        current: Task,
+        time: Ticks,
+        cue: &TraceContext,
+        moment: SidebandIndex,
+    ) -> Dated<Option<ThreadId>> {
         let running = self.thread_by_sideband(cue, moment);
-        if running.value != current.thread() || running.until == Moment::END {
+        if running.value != current.thread() || running.until == SidebandIndex::END {
             return running;
         }
         // The flow may have been picked up between the record and this pass, and then has the new thread already.
@@ -170,8 +176,8 @@ impl<'a> StreamCode<'a> {
         current: &Scope,
         reason: Reason,
         time: Ticks,
-        cue: &Cue,
-        moment: Moment,
+        cue: &TraceContext,
+        moment: SidebandIndex,
     ) -> Dated<Option<ThreadId>> {
         let task = Task::of(current);
         let is_host = task.thread().is_some_and(|thread| self.session.machine.machine_pid(thread).is_none());
@@ -190,7 +196,7 @@ fn within<T, U>(dated: Dated<T>, other: &Dated<U>) -> Dated<T> {
 }
 
 impl Code for StreamCode<'_> {
-    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &Cue) -> Scope {
+    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &TraceContext) -> Scope {
         let machine = &self.session.machine;
         let mut moment = self.moment(time, cue.position);
         if self.trace.timed && *current != Scope::UNKNOWN {
@@ -234,7 +240,7 @@ impl Code for StreamCode<'_> {
         let task = Task::of(scope);
         self.confirm(scope, address)?;
         let map = task.map(&self.session.machine, address).ok_or(Cause::Unmapped)?;
-        self.session.atlas.place(self.session, map, address, task.moment, isa)
+        self.session.registry.place(self.session, map, address, task.moment, isa)
     }
 
     fn confirm(&mut self, scope: &Scope, address: Address) -> Result<(), Cause> {

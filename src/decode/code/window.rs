@@ -9,7 +9,7 @@ use unspool_flow::{Address, Cause, Scope};
 
 use crate::decode::Task;
 use crate::machine::{Machine, Map, ThreadId};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// An address that a window mapped more often than this is taken to be ambiguous, which bounds the work for each.
 const MOST_MAPS: usize = 4096;
@@ -20,15 +20,15 @@ const FIRST_GENERATION: u64 = 1 << 63;
 
 /// The first and the last moment at which a piece of trace may have run.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Window {
-    pub start: Moment,
-    pub end: Moment,
+pub struct SidebandWindow {
+    pub start: SidebandIndex,
+    pub end: SidebandIndex,
 }
 
 /// A thread's ID as one program, and the last moment of that within a window.
-type Program = (Option<ThreadId>, Moment);
+type Program = (Option<ThreadId>, SidebandIndex);
 
-impl Window {
+impl SidebandWindow {
     /// Whether the thread that runs at its end had other maps at its start.
     pub fn has_changes(self, machine: &Machine, thread: Option<ThreadId>) -> bool {
         machine.space(thread, self.end).since > self.start || self.programs(machine, thread).nth(1).is_some()
@@ -39,7 +39,7 @@ impl Window {
         let before = move |&(thread, moment): &Program| {
             let tid = machine.tid(thread?);
             let since = machine.last_exec(thread?, moment).max(machine.thread(tid, moment).since);
-            (since > self.start).then(|| Moment(since.0 - 1)).map(|last| (machine.thread(tid, last).value, last))
+            (since > self.start).then(|| SidebandIndex(since.0 - 1)).map(|last| (machine.thread(tid, last).value, last))
         };
         std::iter::successors(Some((thread, self.end)), before).take(MOST_PROGRAMS + 1)
     }
@@ -90,20 +90,20 @@ fn may_be_code(machine: &Machine, map: Map, address: Address) -> bool {
 
 /// Gives each task in a window with changes a generation of its own, by which its scope leads back to the window.
 #[derive(Default)]
-pub struct Windows(Mutex<Numbered>);
+pub struct SidebandWindows(Mutex<Numbered>);
 
 #[derive(Default)]
 struct Numbered {
-    numbers: FxHashMap<(Task, Window), u64>,
-    windows: Vec<Window>,
+    numbers: FxHashMap<(Task, SidebandWindow), u64>,
+    windows: Vec<SidebandWindow>,
 }
 
-impl Windows {
+impl SidebandWindows {
     fn lock(&self) -> MutexGuard<'_, Numbered> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn generation(&self, task: Task, window: Window) -> u64 {
+    pub fn generation(&self, task: Task, window: SidebandWindow) -> u64 {
         let Numbered { numbers, windows } = &mut *self.lock();
         *numbers.entry((task, window)).or_insert_with(|| {
             windows.push(window);
@@ -111,7 +111,7 @@ impl Windows {
         })
     }
 
-    pub fn of(&self, scope: &Scope) -> Option<Window> {
+    pub fn of(&self, scope: &Scope) -> Option<SidebandWindow> {
         let index = scope.generation.checked_sub(FIRST_GENERATION)?;
         self.lock().windows.get(index as usize).copied()
     }

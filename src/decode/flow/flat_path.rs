@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Event, Flags, Graphs, Now, Offset, Reads, Sink, Step, Steps};
 use zerocopy::FromZeros;
 
-use crate::decode::segment::Harvest;
+use crate::decode::segment::SegmentSink;
 use crate::decode::{Path, Session};
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
@@ -20,23 +20,25 @@ pub type FunctionKey = (DsoId, Option<u32>);
 /// Instructions and calls of one function. An outline has legs as fillers, and as real steps those that no leg can
 /// stand for: blocks that run from one function into another, and those of any functions past the first million.
 #[derive(Clone, Copy)]
-pub struct Leg(u32);
+pub struct FunctionCount(u32);
 
-impl Leg {
+impl FunctionCount {
     const MOST_INSTRUCTIONS: u32 = (1 << 10) - 1;
     const FUNCTIONS: u32 = (1 << 20) - 1;
     /// In place of the leg of an edge that can have none. Zero stands for one that has not been looked at.
     const NONE: u32 = u32::MAX;
 
     /// `None` if a number does not fit.
-    fn new(function: u32, instructions: u32, calls: i32) -> Option<Leg> {
-        (function < Leg::FUNCTIONS && instructions <= Leg::MOST_INSTRUCTIONS && (-1..=2).contains(&calls))
-            .then(|| Leg(function << 12 | ((calls + 1) as u32) << 10 | instructions))
+    fn new(function: u32, instructions: u32, calls: i32) -> Option<FunctionCount> {
+        (function < FunctionCount::FUNCTIONS
+            && instructions <= FunctionCount::MOST_INSTRUCTIONS
+            && (-1..=2).contains(&calls))
+        .then(|| FunctionCount(function << 12 | ((calls + 1) as u32) << 10 | instructions))
     }
 
     #[inline(always)]
-    pub fn of(step: Step) -> Option<Leg> {
-        step.as_filler().map(Leg)
+    pub fn of(step: Step) -> Option<FunctionCount> {
+        step.as_filler().map(FunctionCount)
     }
 
     /// An index into [`Legs::functions_from`].
@@ -47,7 +49,7 @@ impl Leg {
 
     #[inline(always)]
     pub fn instructions(self) -> u32 {
-        self.0 & Leg::MOST_INSTRUCTIONS
+        self.0 & FunctionCount::MOST_INSTRUCTIONS
     }
 
     /// Entries at the function's first instruction, less the jumps back to it from within.
@@ -59,18 +61,18 @@ impl Leg {
     /// If all these steps are legs of one function, its number and their instructions and calls.
     #[inline(always)]
     pub fn sum_of_one_function(steps: &[Step; 8]) -> Option<(u32, u32, i32)> {
-        let function = Leg::of(steps[0])?.function();
+        let function = FunctionCount::of(steps[0])?.function();
         let (mut differences, mut instructions, mut calls) = (0, 0, 0);
         for step in steps {
-            let leg = Leg::of(*step).unwrap_or(Leg(Leg::NONE));
+            let leg = FunctionCount::of(*step).unwrap_or(FunctionCount(FunctionCount::NONE));
             differences |= leg.function() ^ function;
             (instructions, calls) = (instructions + leg.instructions(), calls + leg.calls());
         }
         (differences == 0).then_some((function, instructions, calls))
     }
 
-    fn plus(self, other: Leg) -> Option<Leg> {
-        Leg::new(self.function(), self.instructions() + other.instructions(), self.calls() + other.calls())
+    fn plus(self, other: FunctionCount) -> Option<FunctionCount> {
+        FunctionCount::new(self.function(), self.instructions() + other.instructions(), self.calls() + other.calls())
             .filter(|_| self.function() == other.function())
     }
 }
@@ -93,17 +95,17 @@ impl Legs {
     }
 
     #[inline(always)]
-    fn of(&self, session: &Session, step: Step) -> Option<Leg> {
+    fn of(&self, session: &Session, step: Step) -> Option<FunctionCount> {
         match self.by_edge[step.edge() % Graphs::MOST_EDGES].load(Ordering::Relaxed) {
             0 => self.look_at(session, step),
-            Leg::NONE => None,
-            known => Some(Leg(known)),
+            FunctionCount::NONE => None,
+            known => Some(FunctionCount(known)),
         }
     }
 
     /// Both edges of a block are looked at together, since they share a symbol.
     #[inline(never)]
-    fn look_at(&self, session: &Session, step: Step) -> Option<Leg> {
+    fn look_at(&self, session: &Session, step: Step) -> Option<FunctionCount> {
         let (block, start) = (session.graphs.block(step.site()), session.locate_block(step.site()));
         let dso = session.machine.dso(start.dso);
         let (symbol, span) = dso.symbol_with_span(start.offset);
@@ -114,8 +116,8 @@ impl Legs {
         let [passed, taken] = [false, true].map(|taken| {
             let step = step.site().step(taken);
             let calls = i32::from(is_entry(symbol, start.offset)) - i32::from(loops_to_entry(session, step, symbol));
-            let leg = Leg::new(function, block.shape.instructions().into(), calls).filter(|_| is_whole);
-            self.by_edge[step.edge()].store(leg.map_or(Leg::NONE, |leg| leg.0), Ordering::Relaxed);
+            let leg = FunctionCount::new(function, block.shape.instructions().into(), calls).filter(|_| is_whole);
+            self.by_edge[step.edge()].store(leg.map_or(FunctionCount::NONE, |leg| leg.0), Ordering::Relaxed);
             leg
         });
         if step.taken() { taken } else { passed }
@@ -144,19 +146,19 @@ pub fn loops_to_entry(session: &Session, step: Step, symbol: Option<&Symbol>) ->
         && is_entry(symbol, offset + (graphs.destination(site, true) - graphs.start(site)))
 }
 
-pub struct Outline<'a> {
+pub struct FlatPath<'a> {
     session: &'a Session,
     legs: &'a Legs,
     path: Path,
 }
 
-impl Outline<'_> {
+impl FlatPath<'_> {
     /// Returns how many legs there are, unless they do not fit or a step has none.
     fn sum_up(&self, steps: &[Step], sums: &mut [u32]) -> Option<usize> {
         let mut count = 0;
         for &step in steps {
             let leg = self.legs.of(self.session, step)?;
-            let known = (0..count).find_map(|index| Some((index, Leg(sums[index]).plus(leg)?)));
+            let known = (0..count).find_map(|index| Some((index, FunctionCount(sums[index]).plus(leg)?)));
             let (index, sum) = known.unwrap_or((count, leg));
             *sums.get_mut(index)? = sum.0;
             count = count.max(index + 1);
@@ -165,7 +167,7 @@ impl Outline<'_> {
     }
 }
 
-impl Sink for Outline<'_> {
+impl Sink for FlatPath<'_> {
     const READS: Reads = Reads::Notes;
 
     #[inline(always)]
@@ -192,11 +194,11 @@ impl Sink for Outline<'_> {
     }
 }
 
-impl<'a> Harvest<'a> for Outline<'a> {
+impl<'a> SegmentSink<'a> for FlatPath<'a> {
     const SEGMENT_BYTES: u64 = 32 << 10;
 
-    fn open(session: &'a Session, stream: usize, now: &Now) -> Outline<'a> {
-        Outline { session, legs: &session.legs, path: Path::open(session, stream, now) }
+    fn open(session: &'a Session, stream: usize, now: &Now) -> FlatPath<'a> {
+        FlatPath { session, legs: &session.legs, path: Path::open(session, stream, now) }
     }
 
     fn make_room(&mut self, now: &Now) -> bool {
@@ -212,8 +214,8 @@ impl<'a> Harvest<'a> for Outline<'a> {
     }
 }
 
-impl From<Outline<'_>> for Path {
-    fn from(outline: Outline<'_>) -> Path {
+impl From<FlatPath<'_>> for Path {
+    fn from(outline: FlatPath<'_>) -> Path {
         outline.path
     }
 }

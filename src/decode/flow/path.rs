@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Steps, Ticks};
 
-use crate::decode::segment::Harvest;
+use crate::decode::segment::SegmentSink;
 use crate::decode::{Session, Task};
 
 /// Marks are at most about this many steps apart, so that a path can be cut anywhere into bounded slices.
@@ -30,7 +30,7 @@ pub struct Mark {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-struct Context {
+struct MarkContext {
     task: Task,
     mode: Flags,
 }
@@ -46,7 +46,7 @@ pub struct Path {
     /// The last one only ends the stretch before it.
     pub marks: Vec<Mark>,
     events: Vec<Event>,
-    contexts: Vec<Context>,
+    contexts: Vec<MarkContext>,
     /// Targets of taken steps that no step follows. Each has a filler step that holds its index.
     targets: Vec<Address>,
     /// The decoder's count at the start, and then the stream's.
@@ -110,7 +110,7 @@ impl Path {
 
     #[inline(always)]
     fn mark(&mut self, now: &Now, event: u32) {
-        let context = Context { task: Task::of(&now.scope), mode: now.mode };
+        let context = MarkContext { task: Task::of(&now.scope), mode: now.mode };
         if self.contexts.last() != Some(&context) {
             self.contexts.push(context);
         }
@@ -196,7 +196,7 @@ impl Sink for Path {
     }
 }
 
-impl Harvest<'_> for Path {
+impl SegmentSink<'_> for Path {
     const SEGMENT_BYTES: u64 = 12 << 10;
 
     fn open(session: &Session, stream: usize, now: &Now) -> Path {

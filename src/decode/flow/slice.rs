@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hint::select_unpredictable;
 
-use crate::decode::schedule::merge::{Cut, Part};
+use crate::decode::schedule::merge::{Cut, PathPart};
 use crate::decode::{Path, Stretch};
 
-pub enum Entry<'a> {
+pub enum SliceEntry<'a> {
     Flow(Stretch<'a>),
     /// The sideband record with this index.
     Record(usize),
@@ -16,7 +16,7 @@ pub enum Entry<'a> {
 pub struct Slice {
     /// Slices are numbered from zero, without holes.
     pub number: u64,
-    parts: Vec<Part>,
+    parts: Vec<PathPart>,
     /// The index of a part and of a mark in its path, for each entry in order.
     marks: Vec<(u32, u32)>,
 }
@@ -27,12 +27,12 @@ const NO_MORE: u64 = u64::MAX;
 
 /// Of parts that have the same, the one of the first queue goes first.
 #[inline(always)]
-fn order(part: &Part, mark: usize) -> u64 {
+fn order(part: &PathPart, mark: usize) -> u64 {
     if mark < part.marks.end { part.path.marks[mark].order.min(NO_MORE - 1) } else { NO_MORE }
 }
 
 /// Which part comes next cannot be predicted where every branch has a time, so it is chosen without a branch.
-fn interleave_few(parts: &[Part], marks: &mut Vec<(u32, u32)>, count: usize) {
+fn interleave_few(parts: &[PathPart], marks: &mut Vec<(u32, u32)>, count: usize) {
     let mut next: [usize; FEW_PARTS] = std::array::from_fn(|index| parts.get(index).map_or(0, |part| part.marks.start));
     let mut orders: [u64; FEW_PARTS] =
         std::array::from_fn(|index| parts.get(index).map_or(NO_MORE, |part| order(part, next[index])));
@@ -45,7 +45,7 @@ fn interleave_few(parts: &[Part], marks: &mut Vec<(u32, u32)>, count: usize) {
     }));
 }
 
-fn interleave_many(parts: &[Part], marks: &mut Vec<(u32, u32)>) {
+fn interleave_many(parts: &[PathPart], marks: &mut Vec<(u32, u32)>) {
     let key = |index: usize, mark: usize| Reverse((order(&parts[index], mark), index as u32, mark as u32));
     let mut heap: BinaryHeap<_> = (0..parts.len()).map(|index| key(index, parts[index].marks.start)).collect();
     while let Some(mut earliest) = heap.peek_mut().filter(|earliest| earliest.0.0 != NO_MORE) {
@@ -69,16 +69,16 @@ impl Slice {
 
     /// In order of time.
     #[inline]
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl Iterator<Item = SliceEntry<'_>> {
         let mut marks = self.marks();
         std::iter::from_fn(
             #[inline(always)]
             move || {
                 let (path, mark) = marks.next()?;
                 Some(if path.stream.is_some() {
-                    Entry::Flow(path.stretch(mark))
+                    SliceEntry::Flow(path.stretch(mark))
                 } else {
-                    Entry::Record(path.record(mark))
+                    SliceEntry::Record(path.record(mark))
                 })
             },
         )

@@ -19,7 +19,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 #[derive(Default)]
-struct Line {
+struct TurnState {
     /// Later slices that need no turn.
     passed: BTreeSet<u64>,
     sleepers: usize,
@@ -27,17 +27,17 @@ struct Line {
 
 /// State that each slice in turn reads and advances.
 #[derive(Default)]
-pub struct Turn<T> {
+pub struct InOrder<T> {
     /// Whose turn it is. It changes only while `line` is locked.
     next: AtomicU64,
-    line: Mutex<Line>,
+    line: Mutex<TurnState>,
     moved: Condvar,
     state: Mutex<T>,
 }
 
-impl<T> Turn<T> {
-    pub fn new(state: T) -> Turn<T> {
-        Turn { next: AtomicU64::new(0), line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+impl<T> InOrder<T> {
+    pub fn new(state: T) -> InOrder<T> {
+        InOrder { next: AtomicU64::new(0), line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
     }
 
     /// Waits for the turn of slice `number`, uses it, and passes it on.
@@ -80,7 +80,7 @@ impl<T> Turn<T> {
     }
 }
 
-struct Belt<T> {
+struct ReorderState<T> {
     next: u64,
     waiting: BTreeMap<u64, (ThreadId, T)>,
     spare: Vec<(ThreadId, T)>,
@@ -90,7 +90,7 @@ struct Belt<T> {
     sleepers: usize,
 }
 
-impl<T: Default> Belt<T> {
+impl<T: Default> ReorderState<T> {
     /// A worker gets back what it filled last, since that is in its core's cache. Taking it from another core's can
     /// cost more than filling it. There are new ones only while fewer than `most` are idle.
     fn spare_for(&mut self, worker: ThreadId, most: usize) -> T {
@@ -101,24 +101,30 @@ impl<T: Default> Belt<T> {
 
 /// Delivers the product of each slice in order. Whoever brings the next one delivers it and all that waited for it, so
 /// other workers go on at once, unless too much is waiting: that is how a slow reader stalls the decode.
-pub struct Conveyor<'a, T> {
-    belt: Mutex<Belt<T>>,
+pub struct ReorderBuffer<'a, T> {
+    belt: Mutex<ReorderState<T>>,
     moved: Condvar,
     #[expect(clippy::type_complexity)]
     deliver: Mutex<Box<dyn FnMut(&mut T) -> io::Result<()> + Send + 'a>>,
     window: u64,
 }
 
-impl<'a, T: Default> Conveyor<'a, T> {
+impl<'a, T: Default> ReorderBuffer<'a, T> {
     /// `deliver` must leave the product empty, for it is used again.
-    pub fn new(jobs: usize, deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> Conveyor<'a, T> {
-        let belt =
-            Belt { next: 0, waiting: BTreeMap::new(), spare: Vec::new(), busy: false, failed: false, sleepers: 0 };
+    pub fn new(jobs: usize, deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> ReorderBuffer<'a, T> {
+        let belt = ReorderState {
+            next: 0,
+            waiting: BTreeMap::new(),
+            spare: Vec::new(),
+            busy: false,
+            failed: false,
+            sleepers: 0,
+        };
         let window = 2 * jobs as u64 + 2;
-        Conveyor { belt: Mutex::new(belt), moved: Condvar::new(), deliver: Mutex::new(Box::new(deliver)), window }
+        ReorderBuffer { belt: Mutex::new(belt), moved: Condvar::new(), deliver: Mutex::new(Box::new(deliver)), window }
     }
 
-    fn wait_until(&self, ready: impl Fn(&Belt<T>) -> bool) -> MutexGuard<'_, Belt<T>> {
+    fn wait_until(&self, ready: impl Fn(&ReorderState<T>) -> bool) -> MutexGuard<'_, ReorderState<T>> {
         let mut belt = lock(&self.belt);
         belt.sleepers += 1;
         belt = self.moved.wait_while(belt, |belt| !belt.failed && !ready(belt)).unwrap_or_else(PoisonError::into_inner);
@@ -161,10 +167,10 @@ impl<'a, T: Default> Conveyor<'a, T> {
 
     fn deliver<'b>(
         &'b self,
-        mut belt: MutexGuard<'b, Belt<T>>,
+        mut belt: MutexGuard<'b, ReorderState<T>>,
         product: &mut T,
         advance: u64,
-    ) -> (MutexGuard<'b, Belt<T>>, io::Result<()>) {
+    ) -> (MutexGuard<'b, ReorderState<T>>, io::Result<()>) {
         belt.busy = true;
         drop(belt);
         // A library's user may panic in here, and workers that wait for the belt must still come to an end.
@@ -185,7 +191,7 @@ mod tests {
 
     #[test]
     fn turns_go_by_number_and_skip_those_passed() {
-        let turn = Turn::new(Vec::new());
+        let turn = InOrder::new(Vec::new());
         thread::scope(|scope| {
             for number in [3, 0, 2] {
                 let turn = &turn;
@@ -198,27 +204,27 @@ mod tests {
 
     #[test]
     fn a_worker_gets_its_own_product_back() {
-        let conveyor = Conveyor::new(2, |product: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(2, |product: &mut Vec<u8>| {
             product.clear();
             Ok(())
         });
-        thread::scope(|scope| scope.spawn(|| conveyor.finish(1, &mut vec![0; 10])).join()).unwrap().unwrap();
+        thread::scope(|scope| scope.spawn(|| reorder.finish(1, &mut vec![0; 10])).join()).unwrap().unwrap();
         let mut product = vec![0; 1000];
-        conveyor.finish(0, &mut product).unwrap();
+        reorder.finish(0, &mut product).unwrap();
         assert_eq!((product.len(), product.capacity()), (0, 1000));
     }
 
     #[test]
     fn products_arrive_in_order() {
         let mut seen = Vec::new();
-        let conveyor = Conveyor::new(1, |product: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(1, |product: &mut Vec<u8>| {
             seen.append(product);
             Ok(())
         });
-        conveyor.finish(1, &mut vec![3]).unwrap();
-        conveyor.flush(0, &mut vec![1]).unwrap();
-        conveyor.finish(0, &mut vec![2]).unwrap();
-        drop(conveyor);
+        reorder.finish(1, &mut vec![3]).unwrap();
+        reorder.flush(0, &mut vec![1]).unwrap();
+        reorder.finish(0, &mut vec![2]).unwrap();
+        drop(reorder);
         assert_eq!(seen, [1, 2, 3]);
     }
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use super::order::{self, Untimed};
 use super::pool::{Next, Schedule};
-use super::queues::Lanes;
-use crate::decode::segment::Harvest;
+use super::queues::StreamQueues;
+use crate::decode::segment::SegmentSink;
 use crate::decode::{Path, Request, Session};
 
 /// A slice's output should stay in the cache, and yet outweigh the locking around it, which grows with the number of
@@ -21,10 +21,10 @@ const BYTES_PER_PARTY: usize = 1 << 16;
 const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
 const RECORDS_PER_PATH: usize = 4096;
 
-pub type Key = (u64, usize);
+pub type MergeKey = (u64, usize);
 
 /// Consecutive stretches of one path.
-pub struct Part {
+pub struct PathPart {
     pub path: Arc<Path>,
     pub marks: Range<usize>,
 }
@@ -32,12 +32,12 @@ pub struct Part {
 /// All stretches between two keys. It has a part for each queue at most, in order of queue.
 pub struct Cut {
     pub number: u64,
-    pub parts: Vec<Part>,
+    pub parts: Vec<PathPart>,
 }
 
 /// What is decoded of one stream, or read of the records, and not yet handed out.
 #[derive(Default)]
-struct Queue {
+struct PathQueue {
     paths: VecDeque<Arc<Path>>,
     /// The first stretch of the first path that is left.
     next: usize,
@@ -47,7 +47,7 @@ struct Queue {
     pace: u64,
 }
 
-impl Queue {
+impl PathQueue {
     fn push(&mut self, path: Path) {
         let (Some(first), Some(last)) = (path.marks.first(), path.marks.last()) else { return };
         self.pace = last.order - first.order.max(self.reached).min(last.order);
@@ -72,7 +72,7 @@ impl Queue {
     }
 
     /// Takes the stretches before `end` whose keys are not beyond `limit`.
-    fn take(&mut self, queue: usize, end: usize, limit: Key) -> Part {
+    fn take(&mut self, queue: usize, end: usize, limit: MergeKey) -> PathPart {
         let path = Arc::clone(&self.paths[0]);
         let count = path.marks[self.next..end].partition_point(|mark| (mark.order, queue) <= limit);
         let marks = self.next..self.next + count;
@@ -81,7 +81,7 @@ impl Queue {
             self.paths.pop_front();
             self.next = 0;
         }
-        Part { path, marks }
+        PathPart { path, marks }
     }
 }
 
@@ -89,7 +89,7 @@ pub struct Merge<'a> {
     session: &'a Session,
     records: &'a [u32],
     /// The records', and then one for each lane.
-    queues: Vec<Queue>,
+    queues: Vec<PathQueue>,
     slice_blocks: usize,
     handed_out: u64,
 }
@@ -100,12 +100,12 @@ impl<'a> Merge<'a> {
             Some(Untimed::Before(moment)) => 2 * u64::from(moment.0),
             _ => 0,
         };
-        let streams = (0..lanes).map(|stream| Queue { reached: start(stream), ..Queue::default() });
+        let streams = (0..lanes).map(|stream| PathQueue { reached: start(stream), ..PathQueue::default() });
         let shared = BYTES_PER_PARTY.saturating_mul(lanes + session.tuning.jobs);
         let bytes =
             if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, SLICE_BYTES.end) } else { SLICE_BYTES.end };
         let slice_blocks = (bytes / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
-        let queues = std::iter::once(Queue::default()).chain(streams).collect();
+        let queues = std::iter::once(PathQueue::default()).chain(streams).collect();
         Merge { session, records: &request.records, queues, slice_blocks, handed_out: 0 }
     }
 
@@ -120,7 +120,7 @@ impl<'a> Merge<'a> {
 
     /// Takes a stride from whichever queue is earliest until the slice is full, and cuts all at the key then reached.
     /// A slice ends with the first path that runs out.
-    fn cut(&mut self, horizon: Key) -> Option<Cut> {
+    fn cut(&mut self, horizon: MergeKey) -> Option<Cut> {
         let heads =
             self.queues.iter().enumerate().filter_map(|(index, queue)| Some(((queue.order()?, index), queue.next)));
         let mut heap: BinaryHeap<_> = heads.filter(|(key, _)| *key <= horizon).map(Reverse).collect();
@@ -141,7 +141,7 @@ impl<'a> Merge<'a> {
         }
         ends.sort_unstable_by_key(|&(index, end)| (index, Reverse(end)));
         ends.dedup_by_key(|(index, _)| *index);
-        let parts: Vec<Part> =
+        let parts: Vec<PathPart> =
             ends.into_iter().map(|(index, end)| self.queues[index].take(index, end, limit)).collect();
         let number = self.handed_out;
         self.handed_out += u64::from(!parts.is_empty());
@@ -149,10 +149,10 @@ impl<'a> Merge<'a> {
     }
 }
 
-impl<'a, T: Harvest<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
+impl<'a, T: SegmentSink<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
     type Portion = Cut;
 
-    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Cut> {
+    fn next(&mut self, lanes: &mut StreamQueues<'a, T>, jobs: usize) -> Next<'a, Cut> {
         self.read_records();
         let open = || lanes.all.iter().zip(&self.queues[1..]).enumerate().filter(|(_, (lane, _))| !lane.is_done());
         let laggard = open().map(|(index, (_, queue))| (queue.reached, index + 1)).min();
@@ -176,7 +176,7 @@ impl<'a, T: Harvest<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
         chosen.and_then(|index| lanes.all[index].next_job()).map_or(Next::Wait, Next::Decode)
     }
 
-    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize) {
+    fn changed(&mut self, lanes: &mut StreamQueues<'a, T>, lane: usize) {
         lanes.all[lane].ready.drain(..).for_each(|path| self.queues[lane + 1].push(path.into()));
     }
 }

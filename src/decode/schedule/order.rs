@@ -1,13 +1,13 @@
 //! The number by which marks and records are merged: the trace's time if it is timed, or else a place in the sideband.
 
 use crate::decode::{Session, Task};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// Where the flow of an untimed stream goes among the records.
 #[derive(Clone, Copy)]
 pub enum Untimed {
     /// All of it before one record: that of its thread's exit, as in perf.
-    Before(Moment),
+    Before(SidebandIndex),
     /// Each part where its task was last changed.
     ByTask,
 }
@@ -28,9 +28,9 @@ pub fn of_untimed_stream(session: &Session, stream: usize) -> Option<Untimed> {
     if trace.is_sampled() {
         return Some(Untimed::ByTask);
     }
-    let thread = trace.streams[stream].tid.and_then(|tid| session.machine.thread(tid, Moment::END).value);
+    let thread = trace.streams[stream].tid.and_then(|tid| session.machine.thread(tid, SidebandIndex::END).value);
     let exit = thread.and_then(|thread| session.machine.exit(thread));
-    Some(Untimed::Before(exit.map_or(Moment::END, |exit| Moment(exit.0.saturating_sub(1)))))
+    Some(Untimed::Before(exit.map_or(SidebandIndex::END, |exit| SidebandIndex(exit.0.saturating_sub(1)))))
 }
 
 pub fn of_record(session: &Session, index: u32) -> u64 {

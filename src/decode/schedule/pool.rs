@@ -4,9 +4,9 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use unspool_flow::Targets;
 
-use super::queues::{Job, Lanes};
+use super::queues::{Job, StreamQueues};
 use crate::decode::Session;
-use crate::decode::segment::Harvest;
+use crate::decode::segment::SegmentSink;
 
 pub enum Next<'a, U> {
     Decode(Job<'a>),
@@ -20,14 +20,14 @@ pub enum Next<'a, U> {
 pub trait Schedule<'a, T>: Send {
     type Portion: Send;
 
-    fn next(&mut self, lanes: &mut Lanes<'a, T>, jobs: usize) -> Next<'a, Self::Portion>;
+    fn next(&mut self, queues: &mut StreamQueues<'a, T>, jobs: usize) -> Next<'a, Self::Portion>;
 
-    /// A segment of this lane is back.
-    fn changed(&mut self, lanes: &mut Lanes<'a, T>, lane: usize);
+    /// A segment of this queue is back.
+    fn changed(&mut self, queues: &mut StreamQueues<'a, T>, queue: usize);
 }
 
-struct Shared<'a, T, S, E> {
-    lanes: Lanes<'a, T>,
+struct PoolState<'a, T, S, E> {
+    queues: StreamQueues<'a, T>,
     schedule: S,
     error: Option<E>,
     stopped: bool,
@@ -35,13 +35,13 @@ struct Shared<'a, T, S, E> {
 }
 
 struct Pool<'a, T, S, E> {
-    shared: Mutex<Shared<'a, T, S, E>>,
+    shared: Mutex<PoolState<'a, T, S, E>>,
     changed: Condvar,
     jobs: usize,
 }
 
 impl<'a, T, S, E> Pool<'a, T, S, E> {
-    fn lock(&self) -> MutexGuard<'_, Shared<'a, T, S, E>> {
+    fn lock(&self) -> MutexGuard<'_, PoolState<'a, T, S, E>> {
         self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -56,14 +56,14 @@ impl<T, S, E> Drop for Leaving<'_, '_, T, S, E> {
     }
 }
 
-impl<'a, T: Harvest<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
+impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
     fn work<W>(&self, mut worker: W, visit: &impl Fn(&mut W, S::Portion) -> Result<(), E>) -> W {
         let _leaving = Leaving(self);
         let mut targets = Targets::default();
         let mut shared = self.lock();
         while !shared.stopped {
-            let Shared { lanes, schedule, .. } = &mut *shared;
-            let next = schedule.next(lanes, self.jobs);
+            let PoolState { queues, schedule, .. } = &mut *shared;
+            let next = schedule.next(queues, self.jobs);
             // There may be more where this came from.
             if shared.sleepers != 0 && !matches!(next, Next::Wait) {
                 self.changed.notify_one();
@@ -73,9 +73,9 @@ impl<'a, T: Harvest<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
                     drop(shared);
                     let outcome = job.run(&mut targets);
                     shared = self.lock();
-                    let (lane, Shared { lanes, schedule, .. }) = (outcome.lane, &mut *shared);
-                    lanes.finish_job(outcome);
-                    schedule.changed(lanes, lane);
+                    let (queue, PoolState { queues, schedule, .. }) = (outcome.queue, &mut *shared);
+                    queues.finish_job(outcome);
+                    schedule.changed(queues, queue);
                 }
                 Next::Use(portion) => {
                     drop(shared);
@@ -100,15 +100,15 @@ impl<'a, T: Harvest<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
 }
 
 /// Runs a pass on the calling thread and as many more as the session has jobs, and returns each one's state.
-pub fn run<'a, T: Harvest<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
+pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     session: &Session,
     schedule: S,
-    lanes: Lanes<'a, T>,
+    queues: StreamQueues<'a, T>,
     new_worker: impl Fn() -> W + Sync,
     visit: impl Fn(&mut W, S::Portion) -> Result<(), E> + Sync,
 ) -> Result<Vec<W>, E> {
     let jobs = session.tuning.jobs.max(1);
-    let shared = Mutex::new(Shared { lanes, schedule, error: None, stopped: false, sleepers: 0 });
+    let shared = Mutex::new(PoolState { queues, schedule, error: None, stopped: false, sleepers: 0 });
     let pool = Pool { shared, changed: Condvar::new(), jobs };
     let work = || pool.work(new_worker(), &visit);
     let workers = std::thread::scope(|scope| {
@@ -122,6 +122,6 @@ pub fn run<'a, T: Harvest<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
         workers
     });
     let shared = pool.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
-    *session.health.lock().unwrap_or_else(PoisonError::into_inner) = shared.lanes.health;
+    *session.health.lock().unwrap_or_else(PoisonError::into_inner) = shared.queues.health;
     shared.error.map_or(Ok(workers), Err)
 }

@@ -10,26 +10,26 @@ use unspool_flow::{Decoder, Targets};
 
 use crate::decode::protocol::AnyDecoder;
 use crate::decode::segment::plan::Plan;
-use crate::decode::segment::{Decoded, Harvest, Segment, Source, Start};
+use crate::decode::segment::{DecodedSegment, Segment, SegmentSink, SegmentStart, StreamSource};
 use crate::decode::{Health, Request, Session};
 
-enum Progress<T> {
+enum SegmentProgress<T> {
     Running,
-    Done(Decoded<T>),
+    Done(DecodedSegment<T>),
     /// To be decoded from the true state.
     Again,
 }
 
-struct Slot<T> {
+struct SegmentSlot<T> {
     segment: Segment,
-    progress: Progress<T>,
+    progress: SegmentProgress<T>,
 }
 
 /// One stream's segments.
-pub struct Lane<'a, T> {
-    pub source: Source<'a>,
+pub struct StreamQueue<'a, T> {
+    pub source: StreamSource<'a>,
     plan: Plan,
-    slots: VecDeque<Slot<T>>,
+    slots: VecDeque<SegmentSlot<T>>,
     /// How many segments have left `slots`.
     passed: usize,
     /// The state after the last accepted result.
@@ -42,29 +42,29 @@ pub struct Lane<'a, T> {
 }
 
 pub struct Job<'a> {
-    source: Source<'a>,
+    source: StreamSource<'a>,
     number: usize,
     segment: Segment,
-    start: Start,
+    start: SegmentStart,
 }
 
 pub struct Outcome<T> {
-    pub lane: usize,
+    pub queue: usize,
     number: usize,
-    decoded: Decoded<T>,
+    decoded: DecodedSegment<T>,
 }
 
 impl<'a> Job<'a> {
-    pub fn run<T: Harvest<'a>>(self, targets: &mut Targets) -> Outcome<T> {
+    pub fn run<T: SegmentSink<'a>>(self, targets: &mut Targets) -> Outcome<T> {
         Outcome {
-            lane: self.source.stream,
+            queue: self.source.stream,
             number: self.number,
             decoded: self.source.decode(self.segment, self.start, targets),
         }
     }
 }
 
-impl<'a, T: Harvest<'a>> Lane<'a, T> {
+impl<'a, T: SegmentSink<'a>> StreamQueue<'a, T> {
     /// Segments that have been begun and not accepted.
     pub fn in_flight(&self) -> usize {
         self.slots.len()
@@ -81,26 +81,29 @@ impl<'a, T: Harvest<'a>> Lane<'a, T> {
 
     /// Whether the next segment to accept has to be decoded from the true state.
     pub fn is_stuck(&self) -> bool {
-        matches!(self.slots.front(), Some(Slot { progress: Progress::Again, .. }))
+        matches!(self.slots.front(), Some(SegmentSlot { progress: SegmentProgress::Again, .. }))
     }
 
-    /// The job that gets a stuck lane going or, failing that, its next segment.
+    /// The job that gets a stuck queue going or, failing that, its next segment.
     pub fn next_job(&mut self) -> Option<Job<'a>> {
         let (index, start) = if self.is_stuck() {
-            (0, Start::Continue(self.truth.clone()?))
+            (0, SegmentStart::Continue(self.truth.clone()?))
         } else {
             let segment = self.plan.next(&self.source)?;
             let known = self.truth.clone().filter(|_| self.wary && self.slots.is_empty() && !segment.after_skip);
-            self.slots.push_back(Slot { segment, progress: Progress::Running });
-            (self.slots.len() - 1, known.map_or(Start::Afresh { warm_up: self.wary }, Start::Continue))
+            self.slots.push_back(SegmentSlot { segment, progress: SegmentProgress::Running });
+            (self.slots.len() - 1, known.map_or(SegmentStart::Afresh { warm_up: self.wary }, SegmentStart::Continue))
         };
-        self.slots[index].progress = Progress::Running;
+        self.slots[index].progress = SegmentProgress::Running;
         Some(Job { source: self.source, number: self.passed + index, segment: self.slots[index].segment, start })
     }
 
     fn accept_what_is_done(&mut self, health: &mut Health) {
-        while let Some(slot) = self.slots.front_mut().filter(|slot| matches!(slot.progress, Progress::Done(_))) {
-            let Progress::Done(mut decoded) = std::mem::replace(&mut slot.progress, Progress::Again) else { return };
+        while let Some(slot) = self.slots.front_mut().filter(|slot| matches!(slot.progress, SegmentProgress::Done(_))) {
+            let SegmentProgress::Done(mut decoded) = std::mem::replace(&mut slot.progress, SegmentProgress::Again)
+            else {
+                return;
+            };
             let session = self.source.session;
             if let (Some(truth), Some(entry), false) = (&self.truth, &decoded.entry, slot.segment.after_skip)
                 && !truth.agrees(entry, &session.graphs)
@@ -123,18 +126,18 @@ impl<'a, T: Harvest<'a>> Lane<'a, T> {
     }
 }
 
-pub struct Lanes<'a, T> {
+pub struct StreamQueues<'a, T> {
     /// One for each stream.
-    pub all: Vec<Lane<'a, T>>,
+    pub all: Vec<StreamQueue<'a, T>>,
     pub health: Health,
 }
 
-impl<'a, T: Harvest<'a>> Lanes<'a, T> {
-    pub fn new(session: &'a Session, request: &Request) -> Lanes<'a, T> {
+impl<'a, T: SegmentSink<'a>> StreamQueues<'a, T> {
+    pub fn new(session: &'a Session, request: &Request) -> StreamQueues<'a, T> {
         let least_bytes = session.tuning.segment_bytes.unwrap_or_else(|| segment_bytes::<T>(session));
         let mut targets = Targets::default();
-        let sources = Source::all(session, request.detail).filter(|_| !request.skip_trace);
-        let lane = |source: Source<'a>| Lane {
+        let sources = StreamSource::all(session, request.detail).filter(|_| !request.skip_trace);
+        let queue = |source: StreamSource<'a>| StreamQueue {
             plan: Plan::new(source.spans(&request.selection, &mut targets), least_bytes),
             source,
             slots: VecDeque::new(),
@@ -144,21 +147,21 @@ impl<'a, T: Harvest<'a>> Lanes<'a, T> {
             wary: false,
             ready: VecDeque::new(),
         };
-        let all: Vec<_> = sources.map(lane).collect();
+        let all: Vec<_> = sources.map(queue).collect();
         session.progress[0].store(0, Ordering::Relaxed);
-        session.progress[1].store(all.iter().map(|lane| lane.plan.bytes(&lane.source)).sum(), Ordering::Relaxed);
-        Lanes { all, health: Health::default() }
+        session.progress[1].store(all.iter().map(|queue| queue.plan.bytes(&queue.source)).sum(), Ordering::Relaxed);
+        StreamQueues { all, health: Health::default() }
     }
 
     pub fn finish_job(&mut self, outcome: Outcome<T>) {
-        let lane = &mut self.all[outcome.lane];
-        lane.slots[outcome.number - lane.passed].progress = Progress::Done(outcome.decoded);
-        lane.accept_what_is_done(&mut self.health);
+        let queue = &mut self.all[outcome.queue];
+        queue.slots[outcome.number - queue.passed].progress = SegmentProgress::Done(outcome.decoded);
+        queue.accept_what_is_done(&mut self.health);
     }
 }
 
 /// Small enough that every worker gets several, and that a merge can hold one of every stream.
-fn segment_bytes<'a, T: Harvest<'a>>(session: &Session) -> u64 {
+fn segment_bytes<'a, T: SegmentSink<'a>>(session: &Session) -> u64 {
     let total: u64 = session.streams().iter().filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum();
     let share = total / (16 * session.tuning.jobs as u64);
     // Counts of cycles take half of a trace that has them.

@@ -25,7 +25,7 @@ pub struct Segment {
 }
 
 /// What a worker makes of a segment.
-pub trait Harvest<'a>: Sink + Send + Sized {
+pub trait SegmentSink<'a>: Sink + Send + Sized {
     /// About how many bytes of trace it pays to decode at a time.
     const SEGMENT_BYTES: u64;
 
@@ -40,14 +40,14 @@ pub trait Harvest<'a>: Sink + Send + Sized {
     fn accept(&mut self, instructions: u64);
 }
 
-pub enum Start {
+pub enum SegmentStart {
     /// From the state that the segment before ended in.
     Continue(Box<AnyDecoder>),
     /// From what the trace restates; if `warm_up`, a seam early, so that what it does not restate can settle.
     Afresh { warm_up: bool },
 }
 
-pub struct Decoded<T> {
+pub struct DecodedSegment<T> {
     /// The state at the start, if that was a guess.
     pub entry: Option<Box<AnyDecoder>>,
     pub exit: Box<AnyDecoder>,
@@ -69,13 +69,13 @@ impl Sink for Discard {
 }
 
 /// Counts the gaps on their way to a sink.
-struct Watched<T> {
+struct GapCounter<T> {
     sink: T,
     stream: usize,
     health: Health,
 }
 
-impl<T: Sink> Sink for Watched<T> {
+impl<T: Sink> Sink for GapCounter<T> {
     const READS: Reads = T::READS;
 
     #[inline(always)]
@@ -104,7 +104,7 @@ impl<T: Sink> Sink for Watched<T> {
 
 /// One stream, with all that it takes to decode it.
 #[derive(Clone, Copy)]
-pub struct Source<'a> {
+pub struct StreamSource<'a> {
     pub session: &'a Session,
     pub trace: &'a Trace,
     pub stream: usize,
@@ -112,17 +112,17 @@ pub struct Source<'a> {
     watch: Option<Address>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> StreamSource<'a> {
     /// How far back a warm-up looks for the seam before.
     const WARM_UP_REACH: u64 = 1 << 20;
     /// Where seams lie further apart than this, pages are given back on the way to the next.
     const LONGEST_KEPT: u64 = 16 << 20;
 
-    pub fn all(session: &'a Session, detail: Detail) -> impl Iterator<Item = Source<'a>> {
+    pub fn all(session: &'a Session, detail: Detail) -> impl Iterator<Item = StreamSource<'a>> {
         let watch = watched_address(session);
         let streams = |trace: &'a Trace| (0..trace.streams.len()).map(move |stream| (trace, stream));
         let all = session.recording.trace.iter().flat_map(streams);
-        all.map(move |(trace, stream)| Source { session, trace, stream, detail, watch })
+        all.map(move |(trace, stream)| StreamSource { session, trace, stream, detail, watch })
     }
 
     pub fn len(&self) -> u64 {
@@ -215,11 +215,16 @@ impl<'a> Source<'a> {
         decoder
     }
 
-    pub fn decode<T: Harvest<'a>>(&self, segment: Segment, start: Start, targets: &mut Targets) -> Decoded<T> {
+    pub fn decode<T: SegmentSink<'a>>(
+        &self,
+        segment: Segment,
+        start: SegmentStart,
+        targets: &mut Targets,
+    ) -> DecodedSegment<T> {
         let (mut decoder, entry) = match (start, segment.start) {
-            (Start::Continue(decoder), _) => (decoder, None),
-            (Start::Afresh { .. }, None) => (Box::new(self.decoder()), None),
-            (Start::Afresh { warm_up }, Some(seam)) => {
+            (SegmentStart::Continue(decoder), _) => (decoder, None),
+            (SegmentStart::Afresh { .. }, None) => (Box::new(self.decoder()), None),
+            (SegmentStart::Afresh { warm_up }, Some(seam)) => {
                 let earlier = (warm_up || segment.after_skip).then(|| self.previous_sync(seam, Self::WARM_UP_REACH));
                 let decoder = Box::new(self.decoder_at(earlier.flatten().unwrap_or(seam), seam, targets));
                 (decoder.clone(), Some(decoder))
@@ -228,7 +233,7 @@ impl<'a> Source<'a> {
         let (graphs, first_position) = (&self.session.graphs, decoder.position());
         let first = decoder.cursor().now(graphs);
         let harvest = T::open(self.session, self.stream, &first);
-        let mut watched = Watched { sink: harvest, stream: self.stream, health: Health::default() };
+        let mut watched = GapCounter { sink: harvest, stream: self.stream, health: Health::default() };
         let (complete, last) = loop {
             let complete = self.run(&mut decoder, segment.end, targets, &mut watched) != Halt::Full;
             let now = decoder.cursor().now(graphs);
@@ -236,12 +241,12 @@ impl<'a> Source<'a> {
                 break (complete, now);
             }
         };
-        let Watched { sink: mut harvest, mut health, .. } = watched;
+        let GapCounter { sink: mut harvest, mut health, .. } = watched;
         harvest.close(self.session, &last);
         (health.instructions, health.branches) =
             (last.instructions - first.instructions, last.branches - first.branches);
         self.release(first_position, decoder.position());
-        Decoded { entry, exit: decoder, harvest, health, complete }
+        DecodedSegment { entry, exit: decoder, harvest, health, complete }
     }
 
     /// Gives back the pages behind a decoder that has gone from `from` to `to`.

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Segment, Source};
+use super::{Segment, StreamSource};
 
 pub struct Plan {
     /// What is left, as segments of any length.
@@ -20,11 +20,11 @@ impl Plan {
     }
 
     /// How much trace is left.
-    pub fn bytes(&self, source: &Source<'_>) -> u64 {
+    pub fn bytes(&self, source: &StreamSource<'_>) -> u64 {
         self.spans.iter().map(|span| span.end.min(source.len()).saturating_sub(span.start.unwrap_or(0))).sum()
     }
 
-    pub fn next(&mut self, source: &Source<'_>) -> Option<Segment> {
+    pub fn next(&mut self, source: &StreamSource<'_>) -> Option<Segment> {
         let span = self.spans.pop_front()?;
         let earliest = span.start.unwrap_or(0).saturating_add(self.least_bytes);
         let Some(seam) = source.next_sync(earliest..span.end) else { return Some(span) };

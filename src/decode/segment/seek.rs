@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use unspool_flow::{Decoder, Targets, Ticks};
 
-use super::{Discard, Segment, Source};
+use super::{Discard, Segment, StreamSource};
 use crate::decode::{Detail, Session};
 use crate::machine::ThreadId;
-use crate::recording::{Moment, Nanos};
+use crate::recording::{Nanos, SidebandIndex};
 
 /// The part of a recording that was asked for. An empty list excludes nothing.
 #[derive(Clone, Debug, Default)]
@@ -48,11 +48,11 @@ impl Selection {
     }
 }
 
-type Window = RangeInclusive<Ticks>;
+type TimeWindow = RangeInclusive<Ticks>;
 
 const WHOLE: Segment = Segment { start: None, end: u64::MAX, after_skip: false };
 
-impl Source<'_> {
+impl StreamSource<'_> {
     /// The spans of this stream that may hold something of `selection`, in order.
     pub fn spans(&self, selection: &Selection, targets: &mut Targets) -> Vec<Segment> {
         if !selection.has_cpu(self.trace.streams[self.stream].cpu) {
@@ -87,13 +87,13 @@ impl Source<'_> {
     }
 
     /// The times at which this stream may hold something of `selection`, unless that is always.
-    fn windows(&self, selection: &Selection) -> Option<Vec<Window>> {
+    fn windows(&self, selection: &Selection) -> Option<Vec<TimeWindow>> {
         let session = self.session;
         let ticks = |time: Nanos| if time == Nanos(u64::MAX) { Ticks(u64::MAX) } else { session.ticks(time) };
         // A nanosecond spans several ticks.
         let widen =
             |range: &RangeInclusive<Nanos>| ticks(*range.start())..=ticks(Nanos(range.end().0.saturating_add(1)));
-        let times: Option<Vec<Window>> =
+        let times: Option<Vec<TimeWindow>> =
             (!selection.times.is_empty()).then(|| selection.times.iter().map(widen).collect());
         let runs = selection.names_threads().then(|| self.runs_of(selection)).flatten();
         let (Some(times), Some(runs)) = (&times, &runs) else { return times.or(runs) };
@@ -103,7 +103,7 @@ impl Source<'_> {
     }
 
     /// When the selected threads may have run on this stream, if the sideband tells.
-    fn runs_of(&self, selection: &Selection) -> Option<Vec<Window>> {
+    fn runs_of(&self, selection: &Selection) -> Option<Vec<TimeWindow>> {
         let (machine, stream) = (&self.session.machine, &self.trace.streams[self.stream]);
         let wanted = |thread: Option<ThreadId>| {
             // A guest's threads have numbers of their own.
@@ -113,14 +113,15 @@ impl Source<'_> {
             return None;
         }
         let Some(cpu) = stream.cpu else {
-            return (!wanted(machine.thread(stream.tid?, Moment::END).value)).then(Vec::new);
+            return (!wanted(machine.thread(stream.tid?, SidebandIndex::END).value)).then(Vec::new);
         };
         if !self.trace.timed {
             return None;
         }
         let time = |moment| self.session.time_of(moment);
-        let next = |run: &crate::machine::Dated<_>| (run.until != Moment::END).then(|| machine.running(cpu, run.until));
-        let runs = std::iter::successors(Some(machine.running(cpu, Moment(0))), next);
+        let next =
+            |run: &crate::machine::Dated<_>| (run.until != SidebandIndex::END).then(|| machine.running(cpu, run.until));
+        let runs = std::iter::successors(Some(machine.running(cpu, SidebandIndex(0))), next);
         Some(runs.filter(|run| wanted(run.value)).map(|run| time(run.since)..=time(run.until)).collect())
     }
 
@@ -173,7 +174,7 @@ impl Session {
             let first = times.clone().next().map(|index| sideband.time(index)).filter(|time| *time != Nanos(0))?;
             return Some(first..=sideband.time(times.next_back()?));
         }
-        let spans = Source::all(self, Detail::default()).filter_map(|source| source.span(&mut targets));
+        let spans = StreamSource::all(self, Detail::default()).filter_map(|source| source.span(&mut targets));
         let all = spans.reduce(|all, span| *all.start().min(span.start())..=*all.end().max(span.end()))?;
         Some(self.nanos(*all.start())..=self.nanos(*all.end()))
     }

@@ -3,17 +3,17 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::{Event, Now, Sink, Step};
 
-use super::Harvest;
+use super::SegmentSink;
 use crate::decode::{Session, Stretch, Task};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub struct FlowCounts {
     pub instructions: u64,
     pub branches: u64,
 }
 
-impl std::ops::AddAssign for Counts {
-    fn add_assign(&mut self, other: Counts) {
+impl std::ops::AddAssign for FlowCounts {
+    fn add_assign(&mut self, other: FlowCounts) {
         self.instructions += other.instructions;
         self.branches += other.branches;
     }
@@ -22,15 +22,15 @@ impl std::ops::AddAssign for Counts {
 /// What ran on one stream.
 pub struct Tally {
     pub stream: usize,
-    pub tasks: FxHashMap<Task, Counts>,
+    pub tasks: FxHashMap<Task, FlowCounts>,
     /// Who has been running since the decoder's counts were `since`.
     current: Option<Task>,
-    since: Counts,
+    since: FlowCounts,
 }
 
 impl Tally {
     pub fn empty(stream: usize) -> Tally {
-        Tally { stream, tasks: FxHashMap::default(), current: None, since: Counts::default() }
+        Tally { stream, tasks: FxHashMap::default(), current: None, since: FlowCounts::default() }
     }
 
     pub fn add(&mut self, other: &Tally) {
@@ -42,17 +42,17 @@ impl Tally {
     pub fn add_stretch(&mut self, stretch: &Stretch<'_>, taken: u64) {
         let branches = taken + u64::from(matches!(stretch.event, Some(Event::Branch(_))));
         if stretch.instructions + branches != 0 {
-            *self.tasks.entry(stretch.task).or_default() += Counts { instructions: stretch.instructions, branches };
+            *self.tasks.entry(stretch.task).or_default() += FlowCounts { instructions: stretch.instructions, branches };
         }
     }
 
     #[inline(never)]
     fn switch(&mut self, now: &Now, own_branches: u64) {
-        let reached = Counts { instructions: now.instructions, branches: now.branches - own_branches };
+        let reached = FlowCounts { instructions: now.instructions, branches: now.branches - own_branches };
         if let Some(task) = self.current.replace(Task::of(&now.scope)).filter(|_| reached != self.since) {
             let instructions = reached.instructions - self.since.instructions;
             *self.tasks.entry(task).or_default() +=
-                Counts { instructions, branches: reached.branches - self.since.branches };
+                FlowCounts { instructions, branches: reached.branches - self.since.branches };
         }
         self.since = reached;
     }
@@ -70,7 +70,7 @@ impl Sink for Tally {
     }
 }
 
-impl Harvest<'_> for Tally {
+impl SegmentSink<'_> for Tally {
     const SEGMENT_BYTES: u64 = 512 << 10;
 
     fn open(_: &Session, stream: usize, now: &Now) -> Tally {

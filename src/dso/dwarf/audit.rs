@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gimli::{AttributeValue, Dwarf, Reader as _, Section, Unit, UnitHeader};
 
-use super::Reader;
+use super::DwarfReader;
 
 /// An entry is read by its abbreviation, so an error in one may lie in either.
 const ENTRIES: &str = ".debug_info or .debug_abbrev";
@@ -22,7 +22,7 @@ pub struct Misses {
 struct Faults(BTreeMap<&'static str, String>);
 
 /// A phrase for each damaged section. Only the units that hold a miss are read to their ends.
-pub fn faults(dwarf: &Dwarf<Reader>, misses: &Misses) -> Vec<String> {
+pub fn faults(dwarf: &Dwarf<DwarfReader>, misses: &Misses) -> Vec<String> {
     let mut faults = Faults::default();
     faults.check_strings(".debug_str", dwarf.debug_str.reader());
     faults.check_strings(".debug_line_str", dwarf.debug_line_str.reader());
@@ -46,7 +46,12 @@ impl Faults {
         self.note(section, text.map_err(|error| format!("the name at offset {:#x} is not UTF-8", error.valid_up_to())));
     }
 
-    fn check_unit(&mut self, dwarf: &Dwarf<Reader>, header: UnitHeader<Reader>, misses: &Misses) -> Option<()> {
+    fn check_unit(
+        &mut self,
+        dwarf: &Dwarf<DwarfReader>,
+        header: UnitHeader<DwarfReader>,
+        misses: &Misses,
+    ) -> Option<()> {
         let abbreviations = self.note(".debug_abbrev", dwarf.abbreviations(&header))?;
         let mut entries = header.entries(&abbreviations);
         let root = self.note(ENTRIES, entries.next_dfs())?;
@@ -69,11 +74,11 @@ impl Faults {
     }
 }
 
-fn is_in_supplement(name: &AttributeValue<Reader>) -> bool {
+fn is_in_supplement(name: &AttributeValue<DwarfReader>) -> bool {
     matches!(name, AttributeValue::DebugStrRefSup(_))
 }
 
-fn read_address_ranges(dwarf: &Dwarf<Reader>) -> gimli::Result<()> {
+fn read_address_ranges(dwarf: &Dwarf<DwarfReader>) -> gimli::Result<()> {
     let mut headers = dwarf.debug_aranges.headers();
     while let Some(header) = headers.next()? {
         dwarf.debug_info.reader().clone().skip(header.debug_info_offset().0)?;
@@ -81,14 +86,18 @@ fn read_address_ranges(dwarf: &Dwarf<Reader>) -> gimli::Result<()> {
     Ok(())
 }
 
-fn read_ranges(dwarf: &Dwarf<Reader>, unit: &Unit<Reader>, list: Option<AttributeValue<Reader>>) -> gimli::Result<()> {
+fn read_ranges(
+    dwarf: &Dwarf<DwarfReader>,
+    unit: &Unit<DwarfReader>,
+    list: Option<AttributeValue<DwarfReader>>,
+) -> gimli::Result<()> {
     if let Some(mut ranges) = list.map(|list| dwarf.attr_ranges(unit, list)).transpose()?.flatten() {
         while ranges.next()?.is_some() {}
     }
     Ok(())
 }
 
-fn holds_a_miss(dwarf: &Dwarf<Reader>, unit: &Unit<Reader>, misses: &Misses) -> gimli::Result<bool> {
+fn holds_a_miss(dwarf: &Dwarf<DwarfReader>, unit: &Unit<DwarfReader>, misses: &Misses) -> gimli::Result<bool> {
     let (mut ranges, mut holds) = (dwarf.unit_ranges(unit)?, misses.everywhere);
     while let Some(range) = ranges.next()? {
         holds |= misses.addresses.range(range.begin..).next().is_some_and(|address| *address < range.end);
@@ -97,7 +106,7 @@ fn holds_a_miss(dwarf: &Dwarf<Reader>, unit: &Unit<Reader>, misses: &Misses) -> 
 }
 
 /// Returns whether the last sequence of the unit's line table is closed.
-fn read_rows(unit: &Unit<Reader>) -> gimli::Result<bool> {
+fn read_rows(unit: &Unit<DwarfReader>) -> gimli::Result<bool> {
     let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return Ok(true) };
     let mut is_closed = true;
     while let Some((_, row)) = rows.next_row()? {

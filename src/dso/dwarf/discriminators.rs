@@ -5,17 +5,17 @@ use std::cell::OnceCell;
 use gimli::{Dwarf, DwoId, IncompleteLineProgram, UnitRef};
 use rustc_hash::FxHashMap;
 
-use super::Reader;
+use super::DwarfReader;
 
 #[derive(Default)]
 pub struct Discriminators {
     /// For each line table, the sorted ranges whose discriminator is not zero.
-    tables: FxHashMap<usize, Vec<Run>>,
+    tables: FxHashMap<usize, Vec<DiscriminatorRun>>,
     /// The line table of a split unit stays in the program.
-    skeletons: OnceCell<FxHashMap<DwoId, IncompleteLineProgram<Reader>>>,
+    skeletons: OnceCell<FxHashMap<DwoId, IncompleteLineProgram<DwarfReader>>>,
 }
 
-struct Run {
+struct DiscriminatorRun {
     start: u64,
     end: u64,
     discriminator: u32,
@@ -23,7 +23,7 @@ struct Run {
 
 impl Discriminators {
     /// `unit` holds `address`, and is of `dwarf` or split from it.
-    pub fn find(&mut self, dwarf: &Dwarf<Reader>, unit: UnitRef<'_, Reader>, address: u64) -> Option<u32> {
+    pub fn find(&mut self, dwarf: &Dwarf<DwarfReader>, unit: UnitRef<'_, DwarfReader>, address: u64) -> Option<u32> {
         let program = match unit.dwo_id {
             Some(id) => self.skeletons.get_or_init(|| skeletons(dwarf)).get(&id)?,
             None => unit.line_program.as_ref()?,
@@ -34,17 +34,17 @@ impl Discriminators {
     }
 }
 
-fn skeletons(dwarf: &Dwarf<Reader>) -> FxHashMap<DwoId, IncompleteLineProgram<Reader>> {
+fn skeletons(dwarf: &Dwarf<DwarfReader>) -> FxHashMap<DwoId, IncompleteLineProgram<DwarfReader>> {
     let mut headers = dwarf.units();
     let units = std::iter::from_fn(|| headers.next().ok()?).filter_map(|header| dwarf.unit(header).ok());
     units.filter_map(|unit| unit.dwo_id.zip(unit.line_program)).collect()
 }
 
-fn runs(program: IncompleteLineProgram<Reader>) -> Vec<Run> {
+fn runs(program: IncompleteLineProgram<DwarfReader>) -> Vec<DiscriminatorRun> {
     let (mut rows, mut runs, mut open) = (program.rows(), Vec::new(), None);
     while let Ok(Some((_, row))) = rows.next_row() {
         let end = row.address();
-        runs.extend(open.filter(|&(start, _)| start < end).map(|(start, discriminator)| Run {
+        runs.extend(open.filter(|&(start, _)| start < end).map(|(start, discriminator)| DiscriminatorRun {
             start,
             end,
             discriminator,

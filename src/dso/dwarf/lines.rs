@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 use super::audit::{self, Misses};
 use super::discriminators::Discriminators;
 use super::object_files::ObjectFiles;
-use super::{Companions, Reader};
+use super::{Companions, DwarfReader};
 use crate::dso::elf::Elf;
 use crate::dso::symbols::demangle::demangle;
 
@@ -28,7 +28,7 @@ pub struct Line {
 
 /// One of the functions that an instruction belongs to.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Frame {
+pub struct InlineFrame {
     pub function: Option<String>,
     /// The name in the symbol table, for a language that mangles.
     pub mangled: Option<String>,
@@ -40,16 +40,16 @@ pub struct Frame {
 
 /// Units are parsed on first use, once for all workers, which takes a lock. Callers keep what they look up.
 pub struct Lines {
-    parsed: Mutex<(Context<Reader>, State)>,
+    parsed: Mutex<(Context<DwarfReader>, DebugData)>,
     file: Elf,
     object_files: OnceLock<Option<ObjectFiles>>,
 }
 
 /// All that a lookup needs beside the context, from which its results borrow.
-struct State {
-    dwarf: Arc<Dwarf<Reader>>,
+struct DebugData {
+    dwarf: Arc<Dwarf<DwarfReader>>,
     companions: Companions,
-    package: Option<DwarfPackage<Reader>>,
+    package: Option<DwarfPackage<DwarfReader>>,
     discriminators: Discriminators,
     files: FxHashSet<Arc<str>>,
     misses: Misses,
@@ -66,7 +66,7 @@ impl Lines {
             let faults = audit::faults(&dwarf, &Misses { everywhere: true, ..Misses::default() });
             anyhow::Error::msg(if faults.is_empty() { error.to_string() } else { faults.join("; ") })
         })?;
-        let state = State {
+        let state = DebugData {
             dwarf,
             package: companions.package(),
             companions,
@@ -79,7 +79,7 @@ impl Lines {
         Ok(Lines { parsed: Mutex::new((context, state)), file: file.clone(), object_files: OnceLock::new() })
     }
 
-    fn lock(&self) -> MutexGuard<'_, (Context<Reader>, State)> {
+    fn lock(&self) -> MutexGuard<'_, (Context<DwarfReader>, DebugData)> {
         self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -118,7 +118,7 @@ impl Lines {
     }
 
     /// Innermost first.
-    pub fn frames(&self, address: u64, demangles: bool) -> Vec<Frame> {
+    pub fn frames(&self, address: u64, demangles: bool) -> Vec<InlineFrame> {
         let (context, state) = &mut *self.lock();
         let (unit, found) = (state.unit(context, address), state.complete(context.find_frames(address)));
         let mut found = state.noting(found);
@@ -130,7 +130,7 @@ impl Lines {
                 true => state.line_at(context, address, &location),
                 false => state.line(&location, 0),
             });
-            frames.push(Frame {
+            frames.push(InlineFrame {
                 function: mangled.as_deref().filter(|_| demangles).and_then(demangle).or_else(|| mangled.clone()),
                 mangled,
                 line,
@@ -155,22 +155,22 @@ impl Lines {
     }
 }
 
-impl State {
+impl DebugData {
     fn noting<T>(&mut self, result: gimli::Result<T>) -> Option<T> {
         result.map_err(|error| _ = self.error.get_or_insert(error)).ok()
     }
 
-    fn complete<L: LookupContinuation<Buf = Reader>>(&mut self, lookup: LookupResult<L>) -> L::Output {
+    fn complete<L: LookupContinuation<Buf = DwarfReader>>(&mut self, lookup: LookupResult<L>) -> L::Output {
         self.companions.complete(self.package.as_ref(), lookup, |path| {
             self.lost_unit.get_or_insert_with(|| path.to_owned());
         })
     }
 
-    fn unit<'a>(&mut self, context: &'a Context<Reader>, address: u64) -> Option<UnitRef<'a, Reader>> {
+    fn unit<'a>(&mut self, context: &'a Context<DwarfReader>, address: u64) -> Option<UnitRef<'a, DwarfReader>> {
         self.complete(context.find_dwarf_and_unit(address))
     }
 
-    fn line_at(&mut self, context: &Context<Reader>, address: u64, location: &Location) -> Option<Line> {
+    fn line_at(&mut self, context: &Context<DwarfReader>, address: u64, location: &Location) -> Option<Line> {
         let unit = self.unit(context, address);
         let discriminator = unit.and_then(|unit| self.discriminators.find(&self.dwarf, unit, address));
         self.line(location, discriminator.unwrap_or(0))
@@ -188,7 +188,7 @@ impl State {
 }
 
 /// In DWARF 5 the first directory is the unit's own. If that is relative, binutils joins it to itself.
-fn doubled_folder(unit: UnitRef<'_, Reader>, path: &str) -> Option<String> {
+fn doubled_folder(unit: UnitRef<'_, DwarfReader>, path: &str) -> Option<String> {
     let header = unit.line_program.as_ref().map(|program| program.header()).filter(|header| header.version() >= 5)?;
     let folder = format!("{}/", str::from_utf8(unit.comp_dir.as_ref()?).ok()?);
     let name = path.strip_prefix(&folder).filter(|_| !folder.starts_with('/'))?;
@@ -198,7 +198,7 @@ fn doubled_folder(unit: UnitRef<'_, Reader>, path: &str) -> Option<String> {
         .then_some(folder)
 }
 
-fn declaration(unit: UnitRef<'_, Reader>, mut offset: UnitOffset) -> Option<u32> {
+fn declaration(unit: UnitRef<'_, DwarfReader>, mut offset: UnitOffset) -> Option<u32> {
     for _ in 0..MOST_REFERENCES {
         let entry = unit.entry(offset).ok()?;
         if let Some(line) = entry.attr_value(gimli::DW_AT_decl_line) {

@@ -24,13 +24,13 @@ use super::find::{binary, debug_file};
 use super::kernel::module;
 use crate::recording::{BuildId, Bytes};
 
-pub type Reader = EndianReader<RunTimeEndian, Shared>;
+pub type DwarfReader = EndianReader<RunTimeEndian, SharedSection>;
 
 /// Lets gimli keep parts of a mapped file without borrowing them.
 #[derive(Clone)]
-pub struct Shared(Bytes);
+pub struct SharedSection(Bytes);
 
-impl Deref for Shared {
+impl Deref for SharedSection {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -38,7 +38,7 @@ impl Deref for Shared {
     }
 }
 
-impl std::fmt::Debug for Shared {
+impl std::fmt::Debug for SharedSection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} bytes", self.len())
     }
@@ -46,11 +46,11 @@ impl std::fmt::Debug for Shared {
 
 // SAFETY: `Bytes` points into storage behind an `Arc` that is never changed, so moving it moves no byte.
 #[expect(unsafe_code, reason = "sharing a mapped file")]
-unsafe impl gimli::StableDeref for Shared {}
+unsafe impl gimli::StableDeref for SharedSection {}
 
 // SAFETY: a clone shares that storage.
 #[expect(unsafe_code, reason = "sharing a mapped file")]
-unsafe impl gimli::CloneStableDeref for Shared {}
+unsafe impl gimli::CloneStableDeref for SharedSection {}
 
 /// Where the other files of one program's debug data are.
 pub struct Companions {
@@ -70,7 +70,7 @@ impl Companions {
         places.filter_map(|place| binary::open_elf(&place))
     }
 
-    pub fn open(&self, file: &Elf) -> anyhow::Result<Dwarf<Reader>> {
+    pub fn open(&self, file: &Elf) -> anyhow::Result<Dwarf<DwarfReader>> {
         let mut dwarf = Dwarf::load(|id| load(file, Some(id.name())))?;
         if let Some(supplement) = self.supplement(file) {
             dwarf.load_sup(|id| load(&supplement, Some(id.name())))?;
@@ -88,7 +88,7 @@ impl Companions {
         by_path.chain(by_id.iter().filter_map(|path| binary::open_elf(path))).find(|elf| elf.build_id == Some(build_id))
     }
 
-    pub fn package(&self) -> Option<DwarfPackage<Reader>> {
+    pub fn package(&self) -> Option<DwarfPackage<DwarfReader>> {
         let mut name = self.recorded.clone().into_os_string();
         name.push(".dwp");
         let file = self.places(name.as_ref()).next()?;
@@ -108,7 +108,7 @@ impl Companions {
             headers.into_iter().filter_map(move |header| {
                 let unit = dwarf.unit(header).ok()?;
                 let name = dwarf.attr_string(&unit, unit.dwo_name().ok()??).ok()?;
-                let text = |part: &Reader| PathBuf::from(&*String::from_utf8_lossy(part));
+                let text = |part: &DwarfReader| PathBuf::from(&*String::from_utf8_lossy(part));
                 let path: PathBuf = unit.comp_dir.iter().chain([&name]).map(text).collect();
                 let elf = self.places(&path).find(|file| split_unit(file, &dwarf, unit.dwo_id).is_some())?;
                 Some((self.recorded.with_file_name(path), elf))
@@ -118,9 +118,9 @@ impl Companions {
     }
 
     /// Runs a lookup to its end, giving it the split units that it asks for. `missing` hears of those not found.
-    pub fn complete<L: LookupContinuation<Buf = Reader>>(
+    pub fn complete<L: LookupContinuation<Buf = DwarfReader>>(
         &self,
-        package: Option<&DwarfPackage<Reader>>,
+        package: Option<&DwarfPackage<DwarfReader>>,
         mut lookup: LookupResult<L>,
         mut missing: impl FnMut(&Path),
     ) -> L::Output {
@@ -129,7 +129,7 @@ impl Companions {
                 LookupResult::Output(output) => return output,
                 LookupResult::Load { load, continuation } => {
                     let packaged = package.and_then(|package| package.find_cu(load.dwo_id, &load.parent).ok()?);
-                    let text = |part: &Reader| PathBuf::from(&*String::from_utf8_lossy(part));
+                    let text = |part: &DwarfReader| PathBuf::from(&*String::from_utf8_lossy(part));
                     let path: PathBuf = load.comp_dir.iter().chain(&load.path).map(text).collect();
                     let unit = packaged.or_else(|| {
                         self.places(&path).find_map(|file| split_unit(&file, &load.parent, Some(load.dwo_id)))
@@ -145,7 +145,7 @@ impl Companions {
 }
 
 /// `None` if `file` is damaged or from another build.
-fn split_unit(file: &Elf, parent: &Dwarf<Reader>, id: Option<DwoId>) -> Option<Dwarf<Reader>> {
+fn split_unit(file: &Elf, parent: &Dwarf<DwarfReader>, id: Option<DwoId>) -> Option<Dwarf<DwarfReader>> {
     let mut dwarf = Dwarf::load(|id| load(file, id.dwo_name())).ok()?;
     dwarf.make_dwo(parent);
     let mut headers = dwarf.units();
@@ -154,10 +154,10 @@ fn split_unit(file: &Elf, parent: &Dwarf<Reader>, id: Option<DwoId>) -> Option<D
 }
 
 /// A section that does not exist is empty.
-fn load(file: &Elf, name: Option<&str>) -> anyhow::Result<Reader> {
+fn load(file: &Elf, name: Option<&str>) -> anyhow::Result<DwarfReader> {
     let data = name.map(|name| section_data(file, name).with_context(|| name.to_owned())).transpose()?.flatten();
     let endian = if file.endian == Endianness::Little { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    Ok(Reader::new(Shared(data.unwrap_or_else(|| file.bytes.slice(0..0))), endian))
+    Ok(DwarfReader::new(SharedSection(data.unwrap_or_else(|| file.bytes.slice(0..0))), endian))
 }
 
 fn section_data(file: &Elf, name: &str) -> anyhow::Result<Option<Bytes>> {

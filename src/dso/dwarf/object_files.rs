@@ -10,10 +10,10 @@ use crate::recording::Bytes;
 pub struct ObjectFiles {
     strings: Bytes,
     /// In order of address.
-    functions: Vec<Function>,
+    functions: Vec<LocalFunction>,
 }
 
-struct Function {
+struct LocalFunction {
     /// Up to the end of its section.
     addresses: Range<u64>,
     /// An offset in the strings. Only local symbols follow the `STT_FILE` symbol of their file.
@@ -31,7 +31,8 @@ impl ObjectFiles {
                     if section.is_code() && !table.name_of(&entry).starts_with(b"$") =>
                 {
                     let addresses = entry.value..section.address.saturating_add(section.size);
-                    functions.push(Function { addresses, file: current.filter(|_| entry.binding == elf::STB_LOCAL) });
+                    functions
+                        .push(LocalFunction { addresses, file: current.filter(|_| entry.binding == elf::STB_LOCAL) });
                 }
                 _ => {}
             }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use unspool_flow::Offset;
 
 use super::Companions;
-use super::lines::{Frame, Line, Lines};
-use crate::dso::{Dso, Origin};
+use super::lines::{InlineFrame, Line, Lines};
+use crate::dso::{Dso, DsoOrigin};
 
 pub const LINE_SECTIONS: [&str; 2] = [".debug_line", ".zdebug_line"];
 
@@ -29,15 +29,15 @@ impl Dso {
     /// The line of the instruction itself, in the innermost inlined function.
     pub fn line(&self, offset: Offset) -> Option<Line> {
         match &self.origin {
-            Origin::Jit(dump) => dump.line(offset),
+            DsoOrigin::Jit(dump) => dump.line(offset),
             _ => self.lines()?.line(self.link_address(offset)?),
         }
     }
 
     /// The functions that the instruction belongs to, innermost first. Empty without debug data.
-    pub fn frames(&self, offset: Offset) -> Vec<Frame> {
-        if let Origin::Jit(dump) = &self.origin {
-            let frame = self.symbol(offset).zip(dump.line(offset)).map(|(symbol, line)| Frame {
+    pub fn frames(&self, offset: Offset) -> Vec<InlineFrame> {
+        if let DsoOrigin::Jit(dump) = &self.origin {
+            let frame = self.symbol(offset).zip(dump.line(offset)).map(|(symbol, line)| InlineFrame {
                 function: Some(symbol.name().to_owned()),
                 mangled: Some(symbol.mangled().to_owned()),
                 line: Some(line),
@@ -67,7 +67,7 @@ impl Dso {
     pub fn source_line_text(&self, offset: Offset, full_path: bool) -> String {
         let address = self.link_address(offset);
         let found = match &self.origin {
-            Origin::Jit(dump) => dump.line(offset).map(|line| (line.file.to_string(), line.line)),
+            DsoOrigin::Jit(dump) => dump.line(offset).map(|line| (line.file.to_string(), line.line)),
             _ => address.and_then(|address| self.lines()?.as_by_binutils(address)),
         };
         match found {

@@ -35,7 +35,7 @@ impl Architecture {
 
 /// A loadable segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
+pub struct LoadSegment {
     /// The link-time address.
     pub address: u64,
     pub offset: Offset,
@@ -65,7 +65,7 @@ impl Section {
 }
 
 /// An entry of a symbol table.
-pub struct Entry {
+pub struct SymbolEntry {
     /// An offset in the table's strings.
     pub name: usize,
     pub value: u64,
@@ -91,7 +91,7 @@ pub struct Elf {
     pub is_64_bit: bool,
     pub is_relocatable: bool,
     pub architecture: Architecture,
-    pub segments: Vec<Segment>,
+    pub segments: Vec<LoadSegment>,
     /// Empty if the table is missing or damaged: the code can be used without it.
     pub sections: Vec<Section>,
     pub build_id: Option<BuildId>,
@@ -211,7 +211,7 @@ impl Elf {
         let is_damaged = |section: &&Section| {
             let table = self.symbol_table(section);
             let is_lost =
-                |entry: &Entry| entry.name != 0 && table.strings.get(entry.name).is_none_or(|byte| *byte == 0);
+                |entry: &SymbolEntry| entry.name != 0 && table.strings.get(entry.name).is_none_or(|byte| *byte == 0);
             table.entries().any(|entry| is_lost(&entry) || entry.section >= Some(self.sections.len()))
         };
         let table = tables.find(is_damaged)?;
@@ -255,7 +255,7 @@ pub struct SymbolTable {
 }
 
 impl SymbolTable {
-    pub fn get(&self, index: usize) -> Option<Entry> {
+    pub fn get(&self, index: usize) -> Option<SymbolEntry> {
         match self.is_64_bit {
             true => whole::<elf::Sym64<_>>(&self.entries).get(index).map(|entry| read_entry(entry, self.endian)),
             false => whole::<elf::Sym32<_>>(&self.entries).get(index).map(|entry| read_entry(entry, self.endian)),
@@ -267,11 +267,11 @@ impl SymbolTable {
             / if self.is_64_bit { size_of::<elf::Sym64<Endianness>>() } else { size_of::<elf::Sym32<Endianness>>() }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = SymbolEntry> {
         (0..).map_while(|index| self.get(index))
     }
 
-    pub fn name_of(&self, entry: &Entry) -> &[u8] {
+    pub fn name_of(&self, entry: &SymbolEntry) -> &[u8] {
         string_at(&self.strings, entry.name)
     }
 }
@@ -307,8 +307,8 @@ fn whole<T: pod::Pod>(data: &[u8]) -> &[T] {
     pod::slice_from_bytes(data, data.len() / size_of::<T>()).map_or(&[], |(items, _)| items)
 }
 
-fn read_segment<P: ProgramHeader>(segment: &P, endian: P::Endian) -> Option<Segment> {
-    (segment.p_type(endian) == elf::PT_LOAD).then(|| Segment {
+fn read_segment<P: ProgramHeader>(segment: &P, endian: P::Endian) -> Option<LoadSegment> {
+    (segment.p_type(endian) == elf::PT_LOAD).then(|| LoadSegment {
         address: segment.p_vaddr(endian).into(),
         offset: Offset(segment.p_offset(endian).into()),
         file_size: segment.p_filesz(endian).into(),
@@ -332,9 +332,9 @@ fn read_section<S: SectionHeader>(section: &S, endian: S::Endian) -> Section {
     }
 }
 
-fn read_entry<S: Sym>(entry: &S, endian: S::Endian) -> Entry {
+fn read_entry<S: Sym>(entry: &S, endian: S::Endian) -> SymbolEntry {
     let section = entry.st_shndx(endian).0;
-    Entry {
+    SymbolEntry {
         name: entry.st_name(endian) as usize,
         value: entry.st_value(endian).into(),
         size: entry.st_size(endian).into(),

@@ -27,15 +27,15 @@ impl Binary {
 }
 
 /// One search for one file.
-pub struct Hunt<'a> {
+pub struct BinarySearch<'a> {
     name: &'a str,
     build_id: Option<&'a BuildId>,
     attempts: Attempts,
 }
 
-impl<'a> Hunt<'a> {
-    pub fn new(name: &'a str, build_id: Option<&'a BuildId>) -> Hunt<'a> {
-        Hunt { name, build_id, attempts: Attempts::default() }
+impl<'a> BinarySearch<'a> {
+    pub fn new(name: &'a str, build_id: Option<&'a BuildId>) -> BinarySearch<'a> {
+        BinarySearch { name, build_id, attempts: Attempts::default() }
     }
 
     /// Tries the build-ID cache and then the search folders.

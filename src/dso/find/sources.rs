@@ -13,19 +13,19 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::search::{Finder, Root};
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
-use crate::dso::text::Text;
-use crate::dso::{Dso, Line, Origin};
+use crate::dso::text::TextFile;
+use crate::dso::{Dso, DsoOrigin, Line};
 use crate::recording::{Bytes, access, files};
 
 const FILES_KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MOST_NAMED: usize = 5;
 
 /// Shared by all workers. It keeps the files that were read last.
-pub struct Sources(Mutex<State>);
+pub struct Sources(Mutex<SourceCache>);
 
-struct State {
-    recent: LruCache<Request, Arc<SourceFile>>,
-    failed: FxHashSet<Request>,
+struct SourceCache {
+    recent: LruCache<SourceRequest, Arc<SourceFile>>,
+    failed: FxHashSet<SourceRequest>,
     /// Why each of those failed, by its path.
     lacks: BTreeMap<Arc<str>, Lack>,
     /// Whether each binary is this machine's, by its name and the path at which it was found.
@@ -34,7 +34,7 @@ struct State {
 
 /// A file that debug data names, with all that decides where it is looked for.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Request {
+struct SourceRequest {
     path: Arc<str>,
     root: Root,
     /// The binary is one of this machine.
@@ -51,14 +51,14 @@ enum Lack {
 
 /// A source file, with its lines indexed.
 struct SourceFile {
-    text: Text,
+    text: TextFile,
     line_starts: Vec<usize>,
 }
 
 impl SourceFile {
     /// `None` for a file that is not text.
     fn read(path: &Path) -> Option<SourceFile> {
-        let text = Text::read(path).ok().filter(|text| memchr::memchr(0, &text.0).is_none())?;
+        let text = TextFile::read(path).ok().filter(|text| memchr::memchr(0, &text.0).is_none())?;
         let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.body()).map(|newline| newline + 1));
         Some(SourceFile { line_starts: starts.filter(|&start| start < text.body().len()).collect(), text })
     }
@@ -73,7 +73,7 @@ impl SourceFile {
 
 impl Default for Sources {
     fn default() -> Sources {
-        Sources(Mutex::new(State {
+        Sources(Mutex::new(SourceCache {
             recent: LruCache::new(FILES_KEPT),
             failed: FxHashSet::default(),
             lacks: BTreeMap::new(),
@@ -83,7 +83,7 @@ impl Default for Sources {
 }
 
 impl Sources {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, SourceCache> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -101,7 +101,7 @@ impl Sources {
         let binary = (dso.name.clone(), dso.found_at()?.to_owned());
         let mut state = self.lock();
         let is_own = *state.own.entry(binary).or_insert_with_key(|(_, found)| dso.is_of_this_machine(found));
-        let request = Request { path: Arc::clone(path), root: dso.root.clone(), is_own };
+        let request = SourceRequest { path: Arc::clone(path), root: dso.root.clone(), is_own };
         if state.failed.contains(&request) {
             return None;
         }
@@ -138,7 +138,7 @@ fn listing<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
     })
 }
 
-impl Request {
+impl SourceRequest {
     fn read(&self, finder: &Finder) -> Result<SourceFile, Lack> {
         let (path, search) = (Path::new(&*self.path), &finder.search);
         let root = if let Root::Folder(folder) = &self.root { Some(folder) } else { None };
@@ -171,7 +171,7 @@ impl Dso {
             access::is_fixed(recorded.as_ref()) && access::destination(recorded.as_ref()) == access::destination(found)
         };
         let is_in_place = || match &self.origin {
-            Origin::Image(_) => false,
+            DsoOrigin::Image(_) => false,
             _ => is_at(&self.name) || access::is_fixed(found) && !self.finder.was_given(found),
         };
         (self.finder.is_in_own_cache(found) || self.root == Root::ThisMachine && is_in_place())

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 
-use super::binary::{Binary, Hunt};
+use super::binary::{Binary, BinarySearch};
 use super::search::{Finder, Root};
 use crate::dso::problem::Rejection;
 use crate::recording::Bytes;
@@ -17,7 +17,7 @@ pub struct VdsoFacts {
     pub release: Option<String>,
 }
 
-pub fn find(hunt: &mut Hunt, finder: &Finder, root: &Root, name: &str, facts: &VdsoFacts) -> Option<Binary> {
+pub fn find(hunt: &mut BinarySearch, finder: &Finder, root: &Root, name: &str, facts: &VdsoFacts) -> Option<Binary> {
     let binary = hunt.by_build_id(finder, "vdso").or_else(|| match root {
         Root::ThisMachine => hunt.try_bytes("the running kernel's vDSO".into(), our_own(facts)?),
         _ => hunt.by_path(root, name),

@@ -40,7 +40,7 @@ pub struct Placement {
     pub offset: Offset,
 }
 
-struct Function {
+struct JitFunction {
     code: Range<Offset>,
     address: Address,
     name: Range<usize>,
@@ -57,7 +57,7 @@ pub struct JitDump {
     pub made: u64,
     pub placements: Vec<Placement>,
     /// In order of offset.
-    functions: Vec<Function>,
+    functions: Vec<JitFunction>,
     pub damage: Option<String>,
 }
 
@@ -80,9 +80,9 @@ impl JitDump {
     }
 
     pub fn parse(path: PathBuf, bytes: Bytes) -> Option<JitDump> {
-        let has_magic = |&endian: &Endianness| Fields { bytes: &bytes, at: 0, endian }.u32() == Some(MAGIC);
+        let has_magic = |&endian: &Endianness| JitFields { bytes: &bytes, at: 0, endian }.u32() == Some(MAGIC);
         let endian = [Endianness::Little, Endianness::Big].into_iter().find(has_magic)?;
-        let mut header = Fields { bytes: &bytes, at: 4, endian };
+        let mut header = JitFields { bytes: &bytes, at: 4, endian };
         let (version, size) = (header.u32()?, header.u32()? as usize);
         header.at = 24;
         let made = header.u64()?;
@@ -109,7 +109,7 @@ impl JitDump {
 
     /// Returns where the next record starts.
     fn read_record(&mut self, bytes: &[u8], at: usize, seen: &mut Seen) -> Option<usize> {
-        let mut fields = Fields { bytes, at, endian: self.endian };
+        let mut fields = JitFields { bytes, at, endian: self.endian };
         let (kind, size, timestamp) = (fields.u32()?, fields.u32()? as usize, fields.u64()?);
         let end = at.checked_add(size).filter(|_| size >= PREFIX_SIZE)?;
         fields.bytes = bytes.get(..end)?;
@@ -132,7 +132,7 @@ impl JitDump {
         Some(end)
     }
 
-    fn read_load(&mut self, fields: &mut Fields, seen: &mut Seen) -> Option<(u64, u64, Offset)> {
+    fn read_load(&mut self, fields: &mut JitFields, seen: &mut Seen) -> Option<(u64, u64, Offset)> {
         let [_task, _vma, address, size, index] = fields.words()?;
         let name = fields.string();
         // Runtimes pad either the name or the whole record. perf takes the code from the end, which is right for the
@@ -142,12 +142,12 @@ impl JitDump {
         let start = Offset(if is_padded { at_end } else { fields.at } as u64);
         seen.code.insert(index, start..start + size);
         let lines = seen.lines.remove(&address);
-        self.functions.push(Function { code: start..start + size, address: Address(address), name, lines });
+        self.functions.push(JitFunction { code: start..start + size, address: Address(address), name, lines });
         Some((address, size, start))
     }
 
     pub fn symbols(&self, demangle: bool) -> Vec<Symbol> {
-        let symbol = |Function { code, name, .. }: &Function| {
+        let symbol = |JitFunction { code, name, .. }: &JitFunction| {
             Symbol::new(code.start, code.end - code.start, self.bytes.slice(name.clone()), demangle)
         };
         self.functions.iter().map(symbol).collect()
@@ -158,7 +158,7 @@ impl JitDump {
         let index = self.functions.partition_point(|function| function.code.start <= offset).checked_sub(1)?;
         let function = Some(&self.functions[index]).filter(|function| function.code.contains(&offset))?;
         let (entries, wanted) = (function.lines.clone()?, function.address + (offset - function.code.start));
-        let mut fields = Fields { bytes: &self.bytes[..entries.end], at: entries.start, endian: self.endian };
+        let mut fields = JitFields { bytes: &self.bytes[..entries.end], at: entries.start, endian: self.endian };
         let mut file = 0..0;
         let entries = std::iter::from_fn(|| {
             let (address, line, discriminator, name) = (fields.u64()?, fields.u32()?, fields.u32()?, fields.string());
@@ -182,13 +182,13 @@ struct Seen {
     lines: FxHashMap<u64, Range<usize>>,
 }
 
-struct Fields<'a> {
+struct JitFields<'a> {
     bytes: &'a [u8],
     at: usize,
     endian: Endianness,
 }
 
-impl Fields<'_> {
+impl JitFields<'_> {
     fn take<const N: usize>(&mut self) -> Option<[u8; N]> {
         let field = *self.bytes.get(self.at..)?.first_chunk()?;
         self.at += N;

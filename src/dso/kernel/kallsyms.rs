@@ -10,7 +10,7 @@ use unspool_flow::{Address, Offset};
 
 use crate::dso::symbols::elf_symbols::is_kernel_noise;
 use crate::dso::symbols::{self, Binding, Symbol};
-use crate::dso::text::{Text, hexadecimal, is_line_end, word};
+use crate::dso::text::{TextFile, hexadecimal, is_line_end, word};
 
 /// Names both the per-CPU copies of the system call entry and, in MMAP records, their mappings.
 pub const ENTRY_TRAMPOLINE: &str = "__entry_SYSCALL_64_trampoline";
@@ -21,19 +21,19 @@ const BOUNDS: [(&str, &str); 4] =
 
 pub struct Kallsyms {
     pub path: PathBuf,
-    text: Text,
-    table: OnceLock<Table>,
+    text: TextFile,
+    table: OnceLock<KallsymsTable>,
 }
 
-struct Table {
+struct KallsymsTable {
     /// In order of address.
-    entries: Vec<Entry>,
+    entries: Vec<KallsymsEntry>,
     /// Indexes of `entries` for each module, by its name in brackets. The kernel's name is empty.
     owned_by: FxHashMap<Vec<u8>, Vec<usize>>,
     warning: Option<String>,
 }
 
-struct Entry {
+struct KallsymsEntry {
     address: Address,
     binding: Binding,
     name: Range<usize>,
@@ -41,18 +41,18 @@ struct Entry {
 }
 
 /// `ADDRESS TYPE NAME [MODULE]`
-struct Line<'a> {
+struct KallsymsLine<'a> {
     address: Address,
     kind: u8,
     name: &'a [u8],
     module: &'a [u8],
 }
 
-impl<'a> Line<'a> {
-    fn parse(mut line: &'a [u8]) -> Option<Line<'a>> {
+impl<'a> KallsymsLine<'a> {
+    fn parse(mut line: &'a [u8]) -> Option<KallsymsLine<'a>> {
         let address = Address(hexadecimal(word(&mut line)?)?);
         let &[kind] = word(&mut line)? else { return None };
-        Some(Line { address, kind, name: word(&mut line)?, module: line })
+        Some(KallsymsLine { address, kind, name: word(&mut line)?, module: line })
     }
 
     fn is_shown(&self) -> bool {
@@ -66,7 +66,7 @@ impl Kallsyms {
         self.text.0.clone()
     }
 
-    pub fn new(path: PathBuf, text: Text) -> Kallsyms {
+    pub fn new(path: PathBuf, text: TextFile) -> Kallsyms {
         Kallsyms { path, text, table: OnceLock::new() }
     }
 
@@ -78,7 +78,9 @@ impl Kallsyms {
             let at = from + memmem::find(text.get(from..)?, name.as_bytes())?;
             let start = text[..at].iter().rposition(is_line_end).map_or(0, |newline| newline + 1);
             let end = text[at..].iter().position(is_line_end).map_or(text.len(), |length| at + length);
-            if let Some(line) = Line::parse(text[start..end].trim_ascii()).filter(|line| line.name == name.as_bytes()) {
+            if let Some(line) =
+                KallsymsLine::parse(text[start..end].trim_ascii()).filter(|line| line.name == name.as_bytes())
+            {
                 return Some(line.address).filter(|&address| address != Address(0));
             }
             from = end + 1;
@@ -93,7 +95,7 @@ impl Kallsyms {
 
     /// The symbols of `module` (such as `[ext4]`, or empty for the kernel), or of all, at the offsets from `place`.
     pub fn symbols(&self, module: Option<&str>, place: impl Fn(Address) -> Option<Offset>) -> Vec<Symbol> {
-        let Table { entries, owned_by, .. } = self.table();
+        let KallsymsTable { entries, owned_by, .. } = self.table();
         let symbol = |index: usize| {
             let entry = Some(&entries[index]).filter(|entry| !entry.name.is_empty())?;
             let name = self.text.0.slice(entry.name.clone());
@@ -110,7 +112,7 @@ impl Kallsyms {
     }
 
     /// A symbol reaches to the next, but the last of a module does not reach across to another.
-    fn size(&self, entry: &Entry, next: Option<&Entry>) -> u64 {
+    fn size(&self, entry: &KallsymsEntry, next: Option<&KallsymsEntry>) -> u64 {
         let start = Offset(entry.address.0);
         let at_most = symbols::page_after(start) - start;
         match next {
@@ -138,12 +140,12 @@ impl Kallsyms {
         open.or_else(|| is_in_module.then(|| "its last line is not whole".into()))
     }
 
-    fn table(&self) -> &Table {
+    fn table(&self) -> &KallsymsTable {
         self.table.get_or_init(|| {
             let text = &self.text;
             let mut entries = Vec::new();
             let parsed = text.parse_lines("ADDRESS TYPE NAME [MODULE]", |line| {
-                let line = Line::parse(line)?;
+                let line = KallsymsLine::parse(line)?;
                 if line.is_shown() && line.address != Address(0) {
                     let binding = match line.kind {
                         b'W' => Binding::Weak,
@@ -151,7 +153,7 @@ impl Kallsyms {
                         _ => Binding::Local,
                     };
                     let (name, module) = (text.range_of(line.name), text.range_of(line.module));
-                    entries.push(Entry { address: line.address, binding, name, module });
+                    entries.push(KallsymsEntry { address: line.address, binding, name, module });
                 }
                 Some(())
             });
@@ -163,12 +165,12 @@ impl Kallsyms {
             entries.sort_by_key(|entry| entry.address);
             let hidden = "it gives no addresses; copy /proc/kallsyms as root, or with kernel.kptr_restrict=0";
             let warning = cut.or(parsed.err()).or_else(|| entries.is_empty().then(|| hidden.to_owned()));
-            Table { owned_by: group_by_module(text, &entries), entries, warning }
+            KallsymsTable { owned_by: group_by_module(text, &entries), entries, warning }
         })
     }
 }
 
-fn group_by_module(text: &Text, entries: &[Entry]) -> FxHashMap<Vec<u8>, Vec<usize>> {
+fn group_by_module(text: &TextFile, entries: &[KallsymsEntry]) -> FxHashMap<Vec<u8>, Vec<usize>> {
     let mut groups: FxHashMap<&[u8], Vec<usize>> = FxHashMap::default();
     for (index, entry) in entries.iter().enumerate() {
         groups.entry(&text.0[entry.module.clone()]).or_default().push(index);
@@ -179,7 +181,7 @@ fn group_by_module(text: &Text, entries: &[Entry]) -> FxHashMap<Vec<u8>, Vec<usi
 /// The name in brackets and the addresses of each module in a copy of `/proc/modules`, and any warning.
 pub fn loaded_modules(path: &Path) -> (Vec<(String, Range<Address>)>, Option<String>) {
     let mut modules = Vec::new();
-    let Ok(text) = Text::read(path) else { return (modules, None) };
+    let Ok(text) = TextFile::read(path) else { return (modules, None) };
     let parsed = text.parse_lines("NAME SIZE USES USERS STATE ADDRESS", |mut line| {
         let [name, size, _, _, _, start] = [(); 6].map(|()| word(&mut line));
         let (start, size) = (hexadecimal(start?)?, str::from_utf8(size?).ok()?.parse().ok()?);

@@ -17,11 +17,11 @@ use unspool_flow::{Address, Offset};
 
 use self::kallsyms::Kallsyms;
 use super::elf::{Elf, build_id_in_notes, part};
-use super::find::binary::{Binary, Hunt};
+use super::find::binary::{Binary, BinarySearch};
 use super::find::search::{self, Finder, Root};
 use super::problem::{Problem, Rejection};
 use super::symbols::{Symbol, elf_symbols};
-use super::text::Text;
+use super::text::TextFile;
 use crate::recording::{BuildId, Bytes, files};
 
 const REMEDY: &str = "record with `perf record --kcore`, or pass the kernel's vmlinux with -k";
@@ -43,7 +43,7 @@ pub struct KernelFacts {
     pub kallsyms: Vec<PathBuf>,
 }
 
-pub(super) enum Code {
+pub(super) enum KernelCode {
     Kcore(Binary),
     /// `slide` is how far KASLR moved it.
     Vmlinux {
@@ -55,7 +55,7 @@ pub(super) enum Code {
 
 pub struct Kernel {
     pub facts: KernelFacts,
-    pub(super) code: Code,
+    pub(super) code: KernelCode,
     /// With how far the kernel moved between the boot that the list is from and the recording.
     kallsyms: OnceLock<Option<(Kallsyms, u64)>>,
     /// Lists that give only names. Most traces never enter the kernel, so these are not read until they are needed.
@@ -67,7 +67,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn find(finder: &Finder, facts: KernelFacts) -> Kernel {
-        let mut hunt = Hunt::new(&facts.name, facts.build_id.as_ref());
+        let mut hunt = BinarySearch::new(&facts.name, facts.build_id.as_ref());
         let mut lists = read_kallsyms(&mut hunt, &facts.kallsyms);
         let mut doubts = Vec::new();
         lists.retain(|list| {
@@ -81,16 +81,17 @@ impl Kernel {
         }
         let copy = lists.iter().enumerate().find_map(|(index, list)| Some((index, kcore(&mut hunt, &facts, list)?)));
         let list = lists.into_iter().nth(copy.as_ref().map_or(0, |&(index, _)| index));
-        let code = copy.map(|(_, binary)| Code::Kcore(binary)).or_else(|| vmlinux(&mut hunt, finder, &facts));
+        let code = copy.map(|(_, binary)| KernelCode::Kcore(binary)).or_else(|| vmlinux(&mut hunt, finder, &facts));
         let spare_kallsyms = if code.is_none() { kallsyms_by_build_id(finder, &facts) } else { Vec::new() };
-        let code =
-            code.unwrap_or_else(|| Code::Absent(hunt.give_up(if facts.is_guest { GUEST_REMEDY } else { REMEDY })));
+        let code = code
+            .unwrap_or_else(|| KernelCode::Absent(hunt.give_up(if facts.is_guest { GUEST_REMEDY } else { REMEDY })));
         let kallsyms = list.map_or_else(OnceLock::new, |list| Some(with_slide(&facts, list)).into());
         Kernel { facts, code, kallsyms, spare_kallsyms, doubts, exports: OnceLock::new() }
     }
 
     pub(super) fn kallsyms(&self) -> Option<&(Kallsyms, u64)> {
-        let read = |path: &PathBuf| Some(with_slide(&self.facts, Kallsyms::new(path.clone(), Text::read(path).ok()?)));
+        let read =
+            |path: &PathBuf| Some(with_slide(&self.facts, Kallsyms::new(path.clone(), TextFile::read(path).ok()?)));
         self.kallsyms.get_or_init(|| self.spare_kallsyms.iter().find_map(read)).as_ref()
     }
 
@@ -100,14 +101,14 @@ impl Kernel {
     }
 
     pub fn is_kcore(&self) -> bool {
-        matches!(self.code, Code::Kcore(_))
+        matches!(self.code, KernelCode::Kcore(_))
     }
 
     fn file(&self) -> Option<(&Elf, u64)> {
         match &self.code {
-            Code::Kcore(binary) => Some((binary.elf.as_ref()?, 0)),
-            Code::Vmlinux { binary, slide } => Some((binary.elf.as_ref()?, *slide)),
-            Code::Absent(_) => None,
+            KernelCode::Kcore(binary) => Some((binary.elf.as_ref()?, 0)),
+            KernelCode::Vmlinux { binary, slide } => Some((binary.elf.as_ref()?, *slide)),
+            KernelCode::Absent(_) => None,
         }
     }
 
@@ -134,7 +135,7 @@ impl Kernel {
 
     /// The bytes that the kcore has for `range`, if it has them all.
     pub fn copy_of(&self, range: Range<Address>) -> Option<Bytes> {
-        let Code::Kcore(binary) = &self.code else { return None };
+        let KernelCode::Kcore(binary) = &self.code else { return None };
         let (start, size) = (self.offset_of(range.start)?, range.end - range.start);
         let is_whole = self.offset_of(range.start + size.checked_sub(1)?)? - start == size - 1;
         is_whole.then(|| part(&binary.code, start, size))
@@ -231,10 +232,10 @@ fn linked_address(vmlinux: &Elf, name: &str) -> Option<u64> {
     Some(entry.value)
 }
 
-fn read_kallsyms(hunt: &mut Hunt, paths: &[PathBuf]) -> Vec<Kallsyms> {
+fn read_kallsyms(hunt: &mut BinarySearch, paths: &[PathBuf]) -> Vec<Kallsyms> {
     let read = |path: &PathBuf| {
         let refuse = |error| hunt.reject(path.clone(), Rejection::Unreadable(format!("cannot be read: {error}")));
-        Some(Kallsyms::new(path.clone(), Text::read(path).map_err(refuse).ok()?))
+        Some(Kallsyms::new(path.clone(), TextFile::read(path).map_err(refuse).ok()?))
     };
     paths.iter().filter(|path| files::exists(path)).filter_map(read).collect()
 }
@@ -249,7 +250,7 @@ fn with_slide(facts: &KernelFacts, kallsyms: Kallsyms) -> (Kallsyms, u64) {
     (kallsyms, slide)
 }
 
-fn kcore(hunt: &mut Hunt, facts: &KernelFacts, kallsyms: &Kallsyms) -> Option<Binary> {
+fn kcore(hunt: &mut BinarySearch, facts: &KernelFacts, kallsyms: &Kallsyms) -> Option<Binary> {
     let path = kallsyms.path.with_file_name("kcore");
     if !kallsyms.path.ends_with("kallsyms") || !files::exists(&path) {
         return None;
@@ -281,7 +282,7 @@ fn kallsyms_by_build_id(finder: &Finder, facts: &KernelFacts) -> Vec<PathBuf> {
     paths
 }
 
-fn vmlinux(hunt: &mut Hunt, finder: &Finder, facts: &KernelFacts) -> Option<Code> {
+fn vmlinux(hunt: &mut BinarySearch, finder: &Finder, facts: &KernelFacts) -> Option<KernelCode> {
     let binary = match &facts.vmlinux {
         Some(path) => hunt.among([path.clone()])?,
         None => hunt.by_build_id(finder, "elf").or_else(|| hunt.among(installed(facts)))?,
@@ -302,7 +303,7 @@ fn vmlinux(hunt: &mut Hunt, finder: &Finder, facts: &KernelFacts) -> Option<Code
         None => Ok(0),
     };
     match slide {
-        Ok(slide) => return Some(Code::Vmlinux { binary, slide }),
+        Ok(slide) => return Some(KernelCode::Vmlinux { binary, slide }),
         Err(why) => hunt.reject(binary.path, Rejection::Unreadable(why)),
     }
     None

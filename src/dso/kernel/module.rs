@@ -9,8 +9,8 @@ use unspool_flow::{Address, Offset};
 
 use super::Kernel;
 use crate::dso::elf::compression::Compression;
-use crate::dso::elf::{Architecture, Elf, Entry, Relocation, Section, SymbolTable};
-use crate::dso::find::binary::{Binary, Hunt};
+use crate::dso::elf::{Architecture, Elf, Relocation, Section, SymbolEntry, SymbolTable};
+use crate::dso::find::binary::{Binary, BinarySearch};
 use crate::dso::find::search::Finder;
 use crate::dso::problem::Rejection;
 use crate::dso::symbols::{Symbol, elf_symbols};
@@ -31,7 +31,7 @@ pub fn short_name(path: &str) -> String {
     }
 }
 
-pub fn find(hunt: &mut Hunt, finder: &Finder, kernel: &Kernel, path: &str, start: Address) -> Option<Binary> {
+pub fn find(hunt: &mut BinarySearch, finder: &Finder, kernel: &Kernel, path: &str, start: Address) -> Option<Binary> {
     let plain = path.rsplit_once(".ko").map_or(path.to_owned(), |(stem, _)| format!("{stem}.ko"));
     let packed = Compression::OF_MODULES.iter().map(|(ending, _)| format!("{plain}{ending}"));
     let spellings: Vec<_> = [plain.clone()].into_iter().chain(packed).collect();
@@ -62,7 +62,7 @@ fn load(file: Option<&Elf>, kernel: &Kernel, path: &str, start: Address) -> Resu
 
 /// A function that shows the file to be of another build, or the kernel to have laid it out otherwise.
 fn misplaced<'a>(file: &Elf, listed: &'a [Symbol]) -> Option<&'a str> {
-    let (layout, table) = (Layout::of(file), file.symbol_table(file.section_of_kind(elf::SHT_SYMTAB)?));
+    let (layout, table) = (ModuleLayout::of(file), file.symbol_table(file.section_of_kind(elf::SHT_SYMTAB)?));
     let mut places: FxHashMap<&[u8], Vec<Option<Offset>>> = FxHashMap::default();
     for entry in table.entries().filter(|entry| entry.kind == elf::STT_FUNC) {
         places.entry(table.name_of(&entry)).or_default().push(layout.offset_of(&entry));
@@ -75,13 +75,13 @@ fn misplaced<'a>(file: &Elf, listed: &'a [Symbol]) -> Option<&'a str> {
 }
 
 pub fn symbols(file: &Elf) -> Vec<Symbol> {
-    let layout = Layout::of(file);
+    let layout = ModuleLayout::of(file);
     elf_symbols::of_kernel(file, |entry, _| layout.offset_of(entry))
 }
 
 /// A debug section in which addresses are our offsets, and references to other debug sections are filled in.
 pub fn link_debug_section(file: &Elf, section: &Section, data: &[u8]) -> Bytes {
-    let (layout, mut data) = (Layout::of(file), data.to_vec());
+    let (layout, mut data) = (ModuleLayout::of(file), data.to_vec());
     let index = file.sections.iter().position(|other| std::ptr::eq(other, section));
     for (_, table, relocations) in relocations(file).filter(|(target, ..)| Some(*target) == index) {
         for relocation in relocations {
@@ -104,14 +104,14 @@ pub fn link_debug_section(file: &Elf, section: &Section, data: &[u8]) -> Bytes {
 }
 
 /// For each section, its offset from the load address if it is code that stays loaded.
-struct Layout {
+struct ModuleLayout {
     starts: Vec<Option<Offset>>,
     size: u64,
 }
 
-impl Layout {
+impl ModuleLayout {
     /// The kernel packs these sections in the order of their headers.
-    fn of(file: &Elf) -> Layout {
+    fn of(file: &Elf) -> ModuleLayout {
         let mut size = 0u64;
         let place = |section: &Section| {
             if !section.is_code() || file.name_of(section).starts_with(b".init") {
@@ -121,10 +121,10 @@ impl Layout {
             size = start.saturating_add(section.size);
             Some(Offset(start))
         };
-        Layout { starts: file.sections.iter().map(place).collect(), size }
+        ModuleLayout { starts: file.sections.iter().map(place).collect(), size }
     }
 
-    fn offset_of(&self, entry: &Entry) -> Option<Offset> {
+    fn offset_of(&self, entry: &SymbolEntry) -> Option<Offset> {
         Some((*self.starts.get(entry.section?)?)? + entry.value)
     }
 }
@@ -139,7 +139,7 @@ fn relocations(file: &Elf) -> impl Iterator<Item = (usize, SymbolTable, impl Ite
 
 /// `None` if the file is damaged.
 fn link(file: &Elf, kernel: &Kernel, start: Address) -> Option<Bytes> {
-    let layout = Layout::of(file);
+    let layout = ModuleLayout::of(file);
     if layout.size > LARGEST.min(2 * file.bytes.len() as u64 + (1 << 20)) {
         return None;
     }

@@ -4,20 +4,20 @@ use memchr::memmem;
 use object::elf;
 use unspool_flow::Offset;
 
-use super::{Binding, Kind, Symbol, plt};
+use super::{Binding, Symbol, SymbolKind, plt};
 use crate::dso::elf::compression::Compression;
-use crate::dso::elf::{Architecture, Elf, Entry, Section, Segment, SymbolTable};
+use crate::dso::elf::{Architecture, Elf, LoadSegment, Section, SymbolEntry, SymbolTable};
 use crate::dso::symbols;
 
 /// The symbols of a program or library, from `debug` if it is stripped.
 pub fn of_program(program: &Elf, debug: Option<&Elf>, demangle: bool) -> Vec<Symbol> {
     let is_stripped = debug.is_none() && program.section_of_kind(elf::SHT_SYMTAB).is_none();
     let embedded = is_stripped.then(|| mini_debug_info(program)).flatten();
-    let place = |entry: &Entry, section: &Section| {
+    let place = |entry: &SymbolEntry, section: &Section| {
         let offset =
             program.offset_of(entry.value).unwrap_or(section.offset + entry.value.wrapping_sub(section.address));
         // Zeroed data takes no room in the file, so its offset can be that of another segment's code.
-        let hides_code = |segment: &Segment| {
+        let hides_code = |segment: &LoadSegment| {
             let holds = |value: u64, start: u64| value.checked_sub(start).is_some_and(|at| at < segment.file_size);
             segment.executable && holds(offset.0, segment.offset.0) && !holds(entry.value, segment.address)
         };
@@ -36,7 +36,7 @@ pub fn of_program(program: &Elf, debug: Option<&Elf>, demangle: bool) -> Vec<Sym
 }
 
 /// The symbols of a kernel or module, at the offsets that `place` gives.
-pub fn of_kernel(file: &Elf, place: impl Fn(&Entry, &Section) -> Option<Offset>) -> Vec<Symbol> {
+pub fn of_kernel(file: &Elf, place: impl Fn(&SymbolEntry, &Section) -> Option<Offset>) -> Vec<Symbol> {
     let mut symbols = Vec::new();
     read(file, elf::SHT_SYMTAB, false, place, &mut symbols);
     symbols.retain(|symbol| !is_kernel_noise(symbol.raw()));
@@ -58,7 +58,7 @@ fn read(
     file: &Elf,
     table_kind: elf::SectionType,
     demangle: bool,
-    place: impl Fn(&Entry, &Section) -> Option<Offset>,
+    place: impl Fn(&SymbolEntry, &Section) -> Option<Offset>,
     symbols: &mut Vec<Symbol>,
 ) {
     let Some(table) = file.section_of_kind(table_kind).map(|section| file.symbol_table(section)) else { return };
@@ -66,7 +66,7 @@ fn read(
     symbols.extend(table.entries().filter_map(|mut entry| {
         let section = file.sections.get(entry.section?).filter(|section| section.flags.contains(elf::SHF_ALLOC))?;
         let kind = kind_of(file, &table, &entry, section)?;
-        if file.architecture == Architecture::Arm && kind != Kind::Label && entry.kind != elf::STT_OBJECT {
+        if file.architecture == Architecture::Arm && kind != SymbolKind::Label && entry.kind != elf::STT_OBJECT {
             // The low bit says that the function is Thumb code.
             entry.value &= !1;
         }
@@ -83,17 +83,17 @@ fn read(
 }
 
 /// `None` for a symbol that is not shown.
-fn kind_of(file: &Elf, table: &SymbolTable, entry: &Entry, section: &Section) -> Option<Kind> {
+fn kind_of(file: &Elf, table: &SymbolTable, entry: &SymbolEntry, section: &Section) -> Option<SymbolKind> {
     match entry.kind {
         _ if entry.name == 0 => None,
-        elf::STT_FUNC | elf::STT_OBJECT => Some(Kind::Typed),
-        elf::STT_GNU_IFUNC => Some(Kind::Resolver),
+        elf::STT_FUNC | elf::STT_OBJECT => Some(SymbolKind::Typed),
+        elf::STT_GNU_IFUNC => Some(SymbolKind::Resolver),
         elf::STT_NOTYPE => {
             let is_arm = matches!(file.architecture, Architecture::Arm | Architecture::Aarch64);
             let is_mapping = matches!(table.name_of(entry), [b'$', b'a' | b'd' | b't' | b'x'] | [b'$', _, b'.', ..]);
             let is_hidden = matches!(entry.visibility, elf::STV_HIDDEN | elf::STV_INTERNAL);
             let is_placed = [b"text", b"data"].iter().any(|word| memmem::find(file.name_of(section), *word).is_some());
-            (is_placed && !is_hidden && !(is_arm && is_mapping)).then_some(Kind::Label)
+            (is_placed && !is_hidden && !(is_arm && is_mapping)).then_some(SymbolKind::Label)
         }
         _ => None,
     }

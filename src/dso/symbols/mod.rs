@@ -27,7 +27,7 @@ pub(super) enum Binding {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum SymbolKind {
     /// Has no type, as is usual in assembly.
     Label,
     Typed,
@@ -49,13 +49,13 @@ pub struct Symbol {
     stem: AtomicU32,
     demangle: bool,
     pub(super) binding: Binding,
-    pub(super) kind: Kind,
+    pub(super) kind: SymbolKind,
 }
 
 impl Symbol {
     pub(super) fn new(start: Offset, size: u64, text: Bytes, demangle: bool) -> Symbol {
         let end = Offset(start.0.saturating_add(size));
-        let (binding, kind) = (Binding::Global, Kind::Typed);
+        let (binding, kind) = (Binding::Global, SymbolKind::Typed);
         Symbol {
             start,
             end,
@@ -114,7 +114,7 @@ impl Symbol {
 
     /// Compares two symbols at one address. Names come last, as they may have to be demangled.
     fn preference(&self, other: &Symbol) -> Ordering {
-        let standing = |symbol: &Symbol| (symbol.end > symbol.start, symbol.kind != Kind::Label, symbol.binding);
+        let standing = |symbol: &Symbol| (symbol.end > symbol.start, symbol.kind != SymbolKind::Label, symbol.binding);
         let spelling = |symbol: &Symbol| {
             let name = symbol.name();
             let is_system_call_alias = name.starts_with("SyS") || name.starts_with("compat_SyS");
@@ -162,8 +162,8 @@ pub(super) fn settle(symbols: &mut Vec<Symbol>) {
         if later.preference(kept).is_gt() {
             std::mem::swap(later, kept);
         }
-        if later.kind == Kind::Resolver {
-            kept.kind = Kind::Resolver;
+        if later.kind == SymbolKind::Resolver {
+            kept.kind = SymbolKind::Resolver;
         }
         true
     });

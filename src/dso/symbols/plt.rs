@@ -4,7 +4,7 @@ use object::elf;
 use rustc_hash::FxHashMap;
 use unspool_flow::Offset;
 
-use super::{Kind, Symbol};
+use super::{Symbol, SymbolKind};
 use crate::dso::elf::{Architecture, Elf, Relocation, Section};
 
 /// Adds to `symbols`, which are sorted.
@@ -143,7 +143,7 @@ fn resolver_name<'a>(file: &Elf, functions: &'a [Symbol], relocation: &Relocatio
     }
     let start = file.offset_of(relocation.addend as u64)?;
     let resolver = &functions[functions.binary_search_by_key(&start, |symbol| symbol.start).ok()?];
-    (resolver.kind == Kind::Resolver).then(|| resolver.raw())
+    (resolver.kind == SymbolKind::Resolver).then(|| resolver.raw())
 }
 
 /// Decodes `add ip, pc, #A`, up to two `add ip, ip, #B` and `ldr pc, [ip, #C]!`. Returns their size and the slot.

@@ -11,7 +11,7 @@ use crate::dso::elf::Elf;
 use crate::dso::kernel::kallsyms::Kallsyms;
 use crate::dso::kernel::module;
 use crate::dso::symbols::{Symbol, Symbols, elf_symbols};
-use crate::dso::text::Text;
+use crate::dso::text::TextFile;
 
 fn fuzz(good: &[u8], check: impl Fn(Vec<u8>)) {
     unspool_fuzz::run(3000, |random| check(mutate(good, random)));
@@ -47,7 +47,7 @@ fn check_symbols(symbols: Vec<Symbol>) {
 #[test]
 fn mutated_kallsyms() {
     fuzz(KALLSYMS.as_bytes(), |bytes| {
-        let list = Kallsyms::new("kallsyms".into(), Text(bytes.into()));
+        let list = Kallsyms::new("kallsyms".into(), TextFile(bytes.into()));
         assert!(list.address_of("_text").is_none_or(|address| address.0 != 0));
         for module in [None, Some(""), Some("[ext4]")] {
             check_symbols(list.symbols(module, |address| Some(Offset(address.0))));

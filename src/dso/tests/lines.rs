@@ -11,7 +11,7 @@ use unspool_flow::{Address, Offset};
 use unspool_testkit::elf_file::{ElfFile, X86_64, write};
 
 use super::{recorded, symfs};
-use crate::dso::{Dso, Finder, Kernel, KernelFacts, Origin, Search, Sources};
+use crate::dso::{Dso, DsoOrigin, Finder, Kernel, KernelFacts, Search, Sources};
 
 /// `marker` is the one instruction of line 2, inlined at line 7.
 const SOURCE: &str = r#"static inline __attribute__((always_inline)) void inner(void) {
@@ -178,7 +178,7 @@ fn the_lines_of_a_module_are_relocated() {
         vmlinux,
         kallsyms,
     };
-    let origin = Origin::Module { kernel: Arc::new(Kernel::find(&finder, facts)), start: Address(0x1000) };
+    let origin = DsoOrigin::Module { kernel: Arc::new(Kernel::find(&finder, facts)), start: Address(0x1000) };
     let dso = Dso::new(&finder, finder.host(), "/app.ko", None, origin);
     let functions: Vec<_> = dso.frames(marker(&dso)).into_iter().map(|frame| frame.function.unwrap()).collect();
     assert_eq!((functions, dso.line(marker(&dso)).unwrap().line), (vec!["inner".to_owned(), "outer".to_owned()], 2));

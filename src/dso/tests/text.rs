@@ -7,7 +7,7 @@ use unspool_testkit::elf_file::write;
 use crate::dso::jit::perf_map;
 use crate::dso::kernel::kallsyms::{Kallsyms, loaded_modules};
 use crate::dso::symbols::Symbols;
-use crate::dso::text::Text;
+use crate::dso::text::TextFile;
 
 pub const KALLSYMS: &str = "\
 0000000000000000 A fixed_percpu_data
@@ -21,7 +21,7 @@ ffffffffc0000000 t mount\t[ext4]
 ";
 
 fn kallsyms(text: &str) -> Kallsyms {
-    Kallsyms::new("kallsyms".into(), Text(text.as_bytes().to_vec().into()))
+    Kallsyms::new("kallsyms".into(), TextFile(text.as_bytes().to_vec().into()))
 }
 
 fn listing(list: &Kallsyms, module: Option<&str>) -> String {

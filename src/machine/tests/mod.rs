@@ -12,7 +12,7 @@ use unspool_flow::Address;
 use super::{Machine, ThreadId};
 use crate::dso::Search;
 use crate::recording::testing::{self, PerfData};
-use crate::recording::{Moment, Nanos, Recording};
+use crate::recording::{Nanos, Recording, SidebandIndex};
 
 const TEXT: u64 = 0xffff_ffff_8100_0000;
 
@@ -38,7 +38,7 @@ impl Replay {
         Replay { machine: Machine::new(&recording, search).unwrap(), recording }
     }
 
-    fn at(&self, time: u64) -> Moment {
+    fn at(&self, time: u64) -> SidebandIndex {
         self.recording.sideband.moment_at(Nanos(time))
     }
 
@@ -67,7 +67,7 @@ impl Replay {
     }
 
     fn problem(&self, tid: i32, address: u64) -> String {
-        let map = self.machine.map(self.thread(tid, u64::MAX), Address(address), Moment::END).unwrap();
+        let map = self.machine.map(self.thread(tid, u64::MAX), Address(address), SidebandIndex::END).unwrap();
         self.machine.dso(map.dso).code().err().unwrap().to_string()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Replay;
 use crate::machine::Dated;
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 use crate::recording::testing::PerfData;
 
 fn running(replay: &Replay, cpu: u32, time: u64) -> Option<i32> {
@@ -19,7 +19,7 @@ fn names_are_inherited_and_changed() {
         [comm(1, 10), comm(2, 35), comm(2, 40), comm(0, 0)].map(|comm| comm.value),
         [":1", "shell", "ls", "swapper"]
     );
-    assert_eq!(comm(1, 45), Dated { value: "shell", since: replay.at(20), until: Moment::END });
+    assert_eq!(comm(1, 45), Dated { value: "shell", since: replay.at(20), until: SidebandIndex::END });
     assert_eq!(replay.thread(3, 40), None);
 }
 
@@ -43,7 +43,7 @@ fn a_cpu_wide_switch_out_names_the_next_thread() {
     assert_eq!([5, 15, 25, 35].map(|time| running(&replay, 1, time)), [None, Some(1), Some(3), None]);
     // The switch-in that follows is no change.
     let Dated { value, since, until } = replay.machine.running(1, replay.at(25));
-    assert_eq!((replay.machine.pid(value.unwrap()), since, until), (2, Moment(2), Moment(4)));
+    assert_eq!((replay.machine.pid(value.unwrap()), since, until), (2, SidebandIndex(2), SidebandIndex(4)));
     assert_eq!(running(&replay, 0, 25), None);
 }
 

@@ -12,11 +12,11 @@ use unspool_flow::{Address, Isa, Kind, Offset};
 pub use self::choice::{hottest, named};
 use super::disassembly::{Disassembler, Syntax, code_before};
 use super::losses::printable;
-use crate::analysis::{EdgeCounts, FileCounts, Function, InstructionCount, Spot, WHOLE_FILE};
+use crate::analysis::{AddrLocation, EdgeCounts, FileCounts, Function, InstructionCount, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::{Dso, Line};
 use crate::machine::{DsoId, Location, Version};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// More bytes than this that did not run are folded into one row.
 const LONGEST_UNFOLDED: u64 = 32;
@@ -34,7 +34,7 @@ pub enum Extent {
     Hottest(usize),
 }
 
-pub enum Row {
+pub enum ListingRow {
     /// The text is empty if the file was not found.
     Source { place: String, text: String },
     /// `branch` says how often a conditional one was taken.
@@ -47,7 +47,7 @@ pub enum Row {
 
 pub struct Listing {
     title: String,
-    pub rows: Vec<Row>,
+    pub rows: Vec<ListingRow>,
 }
 
 fn link_address(dso: &Dso, offset: Offset) -> u64 {
@@ -60,7 +60,7 @@ fn code_at(dso: &Dso, offset: Offset) -> &[u8] {
 
 /// Such as `main+0x1c`, or the address in its file if it has no symbol.
 pub fn place_name(session: &Session, at: Location) -> String {
-    let spot = Spot::at(session, Some(at));
+    let spot = AddrLocation::at(session, Some(at));
     match spot.symbol.zip(spot.symbol_offset()) {
         Some((symbol, 0)) => symbol.name().into(),
         Some((symbol, distance)) => format!("{}+{distance:#x}", symbol.name()),
@@ -94,7 +94,7 @@ pub fn instruction_text(session: &Session, at: Location, isa: Isa, syntax: Synta
         (String::from_utf8_lossy(&text).replace("+0x0 [", " ["), length as u64)
     };
     let patches = session.machine.patches(at.dso);
-    let Some(Version { cell, number }) = patches.version(at.offset, Moment::END) else {
+    let Some(Version { cell, number }) = patches.version(at.offset, SidebandIndex::END) else {
         return form(code_at(dso, at.offset));
     };
     let mut forms = Vec::new();
@@ -185,7 +185,7 @@ struct Lister<'a> {
     /// What is known of the code between the instructions that are listed as having run.
     folded: &'static str,
     line: Option<Line>,
-    rows: Vec<Row>,
+    rows: Vec<ListingRow>,
 }
 
 impl Lister<'_> {
@@ -197,7 +197,7 @@ impl Lister<'_> {
         while unfolds && offset < end {
             if let Some(end_of_data) = self.session.machine.dso(self.dso).end_of_data(offset) {
                 let size = end_of_data.min(end) - offset;
-                self.rows.push(Row::Fold(format!("... {size} bytes of data")));
+                self.rows.push(ListingRow::Fold(format!("... {size} bytes of data")));
                 offset = offset + size;
                 continue;
             }
@@ -209,7 +209,7 @@ impl Lister<'_> {
             offset = offset + length;
         }
         if offset < end {
-            self.rows.push(Row::Fold(format!("... {} bytes that {}", end - offset, self.folded)));
+            self.rows.push(ListingRow::Fold(format!("... {} bytes that {}", end - offset, self.folded)));
             self.line = None;
         }
     }
@@ -238,7 +238,8 @@ impl Lister<'_> {
             true => place_name(self.session, to),
             false => format!("{} in {}", place_name(self.session, to), self.session.machine.dso(to.dso).short_name()),
         };
-        let row = |name: String, times: u64| Row::Target(format!("=> {name}: {times} ({})", share(times, count)));
+        let row =
+            |name: String, times: u64| ListingRow::Target(format!("=> {name}: {times} ({})", share(times, count)));
         self.rows.extend(targets[..shown].iter().map(|(to, times)| row(to.map_or("[untraced]".into(), name), *times)));
         if shown < targets.len() {
             let times = targets[shown..].iter().map(|(_, times)| times).sum();
@@ -252,27 +253,27 @@ impl Lister<'_> {
             |line: &Line| self.line.as_ref().is_none_or(|old| (old.line, &old.file) != (line.line, &line.file));
         if let Some(line) = dso.line(offset).filter(|line| line.line != 0 && is_new(line)) {
             let source = self.session.sources.line(dso, &line).unwrap_or_default();
-            self.rows.push(Row::Source { place: source_place(&line), text: source.trim().replace('\t', " ") });
+            self.rows.push(ListingRow::Source { place: source_place(&line), text: source.trim().replace('\t', " ") });
             self.line = Some(line);
         }
-        self.rows.push(Row::Instruction { address: link_address(dso, offset), count, text, branch });
+        self.rows.push(ListingRow::Instruction { address: link_address(dso, offset), count, text, branch });
     }
 }
 
 impl fmt::Display for Listing {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let addresses =
-            self.rows.iter().map(|row| if let Row::Instruction { address, .. } = row { *address } else { 0 });
+            self.rows.iter().map(|row| if let ListingRow::Instruction { address, .. } = row { *address } else { 0 });
         let width = format!("{:x}", addresses.max().unwrap_or(0)).len().max("Address".len());
         writeln!(out, "{}\n\n{:>12}  {:>width$}", printable(&self.title), "Count", "Address")?;
         for row in &self.rows {
             let line = match row {
-                Row::Source { place, text } => format!("{:14}{place}  {text}", ""),
-                Row::Instruction { address, count, text, branch } => {
+                ListingRow::Source { place, text } => format!("{:14}{place}  {text}", ""),
+                ListingRow::Instruction { address, count, text, branch } => {
                     format!("{count:12}  {address:width$x}:  {text:36}  {branch}")
                 }
-                Row::Target(text) => format!("{:14}{:width$}     {text}", "", ""),
-                Row::Fold(text) => format!("{:14}{text}", ""),
+                ListingRow::Target(text) => format!("{:14}{:width$}     {text}", "", ""),
+                ListingRow::Fold(text) => format!("{:14}{text}", ""),
             };
             writeln!(out, "{}", printable(line.trim_end()))?;
         }

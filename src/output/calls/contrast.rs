@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Call, Calls, Finder};
-use crate::analysis::calls::{Act, Activations, Callee, CalleeKey, Happening};
+use super::{Call, CallFinder, Calls};
+use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, CalleeKey};
 
 /// Deeper calls count towards their callers.
 const DEEPEST: usize = 12;
@@ -16,7 +16,7 @@ pub struct Cost {
     pub time: u64,
 }
 
-pub struct Path<'a> {
+pub struct CallPath<'a> {
     pub function: Callee<'a>,
     pub depth: usize,
     /// In the slow call and in the typical one.
@@ -24,7 +24,7 @@ pub struct Path<'a> {
     children: Vec<usize>,
 }
 
-impl Path<'_> {
+impl CallPath<'_> {
     pub fn extra(&self) -> u64 {
         self.costs[0].time.saturating_sub(self.costs[1].time)
     }
@@ -33,7 +33,7 @@ impl Path<'_> {
 /// The first path is the function's own.
 #[derive(Default)]
 pub struct Contrast<'a> {
-    paths: Vec<Path<'a>>,
+    paths: Vec<CallPath<'a>>,
     index: FxHashMap<(Option<usize>, CalleeKey), usize>,
     /// For each of the two calls, the path and start of all that is open within it.
     open: [Vec<(usize, u64)>; 2],
@@ -42,8 +42,8 @@ pub struct Contrast<'a> {
 impl<'a> Contrast<'a> {
     /// Decodes the trace again, since which calls matter was not known the first time.
     pub fn of(calls: &Calls<'a>, pair: [Call; 2]) -> Contrast<'a> {
-        let (mut contrast, mut finder) = (Contrast::default(), Finder::new(calls.session, calls.name));
-        Activations::new(calls.session, calls.filter).watch(|_, happenings| {
+        let (mut contrast, mut finder) = (Contrast::default(), CallFinder::new(calls.session, calls.name));
+        CallEvents::new(calls.session, calls.filter).watch(|_, happenings| {
             for happening in happenings {
                 let begun = finder.call_of(happening);
                 for (side, Call { id, .. }) in pair.into_iter().enumerate() {
@@ -56,22 +56,22 @@ impl<'a> Contrast<'a> {
         contrast
     }
 
-    fn see(&mut self, side: usize, happening: &Happening<'a>) {
+    fn see(&mut self, side: usize, happening: &CallEvent<'a>) {
         let depth = self.open[side].len();
         match happening.act {
-            Act::Enter(_, _) if depth > DEEPEST => self.open[side].push((usize::MAX, 0)),
-            Act::Enter(function, _) => {
+            CallEventKind::Enter(_, _) if depth > DEEPEST => self.open[side].push((usize::MAX, 0)),
+            CallEventKind::Enter(function, _) => {
                 let path = self.path(self.open[side].last().map(|(parent, _)| *parent), function, depth);
                 self.open[side].push((path, happening.time));
             }
-            Act::Leave(_) => {
+            CallEventKind::Leave(_) => {
                 let Some((path, start)) = self.open[side].pop() else { return };
-                if let Some(Path { costs, .. }) = self.paths.get_mut(path) {
+                if let Some(CallPath { costs, .. }) = self.paths.get_mut(path) {
                     costs[side] =
                         Cost { calls: costs[side].calls + 1, time: costs[side].time + (happening.time - start) };
                 }
             }
-            Act::Mark(_) => {}
+            CallEventKind::Mark(_) => {}
         }
     }
 
@@ -79,14 +79,14 @@ impl<'a> Contrast<'a> {
         // Two functions may have the name that was asked for.
         *self.index.entry((parent, parent.and(function.key()))).or_insert_with(|| {
             let index = self.paths.len();
-            self.paths.push(Path { function, depth, costs: Default::default(), children: Vec::new() });
+            self.paths.push(CallPath { function, depth, costs: Default::default(), children: Vec::new() });
             parent.into_iter().for_each(|parent| self.paths[parent].children.push(index));
             index
         })
     }
 
     /// The paths that explain the difference, each before its callees and the costliest first.
-    pub fn notable(&self) -> Vec<&Path<'a>> {
+    pub fn notable(&self) -> Vec<&CallPath<'a>> {
         let mut pending: Vec<_> = self.paths.first().into_iter().collect();
         let least = pending.first().map_or(0, |root| root.extra().div_ceil(LEAST_SHARE)).max(1);
         let mut shown = Vec::new();

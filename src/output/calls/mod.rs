@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::Filter;
-use crate::analysis::calls::{Act, Activations, Callee, CalleeKey, Counts, End, Happening, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, CalleeKey, End, RunCounts, Start, Track};
 use crate::decode::Session;
 
 /// A call that was seen from start to end.
@@ -32,7 +32,7 @@ struct CallId {
 }
 
 /// Recognises the calls of a function, and numbers them.
-struct Finder<'a> {
+struct CallFinder<'a> {
     session: &'a Session,
     name: &'a str,
     matches: FxHashMap<CalleeKey, bool>,
@@ -40,9 +40,9 @@ struct Finder<'a> {
     begun: FxHashMap<usize, u64>,
 }
 
-impl<'a> Finder<'a> {
-    fn new(session: &'a Session, name: &'a str) -> Finder<'a> {
-        Finder { session, name, matches: FxHashMap::default(), begun: FxHashMap::default() }
+impl<'a> CallFinder<'a> {
+    fn new(session: &'a Session, name: &'a str) -> CallFinder<'a> {
+        CallFinder { session, name, matches: FxHashMap::default(), begun: FxHashMap::default() }
     }
 
     fn is_named(&mut self, function: &Callee<'_>) -> bool {
@@ -54,8 +54,8 @@ impl<'a> Finder<'a> {
 
     /// The call that `happening` begins, if it is one of the function.
     #[inline]
-    fn call_of(&mut self, happening: &Happening<'_>) -> Option<CallId> {
-        let Act::Enter(function, Start::Call | Start::TailCall) = &happening.act else { return None };
+    fn call_of(&mut self, happening: &CallEvent<'_>) -> Option<CallId> {
+        let CallEventKind::Enter(function, Start::Call | Start::TailCall) = &happening.act else { return None };
         self.is_named(function).then(|| {
             let begun = self.begun.entry(happening.track).or_default();
             CallId { track: happening.track, index: std::mem::replace(begun, *begun + 1) }
@@ -64,10 +64,10 @@ impl<'a> Finder<'a> {
 }
 
 #[derive(Default)]
-struct Lane {
+struct TrackCalls {
     depth: usize,
     /// The open calls of the function: the depth, start and counts of each.
-    open: Vec<(usize, CallId, u64, Counts)>,
+    open: Vec<(usize, CallId, u64, RunCounts)>,
 }
 
 pub struct Calls<'a> {
@@ -91,9 +91,9 @@ impl<'a> Calls<'a> {
         let (durations, slowest) = Default::default();
         let mut calls =
             Calls { session, filter, name, top, count: 0, unfinished: 0, found_running: 0, durations, slowest };
-        let (mut finder, mut lanes) = (Finder::new(session, name), Vec::<Lane>::new());
-        Activations::new(session, filter).watch(|tracks, happenings| {
-            lanes.resize_with(tracks.len(), Lane::default);
+        let (mut finder, mut lanes) = (CallFinder::new(session, name), Vec::<TrackCalls>::new());
+        CallEvents::new(session, filter).watch(|tracks, happenings| {
+            lanes.resize_with(tracks.len(), TrackCalls::default);
             for happening in happenings {
                 calls.see(happening, &tracks[happening.track], &mut lanes[happening.track], &mut finder);
             }
@@ -102,10 +102,10 @@ impl<'a> Calls<'a> {
     }
 
     #[inline]
-    fn see(&mut self, happening: &Happening<'_>, track: &Track, lane: &mut Lane, finder: &mut Finder<'_>) {
+    fn see(&mut self, happening: &CallEvent<'_>, track: &Track, lane: &mut TrackCalls, finder: &mut CallFinder<'_>) {
         let is_wanted = || self.filter.selection.has_time(crate::recording::Nanos(happening.time));
         match &happening.act {
-            Act::Enter(function, start) => {
+            CallEventKind::Enter(function, start) => {
                 lane.depth += 1;
                 if let Some(id) = finder.call_of(happening).filter(|_| is_wanted()) {
                     lane.open.push((lane.depth, id, happening.time, happening.counts));
@@ -117,7 +117,7 @@ impl<'a> Calls<'a> {
                     self.found_running += 1;
                 }
             }
-            Act::Leave(end) => {
+            CallEventKind::Leave(end) => {
                 match lane.open.pop_if(|(depth, ..)| *depth == lane.depth) {
                     Some(_) if *end == End::Cut => self.unfinished += 1,
                     Some((_, id, start, counts)) => {
@@ -129,7 +129,7 @@ impl<'a> Calls<'a> {
                 }
                 lane.depth -= 1;
             }
-            Act::Mark(_) => {}
+            CallEventKind::Mark(_) => {}
         }
     }
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
 use super::{Call, Calls};
-use crate::analysis::calls::Activations;
+use crate::analysis::calls::CallEvents;
 use crate::output::losses::printable;
 
 const BAR: u64 = 40;
@@ -22,7 +22,7 @@ impl Calls<'_> {
             writeln!(out, "Times that it was found running, which are not counted: {}", self.found_running)?;
         }
         let Some((slowest, typical)) = self.slowest().zip(self.percentile(50)) else { return Ok(out) };
-        if !Activations::are_timed(self.session) {
+        if !CallEvents::are_timed(self.session) {
             writeln!(out, "The trace has no time, so times are in instructions of the thread.")?;
         }
         self.write_distribution(&mut out)?;
@@ -36,7 +36,7 @@ impl Calls<'_> {
     fn duration(&self, span: u64) -> String {
         let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1000, "us")];
         match units.into_iter().find(|(size, _)| span >= *size) {
-            _ if !Activations::are_timed(self.session) => span.to_string(),
+            _ if !CallEvents::are_timed(self.session) => span.to_string(),
             Some((size, unit)) => format!("{:.3} {unit}", span as f64 / size as f64),
             None => format!("{span} ns"),
         }
@@ -69,7 +69,7 @@ impl Calls<'_> {
     fn write_slowest(&self, out: &mut String) -> fmt::Result {
         writeln!(out, "\nSlowest:\n  {:>12} {:>13} {:>8} {:>9}  start", "duration", "instructions", "tid", "index")?;
         for Call { duration, start, tid, instructions, id } in self.slowest.iter().rev() {
-            let start = match Activations::are_timed(self.session) {
+            let start = match CallEvents::are_timed(self.session) {
                 true => format!("{}.{:09}", start.0 / 1_000_000_000, start.0 % 1_000_000_000),
                 false => start.0.to_string(),
             };

@@ -12,24 +12,24 @@ use crate::machine::DsoId;
 use crate::output::losses::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Measure {
+pub enum DiffMeasure {
     Instructions,
     Calls,
     Time,
 }
 
-impl Measure {
+impl DiffMeasure {
     fn change(self, weights: &[Weight; 2]) -> i128 {
         let [a, b] = weights.map(|weight| match self {
-            Measure::Instructions => weight.instructions,
-            Measure::Calls => weight.calls,
-            Measure::Time => weight.nanoseconds,
+            DiffMeasure::Instructions => weight.instructions,
+            DiffMeasure::Calls => weight.calls,
+            DiffMeasure::Time => weight.nanoseconds,
         });
         i128::from(b) - i128::from(a)
     }
 }
 
-struct Row<'a> {
+struct DiffRow<'a> {
     function: &'a str,
     file: String,
     weights: [Weight; 2],
@@ -39,16 +39,16 @@ pub struct Changes<'a> {
     sessions: [&'a Session; 2],
     totals: [Weight; 2],
     /// The functions that changed, most first.
-    rows: Vec<Row<'a>>,
+    rows: Vec<DiffRow<'a>>,
     unchanged: usize,
     top: usize,
 }
 
 /// A file of A, its counterpart in B, or both.
-type Files = [Option<DsoId>; 2];
+type DiffFiles = [Option<DsoId>; 2];
 
 /// Files are counterparts if they have one build ID. Of the rest, those are whose path, or else name, is theirs alone.
-fn pair_files(sessions: [&Session; 2], mut left: [BTreeSet<DsoId>; 2]) -> Vec<Files> {
+fn pair_files(sessions: [&Session; 2], mut left: [BTreeSet<DsoId>; 2]) -> Vec<DiffFiles> {
     let keys: [fn(&Dso) -> Option<String>; 3] = [
         |dso| dso.build_id().map(ToString::to_string),
         |dso| Some(dso.path().into()),
@@ -72,8 +72,8 @@ fn pair_files(sessions: [&Session; 2], mut left: [BTreeSet<DsoId>; 2]) -> Vec<Fi
 }
 
 /// The file's name, with the builds wherever that name stands for more than one.
-fn label(sessions: [&Session; 2], files: Files, all: &[Files]) -> String {
-    let dsos = |files: Files| (0..2).filter_map(move |side| Some(sessions[side].machine.dso(files[side]?)));
+fn label(sessions: [&Session; 2], files: DiffFiles, all: &[DiffFiles]) -> String {
+    let dsos = |files: DiffFiles| (0..2).filter_map(move |side| Some(sessions[side].machine.dso(files[side]?)));
     let name = dsos(files).next().map_or(UNKNOWN, Dso::short_name);
     let build = |dso: &Dso| dso.build_id().map_or_else(|| dso.path().into(), |id| format!("{:.8}", id.to_string()));
     let mut builds: Vec<String> = dsos(files).map(build).collect();
@@ -84,21 +84,21 @@ fn label(sessions: [&Session; 2], files: Files, all: &[Files]) -> String {
 
 impl<'a> Changes<'a> {
     /// It shows the `top` functions that changed most by `order`.
-    pub fn new(sessions: [&'a Session; 2], trees: &[CallTree; 2], order: Measure, top: usize) -> Changes<'a> {
+    pub fn new(sessions: [&'a Session; 2], trees: &[CallTree; 2], order: DiffMeasure, top: usize) -> Changes<'a> {
         let files = trees.each_ref().map(|tree| tree.nodes.iter().filter_map(|node| node.function.dso).collect());
         let pairs = pair_files(sessions, files);
-        let labels: BTreeMap<Files, String> =
+        let labels: BTreeMap<DiffFiles, String> =
             pairs.iter().map(|&files| (files, label(sessions, files, &pairs))).collect();
-        let mut sums = BTreeMap::<(&str, Files), [Weight; 2]>::new();
+        let mut sums = BTreeMap::<(&str, DiffFiles), [Weight; 2]>::new();
         for (side, tree) in trees.iter().enumerate() {
-            let pair_of: BTreeMap<DsoId, Files> =
+            let pair_of: BTreeMap<DsoId, DiffFiles> =
                 pairs.iter().filter_map(|&files| Some((files[side]?, files))).collect();
             for node in &tree.nodes {
                 let files = node.function.dso.map_or([None; 2], |dso| pair_of[&dso]);
                 sums.entry((node.function.name(sessions[side]), files)).or_default()[side] += node.own;
             }
         }
-        let row = |((function, files), weights)| Row {
+        let row = |((function, files), weights)| DiffRow {
             function,
             file: labels.get(&files).map_or(UNKNOWN, String::as_str).into(),
             weights,
@@ -106,11 +106,11 @@ impl<'a> Changes<'a> {
         let rows: Vec<_> = sums.into_iter().map(row).collect();
         let mut changes = Changes { sessions, totals: trees.each_ref().map(CallTree::total), rows, unchanged: 0, top };
         let (count, is_timed) = (changes.rows.len(), changes.is_timed());
-        let size = |row: &Row<'_>| {
-            let size = |measure: Measure| {
-                if measure == Measure::Time && !is_timed { 0 } else { measure.change(&row.weights).abs() }
+        let size = |row: &DiffRow<'_>| {
+            let size = |measure: DiffMeasure| {
+                if measure == DiffMeasure::Time && !is_timed { 0 } else { measure.change(&row.weights).abs() }
             };
-            [order, Measure::Instructions, Measure::Calls, Measure::Time].map(size)
+            [order, DiffMeasure::Instructions, DiffMeasure::Calls, DiffMeasure::Time].map(size)
         };
         changes.rows.retain(|row| size(row) != [0; 4]);
         changes.rows.sort_by_key(|row| Reverse(size(row)));
@@ -125,7 +125,8 @@ impl<'a> Changes<'a> {
 
     fn write_row(&self, out: &mut fmt::Formatter<'_>, weights: &[Weight; 2], name: &str) -> fmt::Result {
         let signed = |change: i128| if change == 0 { "0".into() } else { format!("{change:+}") };
-        let [instructions, calls] = [Measure::Instructions, Measure::Calls].map(|measure| measure.change(weights));
+        let [instructions, calls] =
+            [DiffMeasure::Instructions, DiffMeasure::Calls].map(|measure| measure.change(weights));
         let [a, b] = weights.map(|weight| weight.instructions);
         let ratio = match (a, b) {
             _ if a == b => String::new(),
@@ -135,7 +136,7 @@ impl<'a> Changes<'a> {
         };
         write!(out, "{:>12} {ratio:>9} {a:12} {b:12} {:>10}", signed(instructions), signed(calls))?;
         if self.is_timed() {
-            write!(out, " {:>+12.3}", Measure::Time.change(weights) as f64 / 1e3)?;
+            write!(out, " {:>+12.3}", DiffMeasure::Time.change(weights) as f64 / 1e3)?;
         }
         writeln!(out, "  {}", printable(name))
     }
@@ -155,7 +156,7 @@ impl fmt::Display for Changes<'_> {
         self.write_row(out, &self.totals, "[total]")?;
         let (shown, rest) = self.rows.split_at(self.top.min(self.rows.len()));
         let width = shown.iter().map(|row| row.function.chars().count()).max().unwrap_or(0).min(40);
-        for Row { function, file, weights } in shown {
+        for DiffRow { function, file, weights } in shown {
             self.write_row(out, weights, &format!("{function:width$}  {file}"))?;
         }
         let hint = if rest.is_empty() { String::new() } else { format!(" (--top {} shows all)", self.rows.len()) };

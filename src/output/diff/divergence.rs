@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::runs::{Piece, Run, pieces};
+use super::runs::{InstructionRun, RunPiece, pieces};
 use crate::decode::Session;
 use crate::machine::{DsoId, Location, ThreadId};
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// How many of the branches before the divergence are kept.
 const HISTORY: usize = 12;
@@ -39,7 +39,7 @@ pub struct Comparison {
     /// Oldest first.
     pub branches: VecDeque<Repeat>,
     /// The last run that both made.
-    pub common: Option<[Run; 2]>,
+    pub common: Option<[InstructionRun; 2]>,
     pub sequels: [Sequel; 2],
 }
 
@@ -53,18 +53,20 @@ impl Comparison {
         comparison
     }
 
-    fn follow(&mut self, sessions: [&Session; 2], mut flows: [impl Iterator<Item = Piece>; 2]) {
+    fn follow(&mut self, sessions: [&Session; 2], mut flows: [impl Iterator<Item = RunPiece>; 2]) {
         let mut same_files = FxHashMap::default();
         let is_one_recording = sessions[0].recording.path == sessions[1].recording.path;
         loop {
             let next = flows.each_mut().map(Iterator::next);
-            let is_jit = |side: usize, run: Run| sessions[side].machine.dso(run.start.dso).is_jit();
+            let is_jit = |side: usize, run: InstructionRun| sessions[side].machine.dso(run.start.dso).is_jit();
             let runs = match next {
-                [Some(Piece::Run(a)), Some(Piece::Run(b))] if is_jit(0, a) && is_jit(1, b) && !is_one_recording => {
+                [Some(RunPiece::Run(a)), Some(RunPiece::Run(b))]
+                    if is_jit(0, a) && is_jit(1, b) && !is_one_recording =>
+                {
                     self.sequels = [a, b].map(|run| Sequel::Generated(run.start));
                     return;
                 }
-                [Some(Piece::Run(a)), Some(Piece::Run(b))] if a.start.offset == b.start.offset => Some([a, b]),
+                [Some(RunPiece::Run(a)), Some(RunPiece::Run(b))] if a.start.offset == b.start.offset => Some([a, b]),
                 _ => None,
             };
             let Some(runs) = runs.filter(|runs| {
@@ -75,7 +77,7 @@ impl Comparison {
                 return;
             };
             let shorter = usize::from(runs[1].size < runs[0].size);
-            self.agree([0, 1].map(|side| Run { start: runs[side].start, ..runs[shorter] }));
+            self.agree([0, 1].map(|side| InstructionRun { start: runs[side].start, ..runs[shorter] }));
             if runs[0].size != runs[1].size {
                 self.sequels[shorter] = self.sequel(shorter, flows[shorter].next());
                 let rest = Location { offset: runs[shorter].end().offset, ..runs[1 - shorter].start };
@@ -86,7 +88,7 @@ impl Comparison {
         }
     }
 
-    fn agree(&mut self, runs: [Run; 2]) {
+    fn agree(&mut self, runs: [InstructionRun; 2]) {
         self.instructions += runs[0].instructions;
         let Some([earlier, _]) = self.common.replace(runs) else { return };
         let (from, to) = (earlier.last(), runs[0].start);
@@ -99,13 +101,13 @@ impl Comparison {
         }
     }
 
-    fn sequel(&self, side: usize, next: Option<Piece>) -> Sequel {
+    fn sequel(&self, side: usize, next: Option<RunPiece>) -> Sequel {
         match (next, self.common) {
             (None, _) => Sequel::End,
-            (Some(Piece::Gap), _) => Sequel::Gap,
-            (Some(Piece::Run(run)), None) => Sequel::StartsAt(run.start),
-            (Some(Piece::Run(run)), Some(common)) if common[side].leads_to(&run) => Sequel::BranchesTo(run.start),
-            (Some(Piece::Run(run)), Some(_)) => Sequel::ResumesAt(run.start),
+            (Some(RunPiece::Gap), _) => Sequel::Gap,
+            (Some(RunPiece::Run(run)), None) => Sequel::StartsAt(run.start),
+            (Some(RunPiece::Run(run)), Some(common)) if common[side].leads_to(&run) => Sequel::BranchesTo(run.start),
+            (Some(RunPiece::Run(run)), Some(_)) => Sequel::ResumesAt(run.start),
         }
     }
 }
@@ -117,7 +119,7 @@ fn is_same_file(sessions: [&Session; 2], files: [DsoId; 2]) -> bool {
 
 /// A thread's last name.
 pub fn name(session: &Session, thread: ThreadId) -> &str {
-    session.machine.comm(thread, Moment::END).value
+    session.machine.comm(thread, SidebandIndex::END).value
 }
 
 /// Pairs the threads of one name in the order of their creation. A side may have none to offer.

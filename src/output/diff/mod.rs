@@ -8,7 +8,7 @@ mod verdict;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-pub use self::changes::{Changes, Measure};
+pub use self::changes::{Changes, DiffMeasure};
 use self::divergence::{Comparison, pair_threads};
 use self::verdict::{Verdict, thread_name};
 use crate::decode::{Request, Session};

@@ -9,11 +9,11 @@ use std::thread::Scope;
 
 use unspool_flow::{Address, Cause, Event, Isa, Note};
 
-use crate::decode::{Conveyor, Request, Selection, Session, Slice, Stretch};
+use crate::decode::{ReorderBuffer, Request, Selection, Session, Slice, Stretch};
 use crate::machine::{Location, ThreadId};
 
 #[derive(Clone, Copy)]
-pub struct Run {
+pub struct InstructionRun {
     pub start: Location,
     pub size: u64,
     /// How far from the start its last instruction is.
@@ -25,7 +25,7 @@ pub struct Run {
     pub next: Address,
 }
 
-impl Run {
+impl InstructionRun {
     pub fn last(&self) -> Location {
         Location { offset: self.start.offset + self.last, ..self.start }
     }
@@ -35,48 +35,48 @@ impl Run {
     }
 
     /// Whether `other` is where this run's last instruction sent the thread.
-    pub fn leads_to(&self, other: &Run) -> bool {
+    pub fn leads_to(&self, other: &InstructionRun) -> bool {
         self.next == other.address
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum Piece {
-    Run(Run),
+pub enum RunPiece {
+    Run(InstructionRun),
     Gap,
 }
 
-enum Fragment {
-    Piece(Piece),
+enum RunFragment {
+    Piece(RunPiece),
     /// The target of the last instruction, which an exception kept its step from telling.
     Target(Address),
 }
 
-impl Piece {
+impl RunPiece {
     /// Takes in `fragment` if it only continues this piece.
-    fn absorb(&mut self, fragment: &Fragment) -> bool {
-        let Piece::Run(run) = self else { return false };
+    fn absorb(&mut self, fragment: &RunFragment) -> bool {
+        let RunPiece::Run(run) = self else { return false };
         match fragment {
-            Fragment::Piece(Piece::Run(more)) if more.start == run.end() => {
+            RunFragment::Piece(RunPiece::Run(more)) if more.start == run.end() => {
                 (run.last, run.size, run.next) = (run.size + more.last, run.size + more.size, more.next);
                 run.instructions += more.instructions;
             }
-            Fragment::Target(address) => run.next = *address,
-            Fragment::Piece(_) => return false,
+            RunFragment::Target(address) => run.next = *address,
+            RunFragment::Piece(_) => return false,
         }
         true
     }
 }
 
-fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<Fragment>) {
+fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<RunFragment>) {
     let (graphs, machine) = (&session.graphs, &session.machine);
     match stretch.event {
         // The return from the kernel states its target, so missing kernel code hides nothing of user space.
         Some(Event::Gap(gap)) if gap.cause.is_lack_of_code() && machine.is_kernel(gap.address) => {}
         Some(Event::Gap(gap)) if matches!(gap.cause, Cause::BrokenPayload | Cause::Unsynced) => {}
-        Some(Event::Gap(_)) => fragments.push(Fragment::Piece(Piece::Gap)),
+        Some(Event::Gap(_)) => fragments.push(RunFragment::Piece(RunPiece::Gap)),
         Some(Event::Note(_, Note::Preempted(branch))) if !machine.is_kernel(branch.from) => {
-            fragments.push(Fragment::Target(branch.to));
+            fragments.push(RunFragment::Target(branch.to));
         }
         _ => {}
     }
@@ -85,7 +85,7 @@ fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<Fragmen
         if block.shape.instructions() == 0 || machine.is_kernel(block.address) {
             continue;
         }
-        fragments.push(Fragment::Piece(Piece::Run(Run {
+        fragments.push(RunFragment::Piece(RunPiece::Run(InstructionRun {
             start: session.locate_block(step.site()),
             size: block.shape.size().into(),
             last: block.last(),
@@ -102,31 +102,31 @@ pub fn pieces<'scope>(
     scope: &'scope Scope<'scope, '_>,
     session: &'scope Session,
     thread: ThreadId,
-) -> impl Iterator<Item = Piece> + use<> {
+) -> impl Iterator<Item = RunPiece> + use<> {
     let (sender, receiver) = mpsc::sync_channel(2);
     scope.spawn(move || {
-        let send = |batch: &mut Vec<Fragment>| {
+        let send = |batch: &mut Vec<RunFragment>| {
             sender.send(std::mem::take(batch)).map_err(|_| io::ErrorKind::BrokenPipe.into())
         };
-        let conveyor = Conveyor::new(session.tuning.jobs, send);
-        let visit = |fragments: &mut Vec<Fragment>, slice: &Slice| {
+        let reorder = ReorderBuffer::new(session.tuning.jobs, send);
+        let visit = |fragments: &mut Vec<RunFragment>, slice: &Slice| {
             let own = slice.stretches().filter(|stretch| stretch.task.thread() == Some(thread));
             own.for_each(|stretch| collect(session, &stretch, fragments));
-            conveyor.finish(slice.number, fragments)
+            reorder.finish(slice.number, fragments)
         };
         let selection = Selection { tids: vec![session.machine.tid(thread)], ..Selection::default() };
-        let request = Request { selection, bytes_per_block: size_of::<Fragment>(), ..Request::default() };
+        let request = Request { selection, bytes_per_block: size_of::<RunFragment>(), ..Request::default() };
         // The only failure is that the reader has seen enough.
         let _ = session.for_each_slice(&request, Vec::new, visit);
     });
     join(receiver)
 }
 
-fn join(batches: Receiver<Vec<Fragment>>) -> impl Iterator<Item = Piece> {
+fn join(batches: Receiver<Vec<RunFragment>>) -> impl Iterator<Item = RunPiece> {
     let mut fragments = batches.into_iter().flatten().peekable();
     std::iter::from_fn(move || {
         let mut piece =
-            fragments.find_map(|next| if let Fragment::Piece(piece) = next { Some(piece) } else { None })?;
+            fragments.find_map(|next| if let RunFragment::Piece(piece) = next { Some(piece) } else { None })?;
         while fragments.next_if(|next| piece.absorb(next)).is_some() {}
         Some(piece)
     })

@@ -102,8 +102,8 @@ pub struct Callbacks {
     pub al_cleanup: unsafe extern "C" fn(Handle, *mut CPlace),
 }
 
-pub type Start = unsafe extern "C" fn(*mut *mut c_void, Handle) -> c_int;
-pub type Stop = unsafe extern "C" fn(*mut c_void, Handle) -> c_int;
+pub type StartFn = unsafe extern "C" fn(*mut *mut c_void, Handle) -> c_int;
+pub type StopFn = unsafe extern "C" fn(*mut c_void, Handle) -> c_int;
 pub type FilterEvent = unsafe extern "C" fn(*mut c_void, *const CSample, Handle) -> c_int;
 
 #[cfg(target_pointer_width = "64")]

@@ -7,31 +7,31 @@ use unspool_flow::{Address, Cause, Note};
 use super::Selected;
 use crate::analysis::Stamp;
 use crate::decode::Session;
-use crate::recording::{Body, BranchEntry, Moment, Nanos};
-use crate::synth::{Sample, What};
+use crate::recording::{Body, BranchEntry, Nanos, SidebandIndex};
+use crate::synth::{Sample, SampleKind};
 
 /// A batch of this many bytes is full.
 const MOST_BYTES: usize = 8 << 20;
 
-/// What a [`Held`] sample has in place of its own stamp.
+/// What a [`HeldSample`] sample has in place of its own stamp.
 static NO_STAMP: std::sync::LazyLock<Stamp> = std::sync::LazyLock::new(|| Stamp {
-    task: crate::decode::Task::new(None, Moment(0)),
+    task: crate::decode::Task::new(None, SidebandIndex(0)),
     pid: -1,
     tid: -1,
     cpu: None,
     time: Nanos(0),
 });
 
-enum Kind {
-    Plain(What<'static>),
+enum HeldKind {
+    Plain(SampleKind<'static>),
     Note(Box<Note>),
     Recorded(usize),
 }
 
 /// A sample that borrows nothing.
-pub struct Held {
+pub struct HeldSample {
     stamp: Stamp,
-    kind: Kind,
+    kind: HeldKind,
     values: Sample<'static>,
     callchain: Option<Range<u32>>,
     branches: Range<u32>,
@@ -39,15 +39,15 @@ pub struct Held {
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly all items are samples")]
-pub enum Item {
-    Sample(Held),
+pub enum BatchItem {
+    Sample(HeldSample),
     Gap(Stamp, Cause, Address),
     Record(usize),
 }
 
 #[derive(Default)]
-pub struct Batch {
-    pub items: Vec<Item>,
+pub struct FilterBatch {
+    pub items: Vec<BatchItem>,
     callchains: Vec<u64>,
     branches: Vec<BranchEntry>,
 }
@@ -61,19 +61,19 @@ fn part<'a, T>(all: &'a [T], range: &Range<u32>) -> &'a [T] {
     &all[range.start as usize..range.end as usize]
 }
 
-impl Batch {
+impl FilterBatch {
     pub fn hold(&mut self, sample: &Sample<'_>, selected: Selected) {
         let kind = match sample.what {
-            What::Branch => Kind::Plain(What::Branch),
-            What::Instructions => Kind::Plain(What::Instructions),
-            What::Cycles => Kind::Plain(What::Cycles),
-            What::Counter(event) => Kind::Plain(What::Counter(event)),
-            What::Note(note) => Kind::Note(Box::new(note.clone())),
-            What::Recorded(index, ..) => Kind::Recorded(index),
+            SampleKind::Branch => HeldKind::Plain(SampleKind::Branch),
+            SampleKind::Instructions => HeldKind::Plain(SampleKind::Instructions),
+            SampleKind::Cycles => HeldKind::Plain(SampleKind::Cycles),
+            SampleKind::Counter(event) => HeldKind::Plain(SampleKind::Counter(event)),
+            SampleKind::Note(note) => HeldKind::Note(Box::new(note.clone())),
+            SampleKind::Recorded(index, ..) => HeldKind::Recorded(index),
         };
         let Sample { ip, addr, flags, period, weight, length, block, ipc, depth, .. } = *sample;
-        let (stamp, what, callchain, branches) = (&*NO_STAMP, What::Branch, None, &[][..]);
-        self.items.push(Item::Sample(Held {
+        let (stamp, what, callchain, branches) = (&*NO_STAMP, SampleKind::Branch, None, &[][..]);
+        self.items.push(BatchItem::Sample(HeldSample {
             stamp: *sample.stamp,
             kind,
             values: Sample {
@@ -98,15 +98,20 @@ impl Batch {
     }
 
     /// Shows `visit` the sample as it was.
-    pub fn with_sample<R: Default>(&self, session: &Session, held: &Held, visit: impl FnOnce(&Sample<'_>) -> R) -> R {
+    pub fn with_sample<R: Default>(
+        &self,
+        session: &Session,
+        held: &HeldSample,
+        visit: impl FnOnce(&Sample<'_>) -> R,
+    ) -> R {
         let record;
         let what = match &held.kind {
-            Kind::Plain(what) => *what,
-            Kind::Note(note) => What::Note(note),
-            Kind::Recorded(index) => {
+            HeldKind::Plain(what) => *what,
+            HeldKind::Note(note) => SampleKind::Note(note),
+            HeldKind::Recorded(index) => {
                 record = session.recording.sideband.record(*index);
                 let Body::Sample(recorded) = &record.body else { return R::default() };
-                What::Recorded(*index, &record, recorded)
+                SampleKind::Recorded(*index, &record, recorded)
             }
         };
         let callchain = held.callchain.as_ref().map(|range| part(&self.callchains, range));

@@ -1,4 +1,4 @@
-//! The functions of `perf_dlfilter_fns`: they check a filter's pointers and leave the answers to [`Context`].
+//! The functions of `perf_dlfilter_fns`: they check a filter's pointers and leave the answers to [`FilterContext`].
 //!
 //! Each is safe to call with the `ctx` that the filter was given, from within a call to the filter, and with pointers
 //! that are null or as the interface describes them.
@@ -9,12 +9,12 @@ use std::ptr::{self, null, null_mut};
 use unspool_flow::Address;
 
 use super::abi::{CPlace, Callbacks, Handle};
-use super::context::Context;
+use super::context::FilterContext;
 
 pub const CALLBACKS: Callbacks =
     Callbacks { resolve_ip, resolve_addr, args, resolve_address, insn, srcline, attr, object_code, al_cleanup };
 
-unsafe fn context<'a>(handle: Handle) -> &'a mut Context<'a> {
+unsafe fn context<'a>(handle: Handle) -> &'a mut FilterContext<'a> {
     // SAFETY: the handle points to a context, which nothing else uses while the filter runs.
     unsafe { &mut *handle.cast() }
 }

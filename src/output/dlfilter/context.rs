@@ -9,28 +9,28 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Isa};
 
 use super::abi::CPlace;
-use super::samples::Events;
+use super::samples::FilterEvents;
 use crate::analysis::Resolver;
 use crate::decode::Task;
 
 /// The sample that the filter has been called for.
 #[derive(Clone, Copy)]
-pub struct Subject {
+pub struct FilterSubject {
     pub task: Task,
     pub ip: Address,
     /// `None` unless it is an address of code.
     pub addr: Option<Address>,
     pub length: u8,
-    /// An index for [`Events`].
+    /// An index for [`FilterEvents`].
     pub event: usize,
     /// The options that select by task or code leave it out.
     pub is_filtered: bool,
 }
 
-pub struct Context<'a> {
+pub struct FilterContext<'a> {
     /// `None` in `start` and `stop`.
-    pub subject: Option<Subject>,
-    pub events: Events,
+    pub subject: Option<FilterSubject>,
+    pub events: FilterEvents,
     /// Ends with a null pointer.
     pub argument_pointers: Vec<*mut c_char>,
     /// Not `CString`s: a filter may split its arguments in place.
@@ -49,11 +49,11 @@ pub fn c_string(text: &str) -> CString {
     CString::new(text.split('\0').next().unwrap_or_default()).unwrap_or_default()
 }
 
-impl<'a> Context<'a> {
-    pub fn new(resolver: Resolver<'a>, events: Events, arguments: &[OsString]) -> Context<'a> {
+impl<'a> FilterContext<'a> {
+    pub fn new(resolver: Resolver<'a>, events: FilterEvents, arguments: &[OsString]) -> FilterContext<'a> {
         let mut arguments: Vec<_> = arguments.iter().map(|argument| [argument.as_bytes(), &[0]].concat()).collect();
         let pointers = arguments.iter_mut().map(|argument| argument.as_mut_ptr().cast());
-        Context {
+        FilterContext {
             subject: None,
             events,
             argument_pointers: pointers.chain([null_mut()]).collect(),
@@ -92,7 +92,7 @@ impl<'a> Context<'a> {
     }
 
     pub fn place_of_ip(&mut self) -> Option<&CPlace> {
-        let Subject { task, ip, is_filtered, .. } = self.subject?;
+        let FilterSubject { task, ip, is_filtered, .. } = self.subject?;
         let machine = &self.resolver.session.machine;
         let comm = self.name(task.thread().map_or(":-1", |thread| machine.comm(thread, task.moment).value));
         self.ip_place = CPlace { comm, filtered: is_filtered.into(), ..self.place_of(ip)? };
@@ -105,12 +105,12 @@ impl<'a> Context<'a> {
     }
 
     pub fn instruction(&mut self) -> Option<&[u8]> {
-        let Subject { task, ip, length, .. } = self.subject?;
+        let FilterSubject { task, ip, length, .. } = self.subject?;
         Some(self.resolver.instruction(task, ip, length, &mut self.instruction))
     }
 
     pub fn source_line(&mut self) -> Option<(*const c_char, u32)> {
-        let Subject { task, ip, .. } = self.subject?;
+        let FilterSubject { task, ip, .. } = self.subject?;
         let at = self.resolver.resolve(task, ip).location?;
         let line = self.resolver.session.machine.dso(at.dso).line(at.offset)?;
         Some((self.source_files.entry(line.file).or_insert_with_key(|file| c_string(file)).as_ptr(), line.line))

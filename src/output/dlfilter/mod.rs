@@ -20,17 +20,17 @@ use std::path::{Path, PathBuf};
 
 use unspool_flow::{Address, Cause};
 
-use self::batch::{Batch, Item};
-use self::context::Context;
+use self::batch::{BatchItem, FilterBatch};
+use self::context::FilterContext;
 use self::plugin::Plugin;
-use self::samples::Events;
+use self::samples::FilterEvents;
 use crate::analysis::{Filter, Resolver, Stamp};
-use crate::decode::{Session, Turn};
+use crate::decode::{InOrder, Session};
 use crate::recording::Record;
 use crate::synth::{Itrace, Sample, Samples};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub enum DlfilterError {
     #[error("--dlfilter {}: it cannot be loaded: {}", .0.display(), .1)]
     Load(PathBuf, String),
     #[error("--dlfilter {}: it exports none of start, filter_event_early, filter_event and stop; \
@@ -41,7 +41,7 @@ pub enum Error {
 }
 
 /// A sink that also takes what a filter prints.
-pub trait Lines: Samples {
+pub trait FilteredLines: Samples {
     fn verbatim(&mut self, text: &[u8]);
 }
 
@@ -56,7 +56,7 @@ enum Selected {
 pub struct Dlfilter<'a> {
     session: &'a Session,
     filter: Filter,
-    plugin: Turn<Plugin<'a>>,
+    plugin: InOrder<Plugin<'a>>,
     /// It has `filter_event_early`, and so sees the samples that the options leave out.
     pub sees_all: bool,
     /// It has `filter_event`, which expects only samples that are about to be printed.
@@ -64,18 +64,18 @@ pub struct Dlfilter<'a> {
 }
 
 /// What the filter made of one item.
-struct Verdict {
+struct FilterVerdict {
     is_kept: bool,
     /// The end of what it printed.
     printed: usize,
 }
 
 /// One worker's buffers.
-pub struct Sieve<'d, 'a> {
+pub struct SampleFilter<'d, 'a> {
     dlfilter: &'d Dlfilter<'a>,
     resolver: Resolver<'a>,
-    batch: Batch,
-    verdicts: Vec<Verdict>,
+    batch: FilterBatch,
+    verdicts: Vec<FilterVerdict>,
     printed: Vec<u8>,
 }
 
@@ -86,10 +86,13 @@ impl<'a> Dlfilter<'a> {
         arguments: &[OsString],
         itrace: &Itrace,
         filter: &Filter,
-    ) -> Result<Dlfilter<'a>, Error> {
-        let plugin = Plugin::load(file, Context::new(Resolver::new(session), Events::new(session, itrace), arguments))?;
+    ) -> Result<Dlfilter<'a>, DlfilterError> {
+        let plugin = Plugin::load(
+            file,
+            FilterContext::new(Resolver::new(session), FilterEvents::new(session, itrace), arguments),
+        )?;
         let (sees_all, sees_last) = (plugin.early.is_some(), plugin.late.is_some());
-        Ok(Dlfilter { session, filter: filter.clone(), plugin: Turn::new(plugin), sees_all, sees_last })
+        Ok(Dlfilter { session, filter: filter.clone(), plugin: InOrder::new(plugin), sees_all, sees_last })
     }
 
     /// Calls the filter's `start`, then `pass` unless that failed, and then its `stop`.
@@ -111,21 +114,21 @@ impl<'a> Dlfilter<'a> {
         plugin.failure.take().map_or_else(|| Ok(written?), |failure| Err(failure.into()))
     }
 
-    pub fn sieve(&self) -> Sieve<'_, 'a> {
-        Sieve {
+    pub fn sieve(&self) -> SampleFilter<'_, 'a> {
+        SampleFilter {
             dlfilter: self,
             resolver: Resolver::new(self.session),
-            batch: Batch::default(),
+            batch: FilterBatch::default(),
             verdicts: Vec::new(),
             printed: Vec::new(),
         }
     }
 }
 
-impl<'d, 'a> Sieve<'d, 'a> {
+impl<'d, 'a> SampleFilter<'d, 'a> {
     /// Sends what `make` yields for slice number `slice` to `sink`, less what the filter drops. It has to be called for
     /// every slice. An error means that the filter has failed, and [`Dlfilter::around`] says how.
-    pub fn run<L: Lines>(
+    pub fn run<L: FilteredLines>(
         &mut self,
         slice: u64,
         sink: &mut L,
@@ -144,41 +147,41 @@ impl<'d, 'a> Sieve<'d, 'a> {
 pub struct Gatherer<'r, 'd, 'a, L> {
     dlfilter: &'d Dlfilter<'a>,
     slice: u64,
-    sieve: &'r mut Sieve<'d, 'a>,
+    sieve: &'r mut SampleFilter<'d, 'a>,
     sink: &'r mut L,
 }
 
-impl<L: Lines> Gatherer<'_, '_, '_, L> {
+impl<L: FilteredLines> Gatherer<'_, '_, '_, L> {
     /// Items after a failure get no verdict. Returns whether there has been none.
     fn judge(&mut self) -> bool {
-        let (session, Sieve { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
+        let (session, SampleFilter { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
         self.dlfilter.plugin.hold(self.slice, |plugin| {
             for item in &batch.items {
                 let is_kept = match item {
                     _ if plugin.failure.is_some() => break,
-                    Item::Sample(held) => {
+                    BatchItem::Sample(held) => {
                         batch.with_sample(session, held, |sample| plugin.keeps(session, sample, held.selected, printed))
                     }
                     _ => true,
                 };
-                verdicts.push(Verdict { is_kept, printed: printed.len() });
+                verdicts.push(FilterVerdict { is_kept, printed: printed.len() });
             }
             plugin.failure.is_none()
         })
     }
 
     fn deliver(&mut self) {
-        let (session, Sieve { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
+        let (session, SampleFilter { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
         let mut start = 0;
-        for (item, Verdict { is_kept, printed: end }) in batch.items.iter().zip(verdicts.drain(..)) {
+        for (item, FilterVerdict { is_kept, printed: end }) in batch.items.iter().zip(verdicts.drain(..)) {
             if end != start {
                 self.sink.verbatim(&printed[std::mem::replace(&mut start, end)..end]);
             }
             match item {
                 _ if !is_kept => {}
-                Item::Sample(held) => batch.with_sample(session, held, |sample| self.sink.sample(sample)),
-                Item::Gap(stamp, cause, address) => self.sink.gap(stamp, *cause, *address),
-                Item::Record(index) => self.sink.record(*index, &session.recording.sideband.record(*index)),
+                BatchItem::Sample(held) => batch.with_sample(session, held, |sample| self.sink.sample(sample)),
+                BatchItem::Gap(stamp, cause, address) => self.sink.gap(stamp, *cause, *address),
+                BatchItem::Record(index) => self.sink.record(*index, &session.recording.sideband.record(*index)),
             }
         }
         batch.clear();
@@ -194,7 +197,7 @@ impl<L: Lines> Gatherer<'_, '_, '_, L> {
     }
 }
 
-impl<L: Lines> Samples for Gatherer<'_, '_, '_, L> {
+impl<L: FilteredLines> Samples for Gatherer<'_, '_, '_, L> {
     fn sample(&mut self, sample: &Sample<'_>) {
         let Dlfilter { session, filter, sees_all, .. } = self.dlfilter;
         let stamp = sample.stamp;
@@ -212,12 +215,12 @@ impl<L: Lines> Samples for Gatherer<'_, '_, '_, L> {
     }
 
     fn gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
-        self.sieve.batch.items.push(Item::Gap(*stamp, cause, address));
+        self.sieve.batch.items.push(BatchItem::Gap(*stamp, cause, address));
         self.make_room();
     }
 
     fn record(&mut self, index: usize, _: &Record<'_>) {
-        self.sieve.batch.items.push(Item::Record(index));
+        self.sieve.batch.items.push(BatchItem::Record(index));
         self.make_room();
     }
 }

@@ -6,12 +6,12 @@ use std::ptr::null_mut;
 
 use libloading::os::unix::{Library, RTLD_NOW};
 
-use super::abi::{CSample, Callbacks, FilterEvent, Handle, Start, Stop};
+use super::abi::{CSample, Callbacks, FilterEvent, Handle, StartFn, StopFn};
 use super::callbacks::CALLBACKS;
 use super::capture::Capture;
-use super::context::{Context, Subject};
+use super::context::{FilterContext, FilterSubject};
 use super::samples::Buffers;
-use super::{Error, Selected};
+use super::{DlfilterError, Selected};
 use crate::decode::Session;
 use crate::synth::Sample;
 
@@ -20,18 +20,18 @@ const PERF_FOLDERS: [&str; 2] = ["/usr/libexec/perf-core", "/usr/lib/perf-core"]
 
 pub struct Plugin<'a> {
     path: PathBuf,
-    start: Option<Start>,
-    stop: Option<Stop>,
+    start: Option<StartFn>,
+    stop: Option<StopFn>,
     pub early: Option<FilterEvent>,
     pub late: Option<FilterEvent>,
     /// The filter's own, which `start` sets.
     data: *mut c_void,
     /// Boxed, since a filter may keep the pointer that `start` got.
-    context: Box<Context<'a>>,
+    context: Box<FilterContext<'a>>,
     buffers: Buffers,
     capture: Capture,
     /// The first error that the filter returned. It is not called for samples after that.
-    pub failure: Option<Error>,
+    pub failure: Option<DlfilterError>,
 }
 
 // SAFETY: the pointers lead to the filter's data and to our own, and none of it is tied to a thread.
@@ -46,14 +46,15 @@ fn locate(name: &Path) -> PathBuf {
 }
 
 impl<'a> Plugin<'a> {
-    pub fn load(name: &Path, context: Context<'a>) -> Result<Plugin<'a>, Error> {
+    pub fn load(name: &Path, context: FilterContext<'a>) -> Result<Plugin<'a>, DlfilterError> {
         let path = locate(name);
         // Before loading, when C++ binds its streams.
-        let capture = Capture::start().map_err(|error| Error::Load(path.clone(), error.to_string()))?;
+        let capture = Capture::start().map_err(|error| DlfilterError::Load(path.clone(), error.to_string()))?;
         // SAFETY: the user asked to run this code, and it has these names only with the types of the interface.
         // It is never unloaded, so its functions stay valid.
         let plugin = unsafe {
-            let library = Library::open(Some(&path), RTLD_NOW).map_err(|e| Error::Load(path.clone(), e.to_string()))?;
+            let library =
+                Library::open(Some(&path), RTLD_NOW).map_err(|e| DlfilterError::Load(path.clone(), e.to_string()))?;
             let library = std::mem::ManuallyDrop::new(library);
             if let Ok(callbacks) = library.get::<*mut Callbacks>(b"perf_dlfilter_fns") {
                 (*callbacks).write(CALLBACKS);
@@ -72,7 +73,7 @@ impl<'a> Plugin<'a> {
             }
         };
         let is_filter = plugin.early.or(plugin.late).is_some() || plugin.start.is_some() || plugin.stop.is_some();
-        if is_filter { Ok(plugin) } else { Err(Error::NoFilter(plugin.path)) }
+        if is_filter { Ok(plugin) } else { Err(DlfilterError::NoFilter(plugin.path)) }
     }
 
     fn handle(&mut self) -> Handle {
@@ -80,7 +81,7 @@ impl<'a> Plugin<'a> {
     }
 
     fn fail(&mut self, function: &'static str, status: c_int) {
-        self.failure.get_or_insert_with(|| Error::Failed { path: self.path.clone(), function, status });
+        self.failure.get_or_insert_with(|| DlfilterError::Failed { path: self.path.clone(), function, status });
     }
 
     /// Like the other calls, it adds what the filter prints to `printed`.
@@ -108,7 +109,7 @@ impl<'a> Plugin<'a> {
     pub fn keeps(&mut self, session: &Session, sample: &Sample<'_>, selected: Selected, printed: &mut Vec<u8>) -> bool {
         let Some(event) = self.context.events.index_of(&sample.what) else { return true };
         let converted = self.context.events.convert(session, event, sample, &mut self.buffers);
-        self.context.subject = Some(Subject {
+        self.context.subject = Some(FilterSubject {
             task: sample.stamp.task,
             ip: sample.ip,
             addr: (converted.addr_correlates_sym != 0).then_some(sample.addr),

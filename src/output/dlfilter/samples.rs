@@ -9,14 +9,14 @@ use super::abi::CSample;
 use super::context::c_string;
 use crate::decode::Session;
 use crate::recording::{self, Attr, CpuMode, Event, Hardware, sample_type};
-use crate::synth::{Itrace, Sample, SynthEvent, What};
+use crate::synth::{Itrace, Sample, SampleKind, SynthEvent};
 
 /// perf numbers the events that it synthesises from this far above the trace's own.
 const SYNTHESIZED_IDS: u64 = 1_000_000_000;
 /// More than any `perf_event_attr` has, so that a filter built with newer headers reads zeros.
 const ATTR_WORDS: usize = 512;
 
-struct Description {
+struct EventDescription {
     name: CString,
     attr: Attr,
     /// Made on first use.
@@ -26,7 +26,7 @@ struct Description {
 }
 
 /// Those of [`SynthEvent::ALL`], and then those of the recording.
-pub struct Events(Vec<Description>);
+pub struct FilterEvents(Vec<EventDescription>);
 
 /// Holds what a [`CSample`] points to.
 #[derive(Default)]
@@ -35,11 +35,11 @@ pub struct Buffers {
     raw: Vec<u64>,
 }
 
-impl Events {
-    pub fn new(session: &Session, itrace: &Itrace) -> Events {
+impl FilterEvents {
+    pub fn new(session: &Session, itrace: &Itrace) -> FilterEvents {
         let recording = &session.recording;
         let describe =
-            |Event { name, attr, .. }, id| Description { name: c_string(&name), attr, attr_words: vec![], id };
+            |Event { name, attr, .. }, id| EventDescription { name: c_string(&name), attr, attr_words: vec![], id };
         let traced = recording.trace.as_ref().and_then(|trace| recording.events.get(trace.event?)?.ids.first());
         let mut next = traced.map_or(SYNTHESIZED_IDS, |id| id.wrapping_add(SYNTHESIZED_IDS));
         let synthesized = SynthEvent::ALL.map(|event| {
@@ -49,7 +49,7 @@ impl Events {
             event.attr.sample_type |= if event.attr.kind == SynthEvent::ATTR_TYPE { sample_type::RAW } else { 0 };
             describe(event, id)
         });
-        Events(
+        FilterEvents(
             synthesized
                 .into_iter()
                 .chain(
@@ -63,17 +63,17 @@ impl Events {
     }
 
     /// `None` for a sample that belongs to no event.
-    pub fn index_of(&self, what: &What<'_>) -> Option<usize> {
+    pub fn index_of(&self, what: &SampleKind<'_>) -> Option<usize> {
         let index = match what {
-            What::Recorded(_, record, _) => SynthEvent::ALL.len() + record.origin.event.unwrap_or(0),
-            What::Counter(event) => SynthEvent::ALL.len() + event,
+            SampleKind::Recorded(_, record, _) => SynthEvent::ALL.len() + record.origin.event.unwrap_or(0),
+            SampleKind::Counter(event) => SynthEvent::ALL.len() + event,
             _ => SynthEvent::of(what)? as usize,
         };
         (index < self.0.len()).then_some(index)
     }
 
     pub fn attr(&mut self, event: usize) -> &mut [u64] {
-        let Description { attr, attr_words, .. } = &mut self.0[event];
+        let EventDescription { attr, attr_words, .. } = &mut self.0[event];
         if attr_words.is_empty() {
             let bytes = attr.encode(attr.encoded_size());
             attr_words.extend(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)));
@@ -84,17 +84,17 @@ impl Events {
 
     /// It points into `sample` and `buffers`.
     pub fn convert(&self, session: &Session, event: usize, sample: &Sample<'_>, buffers: &mut Buffers) -> CSample {
-        let (Description { name, attr, id, .. }, stamp) = (&self.0[event], sample.stamp);
+        let (EventDescription { name, attr, id, .. }, stamp) = (&self.0[event], sample.stamp);
         let guest = stamp.guest(session);
         let (recorded, id, misc, cpumode) = match sample.what {
-            What::Recorded(_, record, recorded) => (*recorded, record.origin.id, record.misc, record.cpumode()),
+            SampleKind::Recorded(_, record, recorded) => (*recorded, record.origin.id, record.misc, record.cpumode()),
             _ => {
-                let recorded = recording::Sample { stream_id: *id, ..Default::default() };
+                let recorded = recording::RecordedSample { stream_id: *id, ..Default::default() };
                 (recorded, *id, 0, cpumode(session, sample, guest.is_some()))
             }
         };
         let (raw_data, raw_size) = match sample.what {
-            What::Note(note) => raw_note(session, note, &mut buffers.raw),
+            SampleKind::Note(note) => raw_note(session, note, &mut buffers.raw),
             _ => (pointer(recorded.raw), recorded.raw.len()),
         };
         buffers.branches.clear();

@@ -7,7 +7,7 @@ use super::names::{Names, TaskIds};
 use super::samples::SampleTables;
 use super::{insert_numbers, insertion, signed};
 use crate::analysis::Filter;
-use crate::analysis::calls::{Act, Callee, CalleeKey, Counts, End, Happening, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, Callee, CalleeKey, End, RunCounts, Start, Track};
 use crate::decode::Task;
 
 const ROOT_PATH: u64 = 1;
@@ -17,12 +17,12 @@ const NO_RETURN: u64 = 2;
 const JUMP: u64 = 4 | NO_RETURN;
 
 #[derive(Clone, Copy)]
-struct Open {
+struct OpenRow {
     id: u64,
     path: u64,
     task: TaskIds,
     time: u64,
-    counts: Counts,
+    counts: RunCounts,
     /// The sample of the branch that began it.
     sample: u64,
     start: Start,
@@ -34,7 +34,7 @@ pub struct CallTables<'a> {
     begun: u64,
     paths: FxHashMap<(u64, CalleeKey), u64>,
     /// By track.
-    open: Vec<Vec<Open>>,
+    open: Vec<Vec<OpenRow>>,
 }
 
 impl<'a> CallTables<'a> {
@@ -48,27 +48,27 @@ impl<'a> CallTables<'a> {
         names: &mut Names<'_>,
         samples: &SampleTables,
         tracks: &[Track],
-        happenings: &[Happening<'_>],
+        happenings: &[CallEvent<'_>],
     ) -> Result<()> {
         let mut statement = connection.prepare(&insertion("calls", 14))?;
         self.open.resize_with(tracks.len(), Vec::new);
-        for &Happening { track, time, counts, branch, moment, act } in happenings {
+        for &CallEvent { track, time, counts, branch, moment, act } in happenings {
             let sample = samples.id_of_branch(branch);
             match act {
-                Act::Enter(function, start) => {
+                CallEventKind::Enter(function, start) => {
                     let task = names.task(connection, Task::new(tracks[track].thread, moment))?;
                     let path = self.path(connection, names, self.innermost(track).1, function)?;
                     self.begun += 1;
-                    self.open[track].push(Open { id: self.begun, path, task, time, counts, sample, start });
+                    self.open[track].push(OpenRow { id: self.begun, path, task, time, counts, sample, start });
                 }
-                Act::Leave(end) => {
+                CallEventKind::Leave(end) => {
                     let Some(call) = self.open[track].pop().filter(|call| self.overlaps(call.time, time)) else {
                         continue;
                     };
                     statement.execute(signed(call.columns(self.innermost(track), time, counts, sample, end)))?;
                     self.written += 1;
                 }
-                Act::Mark(_) => {}
+                CallEventKind::Mark(_) => {}
             }
         }
         Ok(())
@@ -101,12 +101,12 @@ impl<'a> CallTables<'a> {
     }
 }
 
-impl Open {
+impl OpenRow {
     fn columns(
         &self,
         (parent, parent_path): (u64, u64),
         time: u64,
-        counts: Counts,
+        counts: RunCounts,
         sample: u64,
         end: End,
     ) -> [u64; 14] {

@@ -14,10 +14,10 @@ use rusqlite::{Connection, OpenFlags, params_from_iter};
 
 use self::calls::CallTables;
 use self::names::Names;
-use self::samples::{Collector, Row, SampleTables};
-use crate::analysis::calls::Activations;
+use self::samples::{ExportRow, RowCollector, SampleTables};
+use crate::analysis::calls::CallEvents;
 use crate::analysis::{Filter, Resolver};
-use crate::decode::{Conveyor, Session};
+use crate::decode::{ReorderBuffer, Session};
 use crate::output::file::PREFIX;
 use crate::recording::kind;
 use crate::synth::{Itrace, Synth};
@@ -49,15 +49,15 @@ fn write_samples(connection: &mut Connection, names: &mut Names<'_>, filter: &Fi
     let synth = Synth::new(session, itrace);
     let request = synth.request(&Default::default(), |kind| matches!(kind, kind::SWITCH | kind::SWITCH_CPU_WIDE), 400);
     let tables = &mut samples;
-    let conveyor = Conveyor::new(session.tuning.jobs, move |rows: &mut Vec<Row<'_>>| {
+    let reorder = ReorderBuffer::new(session.tuning.jobs, move |rows: &mut Vec<ExportRow<'_>>| {
         tables.insert(connection, names, rows).map(|()| rows.clear()).map_err(io::Error::other)
     });
     let new_worker = || (synth.scratch(), Resolver::new(session), Vec::new());
     session.for_each_slice(&request, new_worker, |(scratch, resolver, rows), slice| {
-        synth.run(slice, scratch, &mut Collector { resolver, filter, rows });
-        conveyor.finish(slice.number, rows)
+        synth.run(slice, scratch, &mut RowCollector { resolver, filter, rows });
+        reorder.finish(slice.number, rows)
     })?;
-    drop(conveyor);
+    drop(reorder);
     Ok(samples)
 }
 
@@ -69,7 +69,7 @@ fn write_calls(
 ) -> rusqlite::Result<u64> {
     let (mut calls, mut result) = (CallTables::new(filter), Ok(()));
     let (tables, outcome) = (&mut calls, &mut result);
-    Activations::new(names.session, filter).counting_all().watch(move |tracks, happenings| {
+    CallEvents::new(names.session, filter).counting_all().watch(move |tracks, happenings| {
         if outcome.is_ok() {
             *outcome = tables.insert(connection, names, samples, tracks, happenings);
         }

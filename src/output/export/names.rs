@@ -6,11 +6,11 @@ use rusqlite::{Connection, Result, ToSql};
 use rustc_hash::FxHashMap;
 
 use super::{insert_numbers, insertion};
-use crate::analysis::Spot;
+use crate::analysis::AddrLocation;
 use crate::analysis::calls::Callee;
 use crate::decode::{Session, Task};
 use crate::machine::{DsoId, Location, ThreadId};
-use crate::recording::{Body, Moment};
+use crate::recording::{Body, SidebandIndex};
 use crate::synth::SynthEvent;
 
 pub const HOST: u64 = 1;
@@ -51,7 +51,7 @@ pub struct Names<'a> {
     events: Ids<EventKey>,
     guests: Ids<i32>,
     threads: Ids<ThreadId>,
-    comms: Ids<(ThreadId, Moment)>,
+    comms: Ids<(ThreadId, SidebandIndex)>,
     comm_threads: Ids<(u64, u64)>,
     dsos: Ids<DsoId>,
     symbols: Ids<Location>,
@@ -115,7 +115,13 @@ impl<'a> Names<'a> {
         Ok(self.recent.insert((task, TaskIds { machine, thread, comm })).1)
     }
 
-    fn comm(&mut self, connection: &Connection, thread: ThreadId, thread_id: u64, moment: Moment) -> Result<u64> {
+    fn comm(
+        &mut self,
+        connection: &Connection,
+        thread: ThreadId,
+        thread_id: u64,
+        moment: SidebandIndex,
+    ) -> Result<u64> {
         let (comm, sideband) = (self.session.machine.comm(thread, moment), &self.session.recording.sideband);
         self.comms.of((thread, comm.since), |id| {
             let record = (comm.since.0 as usize).checked_sub(1).map(|index| sideband.record(index));
@@ -127,7 +133,7 @@ impl<'a> Names<'a> {
 
     /// The IDs of a file and a symbol, and the offset into that. As in perf, an address that has no symbol gets one
     /// of its own, called `unknown`.
-    pub fn place(&mut self, connection: &Connection, spot: Spot<'_>) -> Result<[u64; 3]> {
+    pub fn place(&mut self, connection: &Connection, spot: AddrLocation<'_>) -> Result<[u64; 3]> {
         let Some(entry) = Callee::at(spot).key() else { return Ok([0; 3]) };
         let dso = self.session.machine.dso(entry.dso);
         let dso_id = self.dsos.of(entry.dso, |id| {

@@ -5,17 +5,17 @@ use unspool_flow::{Flags, Note};
 
 use super::names::{EventKey, HOST, Names};
 use super::{insert_numbers, insertion, signed};
-use crate::analysis::{Filter, Resolver, Spot, Stamp};
+use crate::analysis::{AddrLocation, Filter, Resolver, Stamp};
 use crate::decode::Task;
 use crate::output::payloads;
 use crate::recording::{Body, Record};
-use crate::synth::{Sample, Samples, SynthEvent, What};
+use crate::synth::{Sample, SampleKind, Samples, SynthEvent};
 
 /// The flags that say which type of branch a sample is.
 const BRANCH_TYPE: Flags =
     Flags::all().difference(Flags::IN_TX.union(Flags::INTERRUPTS_OFF).union(Flags::INTERRUPTS_TOGGLED));
 
-pub enum Row<'a> {
+pub enum ExportRow<'a> {
     Sample(SampleRow<'a>),
     /// A branch that was not asked for. It keeps its ID, since calls refer to branches by their number.
     Unwanted,
@@ -32,34 +32,34 @@ pub struct SampleRow<'a> {
     event: EventKey,
     is_branch: bool,
     note: Option<Note>,
-    ends: [(u64, Spot<'a>); 2],
+    ends: [(u64, AddrLocation<'a>); 2],
     flags: Flags,
     period: u64,
     weight: u64,
     ipc: (u64, u64),
 }
 
-pub struct Collector<'r, 'a> {
+pub struct RowCollector<'r, 'a> {
     pub resolver: &'r mut Resolver<'a>,
     pub filter: &'r Filter,
-    pub rows: &'r mut Vec<Row<'a>>,
+    pub rows: &'r mut Vec<ExportRow<'a>>,
 }
 
-impl Samples for Collector<'_, '_> {
+impl Samples for RowCollector<'_, '_> {
     fn sample(&mut self, sample: &Sample<'_>) {
-        let is_branch = matches!(sample.what, What::Branch);
+        let is_branch = matches!(sample.what, SampleKind::Branch);
         let event = match sample.what {
-            What::Recorded(_, record, _) => record.origin.event.map(EventKey::Recorded),
+            SampleKind::Recorded(_, record, _) => record.origin.event.map(EventKey::Recorded),
             what => SynthEvent::ALL.iter().position(|made| Some(*made) == SynthEvent::of(&what)).map(EventKey::Made),
         };
         let Some(event) = event.filter(|_| self.filter.has_stamp(self.resolver.session, sample.stamp)) else {
-            return self.rows.extend(is_branch.then_some(Row::Unwanted));
+            return self.rows.extend(is_branch.then_some(ExportRow::Unwanted));
         };
-        self.rows.push(Row::Sample(SampleRow {
+        self.rows.push(ExportRow::Sample(SampleRow {
             stamp: *sample.stamp,
             event,
             is_branch,
-            note: if let What::Note(note) = sample.what { Some(note.clone()) } else { None },
+            note: if let SampleKind::Note(note) = sample.what { Some(note.clone()) } else { None },
             ends: [sample.ip, sample.addr].map(|at| (at.0, self.resolver.resolve(sample.stamp.task, at))),
             flags: sample.flags,
             period: sample.period,
@@ -75,7 +75,7 @@ impl Samples for Collector<'_, '_> {
         if self.filter.has_stamp(session, &stamp) {
             let moment = stamp.task.moment;
             let other = Task::new(switch.other.and_then(|(_, tid)| session.machine.thread(tid, moment).value), moment);
-            self.rows.push(Row::Switch {
+            self.rows.push(ExportRow::Switch {
                 stamp,
                 other,
                 is_out: switch.out,
@@ -100,13 +100,15 @@ impl SampleTables {
         number + self.others.partition_point(|before| *before < number) as u64
     }
 
-    pub fn insert(&mut self, connection: &Connection, names: &mut Names<'_>, rows: &[Row<'_>]) -> Result<()> {
+    pub fn insert(&mut self, connection: &Connection, names: &mut Names<'_>, rows: &[ExportRow<'_>]) -> Result<()> {
         let mut statement = connection.prepare(&insertion("samples", 25))?;
         for row in rows {
             match *row {
-                Row::Unwanted => self.branches += 1,
-                Row::Sample(ref sample) => _ = statement.execute(signed(self.columns(connection, names, sample)?))?,
-                Row::Switch { stamp, other, is_out, is_preempted } => {
+                ExportRow::Unwanted => self.branches += 1,
+                ExportRow::Sample(ref sample) => {
+                    _ = statement.execute(signed(self.columns(connection, names, sample)?))?
+                }
+                ExportRow::Switch { stamp, other, is_out, is_preempted } => {
                     let (own, other) = (names.task(connection, stamp.task)?, names.task(connection, other)?);
                     let (from, to) = if is_out { (own, other) } else { (other, own) };
                     let flags = u64::from(is_out) | u64::from(is_preempted) << 1;

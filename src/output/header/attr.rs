@@ -1,6 +1,6 @@
 //! The fields of a `perf_event_attr` that are not zero, by their names in the kernel's interface.
 
-use crate::recording::{Attr, Cursor};
+use crate::recording::{Attr, ByteCursor};
 
 const TYPES: &str = "HARDWARE SOFTWARE TRACEPOINT HW_CACHE RAW BREAKPOINT";
 const HARDWARE: &str = "CPU_CYCLES INSTRUCTIONS CACHE_REFERENCES CACHE_MISSES BRANCH_INSTRUCTIONS BRANCH_MISSES \
@@ -62,8 +62,8 @@ pub fn describe(attr: &Attr, pmus: &[(u32, String)]) -> String {
     let nth = |prefix: &str, names: &str, index: u64| {
         Some(format!("PERF_{prefix}_{}", names.split(' ').nth(index.try_into().ok()?)?))
     };
-    let half_word = |offset| Cursor::at(&attr.raw, offset).u32().map_or(0, u64::from);
-    let word = |offset| Cursor::at(&attr.raw, offset).u64().unwrap_or(0);
+    let half_word = |offset| ByteCursor::at(&attr.raw, offset).u32().map_or(0, u64::from);
+    let word = |offset| ByteCursor::at(&attr.raw, offset).u64().unwrap_or(0);
     let pmu = pmus.iter().find(|(number, _)| *number == attr.kind).map(|(_, name)| name.clone());
     let counter = match attr.kind {
         Attr::HARDWARE => nth("COUNT_HW", HARDWARE, attr.config),

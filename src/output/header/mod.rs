@@ -5,7 +5,7 @@ mod attr;
 use chrono::{DateTime, Local};
 
 use super::losses::printable;
-use crate::recording::{Cursor, Event, Recording};
+use crate::recording::{ByteCursor, Event, Recording};
 
 /// From number 1 on.
 const FEATURES: &str = "TRACING_DATA BUILD_ID HOSTNAME OSRELEASE VERSION ARCH NRCPUS CPUDESC CPUID TOTAL_MEM CMDLINE \
@@ -36,7 +36,7 @@ pub fn text(recording: &Recording) -> Option<String> {
     for (number, name) in (1..).zip(FEATURES.split(' ')) {
         match header.features.get(&number) {
             Some(bytes) => {
-                let described = describe(recording, name, Cursor(bytes));
+                let described = describe(recording, name, ByteCursor(bytes));
                 lines.extend(described.unwrap_or_else(|| vec![format!("{name} is damaged")]));
             }
             None => missing += &format!("{name} "),
@@ -55,12 +55,12 @@ fn seconds(nanos: u64) -> String {
 }
 
 /// A count, and then that many items.
-fn list<T>(input: &mut Cursor<'_>, item: impl Fn(&mut Cursor<'_>) -> Option<T>) -> Option<Vec<T>> {
+fn list<T>(input: &mut ByteCursor<'_>, item: impl Fn(&mut ByteCursor<'_>) -> Option<T>) -> Option<Vec<T>> {
     (0..input.u32()?).map(|_| item(input)).collect()
 }
 
 /// The lines of a feature section, or `None` if it is too short.
-fn describe(recording: &Recording, name: &str, mut input: Cursor<'_>) -> Option<Vec<String>> {
+fn describe(recording: &Recording, name: &str, mut input: ByteCursor<'_>) -> Option<Vec<String>> {
     let (header, input) = (&recording.header, &mut input);
     let labelled = |label: &str, text: &Option<String>| format!("{label} : {}", text.as_deref().unwrap_or_default());
     let line = match name {
@@ -126,7 +126,7 @@ fn event(event: &Event, pmus: &[(u32, String)]) -> String {
     format!("event : name = {}, {ids}{}", event.name, attr::describe(&event.attr, pmus))
 }
 
-fn groups(input: &mut Cursor<'_>, events: &[Event]) -> Option<Vec<String>> {
+fn groups(input: &mut ByteCursor<'_>, events: &[Event]) -> Option<Vec<String>> {
     let (mut lines, mut events, mut passed) = (Vec::new(), events.iter(), 0);
     // Groups are in the order of their events and share none.
     for (name, leader, size) in list(input, |input| Some((input.string()?, input.u32()?, input.u32()?)))? {
@@ -142,12 +142,12 @@ fn counted(what: &str, count: u32) -> String {
     if count == 0 { format!("{what} empty") } else { format!("{what} entries: {count}") }
 }
 
-fn capabilities(input: &mut Cursor<'_>) -> Option<String> {
+fn capabilities(input: &mut ByteCursor<'_>) -> Option<String> {
     let pairs = list(input, |input| Some(format!("{}={}", input.string()?, input.string()?)))?;
     Some(if pairs.is_empty() { "not available".into() } else { pairs.join(", ") })
 }
 
-fn reference_time(input: &mut Cursor<'_>) -> Option<Vec<String>> {
+fn reference_time(input: &mut ByteCursor<'_>) -> Option<Vec<String>> {
     let (_version, id, of_day, reading) = (input.u32()?, input.u32()?, input.u64()?, input.u64()?);
     let clock = CLOCKS.iter().find(|(known, _)| *known == id).map_or("(not found)", |(_, name)| name);
     let date = format!("{}.{:06}", local_time(of_day / 1_000_000_000, "%F %T")?, of_day % 1_000_000_000 / 1000);

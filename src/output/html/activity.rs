@@ -10,21 +10,21 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use unspool_flow::Event;
 
-use crate::analysis::{Function, Route};
+use crate::analysis::{Function, StretchEdges};
 use crate::decode::{Session, Stretch};
 use crate::machine::ThreadId;
 use crate::output::losses::describe_stream;
-use crate::recording::{Moment, Nanos};
+use crate::recording::{Nanos, SidebandIndex};
 
 const MOST_COLUMNS: u64 = 250;
 const MOST_LANES: usize = 48;
 /// At most about so many instructions are looked at to name the busiest function of each column, and at least a third.
 const SAMPLES: u64 = 75_000;
 
-type Source = (usize, Option<ThreadId>);
+type ActivitySource = (usize, Option<ThreadId>);
 
 #[derive(Clone, Copy, Default)]
-struct Cell {
+struct ActivityCell {
     instructions: u64,
     gaps: u64,
 }
@@ -34,15 +34,15 @@ struct Grid {
     width: u64,
     /// The first and the last position.
     extent: Option<(u64, u64)>,
-    cells: FxHashMap<(Source, u64), Cell>,
+    cells: FxHashMap<(ActivitySource, u64), ActivityCell>,
     /// The instructions whose number in their stream is a multiple of `period`, which grows with `instructions`.
-    samples: Vec<Sample>,
+    samples: Vec<ActivitySample>,
     period: u64,
     instructions: u64,
 }
 
-struct Sample {
-    source: Source,
+struct ActivitySample {
+    source: ActivitySource,
     position: u64,
     number: u64,
     function: Function,
@@ -67,18 +67,18 @@ impl Grid {
         }
     }
 
-    fn add(&mut self, source: Source, position: u64, more: Cell) {
+    fn add(&mut self, source: ActivitySource, position: u64, more: ActivityCell) {
         let cell = self.cells.entry((source, position / self.width)).or_default();
         cell.instructions += more.instructions;
         cell.gaps += more.gaps;
     }
 
     /// Adds instructions that are their own clock.
-    fn spread(&mut self, source: Source, mut position: u64, count: u64) {
+    fn spread(&mut self, source: ActivitySource, mut position: u64, count: u64) {
         let end = position + count;
         while position < end {
             let instructions = (self.width - position % self.width).min(end - position);
-            self.add(source, position, Cell { instructions, gaps: 0 });
+            self.add(source, position, ActivityCell { instructions, gaps: 0 });
             position += instructions;
         }
     }
@@ -108,7 +108,7 @@ pub struct Activity<'a> {
 
 #[derive(Clone, Default)]
 struct Column {
-    cell: Cell,
+    cell: ActivityCell,
     samples: BTreeMap<usize, u32>,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Activity<'a> {
     }
 
     #[inline]
-    pub fn add(&mut self, stretch: &Stretch<'_>, time: Nanos, route: Route<'_>, functions: &[Function]) {
+    pub fn add(&mut self, stretch: &Stretch<'_>, time: Nanos, route: StretchEdges<'_>, functions: &[Function]) {
         let (grid, timed) = (&mut self.grid, self.timed);
         let gaps = u64::from(matches!(stretch.event, Some(Event::Gap(_))));
         if stretch.instructions + gaps == 0 || timed && time == Nanos(0) {
@@ -128,7 +128,7 @@ impl<'a> Activity<'a> {
             ((stretch.stream, stretch.task.thread()), stretch.first_instruction, stretch.instructions);
         let position = |number: u64| if timed { time.0 } else { number };
         grid.cover((position(first), position(first + count.saturating_sub(1))));
-        grid.add(source, position(first), Cell { instructions: if timed { count } else { 0 }, gaps });
+        grid.add(source, position(first), ActivityCell { instructions: if timed { count } else { 0 }, gaps });
         if !timed {
             grid.spread(source, first, count);
         }
@@ -136,7 +136,7 @@ impl<'a> Activity<'a> {
         grid.thin_samples();
         for number in (first.next_multiple_of(grid.period)..first + count).step_by(grid.period as usize) {
             let function = functions[route.function_after(number - first) as usize];
-            grid.samples.push(Sample { source, position: position(number), number, function });
+            grid.samples.push(ActivitySample { source, position: position(number), number, function });
         }
     }
 
@@ -168,7 +168,9 @@ impl<'a> Activity<'a> {
         }
         if self.timed {
             let name = |thread: Option<ThreadId>| match thread {
-                Some(id) => format!("{} {}", session.machine.comm(id, Moment::END).value, session.machine.tid(id)),
+                Some(id) => {
+                    format!("{} {}", session.machine.comm(id, SidebandIndex::END).value, session.machine.tid(id))
+                }
                 None => "[unknown]".into(),
             };
             groups.push(self.group("Threads", width, |source| source.1, name, &number_of));
@@ -185,7 +187,7 @@ impl<'a> Activity<'a> {
         &self,
         title: &str,
         width: u64,
-        lane_of: impl Fn(Source) -> Lane,
+        lane_of: impl Fn(ActivitySource) -> Lane,
         name: impl Fn(Lane) -> String,
         number_of: impl Fn(Function) -> Option<usize>,
     ) -> Value {
@@ -205,7 +207,7 @@ impl<'a> Activity<'a> {
             let sum = &mut lane[column(index * grid.width)].cell;
             (sum.instructions, sum.gaps) = (sum.instructions + cell.instructions, sum.gaps + cell.gaps);
         }
-        for &Sample { source, position, function, .. } in &grid.samples {
+        for &ActivitySample { source, position, function, .. } in &grid.samples {
             let Some((lane, function)) = lanes.get_mut(&lane_of(source)).zip(number_of(function)) else { continue };
             *lane[column(position)].samples.entry(function).or_default() += 1;
         }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use self::survey::Survey;
-use super::annotate::{Extent, Listing, Row};
+use super::annotate::{Extent, Listing, ListingRow};
 use super::disassembly::Syntax;
 use super::losses::Losses;
 use crate::analysis::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, Weight};
@@ -49,8 +49,8 @@ impl Page {
     pub fn new(session: &Session, filter: &Filter) -> Page {
         let Survey { tree, timed, summary, activity, counts } = Survey::new(session, filter);
         let (total, weights) = (tree.total(), tree.inclusive());
-        let (frames, sums) = session.side_by_side(|| Frames::prune(&weights, total), || tree.functions(&weights));
-        let functions = Functions::new(session, sums, frames.kept.iter().map(|&index| tree.nodes[index].function));
+        let (frames, sums) = session.side_by_side(|| PageFrames::prune(&weights, total), || tree.functions(&weights));
+        let functions = PageFunctions::new(session, sums, frames.kept.iter().map(|&index| tree.nodes[index].function));
         let tables = || {
             let activity = activity.json(|function| functions.numbers.get(&function).copied());
             let stacks = frames.json(&tree, &weights, total, &functions);
@@ -106,31 +106,31 @@ fn shortened(text: &str) -> String {
 }
 
 /// The nodes of the call tree that the flame graph gets.
-struct Frames {
+struct PageFrames {
     kept: Vec<usize>,
     /// As a share of the whole.
     heaviest_left_out: f64,
 }
 
-impl Frames {
+impl PageFrames {
     /// Keeps the heaviest by instructions or time. A caller is as heavy as its callee and comes first, so it is kept too.
-    fn prune(weights: &[Weight], total: Weight) -> Frames {
+    fn prune(weights: &[Weight], total: Weight) -> PageFrames {
         let share = |index: usize| {
             let instructions = weights[index].instructions as f64 / total.instructions.max(1) as f64;
             instructions.max(weights[index].nanoseconds as f64 / total.nanoseconds.max(1) as f64)
         };
         if weights.len() <= MOST_FRAMES {
-            return Frames { kept: (0..weights.len()).collect(), heaviest_left_out: 0.0 };
+            return PageFrames { kept: (0..weights.len()).collect(), heaviest_left_out: 0.0 };
         }
         // The bits of a positive float are in the order of its value.
         let mut ranked: Vec<_> = (0..weights.len()).map(|index| (Reverse(share(index).to_bits()), index)).collect();
         let (heaviest, &mut (_, next), _) = ranked.select_nth_unstable(MOST_FRAMES);
         let mut kept: Vec<_> = heaviest.iter().map(|(_, index)| *index).collect();
         kept.sort_unstable();
-        Frames { kept, heaviest_left_out: share(next) }
+        PageFrames { kept, heaviest_left_out: share(next) }
     }
 
-    fn json(&self, tree: &CallTree, weights: &[Weight], total: Weight, functions: &Functions<'_>) -> String {
+    fn json(&self, tree: &CallTree, weights: &[Weight], total: Weight, functions: &PageFunctions<'_>) -> String {
         let mut callers: Vec<u32> = Vec::new();
         let frames = self.kept.iter().map(|&index| {
             let (node, weight) = (&tree.nodes[index], weights[index]);
@@ -150,7 +150,7 @@ impl Frames {
 }
 
 /// The functions and files that the page lists, hottest first.
-struct Functions<'a> {
+struct PageFunctions<'a> {
     session: &'a Session,
     /// With its own weight, and that with its callees.
     listed: Vec<(Function, (Weight, Weight))>,
@@ -160,12 +160,12 @@ struct Functions<'a> {
     count: usize,
 }
 
-impl<'a> Functions<'a> {
+impl<'a> PageFunctions<'a> {
     fn new(
         session: &'a Session,
         sums: BTreeMap<Function, (Weight, Weight)>,
         needed: impl Iterator<Item = Function>,
-    ) -> Functions<'a> {
+    ) -> PageFunctions<'a> {
         let needed: rustc_hash::FxHashSet<_> = needed.collect();
         let mut all: Vec<_> = sums.into_iter().collect();
         all.sort_by_key(|(_, (own, _))| Reverse(own.instructions));
@@ -178,7 +178,7 @@ impl<'a> Functions<'a> {
         let mut files: Vec<_> = sums.keys().copied().collect();
         files.sort_by_key(|file| Reverse(sums[file]));
         let numbers = listed.iter().map(|(function, _)| *function).zip(0..).collect();
-        Functions { session, listed, numbers, files, count }
+        PageFunctions { session, listed, numbers, files, count }
     }
 
     fn files_json(&self) -> Value {
@@ -213,13 +213,13 @@ impl<'a> Functions<'a> {
     }
 }
 
-fn row_json(row: &Row) -> Value {
+fn row_json(row: &ListingRow) -> Value {
     match row {
-        Row::Source { place, text } => json!({"kind": "source", "place": place, "text": shortened(text)}),
-        Row::Instruction { address, count, text, branch } => {
+        ListingRow::Source { place, text } => json!({"kind": "source", "place": place, "text": shortened(text)}),
+        ListingRow::Instruction { address, count, text, branch } => {
             json!({"kind": "instruction", "address": format!("{address:x}"), "count": count, "text": shortened(text), "branch": branch})
         }
-        Row::Target(text) => json!({"kind": "target", "text": shortened(text)}),
-        Row::Fold(text) => json!({"kind": "fold", "text": text}),
+        ListingRow::Target(text) => json!({"kind": "target", "text": shortened(text)}),
+        ListingRow::Fold(text) => json!({"kind": "fold", "text": text}),
     }
 }

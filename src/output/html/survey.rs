@@ -1,8 +1,10 @@
 //! Gathers all that the page shows in one pass over the trace.
 
 use super::activity::Activity;
-use crate::analysis::calls::Activations;
-use crate::analysis::{CallTree, Counter, Crossings, EdgeCounts, Filter, Grouping, Rider, Stamp, WHOLE_STACKS};
+use crate::analysis::calls::CallEvents;
+use crate::analysis::{
+    CallTree, EdgeCounter, EdgeCounts, Filter, FunctionEdges, Grouping, SliceVisitor, Stamp, WHOLE_STACKS,
+};
 use crate::decode::{Session, Slice, Tally};
 use crate::output::summary::Summary;
 
@@ -19,14 +21,14 @@ pub struct Survey<'a> {
 struct Surveyor<'a, 'f> {
     session: &'a Session,
     filter: &'f Filter,
-    counter: Counter<'a>,
+    counter: EdgeCounter<'a>,
     activity: Activity<'a>,
     /// By stream.
     tallies: Vec<Tally>,
 }
 
-impl Rider for Surveyor<'_, '_> {
-    fn ride(&mut self, slice: &Slice, crossings: &Crossings<'_>) {
+impl SliceVisitor for Surveyor<'_, '_> {
+    fn ride(&mut self, slice: &Slice, crossings: &FunctionEdges<'_>) {
         self.counter.add(slice.stretches());
         for (index, stretch) in slice.stretches().enumerate() {
             let stamp = Stamp::of_stretch(self.session, &stretch);
@@ -41,7 +43,7 @@ impl Rider for Surveyor<'_, '_> {
 
 impl<'a> Survey<'a> {
     pub fn new(session: &'a Session, filter: &Filter) -> Survey<'a> {
-        let has_times = Activations::are_timed(session);
+        let has_times = CallEvents::are_timed(session);
         let survey = Survey::by(has_times, session, filter);
         // A trace that states one time only is better shown by instructions.
         if has_times && survey.tree.total().nanoseconds == 0 { Survey::by(false, session, filter) } else { survey }
@@ -51,7 +53,7 @@ impl<'a> Survey<'a> {
         let new_surveyor = || Surveyor {
             session,
             filter,
-            counter: Counter::new(session, filter, Grouping::default()).without_returns(),
+            counter: EdgeCounter::new(session, filter, Grouping::default()).without_returns(),
             activity: Activity::new(session, timed),
             tallies: (0..session.streams().len()).map(Tally::empty).collect(),
         };

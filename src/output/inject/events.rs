@@ -9,7 +9,7 @@ use crate::synth::{Itrace, SynthEvent};
 /// New IDs start here, as perf's do, far from those that a kernel has given out.
 const FIRST_ID: u64 = 1_000_000_000;
 
-pub struct Events {
+pub struct InjectedEvents {
     /// Each has an ID, which starts its samples and ends its other records.
     pub all: Vec<Event>,
     /// The records have times, and the trace has none that can be set against them.
@@ -18,8 +18,8 @@ pub struct Events {
     places: [Option<usize>; SynthEvent::ALL.len()],
 }
 
-impl Events {
-    pub fn new(recording: &Recording, itrace: &Itrace) -> Events {
+impl InjectedEvents {
+    pub fn new(recording: &Recording, itrace: &Itrace) -> InjectedEvents {
         let mut all = recording.events.clone();
         all.iter_mut().for_each(|event| adapt_recorded(&mut event.attr, itrace));
         let has_other_clock =
@@ -43,7 +43,7 @@ impl Events {
                 event.ids.extend(free.next());
             }
         }
-        Events { all, has_other_clock, places }
+        InjectedEvents { all, has_other_clock, places }
     }
 
     #[inline]

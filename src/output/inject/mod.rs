@@ -7,15 +7,15 @@ use std::io::{self, Write};
 
 use unspool_flow::{Address, Cause};
 
-use self::events::Events;
+use self::events::InjectedEvents;
 use super::payloads;
 use super::script::error_of;
 use crate::analysis::{Filter, Resolver, Stamp};
-use crate::decode::{Conveyor, Session, Slice};
+use crate::decode::{ReorderBuffer, Session, Slice};
 use crate::recording::{
-    BuildIdEntry, CpuMode, Description, Event, Nanos, NewError, NewSample, Origin, Record, Writer, kind,
+    BuildIdEntry, CpuMode, Event, FileDescription, Nanos, NewError, NewSample, Origin, Record, Writer, kind,
 };
-use crate::synth::{Itrace, Sample, Samples, Synth, SynthEvent, What};
+use crate::synth::{Itrace, Sample, SampleKind, Samples, Synth, SynthEvent};
 
 /// A slice that has made this many bytes waits for its turn to write them.
 const MOST_BYTES: usize = 4 << 20;
@@ -34,19 +34,19 @@ impl Injection<'_> {
         if !file.metadata()?.is_file() {
             return self.write_pipe(file);
         }
-        let events = Events::new(&self.session.recording, self.itrace);
+        let events = InjectedEvents::new(&self.session.recording, self.itrace);
         self.write(Writer::file(file, &self.describe(&events))?, &events)
     }
 
     /// Writes the form that needs no seeking, and returns how many samples that took.
     pub fn write_pipe(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
-        let events = Events::new(&self.session.recording, self.itrace);
+        let events = InjectedEvents::new(&self.session.recording, self.itrace);
         self.write(Writer::pipe(out, &self.describe(&events))?, &events)
     }
 
-    fn describe<'d>(&'d self, events: &'d Events) -> Description<'d> {
+    fn describe<'d>(&'d self, events: &'d InjectedEvents) -> FileDescription<'d> {
         let header = &self.session.recording.header;
-        Description { header, events: &events.all, build_ids: &header.build_ids }
+        FileDescription { header, events: &events.all, build_ids: &header.build_ids }
     }
 
     fn keeps(&self, kind: u32) -> bool {
@@ -57,7 +57,7 @@ impl Injection<'_> {
         }
     }
 
-    fn write(&self, mut writer: Writer<'_>, events: &Events) -> io::Result<u64> {
+    fn write(&self, mut writer: Writer<'_>, events: &InjectedEvents) -> io::Result<u64> {
         let (session, itrace) = (self.session, self.itrace);
         if events.has_other_clock {
             writer.allow_any_order();
@@ -67,18 +67,18 @@ impl Injection<'_> {
         let bytes_per_block =
             64 * usize::from(itrace.branches) + (synth.samples_per_block() * sample_size as f64) as usize;
         let request = synth.request(&self.filter.selection, |kind| self.keeps(kind), bytes_per_block);
-        let conveyor = Conveyor::new(session.tuning.jobs, |records: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(session.tuning.jobs, |records: &mut Vec<u8>| {
             writer.append(records).map(|()| records.clear())
         });
-        let new_worker = || (synth.scratch(), Encoder::new(self, events, &conveyor));
+        let new_worker = || (synth.scratch(), Encoder::new(self, events, &reorder));
         let workers = session.for_each_slice(&request, new_worker, |(scratch, encoder), slice: &Slice| {
             encoder.slice = slice.number;
             synth.run(slice, scratch, encoder);
-            let delivered = conveyor.finish(slice.number, &mut encoder.records);
+            let delivered = reorder.finish(slice.number, &mut encoder.records);
             std::mem::replace(&mut encoder.failure, Ok(())).and(delivered)
         })?;
         let samples = workers.into_iter().map(|(_, encoder)| encoder.samples).sum();
-        drop(conveyor);
+        drop(reorder);
         writer.add_build_ids(&self.found_build_ids())?;
         writer.finish().map(|()| samples)
     }
@@ -114,8 +114,8 @@ fn fitting_time(session: &Session, &Stamp { task, time, .. }: &Stamp, ip: Addres
 /// One worker's sink.
 struct Encoder<'a, 'c> {
     injection: &'a Injection<'a>,
-    events: &'a Events,
-    conveyor: &'a Conveyor<'c, Vec<u8>>,
+    events: &'a InjectedEvents,
+    reorder: &'a ReorderBuffer<'c, Vec<u8>>,
     resolver: Resolver<'a>,
     records: Vec<u8>,
     payload: Vec<u8>,
@@ -125,14 +125,14 @@ struct Encoder<'a, 'c> {
 }
 
 impl<'a, 'c> Encoder<'a, 'c> {
-    fn new(injection: &'a Injection<'a>, events: &'a Events, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
+    fn new(injection: &'a Injection<'a>, events: &'a InjectedEvents, reorder: &'a ReorderBuffer<'c, Vec<u8>>) -> Self {
         let (resolver, (records, payload, samples, slice)) = (Resolver::new(injection.session), Default::default());
-        Encoder { injection, events, conveyor, resolver, records, payload, samples, slice, failure: Ok(()) }
+        Encoder { injection, events, reorder, resolver, records, payload, samples, slice, failure: Ok(()) }
     }
 
     fn bound_records(&mut self) {
         if self.records.len() > MOST_BYTES
-            && let Err(error) = self.conveyor.flush(self.slice, &mut self.records)
+            && let Err(error) = self.reorder.flush(self.slice, &mut self.records)
         {
             self.failure = Err(error);
         }
@@ -154,7 +154,7 @@ impl<'a, 'c> Encoder<'a, 'c> {
             (Some(_), false) => CpuMode::GuestUser,
         };
         self.payload.clear();
-        if let What::Note(note) = sample.what {
+        if let SampleKind::Note(note) = sample.what {
             payloads::write(&mut self.payload, session, note);
         }
         let new = NewSample {
@@ -194,12 +194,12 @@ impl Samples for Encoder<'_, '_> {
             return;
         }
         let event = match sample.what {
-            What::Counter(event) => self.events.all.get(event),
+            SampleKind::Counter(event) => self.events.all.get(event),
             _ => SynthEvent::of(&sample.what).and_then(|kind| self.events.synthesized(kind)),
         };
         if let Some(event) = event {
             self.synthesized(sample, event);
-        } else if let (What::Recorded(index, record, _), false) = (sample.what, strip) {
+        } else if let (SampleKind::Recorded(index, record, _), false) = (sample.what, strip) {
             self.copy(index, record, Some(sample));
             self.samples += 1;
         }

@@ -12,7 +12,7 @@ use super::one_line;
 use crate::dso::Dso;
 
 #[derive(Default)]
-struct SourceFile {
+struct FileCoverage {
     /// The line and the entries of each.
     functions: BTreeMap<String, (u32, u64)>,
     /// For each line and each function that has a copy of it, the count of its most frequent instruction.
@@ -21,7 +21,7 @@ struct SourceFile {
     branches: BTreeMap<(u32, Offset), Option<[u64; 2]>>,
 }
 
-pub struct Coverage(BTreeMap<Arc<str>, SourceFile>);
+pub struct Coverage(BTreeMap<Arc<str>, FileCoverage>);
 
 /// The conditional branches of code that may never have run.
 fn conditional_branches(dso: &Dso, offsets: Range<Offset>) -> impl Iterator<Item = Offset> {
@@ -36,7 +36,7 @@ fn conditional_branches(dso: &Dso, offsets: Range<Offset>) -> impl Iterator<Item
 impl Coverage {
     /// `None` if the binary has no line tables.
     pub fn new(dso: &Dso, counts: &BinaryCounts) -> Option<Coverage> {
-        let mut files = BTreeMap::<_, SourceFile>::new();
+        let mut files = BTreeMap::<_, FileCoverage>::new();
         for (addresses, line) in dso.line_rows().filter(|(addresses, line)| line.line != 0 && !addresses.is_empty()) {
             let Some(start) = dso.offset_of_link_address(addresses.start) else { continue };
             let offsets = start..Offset(start.0.saturating_add(addresses.end - addresses.start));
@@ -71,7 +71,7 @@ impl Coverage {
     }
 }
 
-impl SourceFile {
+impl FileCoverage {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         self.functions.iter().try_for_each(|(name, (line, _))| writeln!(out, "FN:{line},{name}"))?;
         self.functions.iter().try_for_each(|(name, (_, entries))| writeln!(out, "FNDA:{entries},{name}"))?;

@@ -21,7 +21,7 @@ use crate::dso::Dso;
 use crate::machine::DsoId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum ProfileFormat {
     /// For perf2bolt --pa
     Bolt,
     /// For llvm-profgen --unsymbolized-profile
@@ -36,9 +36,9 @@ pub enum Format {
     Pprof,
 }
 
-impl Format {
+impl ProfileFormat {
     pub fn has_stacks(self) -> bool {
-        matches!(self, Format::Folded | Format::Pprof)
+        matches!(self, ProfileFormat::Folded | ProfileFormat::Pprof)
     }
 }
 
@@ -85,8 +85,8 @@ pub struct BinaryProfile {
 }
 
 impl BinaryProfile {
-    pub fn new(format: Format, identity: Option<Identity>) -> BinaryProfile {
-        BinaryProfile { is_coverage: format == Format::Lcov, identity, ..BinaryProfile::default() }
+    pub fn new(format: ProfileFormat, identity: Option<Identity>) -> BinaryProfile {
+        BinaryProfile { is_coverage: format == ProfileFormat::Lcov, identity, ..BinaryProfile::default() }
     }
 
     /// Returns the binary's file in this recording, if it ran there.
@@ -136,12 +136,12 @@ impl BinaryProfile {
         }
     }
 
-    pub fn finish(&self, format: Format) -> Result<Finished<'_>, Empty> {
+    pub fn finish(&self, format: ProfileFormat) -> Result<Finished<'_>, Empty> {
         let (dso, (inside, all)) = (self.dso()?, self.instructions);
         let share = 100.0 * inside as f64 / all as f64;
         let note = format!("{share:.2}% of the trace lay in {}: {inside} of {all} instructions", dso.path());
         let content = match format {
-            Format::Lcov => {
+            ProfileFormat::Lcov => {
                 Content::Coverage(Coverage::new(dso, &self.counts).ok_or_else(|| Empty::NoLines(dso.path().into()))?)
             }
             _ => Content::Ranges(dso, &self.counts),
@@ -152,13 +152,13 @@ impl BinaryProfile {
 
 /// The call stacks of all that ran.
 pub struct StackProfile {
-    format: Format,
+    format: ProfileFormat,
     stacks: Stacks,
     cut_at: Option<usize>,
 }
 
 impl StackProfile {
-    pub fn new(format: Format) -> StackProfile {
+    pub fn new(format: ProfileFormat) -> StackProfile {
         StackProfile { format, stacks: Stacks::default(), cut_at: None }
     }
 
@@ -166,7 +166,7 @@ impl StackProfile {
     pub fn add(&mut self, session: &Session, filter: &Filter) -> bool {
         let trees = CallTree::by_group(session, filter, Grouping { comm: true, ..Grouping::default() }, WHOLE_STACKS);
         for (group, tree) in &trees {
-            self.stacks.add(session, group.comm.unwrap_or(":-1"), tree, self.format == Format::Pprof);
+            self.stacks.add(session, group.comm.unwrap_or(":-1"), tree, self.format == ProfileFormat::Pprof);
             self.cut_at = self.cut_at.into_iter().chain(tree.cut_at).min();
         }
         !trees.is_empty()
@@ -197,7 +197,7 @@ enum Content<'a> {
 
 /// A profile that is not empty.
 pub struct Finished<'a> {
-    format: Format,
+    format: ProfileFormat,
     content: Content<'a>,
     /// How much of the trace it holds.
     pub note: String,
@@ -206,11 +206,11 @@ pub struct Finished<'a> {
 impl Finished<'_> {
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         match (&self.content, self.format) {
-            (Content::Ranges(dso, counts), Format::Bolt) => compilers::write_bolt(out, dso, counts),
-            (Content::Ranges(dso, counts), Format::Llvm) => compilers::write_llvm(out, dso, counts),
+            (Content::Ranges(dso, counts), ProfileFormat::Bolt) => compilers::write_bolt(out, dso, counts),
+            (Content::Ranges(dso, counts), ProfileFormat::Llvm) => compilers::write_llvm(out, dso, counts),
             (Content::Ranges(dso, counts), _) => compilers::write_autofdo(out, dso, counts),
             (Content::Coverage(coverage), _) => coverage.write(out),
-            (Content::Stacks(stacks, measure), Format::Pprof) => pprof::write(out, stacks, *measure),
+            (Content::Stacks(stacks, measure), ProfileFormat::Pprof) => pprof::write(out, stacks, *measure),
             (Content::Stacks(stacks, measure), _) => stacks.write_folded(out, *measure),
         }
     }

@@ -31,12 +31,12 @@ fn numbers(fields: &[(u32, u64)]) -> Vec<u8> {
     message
 }
 
-struct Writer<W> {
+struct PprofWriter<W> {
     out: W,
     strings: Numbering<String>,
 }
 
-impl<W: Write> Writer<W> {
+impl<W: Write> PprofWriter<W> {
     fn string(&mut self, text: &str) -> u64 {
         self.strings.number(text.into()).into()
     }
@@ -95,7 +95,7 @@ impl<W: Write> Writer<W> {
 
 pub fn write(out: &mut impl Write, stacks: &Stacks, default: Measure) -> io::Result<()> {
     let mut writer =
-        Writer { out: BufWriter::new(GzEncoder::new(out, Compression::fast())), strings: Numbering::default() };
+        PprofWriter { out: BufWriter::new(GzEncoder::new(out, Compression::fast())), strings: Numbering::default() };
     // The format wants the empty string first.
     writer.string("");
     writer.frames(stacks)?;

@@ -30,33 +30,33 @@ impl Measure {
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct File {
+pub struct ProfileFile {
     pub path: String,
     pub build_id: Option<BuildId>,
 }
 
 /// A function or, at the root of a stack, the name of a thread.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Frame {
+pub struct ProfileFrame {
     pub name: String,
     pub mangled: String,
-    pub file: Option<File>,
+    pub file: Option<ProfileFile>,
     /// The source file, and the line of the declaration.
     pub source: Option<(String, u32)>,
 }
 
-impl Frame {
-    fn of(session: &Session, function: Function, has_sources: bool) -> Frame {
+impl ProfileFrame {
+    fn of(session: &Session, function: Function, has_sources: bool) -> ProfileFrame {
         let (dso, symbol) = (function.dso.map(|dso| session.machine.dso(dso)), function.symbol(session));
         let name = function.label(session).into_owned();
         let source = dso.zip(symbol).filter(|_| has_sources).and_then(|(dso, symbol)| {
             let outermost = dso.frames(symbol.start).pop()?;
             outermost.line.map(|line| (line.file.to_string(), outermost.declared_at.unwrap_or(line.line)))
         });
-        Frame {
+        ProfileFrame {
             mangled: symbol.map_or(&*name, |symbol| symbol.mangled()).into(),
             name,
-            file: dso.map(|dso| File { path: dso.path().into(), build_id: dso.build_id().copied() }),
+            file: dso.map(|dso| ProfileFile { path: dso.path().into(), build_id: dso.build_id().copied() }),
             source,
         }
     }
@@ -74,7 +74,7 @@ impl Frame {
 
 #[derive(Default)]
 pub struct Stacks {
-    pub frames: Numbering<Frame>,
+    pub frames: Numbering<ProfileFrame>,
     /// Each stack as its caller's and a frame.
     nodes: Numbering<(Option<u32>, u32)>,
     weights: Vec<Weight>,
@@ -83,11 +83,13 @@ pub struct Stacks {
 
 impl Stacks {
     pub fn add(&mut self, session: &Session, comm: &str, tree: &CallTree, has_sources: bool) {
-        let root = self.nodes.number((None, self.frames.number(Frame { name: comm.into(), ..Frame::default() })));
+        let root = self
+            .nodes
+            .number((None, self.frames.number(ProfileFrame { name: comm.into(), ..ProfileFrame::default() })));
         let mut frames = FxHashMap::default();
         let mut numbers = Vec::with_capacity(tree.nodes.len());
         for node in &tree.nodes {
-            let describe = || self.frames.number(Frame::of(session, node.function, has_sources));
+            let describe = || self.frames.number(ProfileFrame::of(session, node.function, has_sources));
             let frame = *frames.entry(node.function).or_insert_with(describe);
             let number = self.nodes.number((Some(node.parent.map_or(root, |it| numbers[it as usize])), frame));
             numbers.push(number);
@@ -107,7 +109,7 @@ impl Stacks {
     }
 
     pub fn write_folded(&self, out: &mut impl Write, measure: Measure) -> io::Result<()> {
-        let names: Vec<_> = self.frames.values.iter().map(Frame::folded_name).collect();
+        let names: Vec<_> = self.frames.values.iter().map(ProfileFrame::folded_name).collect();
         for (stack, weight) in self.iter().filter(|(_, weight)| measure.of(weight) != 0) {
             let stack: Vec<_> = stack.iter().rev().map(|frame| names[*frame as usize].as_str()).collect();
             writeln!(out, "{} {}", stack.join(";"), measure.of(weight))?;

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 
 use unspool_flow::Address;
 
-use super::profile::{Point, Profile};
+use super::profile::{CodePoint, ReportProfile};
 use super::rows::Rows;
-use super::style::{Form, FrameKey, GraphStyle, Order, Value};
+use super::style::{FrameKey, GraphForm, GraphStyle, Order, Value};
 use super::table::percent;
 use crate::decode::Session;
 use crate::output::losses::printable;
@@ -22,7 +22,7 @@ struct Chain {
 }
 
 /// Frames that some chains share, and those chains from there on.
-struct Twig {
+struct GraphBranch {
     frames: Vec<u32>,
     /// The period and the samples of all its chains, and of those that end in it.
     all: (u64, u64),
@@ -30,8 +30,8 @@ struct Twig {
     chains: Vec<Chain>,
 }
 
-pub struct Graphs<'p, 'a> {
-    profile: &'p Profile<'a>,
+pub struct CallGraphs<'p, 'a> {
+    profile: &'p ReportProfile<'a>,
     rows: &'p Rows<'a>,
     style: GraphStyle,
     order: Order,
@@ -46,24 +46,24 @@ pub struct Graphs<'p, 'a> {
     frames: Vec<String>,
 }
 
-fn frame(session: &Session, point: &Point, key: FrameKey) -> (Point, String) {
+fn frame(session: &Session, point: &CodePoint, key: FrameKey) -> (CodePoint, String) {
     let name = point.function.label(session);
     match key {
         _ if point.has_bare_address() && point.address == Address::NONE => (*point, "0".into()),
         _ if point.has_bare_address() => (*point, format!("{:#x}", point.address)),
-        FrameKey::Function => (Point::whole(point.function), name.into_owned()),
-        FrameKey::Line => (Point::whole(point.function), format!("{name} {}", point.line(session))),
+        FrameKey::Function => (CodePoint::whole(point.function), name.into_owned()),
+        FrameKey::Line => (CodePoint::whole(point.function), format!("{name} {}", point.line(session))),
         FrameKey::Address => (*point, format!("{name} {}", point.line(session))),
     }
 }
 
-impl<'p, 'a> Graphs<'p, 'a> {
+impl<'p, 'a> CallGraphs<'p, 'a> {
     pub fn new(
         session: &Session,
-        profile: &'p Profile<'a>,
+        profile: &'p ReportProfile<'a>,
         rows: &'p Rows<'a>,
         style: GraphStyle,
-        layout: Layout,
+        layout: GraphLayout,
     ) -> Self {
         let (mut depths, mut levels) = (Vec::<u32>::new(), Vec::<Vec<u32>>::new());
         for (node, index) in profile.nodes.iter().zip(0..) {
@@ -81,8 +81,8 @@ impl<'p, 'a> Graphs<'p, 'a> {
         let mut frame_of = vec![0; profile.subjects.values.len()];
         users.values().zip(0..).for_each(|(subjects, number)| subjects.iter().for_each(|it| frame_of[*it] = number));
         let frames = users.into_keys().map(|key| printable(&key.2)).collect();
-        let Layout { order, children, skips_first } = layout;
-        Graphs { profile, rows, style, order, children, skips_first, depths, levels, frame_of, frames }
+        let GraphLayout { order, children, skips_first } = layout;
+        CallGraphs { profile, rows, style, order, children, skips_first, depths, levels, frame_of, frames }
     }
 
     /// A stack that ends in the row is shown whole. One that only passes through is shown from there on.
@@ -123,7 +123,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
     }
 
     /// Parts the chains by their next frame, leaving out the twigs below the threshold, which is a share of `whole`.
-    fn split(&self, chains: Vec<Chain>, whole: u64) -> Vec<Twig> {
+    fn split(&self, chains: Vec<Chain>, whole: u64) -> Vec<GraphBranch> {
         let mut parts = BTreeMap::<u32, Vec<Chain>>::new();
         for chain in chains {
             self.next_frame(&chain).into_iter().for_each(|frame| parts.entry(frame).or_default().push(chain));
@@ -143,19 +143,19 @@ impl<'p, 'a> Graphs<'p, 'a> {
                     .next_frame(&chains[0])
                     .filter(|next| chains.iter().all(|it| self.next_frame(it) == Some(*next)));
             }
-            Some(Twig { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains })
+            Some(GraphBranch { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains })
         };
         parts.into_iter().rev().filter_map(grow).collect()
     }
 
     fn least(&self, whole: u64) -> u64 {
         let least = whole as f64 * (self.style.threshold.unwrap_or(0.5) / 100.0);
-        if self.style.form == Some(Form::Fractal) { least.ceil() as u64 } else { least as u64 }
+        if self.style.form == Some(GraphForm::Fractal) { least.ceil() as u64 } else { least as u64 }
     }
 
     /// What the shares of the twigs are of that grow from chains of this period.
     fn base(&self, period: u64) -> u64 {
-        if self.style.form == Some(Form::Fractal) { period } else { self.profile.total.period }
+        if self.style.form == Some(GraphForm::Fractal) { period } else { self.profile.total.period }
     }
 
     fn value(&self, (period, samples): (u64, u64), whole: u64) -> String {
@@ -172,7 +172,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
         }
         let chains = self.chains(row);
         match self.style.form {
-            Some(Form::Flat | Form::Folded) => self.write_lists(out, chains),
+            Some(GraphForm::Flat | GraphForm::Folded) => self.write_lists(out, chains),
             _ => self.write_tree(out, chains),
         }
     }
@@ -204,7 +204,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
     fn write_twigs(
         &self,
         out: &mut impl Write,
-        mut twigs: Vec<Twig>,
+        mut twigs: Vec<GraphBranch>,
         above: (u64, u64),
         margin: &str,
     ) -> io::Result<()> {
@@ -212,7 +212,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
         twigs.sort_by_key(|twig| Reverse(twig.all.0));
         twigs.truncate(self.style.limit);
         let rest = twigs.iter().fold(above, |rest, twig| (rest.0.saturating_sub(twig.all.0), rest.1 - twig.all.1));
-        let has_rest = self.style.form == Some(Form::Fractal) && rest.0 != 0 && !twigs.is_empty();
+        let has_rest = self.style.form == Some(GraphForm::Fractal) && rest.0 != 0 && !twigs.is_empty();
         let (whole, count) = (self.base(above.0), twigs.len());
         for (index, twig) in twigs.into_iter().enumerate() {
             let bar = if index + 1 == count && !has_rest { ' ' } else { '|' };
@@ -245,7 +245,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
             let value = self.value(amount, self.profile.total.period);
             let names: Vec<_> = frames.iter().map(|frame| self.frames[*frame as usize].as_str()).collect();
             match self.style.form {
-                Some(Form::Folded) => writeln!(out, "{value} {}", names.join(";"))?,
+                Some(GraphForm::Folded) => writeln!(out, "{value} {}", names.join(";"))?,
                 _ => writeln!(out, "           {value}\n                {}\n", names.join("\n                "))?,
             }
         }
@@ -255,7 +255,7 @@ impl<'p, 'a> Graphs<'p, 'a> {
 
 /// What the rest of the report decides about its graphs.
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct GraphLayout {
     pub order: Order,
     pub children: bool,
     pub skips_first: bool,

@@ -5,58 +5,58 @@ use std::cmp::Reverse;
 
 use unspool_flow::Address;
 
-use super::profile::{Point, Subject};
+use super::profile::{CodePoint, Subject};
 use crate::analysis::{Group, Grouping, UNKNOWN};
 use crate::decode::Session;
 use crate::output::losses::printable;
-use crate::recording::Moment;
+use crate::recording::SidebandIndex;
 
 /// Which point of a sample a key looks at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
+pub enum BranchEnd {
     Own,
     From,
     To,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Key {
+pub enum SortKey {
     Comm,
     /// As in perf, this is the thread.
     Pid,
     Tid,
     Tgid,
     Cpu,
-    Dso(End),
-    Symbol(End),
-    Line(End),
+    Dso(BranchEnd),
+    Symbol(BranchEnd),
+    Line(BranchEnd),
     Cycles,
     Mispredict,
 }
 
 /// Each key with its names and its heading.
-const KEYS: [(Key, &[&str], &str); 16] = [
-    (Key::Comm, &["comm"], "Command"),
-    (Key::Pid, &["pid"], "    Pid:Command"),
-    (Key::Tid, &["tid"], "    Tid:Command"),
-    (Key::Tgid, &["tgid"], "   Tgid:Command"),
-    (Key::Cpu, &["cpu"], "CPU"),
-    (Key::Dso(End::Own), &["dso"], "Shared Object"),
-    (Key::Symbol(End::Own), &["symbol", "sym"], "Symbol"),
-    (Key::Line(End::Own), &["srcline"], "Source:Line"),
-    (Key::Dso(End::From), &["dso_from"], "Source Shared Object"),
-    (Key::Dso(End::To), &["dso_to"], "Target Shared Object"),
-    (Key::Symbol(End::From), &["symbol_from", "sym_from"], "Source Symbol"),
-    (Key::Symbol(End::To), &["symbol_to", "sym_to"], "Target Symbol"),
-    (Key::Line(End::From), &["srcline_from"], "From Source:Line"),
-    (Key::Line(End::To), &["srcline_to"], "To Source:Line"),
-    (Key::Cycles, &["cycles"], "Basic Block Cycles"),
-    (Key::Mispredict, &["mispredict"], "Branch Mispredicted"),
+const KEYS: [(SortKey, &[&str], &str); 16] = [
+    (SortKey::Comm, &["comm"], "Command"),
+    (SortKey::Pid, &["pid"], "    Pid:Command"),
+    (SortKey::Tid, &["tid"], "    Tid:Command"),
+    (SortKey::Tgid, &["tgid"], "   Tgid:Command"),
+    (SortKey::Cpu, &["cpu"], "CPU"),
+    (SortKey::Dso(BranchEnd::Own), &["dso"], "Shared Object"),
+    (SortKey::Symbol(BranchEnd::Own), &["symbol", "sym"], "Symbol"),
+    (SortKey::Line(BranchEnd::Own), &["srcline"], "Source:Line"),
+    (SortKey::Dso(BranchEnd::From), &["dso_from"], "Source Shared Object"),
+    (SortKey::Dso(BranchEnd::To), &["dso_to"], "Target Shared Object"),
+    (SortKey::Symbol(BranchEnd::From), &["symbol_from", "sym_from"], "Source Symbol"),
+    (SortKey::Symbol(BranchEnd::To), &["symbol_to", "sym_to"], "Target Symbol"),
+    (SortKey::Line(BranchEnd::From), &["srcline_from"], "From Source:Line"),
+    (SortKey::Line(BranchEnd::To), &["srcline_to"], "To Source:Line"),
+    (SortKey::Cycles, &["cycles"], "Basic Block Cycles"),
+    (SortKey::Mispredict, &["mispredict"], "Branch Mispredicted"),
 ];
 
 /// One key's value in a row. Rows of equal weight are ordered by these, field by field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Cell<'a> {
+pub struct KeyCell<'a> {
     is_unresolved: bool,
     name: Cow<'a, str>,
     /// perf orders the files of a branch's ends backwards, with the unknown one first.
@@ -65,19 +65,19 @@ pub struct Cell<'a> {
     pub text: String,
 }
 
-impl<'a> Cell<'a> {
-    fn named(name: impl Into<Cow<'a, str>>) -> Cell<'a> {
+impl<'a> KeyCell<'a> {
+    fn named(name: impl Into<Cow<'a, str>>) -> KeyCell<'a> {
         let name = name.into();
-        Cell { text: name.to_string(), name, ..Cell::default() }
+        KeyCell { text: name.to_string(), name, ..KeyCell::default() }
     }
 
-    fn numbered(number: i64, text: String) -> Cell<'a> {
-        Cell { number: number.abs_diff(i64::MIN), text, ..Cell::default() }
+    fn numbered(number: i64, text: String) -> KeyCell<'a> {
+        KeyCell { number: number.abs_diff(i64::MIN), text, ..KeyCell::default() }
     }
 }
 
-impl Key {
-    pub fn parse(name: &str) -> Result<Key, String> {
+impl SortKey {
+    pub fn parse(name: &str) -> Result<SortKey, String> {
         let name = name.trim().to_lowercase();
         KEYS.iter().find(|(_, names, _)| names.contains(&name.as_str())).map(|known| known.0).ok_or_else(|| {
             format!("the key `{name}` is not implemented; choose from {}", KEYS.map(|known| known.1[0]).join(", "))
@@ -97,64 +97,72 @@ impl Key {
     }
 
     /// `None` for a key that is about the task.
-    pub fn end(self) -> Option<End> {
+    pub fn end(self) -> Option<BranchEnd> {
         match self {
-            Key::Dso(end) | Key::Symbol(end) | Key::Line(end) => Some(end),
-            Key::Cycles | Key::Mispredict => Some(End::From),
+            SortKey::Dso(end) | SortKey::Symbol(end) | SortKey::Line(end) => Some(end),
+            SortKey::Cycles | SortKey::Mispredict => Some(BranchEnd::From),
             _ => None,
         }
     }
 
     /// perf pads the other keys only where a column follows.
     pub fn is_always_padded(self) -> bool {
-        !matches!(self, Key::Symbol(_) | Key::Line(_))
+        !matches!(self, SortKey::Symbol(_) | SortKey::Line(_))
     }
 
-    pub fn grouping(keys: &[Key]) -> Grouping {
+    pub fn grouping(keys: &[SortKey]) -> Grouping {
         let has = |key| keys.contains(&key);
         Grouping {
-            comm: has(Key::Comm),
-            pid: has(Key::Tgid),
-            thread: has(Key::Pid) || has(Key::Tid),
-            cpu: has(Key::Cpu),
+            comm: has(SortKey::Comm),
+            pid: has(SortKey::Tgid),
+            thread: has(SortKey::Pid) || has(SortKey::Tid),
+            cpu: has(SortKey::Cpu),
         }
     }
 
-    pub fn cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> Cell<'a> {
+    pub fn cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> KeyCell<'a> {
         let cell = self.raw_cell(session, group, subject);
-        if cell.text.contains(char::is_control) { Cell { text: printable(&cell.text), ..cell } } else { cell }
+        if cell.text.contains(char::is_control) { KeyCell { text: printable(&cell.text), ..cell } } else { cell }
     }
 
-    fn raw_cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> Cell<'a> {
-        let task = |id: i32, comm: &str| Cell::numbered(id.into(), format!("{id:7}:{comm}"));
+    fn raw_cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> KeyCell<'a> {
+        let task = |id: i32, comm: &str| KeyCell::numbered(id.into(), format!("{id:7}:{comm}"));
         match self {
-            Key::Comm => Cell::named(group.comm.unwrap_or(":-1")),
-            Key::Pid | Key::Tid => group.thread.map_or_else(|| task(-1, ":-1"), |(tid, comm)| task(tid, comm)),
-            Key::Tgid => {
+            SortKey::Comm => KeyCell::named(group.comm.unwrap_or(":-1")),
+            SortKey::Pid | SortKey::Tid => group.thread.map_or_else(|| task(-1, ":-1"), |(tid, comm)| task(tid, comm)),
+            SortKey::Tgid => {
                 let (machine, pid) = (&session.machine, group.pid.unwrap_or(-1));
-                task(pid, machine.thread(pid, Moment::END).value.map_or("", |it| machine.comm(it, Moment::END).value))
+                task(
+                    pid,
+                    machine
+                        .thread(pid, SidebandIndex::END)
+                        .value
+                        .map_or("", |it| machine.comm(it, SidebandIndex::END).value),
+                )
             }
-            Key::Cpu => group
+            SortKey::Cpu => group
                 .cpu
-                .map_or(Cell::numbered(-1, "-001".into()), |cpu| Cell::numbered(cpu.into(), format!("{cpu:03}"))),
-            Key::Dso(end) => {
+                .map_or(KeyCell::numbered(-1, "-001".into()), |cpu| KeyCell::numbered(cpu.into(), format!("{cpu:03}"))),
+            SortKey::Dso(end) => {
                 let function = subject.point(end).function;
                 let name = function.file_name(session);
                 match end {
-                    End::Own => Cell { is_unresolved: function.dso.is_none(), ..Cell::named(name) },
-                    _ => {
-                        Cell { file_of_end: function.dso.map(|_| Reverse(name)), text: name.into(), ..Cell::default() }
-                    }
+                    BranchEnd::Own => KeyCell { is_unresolved: function.dso.is_none(), ..KeyCell::named(name) },
+                    _ => KeyCell {
+                        file_of_end: function.dso.map(|_| Reverse(name)),
+                        text: name.into(),
+                        ..KeyCell::default()
+                    },
                 }
             }
-            Key::Symbol(end) => symbol_cell(session, subject.point(end), end),
-            Key::Line(end) => Cell::named(subject.point(end).line(session)),
-            Key::Cycles => match subject.flags.cycles() {
-                0 => Cell::numbered(0, "-".into()),
-                cycles => Cell::numbered(-i64::from(cycles), cycles.to_string()),
+            SortKey::Symbol(end) => symbol_cell(session, subject.point(end), end),
+            SortKey::Line(end) => KeyCell::named(subject.point(end).line(session)),
+            SortKey::Cycles => match subject.flags.cycles() {
+                0 => KeyCell::numbered(0, "-".into()),
+                cycles => KeyCell::numbered(-i64::from(cycles), cycles.to_string()),
             },
-            Key::Mispredict if subject.flags.mispredicted() => Cell::named("Y"),
-            Key::Mispredict => Cell::named(if subject.flags.predicted() { "N" } else { "N/A" }),
+            SortKey::Mispredict if subject.flags.mispredicted() => KeyCell::named("Y"),
+            SortKey::Mispredict => KeyCell::named(if subject.flags.predicted() { "N" } else { "N/A" }),
         }
     }
 
@@ -162,21 +170,21 @@ impl Key {
     pub fn room(self, subject: &Subject, filters_files: bool) -> usize {
         const ADDRESS_DIGITS: usize = 16;
         match self {
-            Key::Dso(end) if subject.point(end).has_bare_address() && !filters_files => ADDRESS_DIGITS,
-            Key::Symbol(end) if subject.point(end).has_bare_address() => "[.] 0x".len() + ADDRESS_DIGITS,
+            SortKey::Dso(end) if subject.point(end).has_bare_address() && !filters_files => ADDRESS_DIGITS,
+            SortKey::Symbol(end) if subject.point(end).has_bare_address() => "[.] 0x".len() + ADDRESS_DIGITS,
             _ => 0,
         }
     }
 }
 
 /// The ends of branches are ordered by address, and other symbols by name.
-fn symbol_cell<'a>(session: &'a Session, point: &Point, end: End) -> Cell<'a> {
+fn symbol_cell<'a>(session: &'a Session, point: &CodePoint, end: BranchEnd) -> KeyCell<'a> {
     let is_kernel = point
         .function
         .dso
         .map_or_else(|| session.machine.is_kernel(point.address), |dso| session.machine.dso(dso).is_kernel());
     let level = match point.function.dso {
-        None if end != End::Own => 'H',
+        None if end != BranchEnd::Own => 'H',
         _ if is_kernel => 'k',
         _ => '.',
     };
@@ -184,10 +192,12 @@ fn symbol_cell<'a>(session: &'a Session, point: &Point, end: End) -> Cell<'a> {
         let text = format!("[{level}] {}", symbol.name());
         let file = point.function.dso.map_or(0, |dso| dso.0);
         return match end {
-            End::Own => {
-                Cell { number: u64::from(file) << 32 | u64::from(symbol.index), text, ..Cell::named(symbol.name()) }
-            }
-            _ => Cell { number: symbol.start.0, text, ..Cell::default() },
+            BranchEnd::Own => KeyCell {
+                number: u64::from(file) << 32 | u64::from(symbol.index),
+                text,
+                ..KeyCell::named(symbol.name())
+            },
+            _ => KeyCell { number: symbol.start.0, text, ..KeyCell::default() },
         };
     }
     let shown = point.offset.filter(|_| !is_kernel).map_or(point.address.0, |offset| offset.0);
@@ -196,6 +206,6 @@ fn symbol_cell<'a>(session: &'a Session, point: &Point, end: End) -> Cell<'a> {
         0 => format!("[{level}] {shown:016}"),
         _ => format!("[{level}] {shown:#018x}"),
     };
-    let number = if end == End::Own || point.address == Address::NONE { shown } else { point.address.0 };
-    Cell { is_unresolved: true, number, text, ..Cell::default() }
+    let number = if end == BranchEnd::Own || point.address == Address::NONE { shown } else { point.address.0 };
+    KeyCell { is_unresolved: true, number, text, ..KeyCell::default() }
 }

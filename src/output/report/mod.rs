@@ -11,12 +11,12 @@ mod table;
 
 use std::io::{self, Write};
 
-use self::keys::End;
-pub use self::keys::Key;
-use self::profile::Profile;
+use self::keys::BranchEnd;
+pub use self::keys::SortKey;
+use self::profile::ReportProfile;
 use self::style::{FrameKey, Order};
 pub use self::style::{GraphStyle, parse_percent};
-pub use self::table::Shown;
+pub use self::table::ShownColumns;
 use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::recording::{Body, kind, sample_type};
@@ -35,11 +35,11 @@ pub enum Mode {
 }
 
 /// The options as they were given. What is `None` or empty depends on the recording.
-pub struct Choices {
+pub struct ReportChoices {
     /// `None` counts a trace exactly.
     pub itrace: Option<Itrace>,
     pub mode: Option<Mode>,
-    pub keys: Vec<Key>,
+    pub keys: Vec<SortKey>,
     pub graph: Option<GraphStyle>,
     pub children: Option<bool>,
     pub percent_limit: Option<f64>,
@@ -67,9 +67,9 @@ pub enum Unreportable {
     GraphOfBranches,
 }
 
-struct Options {
+struct ReportOptions {
     mode: Mode,
-    keys: Vec<Key>,
+    keys: Vec<SortKey>,
     filter: Filter,
     graph: Option<GraphStyle>,
     children: bool,
@@ -82,9 +82,9 @@ struct Options {
     quiet: bool,
 }
 
-impl Options {
+impl ReportOptions {
     fn has_lines(&self) -> bool {
-        self.keys.iter().any(|key| matches!(key, Key::Line(_)))
+        self.keys.iter().any(|key| matches!(key, SortKey::Line(_)))
             || self.graph.is_some_and(|it| it.key != FrameKey::Function)
     }
 
@@ -93,37 +93,44 @@ impl Options {
     }
 
     /// The one value that the filters leave a key. It is then said once, unless no other column is left.
-    fn sole_value(&self, key: Key) -> Option<&str> {
-        let sole = |key: &Key| match key {
-            Key::Comm => <&[String; 1]>::try_from(&self.filter.comms[..]).ok(),
-            Key::Dso(End::Own) => self.filter.dsos[..].try_into().ok(),
-            Key::Symbol(End::Own) if self.filter.addresses.is_empty() => self.filter.symbols[..].try_into().ok(),
+    fn sole_value(&self, key: SortKey) -> Option<&str> {
+        let sole = |key: &SortKey| match key {
+            SortKey::Comm => <&[String; 1]>::try_from(&self.filter.comms[..]).ok(),
+            SortKey::Dso(BranchEnd::Own) => self.filter.dsos[..].try_into().ok(),
+            SortKey::Symbol(BranchEnd::Own) if self.filter.addresses.is_empty() => {
+                self.filter.symbols[..].try_into().ok()
+            }
             _ => None,
         };
         sole(&key).filter(|_| !self.keys.iter().all(|key| sole(key).is_some())).map(|[value]| value.as_str())
     }
 }
 
-fn default_keys(mode: Mode, is_exact: bool) -> Vec<Key> {
-    let (dso, symbol) = (Key::Dso(End::Own), Key::Symbol(End::Own));
-    let of_branches = [Key::Comm, Key::Dso(End::From), Key::Symbol(End::From), Key::Symbol(End::To)];
+fn default_keys(mode: Mode, is_exact: bool) -> Vec<SortKey> {
+    let (dso, symbol) = (SortKey::Dso(BranchEnd::Own), SortKey::Symbol(BranchEnd::Own));
+    let of_branches = [
+        SortKey::Comm,
+        SortKey::Dso(BranchEnd::From),
+        SortKey::Symbol(BranchEnd::From),
+        SortKey::Symbol(BranchEnd::To),
+    ];
     match mode {
-        Mode::Code => vec![Key::Comm, dso, symbol],
-        Mode::Branches => of_branches.into_iter().chain((!is_exact).then_some(Key::Cycles)).collect(),
-        Mode::BranchHistory => vec![Key::Line(End::Own), symbol, dso],
+        Mode::Code => vec![SortKey::Comm, dso, symbol],
+        Mode::Branches => of_branches.into_iter().chain((!is_exact).then_some(SortKey::Cycles)).collect(),
+        Mode::BranchHistory => vec![SortKey::Line(BranchEnd::Own), symbol, dso],
     }
 }
 
 pub struct Report<'a> {
     session: &'a Session,
-    options: Options,
+    options: ReportOptions,
     itrace: Itrace,
     is_exact: bool,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(session: &'a Session, choices: Choices, filter: Filter) -> Result<Report<'a>, Unreportable> {
-        let Choices { max_stack, shows_samples, shows_period, quiet, .. } = choices;
+    pub fn new(session: &'a Session, choices: ReportChoices, filter: Filter) -> Result<Report<'a>, Unreportable> {
+        let ReportChoices { max_stack, shows_samples, shows_period, quiet, .. } = choices;
         let is_exact = choices.itrace.is_none() && !session.streams().is_empty();
         let itrace = choices.itrace.unwrap_or_default();
         let recorded = |field| session.recording.events.iter().any(|event| event.attr.samples(field));
@@ -138,7 +145,7 @@ impl<'a> Report<'a> {
         if mode == Mode::BranchHistory {
             style.key = FrameKey::Address;
         }
-        let options = Options {
+        let options = ReportOptions {
             mode,
             keys: if choices.keys.is_empty() { default_keys(mode, is_exact) } else { choices.keys },
             filter,
@@ -151,7 +158,7 @@ impl<'a> Report<'a> {
             shows_period,
             quiet,
         };
-        let branch_key = options.keys.iter().find(|key| key.end().is_some_and(|end| end != End::Own));
+        let branch_key = options.keys.iter().find(|key| key.end().is_some_and(|end| end != BranchEnd::Own));
         match (mode, branch_key) {
             (Mode::Code | Mode::BranchHistory, Some(key)) => Err(Unreportable::BranchKey(key.name())),
             (Mode::Branches, _) if asks_for_stacks => Err(Unreportable::GraphOfBranches),
@@ -171,7 +178,7 @@ impl<'a> Report<'a> {
     }
 
     /// The exact profile, if any, and then that of each event that has samples.
-    pub fn count(&self) -> Vec<Profile<'a>> {
+    pub fn count(&self) -> Vec<ReportProfile<'a>> {
         let mut profiles = sampled::profiles(self.session, &self.options, &self.itrace);
         if self.is_exact {
             profiles.insert(0, exact::profile(self.session, &self.options));
@@ -179,7 +186,7 @@ impl<'a> Report<'a> {
         profiles
     }
 
-    pub fn write(&self, out: &mut impl Write, profiles: &[Profile<'a>]) -> io::Result<Shown> {
+    pub fn write(&self, out: &mut impl Write, profiles: &[ReportProfile<'a>]) -> io::Result<ShownColumns> {
         let options = &self.options;
         if !options.quiet {
             writeln!(out, "#")?;
@@ -191,6 +198,6 @@ impl<'a> Report<'a> {
             writeln!(out, "# Total Lost Samples: {}\n#", lost.fold(0, u64::saturating_add))?;
         }
         let mut tables = profiles.iter().map(|profile| table::write(out, self.session, options, profile));
-        tables.try_fold(Shown::Nothing, |most, shown| Ok(most.max(shown?)))
+        tables.try_fold(ShownColumns::Nothing, |most, shown| Ok(most.max(shown?)))
     }
 }

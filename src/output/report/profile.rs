@@ -2,15 +2,15 @@
 
 use unspool_flow::{Address, Offset};
 
-use super::keys::End;
-use crate::analysis::{Function, Group, Numbering, Spot, UNKNOWN, Weight};
+use super::keys::BranchEnd;
+use crate::analysis::{AddrLocation, Function, Group, Numbering, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::machine::Location;
 use crate::recording::BranchFlags;
 
 /// A place in the code, as exact as the report needs it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Point {
+pub struct CodePoint {
     pub function: Function,
     /// `None` for a whole function.
     pub offset: Option<Offset>,
@@ -18,15 +18,15 @@ pub struct Point {
     pub address: Address,
 }
 
-impl Point {
-    pub fn whole(function: Function) -> Point {
-        Point { function, ..Point::default() }
+impl CodePoint {
+    pub fn whole(function: Function) -> CodePoint {
+        CodePoint { function, ..CodePoint::default() }
     }
 
-    pub fn spot<'a>(&self, session: &'a Session) -> Spot<'a> {
+    pub fn spot<'a>(&self, session: &'a Session) -> AddrLocation<'a> {
         let whole = self.function.spot(session);
         let exact = self.function.dso.zip(self.offset).map(|(dso, offset)| Location { dso, offset });
-        Spot { location: exact.or(whole.location), ..whole }
+        AddrLocation { location: exact.or(whole.location), ..whole }
     }
 
     /// Whether it prints as a number, for want of a symbol.
@@ -43,22 +43,22 @@ impl Point {
 /// The code that a row is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Subject {
-    pub own: Point,
+    pub own: CodePoint,
     /// The ends of a branch, in a report on branches.
-    pub ends: [Point; 2],
+    pub ends: [CodePoint; 2],
     pub flags: BranchFlags,
 }
 
 impl Subject {
-    pub fn at(own: Point) -> Subject {
+    pub fn at(own: CodePoint) -> Subject {
         Subject { own, ..Subject::default() }
     }
 
-    pub fn point(&self, end: End) -> &Point {
+    pub fn point(&self, end: BranchEnd) -> &CodePoint {
         match end {
-            End::Own => &self.own,
-            End::From => &self.ends[0],
-            End::To => &self.ends[1],
+            BranchEnd::Own => &self.own,
+            BranchEnd::From => &self.ends[0],
+            BranchEnd::To => &self.ends[1],
         }
     }
 }
@@ -93,16 +93,16 @@ impl Amount {
 }
 
 #[derive(Clone, Copy)]
-pub struct Node {
+pub struct ProfileNode {
     pub parent: Option<u32>,
-    /// An index into [`Profile::subjects`].
+    /// An index into [`ReportProfile::subjects`].
     pub subject: u32,
     /// That of the stacks that end here.
     pub own: Amount,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
+pub enum ProfileSource {
     /// With the number of samples.
     Samples(u64),
     /// Whole functions, with calls and perhaps time.
@@ -111,30 +111,30 @@ pub enum Source {
     Branches,
 }
 
-pub struct Profile<'a> {
+pub struct ReportProfile<'a> {
     pub event: String,
-    pub source: Source,
+    pub source: ProfileSource,
     pub has_stacks: bool,
     /// With that of the samples that filters hide.
     pub total: Amount,
     pub subjects: Numbering<(Group<'a>, Subject)>,
     /// Depth first.
-    pub nodes: Vec<Node>,
+    pub nodes: Vec<ProfileNode>,
     /// The depth at which stacks were cut, if there were too many.
     pub cut_at: Option<usize>,
 }
 
-impl<'a> Profile<'a> {
-    pub fn new(event: &str, source: Source, has_stacks: bool) -> Profile<'a> {
+impl<'a> ReportProfile<'a> {
+    pub fn new(event: &str, source: ProfileSource, has_stacks: bool) -> ReportProfile<'a> {
         let (total, subjects, nodes) = Default::default();
-        Profile { event: event.into(), source, has_stacks, total, subjects, nodes, cut_at: None }
+        ReportProfile { event: event.into(), source, has_stacks, total, subjects, nodes, cut_at: None }
     }
 
     /// Returns the index of the new node.
     pub fn push(&mut self, parent: Option<u32>, group: Group<'a>, subject: Subject, own: Amount) -> u32 {
         let subject = self.subjects.number((group, subject));
         self.total.add(own);
-        self.nodes.push(Node { parent, subject, own });
+        self.nodes.push(ProfileNode { parent, subject, own });
         self.nodes.len() as u32 - 1
     }
 }

@@ -5,15 +5,15 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::Options;
-use super::keys::{Cell, Key};
-use super::profile::{Amount, Profile, Subject};
+use super::ReportOptions;
+use super::keys::{KeyCell, SortKey};
+use super::profile::{Amount, ReportProfile, Subject};
 use super::style::Order;
 use crate::decode::Session;
 
 #[derive(Default)]
-pub struct Row<'a> {
-    pub cells: Vec<Cell<'a>>,
+pub struct ReportRow<'a> {
+    pub cells: Vec<KeyCell<'a>>,
     pub own: Amount,
     /// The period of all stacks that hold it.
     pub with_children: u64,
@@ -24,14 +24,14 @@ pub struct Row<'a> {
 }
 
 pub struct Rows<'a> {
-    pub rows: Vec<Row<'a>>,
+    pub rows: Vec<ReportRow<'a>>,
     /// For each subject of the profile, unless a filter hides it.
     pub of_subject: Vec<Option<u32>>,
     /// For each key.
     pub widths: Vec<usize>,
 }
 
-fn is_shown(session: &Session, options: &Options, subject: &Subject) -> bool {
+fn is_shown(session: &Session, options: &ReportOptions, subject: &Subject) -> bool {
     let (filter, point) = (&options.filter, &subject.own);
     match point.address {
         _ if !filter.looks_at_code() => true,
@@ -41,7 +41,7 @@ fn is_shown(session: &Session, options: &Options, subject: &Subject) -> bool {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(session: &'a Session, options: &Options, profile: &Profile<'a>, children: bool) -> Rows<'a> {
+    pub fn new(session: &'a Session, options: &ReportOptions, profile: &ReportProfile<'a>, children: bool) -> Rows<'a> {
         let mut has_row = vec![children; profile.subjects.values.len()];
         profile.nodes.iter().for_each(|node| has_row[node.subject as usize] |= node.own.samples != 0);
         let mut widths: Vec<_> = options.keys.iter().map(|key| key.heading().len()).collect();
@@ -49,7 +49,7 @@ impl<'a> Rows<'a> {
         let mut number = |(group, subject): &(_, Subject)| {
             let cells: Vec<_> = options.keys.iter().map(|key| key.cell(session, group, subject)).collect();
             for ((width, cell), key) in widths.iter_mut().zip(&cells).zip(&options.keys) {
-                let room = Key::room(*key, subject, !options.filter.dsos.is_empty());
+                let room = SortKey::room(*key, subject, !options.filter.dsos.is_empty());
                 *width = room.max(cell.text.chars().count()).max(*width);
             }
             let next = numbers.len() as u32;
@@ -58,14 +58,14 @@ impl<'a> Rows<'a> {
         let row_of =
             |(it, has_row): (&(_, Subject), bool)| (has_row && is_shown(session, options, &it.1)).then(|| number(it));
         let of_subject = profile.subjects.values.iter().zip(has_row).map(row_of).collect();
-        let mut rows: Vec<_> = (0..numbers.len()).map(|_| Row::default()).collect();
+        let mut rows: Vec<_> = (0..numbers.len()).map(|_| ReportRow::default()).collect();
         numbers.into_iter().for_each(|(cells, number)| rows[number as usize].cells = cells);
         let mut rows = Rows { rows, of_subject, widths };
         rows.add_up(profile, options.order(children));
         rows
     }
 
-    fn add_up(&mut self, profile: &Profile<'_>, order: Order) {
+    fn add_up(&mut self, profile: &ReportProfile<'_>, order: Order) {
         // The period of each node with its callees, and the depth of those.
         let mut below: Vec<_> = profile.nodes.iter().map(|node| (node.own.period, 1)).collect();
         for (index, node) in profile.nodes.iter().enumerate().rev() {

@@ -6,60 +6,60 @@ use std::convert::Infallible;
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::keys::{End, Key};
-use super::profile::{Amount, Point, Profile, Source, Subject};
-use super::{Mode, Options};
+use super::keys::{BranchEnd, SortKey};
+use super::profile::{Amount, CodePoint, ProfileSource, ReportProfile, Subject};
+use super::{Mode, ReportOptions};
 use crate::analysis::{Filter, Function, Group, Grouping, Resolver};
 use crate::decode::{Selection, Session, Task};
 use crate::recording::BranchFlags;
-use crate::synth::{Itrace, Sample, Samples, Synth, SynthEvent, What, context};
+use crate::synth::{Itrace, Sample, SampleKind, Samples, Synth, SynthEvent, context};
 
 /// The samples of one event.
 #[derive(Default)]
-struct Sums<'a> {
+struct SampleSums<'a> {
     samples: u64,
     has_stacks: bool,
     /// That of the samples that filters hide.
     hidden: Amount,
     /// Outermost frame first.
-    stacks: FxHashMap<Group<'a>, FxHashMap<Vec<Point>, Amount>>,
+    stacks: FxHashMap<Group<'a>, FxHashMap<Vec<CodePoint>, Amount>>,
     branches: FxHashMap<(Group<'a>, Subject), u64>,
 }
 
-struct Collector<'a, 'o> {
-    options: &'o Options,
+struct SampleCollector<'a, 'o> {
+    options: &'o ReportOptions,
     resolver: Resolver<'a>,
     grouping: Grouping,
     /// The part of the filter that hides samples and leaves them in the total.
     tasks: Filter,
     keeps_offsets: bool,
     looks_at_sample: bool,
-    stack: Vec<Point>,
+    stack: Vec<CodePoint>,
     /// By event: the recorded ones, and then the synthesised.
-    events: BTreeMap<usize, Sums<'a>>,
+    events: BTreeMap<usize, SampleSums<'a>>,
 }
 
-impl<'a, 'o> Collector<'a, 'o> {
-    fn new(session: &'a Session, options: &'o Options) -> Self {
+impl<'a, 'o> SampleCollector<'a, 'o> {
+    fn new(session: &'a Session, options: &'o ReportOptions) -> Self {
         let Selection { pids, tids, .. } = options.filter.selection.clone();
         let selection = Selection { pids, tids, ..Selection::default() };
-        Collector {
+        SampleCollector {
             options,
             resolver: Resolver::new(session),
-            grouping: Key::grouping(&options.keys),
+            grouping: SortKey::grouping(&options.keys),
             tasks: Filter { selection, comms: options.filter.comms.clone(), ..Filter::default() },
             keeps_offsets: options.has_lines() || !options.filter.addresses.is_empty(),
-            looks_at_sample: options.keys.iter().any(|key| key.end() == Some(End::Own))
+            looks_at_sample: options.keys.iter().any(|key| key.end() == Some(BranchEnd::Own))
                 || options.filter.looks_at_code(),
             stack: Vec::new(),
             events: BTreeMap::new(),
         }
     }
 
-    fn point(&mut self, task: Task, address: Address) -> Point {
+    fn point(&mut self, task: Task, address: Address) -> CodePoint {
         let spot = self.resolver.resolve(task, address);
         let is_bare = spot.symbol.is_none();
-        Point {
+        CodePoint {
             function: Function::of(&spot),
             offset: spot.location.map(|at| at.offset).filter(|_| is_bare || self.keeps_offsets),
             address: if is_bare || !self.options.filter.addresses.is_empty() { address } else { Address::NONE },
@@ -83,11 +83,11 @@ impl<'a, 'o> Collector<'a, 'o> {
         self.stack.reverse();
     }
 
-    fn add_branches(&mut self, sample: &Sample<'_>, group: Group<'a>, sums: &mut Sums<'a>) {
+    fn add_branches(&mut self, sample: &Sample<'_>, group: Group<'a>, sums: &mut SampleSums<'a>) {
         // The bits of `mispred`, `predicted` and `cycles`.
         const SORTED_BY: u64 = 0xf_fff3;
         let task = sample.stamp.task;
-        let own = if self.looks_at_sample { self.point(task, sample.ip) } else { Point::default() };
+        let own = if self.looks_at_sample { self.point(task, sample.ip) } else { CodePoint::default() };
         for branch in sample.branches {
             let ends = [branch.from, branch.to].map(|end| self.point(task, end));
             let subject = Subject { own, ends, flags: BranchFlags(branch.flags.0 & SORTED_BY) };
@@ -96,12 +96,12 @@ impl<'a, 'o> Collector<'a, 'o> {
     }
 }
 
-impl Samples for Collector<'_, '_> {
+impl Samples for SampleCollector<'_, '_> {
     fn sample(&mut self, sample: &Sample<'_>) {
         let (session, selection) = (self.resolver.session, &self.options.filter.selection);
         let event = match sample.what {
-            What::Recorded(_, record, _) => Some(record.origin.event.unwrap_or(0)),
-            What::Counter(event) => Some(event),
+            SampleKind::Recorded(_, record, _) => Some(record.origin.event.unwrap_or(0)),
+            SampleKind::Counter(event) => Some(event),
             _ => SynthEvent::of(&sample.what).map(|event| session.recording.events.len() + event as usize),
         };
         let on_branches = self.options.mode == Mode::Branches;
@@ -130,16 +130,16 @@ impl Samples for Collector<'_, '_> {
     }
 }
 
-pub fn profiles<'a>(session: &'a Session, options: &Options, itrace: &Itrace) -> Vec<Profile<'a>> {
+pub fn profiles<'a>(session: &'a Session, options: &ReportOptions, itrace: &Itrace) -> Vec<ReportProfile<'a>> {
     let synth = Synth::new(session, itrace.clone());
     let selection = Selection { pids: Vec::new(), tids: Vec::new(), ..options.filter.selection.clone() };
     let request = synth.request(&selection, |_| false, 0);
-    let new_worker = || (synth.scratch(), Collector::new(session, options));
+    let new_worker = || (synth.scratch(), SampleCollector::new(session, options));
     let Ok(workers) = session.for_each_slice(&request, new_worker, |(scratch, collector), slice| {
         synth.run(slice, scratch, collector);
         Ok::<(), Infallible>(())
     });
-    let mut events = BTreeMap::<usize, Vec<Sums<'a>>>::new();
+    let mut events = BTreeMap::<usize, Vec<SampleSums<'a>>>::new();
     for (event, sums) in workers.into_iter().flat_map(|(_, collector)| collector.events) {
         events.entry(event).or_default().push(sums);
     }
@@ -149,9 +149,9 @@ pub fn profiles<'a>(session: &'a Session, options: &Options, itrace: &Itrace) ->
     events.into_iter().map(|(event, parts)| join(name(event), parts)).collect()
 }
 
-fn join<'a>(event: &str, parts: Vec<Sums<'a>>) -> Profile<'a> {
-    let source = Source::Samples(parts.iter().map(|part| part.samples).sum());
-    let mut profile = Profile::new(event, source, parts.iter().any(|part| part.has_stacks));
+fn join<'a>(event: &str, parts: Vec<SampleSums<'a>>) -> ReportProfile<'a> {
+    let source = ProfileSource::Samples(parts.iter().map(|part| part.samples).sum());
+    let mut profile = ReportProfile::new(event, source, parts.iter().any(|part| part.has_stacks));
     let mut stacks = BTreeMap::<_, Amount>::new();
     for part in parts {
         profile.total.add(part.hidden);
@@ -163,7 +163,7 @@ fn join<'a>(event: &str, parts: Vec<Sums<'a>>) -> Profile<'a> {
         }
     }
     // In this order a stack follows those that share the most with it, and is never the start of an earlier one.
-    let mut open: Vec<(Group<'a>, Point, u32)> = Vec::new();
+    let mut open: Vec<(Group<'a>, CodePoint, u32)> = Vec::new();
     for ((group, stack), amount) in stacks {
         open.truncate(open.iter().zip(&stack).take_while(|(it, point)| (it.0, it.1) == (group, **point)).count());
         for (depth, &point) in stack.iter().enumerate().skip(open.len()) {

@@ -1,7 +1,7 @@
 //! The words of `-g`.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum GraphForm {
     /// A tree with shares of the whole.
     Graph,
     /// A tree with shares of the parent.
@@ -34,7 +34,7 @@ pub enum Value {
 #[derive(Clone, Copy, Debug)]
 pub struct GraphStyle {
     /// `None` prints no graphs.
-    pub form: Option<Form>,
+    pub form: Option<GraphForm>,
     /// The least percentage that is shown.
     pub threshold: Option<f64>,
     /// The most branches of a node to show.
@@ -46,7 +46,7 @@ pub struct GraphStyle {
 
 impl Default for GraphStyle {
     fn default() -> GraphStyle {
-        let (form, key) = (Some(Form::Graph), FrameKey::Function);
+        let (form, key) = (Some(GraphForm::Graph), FrameKey::Function);
         GraphStyle { form, threshold: None, limit: usize::MAX, order: None, key, value: Value::Percent }
     }
 }
@@ -63,10 +63,10 @@ impl GraphStyle {
             let unknown = || format!("`{word}` is no form, threshold, limit, order, key or value; see --help");
             match word.as_str() {
                 "none" => style.form = None,
-                "graph" => style.form = Some(Form::Graph),
-                "fractal" => style.form = Some(Form::Fractal),
-                "flat" => style.form = Some(Form::Flat),
-                "folded" => style.form = Some(Form::Folded),
+                "graph" => style.form = Some(GraphForm::Graph),
+                "fractal" => style.form = Some(GraphForm::Fractal),
+                "flat" => style.form = Some(GraphForm::Flat),
+                "folded" => style.form = Some(GraphForm::Folded),
                 "caller" => style.order = Some(Order::Caller),
                 "callee" => style.order = Some(Order::Callee),
                 "function" => style.key = FrameKey::Function,

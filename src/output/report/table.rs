@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::Options;
-use super::graph::{Graphs, Layout};
-use super::keys::Key;
-use super::profile::{Profile, Source};
-use super::rows::{Row, Rows};
+use super::ReportOptions;
+use super::graph::{CallGraphs, GraphLayout};
+use super::keys::SortKey;
+use super::profile::{ProfileSource, ReportProfile};
+use super::rows::{ReportRow, Rows};
 use crate::decode::Session;
 use crate::output::losses::printable;
 
@@ -27,7 +27,7 @@ enum Figure {
 }
 
 impl Figure {
-    fn text(self, row: &Row<'_>, total: u64) -> String {
+    fn text(self, row: &ReportRow<'_>, total: u64) -> String {
         match self {
             Figure::Children => format!("{:.2}%", percent(row.with_children, total)),
             Figure::Share => format!("{:.2}%", percent(row.own.period, total)),
@@ -41,17 +41,17 @@ impl Figure {
 }
 
 /// Each with its heading and width.
-fn figures(options: &Options, profile: &Profile<'_>, children: bool) -> Vec<(Figure, &'static str, usize)> {
-    let (total, is_sampled) = (profile.total, matches!(profile.source, Source::Samples(_)));
+fn figures(options: &ReportOptions, profile: &ReportProfile<'_>, children: bool) -> Vec<(Figure, &'static str, usize)> {
+    let (total, is_sampled) = (profile.total, matches!(profile.source, ProfileSource::Samples(_)));
     let width = |heading: &str, sum: u64| heading.len().max(sum.to_string().len());
-    let counted = if profile.source == Source::Branches { "Branches" } else { "Instructions" };
+    let counted = if profile.source == ProfileSource::Branches { "Branches" } else { "Instructions" };
     let all = [
         (children, Figure::Children, "Children", 8),
         (true, Figure::Share, if children { "Self" } else { "Overhead" }, 8),
         (is_sampled && options.shows_samples, Figure::Samples, "Samples", 12),
         (options.shows_period, Figure::Period, "Period", 12),
         (!is_sampled, Figure::Period, counted, width(counted, total.period)),
-        (profile.source == Source::Functions, Figure::Calls, "Calls", width("Calls", total.calls)),
+        (profile.source == ProfileSource::Functions, Figure::Calls, "Calls", width("Calls", total.calls)),
         (total.nanoseconds != 0, Figure::Time, "Time (ns)", width("Time (ns)", total.nanoseconds)),
         (total.cycles != 0, Figure::Cycles, "Cycles", width("Cycles", total.cycles)),
     ];
@@ -67,10 +67,10 @@ fn rounded(mut count: u64) -> String {
     format!("{count}{}", units[0])
 }
 
-fn write_totals(out: &mut impl Write, profile: &Profile<'_>) -> io::Result<()> {
+fn write_totals(out: &mut impl Write, profile: &ReportProfile<'_>) -> io::Result<()> {
     let (event, total) = (printable(&profile.event), profile.total);
     match profile.source {
-        Source::Samples(count) => writeln!(
+        ProfileSource::Samples(count) => writeln!(
             out,
             "# Samples: {} of event '{event}'\n# Event count (approx.): {}",
             rounded(count),
@@ -91,13 +91,18 @@ fn write_totals(out: &mut impl Write, profile: &Profile<'_>) -> io::Result<()> {
 
 /// How much of a table there was to print, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shown {
+pub enum ShownColumns {
     Nothing,
     AllBelowLimit,
     Rows,
 }
 
-pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile: &Profile<'_>) -> io::Result<Shown> {
+pub fn write(
+    out: &mut impl Write,
+    session: &Session,
+    options: &ReportOptions,
+    profile: &ReportProfile<'_>,
+) -> io::Result<ShownColumns> {
     let (children, total) = (options.children && profile.has_stacks, profile.total.period);
     let (rows, order) = (Rows::new(session, options, profile, children), options.order(children));
     let figures = figures(options, profile, children);
@@ -110,16 +115,22 @@ pub fn write(out: &mut impl Write, session: &Session, options: &Options, profile
         let dots: Vec<_> = headings.iter().map(|heading| ".".repeat(heading.len())).collect();
         writeln!(out, "# {}\n# {}\n#", headings.join("  "), dots.join("  "))?;
     }
-    let layout = Layout { order, children, skips_first: options.keys.first() == Some(&Key::Symbol(super::End::Own)) };
-    let graphs =
-        options.graph.filter(|_| profile.has_stacks).map(|style| Graphs::new(session, profile, &rows, style, layout));
-    let mut shown = if rows.rows.is_empty() { Shown::Nothing } else { Shown::AllBelowLimit };
+    let layout = GraphLayout {
+        order,
+        children,
+        skips_first: options.keys.first() == Some(&SortKey::Symbol(super::BranchEnd::Own)),
+    };
+    let graphs = options
+        .graph
+        .filter(|_| profile.has_stacks)
+        .map(|style| CallGraphs::new(session, profile, &rows, style, layout));
+    let mut shown = if rows.rows.is_empty() { ShownColumns::Nothing } else { ShownColumns::AllBelowLimit };
     for number in rows.ranking(children.then_some(order)) {
         let row = &rows.rows[number as usize];
         if percent(if children { row.with_children } else { row.own.period }, total) < options.percent_limit {
             break;
         }
-        shown = Shown::Rows;
+        shown = ShownColumns::Rows;
         for (figure, _, width) in &figures {
             write!(out, "  {:>width$}", figure.text(row, total))?;
         }

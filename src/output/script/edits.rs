@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::fast::call_ret::{LeapLines, Piece};
+use super::fast::call_ret::{CallRetLines, TextPiece};
 use super::format::head::write_time;
 use crate::machine::ThreadId;
 use crate::output::text::Text;
@@ -15,8 +15,8 @@ use crate::recording::Nanos;
 pub enum Edit {
     /// Spaces after a `callindent` field of this length, up to a column that follows the depth of calls.
     Pad(usize),
-    /// Whole lines of the draft's `leaps`, each with such padding.
-    Leaps { head: Piece, first: u32, end: u32 },
+    /// Whole lines of the draft's `call_rets`, each with such padding.
+    Leaps { head: TextPiece, first: u32, end: u32 },
     /// A time that is to be relative.
     Time(Nanos),
     /// The text up to `end` stays only if the rule says so.
@@ -57,7 +57,7 @@ pub struct Draft {
     pub text: Vec<u8>,
     /// Each with the place in the text at which it goes, in order.
     pub edits: Vec<(usize, Edit)>,
-    pub leaps: LeapLines,
+    pub call_rets: CallRetLines,
 }
 
 #[derive(Default)]
@@ -98,7 +98,7 @@ impl Draft {
             copied = at;
             match edit {
                 Edit::Pad(count) => spare.spaces(count),
-                Edit::Leaps { head, first, end } => self.leaps.write(spare, head, first..end),
+                Edit::Leaps { head, first, end } => self.call_rets.write(spare, head, first..end),
                 Edit::Time(time) => write_time(spare, time, nanoseconds),
                 Edit::Gate { end, .. } => copied = end,
             }
@@ -106,19 +106,19 @@ impl Draft {
         spare.extend_from_slice(&self.text[copied..]);
         std::mem::swap(&mut self.text, spare);
         spare.clear();
-        self.leaps.clear();
+        self.call_rets.clear();
     }
 }
 
 impl Editor {
     /// Turns each edit into what it is to put there.
-    pub fn settle(&mut self, Draft { edits, leaps, .. }: &mut Draft, times: Times) {
+    pub fn settle(&mut self, Draft { edits, call_rets, .. }: &mut Draft, times: Times) {
         let mut dropped_until = 0;
         for (at, edit) in edits {
             match edit {
                 _ if *at < dropped_until => {}
                 Edit::Pad(length) => *length = self.padding(*length),
-                Edit::Leaps { first, end, .. } => leaps.settle(*first..*end, |length| self.padding(length)),
+                Edit::Leaps { first, end, .. } => call_rets.settle(*first..*end, |length| self.padding(length)),
                 Edit::Time(time) => {
                     let reference = *self.reference_time.get_or_insert(*time);
                     self.reference_time = Some(if times == Times::SincePrevious { *time } else { reference });

@@ -26,7 +26,7 @@ impl Script<'_> {
     }
 }
 
-impl dlfilter::Lines for Printer<'_, '_> {
+impl dlfilter::FilteredLines for Printer<'_, '_> {
     fn verbatim(&mut self, text: &[u8]) {
         self.catch_up();
         self.lines.draft.text.extend_from_slice(text);

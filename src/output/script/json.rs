@@ -3,7 +3,7 @@
 use unspool_flow::{Address, Cause, Isa};
 
 use super::format::fields::Fields;
-use super::format::layout::Layout;
+use super::format::layout::EventLayout;
 use super::format::line::Lines;
 use super::format::records::error_of;
 use super::format::{flags, head, notes};
@@ -13,7 +13,7 @@ use crate::output::disassembly::write_bytes;
 use crate::output::sideband::write_tracepoint;
 use crate::output::text::Text;
 use crate::recording::{BranchEntry, Record};
-use crate::synth::{Sample, What};
+use crate::synth::{Sample, SampleKind};
 
 /// Every value is followed by a comma, which closing its object or array takes back.
 trait Json {
@@ -71,7 +71,7 @@ impl Json for Vec<u8> {
 }
 
 impl Lines<'_> {
-    pub fn write_json_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    pub fn write_json_sample(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let (session, fields) = (self.script.session, layout.fields);
         self.open_object("sample", sample.stamp, fields);
         if fields.contains(Fields::PERIOD) {
@@ -83,7 +83,7 @@ impl Lines<'_> {
         if fields.contains(Fields::FLAGS) {
             self.quoted("flags", |lines| flags::write_flags(&mut lines.draft.text, sample.flags));
         }
-        if let What::Recorded(_, record, recorded) = sample.what {
+        if let SampleKind::Recorded(_, record, recorded) = sample.what {
             if fields.contains(Fields::MISC) {
                 self.draft.text.key("", "misc").string(Some(&flags::misc(record)));
             }
@@ -179,7 +179,7 @@ impl Lines<'_> {
     }
 
     /// What `callindent` prints: the function that a branch enters or leaves, and the file of the branch.
-    fn function(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn function(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let (script, (name, address)) = (self.script, self.function_of(sample, layout));
         let mut file_of = |address| {
             let spot = self.resolver.resolve(sample.stamp.task, address);
@@ -232,7 +232,7 @@ impl Lines<'_> {
         }
     }
 
-    fn stacks(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn stacks(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let fields = layout.fields;
         if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
             self.draft.text.key("", "callchain").push(b'[');

@@ -9,7 +9,7 @@ use unspool_flow::Address;
 
 use crate::decode::Session;
 use crate::machine::DsoId;
-use crate::recording::{Body, Moment, Nanos, kind};
+use crate::recording::{Body, Nanos, SidebandIndex, kind};
 
 pub struct MissingFiles {
     tried_early: FxHashSet<DsoId>,
@@ -26,7 +26,8 @@ impl MissingFiles {
             if map.path.starts_with(b"/") {
                 starts.entry(map.pid).or_default().push(map.start);
             } else if map.path == b"[vdso]" {
-                let (mut starts, moment) = (starts.remove(&map.pid).unwrap_or_default(), Moment(index as u32 + 1));
+                let (mut starts, moment) =
+                    (starts.remove(&map.pid).unwrap_or_default(), SidebandIndex(index as u32 + 1));
                 starts.sort_unstable();
                 let thread = machine.thread(map.tid, moment).value;
                 let files = starts.into_iter().filter_map(|start| Some(machine.map(thread, start, moment)?.dso));
@@ -35,7 +36,7 @@ impl MissingFiles {
         }
         let sampled = session.recording.sideband.select(|kind| kind == kind::SAMPLE).find_map(|(index, record)| {
             let Body::Sample(sample) = record.body else { return None };
-            let file = machine.map(None, sample.ip, Moment(index as u32))?.dso;
+            let file = machine.map(None, sample.ip, SidebandIndex(index as u32))?.dso;
             (machine.dso(file).name() == "[kernel.kallsyms]").then_some((file, record.origin.time))
         });
         MissingFiles { tried_early, sampled }

@@ -16,9 +16,9 @@ use std::sync::OnceLock;
 
 use self::edits::Editor;
 pub use self::edits::Times;
-pub use self::format::fields::{BadFields, Choices, Fields};
-use self::format::head::Style;
-use self::format::layout::{Layout, Layouts, Unprintable};
+pub use self::format::fields::{BadFields, FieldChoices, Fields};
+use self::format::head::HeadStyle;
+use self::format::layout::{EventLayout, EventLayouts, Unprintable};
 use self::format::places::Places;
 pub use self::format::records::error_of;
 use self::missing::MissingFiles;
@@ -26,21 +26,21 @@ use self::printer::Printer;
 use self::source::LineNumbers;
 use super::disassembly::Syntax;
 use crate::analysis::Filter;
-use crate::decode::{Conveyor, Selection, Session, Turn};
+use crate::decode::{InOrder, ReorderBuffer, Selection, Session};
 use crate::output::dlfilter::Dlfilter;
 use crate::synth::{Itrace, Synth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
+pub enum ScriptForm {
     Text,
     Json,
 }
 
 #[derive(Clone, Debug)]
-pub struct Options {
-    pub form: Form,
+pub struct ScriptOptions {
+    pub form: ScriptForm,
     pub itrace: Itrace,
-    pub choices: Choices,
+    pub choices: FieldChoices,
     pub filter: Filter,
     /// The types of sideband record to print.
     pub records: Vec<u32>,
@@ -62,13 +62,13 @@ pub struct Options {
     pub max_blocks: Option<NonZeroUsize>,
 }
 
-impl Options {
+impl ScriptOptions {
     /// perf's defaults.
-    pub fn new(itrace: Itrace) -> Options {
-        Options {
-            form: Form::Text,
+    pub fn new(itrace: Itrace) -> ScriptOptions {
+        ScriptOptions {
+            form: ScriptForm::Text,
             itrace,
-            choices: Choices::default(),
+            choices: FieldChoices::default(),
             filter: Filter::default(),
             records: Vec::new(),
             nanoseconds: false,
@@ -88,30 +88,30 @@ impl Options {
 
 pub struct Script<'a> {
     session: &'a Session,
-    options: Options,
-    layouts: Layouts,
+    options: ScriptOptions,
+    layouts: EventLayouts,
     places: Places<'a>,
     line_numbers: LineNumbers,
     missing: OnceLock<MissingFiles>,
 }
 
 impl<'a> Script<'a> {
-    pub fn new(session: &'a Session, mut options: Options) -> Result<Script<'a>, Unprintable> {
+    pub fn new(session: &'a Session, mut options: ScriptOptions) -> Result<Script<'a>, Unprintable> {
         let itrace = &mut options.itrace;
         if itrace.callchains || itrace.late_callchains {
             options.max_stack = options.max_stack.max(itrace.callchain_size);
         }
         itrace.call_depth = options.choices.names_any(Fields::CALLINDENT) || !options.graph_functions.is_empty();
         itrace.ipc = options.choices.names_any(Fields::IPC);
-        let layouts = Layouts::new(session, itrace, &options.choices, options.callchains)?;
+        let layouts = EventLayouts::new(session, itrace, &options.choices, options.callchains)?;
         let places = Places { session, name_width: options.name_width };
         Ok(Script { session, options, layouts, places, line_numbers: LineNumbers::default(), missing: OnceLock::new() })
     }
 
     #[inline]
-    fn style(&self, layout: &Layout) -> Style {
+    fn style(&self, layout: &EventLayout) -> HeadStyle {
         let pads_comm = !(layout.has_callchain && layout.fields.contains(Fields::IP));
-        Style { fields: layout.fields, pads_comm, nanoseconds: self.options.nanoseconds }
+        HeadStyle { fields: layout.fields, pads_comm, nanoseconds: self.options.nanoseconds }
     }
 
     /// Writes the text to `out`, and returns how many bytes that was.
@@ -129,12 +129,12 @@ impl<'a> Script<'a> {
             self.bytes_per_block(&synth),
         );
         let mut written = 0;
-        let conveyor = Conveyor::new(session.tuning.jobs, |text: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(session.tuning.jobs, |text: &mut Vec<u8>| {
             written += text.len() as u64;
             out.write_all(text).map(|()| text.clear())
         });
-        let editor = Turn::new(Editor::default());
-        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &conveyor), dlfilter.map(Dlfilter::sieve));
+        let editor = InOrder::new(Editor::default());
+        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &reorder), dlfilter.map(Dlfilter::sieve));
         session.for_each_slice(&request, new_worker, |(scratch, printer, sieve), slice| {
             printer.print(slice, |printer| match sieve {
                 Some(sieve) => sieve.run(slice.number, printer, |sink| synth.run(slice, scratch, sink)),
@@ -144,7 +144,7 @@ impl<'a> Script<'a> {
                 }
             })
         })?;
-        drop(conveyor);
+        drop(reorder);
         out.flush().map(|()| written)
     }
 

@@ -10,13 +10,13 @@ use super::fast::branches::{BranchText, CACHEABLE};
 use super::fast::call_ret::LEAP_FIELDS;
 use super::format::fields::Fields;
 use super::format::head::Heads;
-use super::format::layout::Layout;
+use super::format::layout::EventLayout;
 use super::format::line::{self, Lines};
-use super::{Form, Script};
-use crate::analysis::{Crossings, Stamp};
-use crate::decode::{Conveyor, Slice, Stretch, Turn};
+use super::{Script, ScriptForm};
+use crate::analysis::{FunctionEdges, Stamp};
+use crate::decode::{InOrder, ReorderBuffer, Slice, Stretch};
 use crate::recording::Record;
-use crate::synth::{Leap, Sample, Samples, What};
+use crate::synth::{CallRetSample, Sample, SampleKind, Samples};
 
 /// A slice that has made this much text waits for its turn to write it.
 const MOST_TEXT: usize = 4 << 20;
@@ -27,38 +27,39 @@ pub struct Printer<'a, 'c> {
     /// `None` if the fields of branches cannot be cached.
     branches: Option<BranchText<'a>>,
     /// `None` unless they are those of a trace of calls.
-    leaps: Option<(&'a Layout, Heads)>,
+    call_rets: Option<(&'a EventLayout, Heads)>,
     takes_every_stamp: bool,
-    editor: &'a Turn<Editor>,
-    conveyor: &'a Conveyor<'c, Vec<u8>>,
+    editor: &'a InOrder<Editor>,
+    reorder: &'a ReorderBuffer<'c, Vec<u8>>,
     spare: Vec<u8>,
     slice: u64,
     failure: io::Result<()>,
 }
 
 impl<'a, 'c> Printer<'a, 'c> {
-    pub fn new(script: &'a Script<'a>, editor: &'a Turn<Editor>, conveyor: &'a Conveyor<'c, Vec<u8>>) -> Self {
-        let is_plain = script.options.times == Times::Absolute && script.options.form == Form::Text;
-        let cacheable = |layout: &&Layout| {
+    pub fn new(script: &'a Script<'a>, editor: &'a InOrder<Editor>, reorder: &'a ReorderBuffer<'c, Vec<u8>>) -> Self {
+        let is_plain = script.options.times == Times::Absolute && script.options.form == ScriptForm::Text;
+        let cacheable = |layout: &&EventLayout| {
             CACHEABLE.contains(layout.fields) && !(layout.fields - Fields::FLAGS).is_empty() && is_plain
         };
-        let layout = script.layouts.of_sample(&What::Branch).filter(cacheable);
+        let layout = script.layouts.of_sample(&SampleKind::Branch).filter(cacheable);
         let branches = layout.map(|layout| BranchText::new(script, layout));
         let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
-        let indents = |layout: &&Layout| {
+        let indents = |layout: &&EventLayout| {
             LEAP_FIELDS.contains(layout.fields)
                 && layout.fields.contains(Fields::CALLINDENT)
                 && is_plain
                 && is_unfiltered
         };
-        let leaps = script.layouts.of_sample(&What::Branch).filter(indents).map(|layout| (layout, Heads::new()));
+        let call_rets =
+            script.layouts.of_sample(&SampleKind::Branch).filter(indents).map(|layout| (layout, Heads::new()));
         Printer {
             lines: Lines::new(script),
             branches,
-            leaps,
+            call_rets,
             takes_every_stamp: !script.options.filter.looks_at_stamps(),
             editor,
-            conveyor,
+            reorder,
             spare: Vec::new(),
             slice: 0,
             failure: Ok(()),
@@ -70,7 +71,7 @@ impl<'a, 'c> Printer<'a, 'c> {
         let made = make(self);
         self.catch_up();
         self.edit(true);
-        let delivered = self.conveyor.finish(slice.number, &mut self.lines.draft.text);
+        let delivered = self.reorder.finish(slice.number, &mut self.lines.draft.text);
         std::mem::replace(&mut self.failure, Ok(())).and(delivered).and(made)
     }
 
@@ -96,9 +97,9 @@ impl<'a, 'c> Printer<'a, 'c> {
 
     #[inline]
     pub fn bound_text(&mut self) {
-        if self.lines.draft.text.len() + self.lines.draft.leaps.bytes > MOST_TEXT {
+        if self.lines.draft.text.len() + self.lines.draft.call_rets.bytes > MOST_TEXT {
             self.edit(false);
-            if let Err(error) = self.conveyor.flush(self.slice, &mut self.lines.draft.text) {
+            if let Err(error) = self.reorder.flush(self.slice, &mut self.lines.draft.text) {
                 self.failure = Err(error);
             }
         }
@@ -153,20 +154,22 @@ impl Samples for Printer<'_, '_> {
     }
 
     #[inline]
-    fn takes_leaps(&self, stretch: &Stretch<'_>) -> bool {
-        self.leaps.as_ref().is_some_and(|(layout, _)| stretch.mode.is_empty() || !layout.fields.contains(Fields::FLAGS))
+    fn takes_call_rets(&self, stretch: &Stretch<'_>) -> bool {
+        self.call_rets
+            .as_ref()
+            .is_some_and(|(layout, _)| stretch.mode.is_empty() || !layout.fields.contains(Fields::FLAGS))
     }
 
     #[inline]
-    fn leaps(&mut self, stamp: &Stamp, leaps: &[Leap], crossings: &Crossings<'_>) {
+    fn call_rets(&mut self, stamp: &Stamp, call_rets: &[CallRetSample], crossings: &FunctionEdges<'_>) {
         /// At the greatest depth, this many lines make a few megabytes.
         const AT_ONCE: usize = 256;
         let script = self.lines.script;
-        for leaps in leaps.chunks(AT_ONCE).filter(|_| script.options.filter.has_stamp(script.session, stamp)) {
-            let Some((layout, heads)) = &mut self.leaps else { return };
+        for call_rets in call_rets.chunks(AT_ONCE).filter(|_| script.options.filter.has_stamp(script.session, stamp)) {
+            let Some((layout, heads)) = &mut self.call_rets else { return };
             let (head, draft) = (heads.of(stamp), &mut self.lines.draft);
             head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
-            let (head, lines) = draft.leaps.note(head, leaps, crossings, script.places, layout.fields);
+            let (head, lines) = draft.call_rets.note(head, call_rets, crossings, script.places, layout.fields);
             draft.note(Edit::Leaps { head, first: lines.start, end: lines.end });
             self.bound_text();
         }

@@ -22,22 +22,22 @@ impl LineNumbers {
     }
 }
 
-pub struct Code {
+pub struct SourceCode {
     /// From [`LineNumbers`].
     id: u32,
     line: u32,
     pub text: String,
 }
 
-pub struct Source<'a> {
+pub struct SourceFields<'a> {
     script: &'a Script<'a>,
     lines: FxHashMap<Location, String>,
-    code: FxHashMap<Location, Option<Code>>,
+    code: FxHashMap<Location, Option<SourceCode>>,
 }
 
-impl<'a> Source<'a> {
-    pub fn new(script: &'a Script<'a>) -> Source<'a> {
-        Source { script, lines: FxHashMap::default(), code: FxHashMap::default() }
+impl<'a> SourceFields<'a> {
+    pub fn new(script: &'a Script<'a>) -> SourceFields<'a> {
+        SourceFields { script, lines: FxHashMap::default(), code: FxHashMap::default() }
     }
 
     /// `FILE:LINE`, or else `DSO[ADDRESS]`.
@@ -55,13 +55,13 @@ impl<'a> Source<'a> {
         }
     }
 
-    pub fn code(&mut self, at: Location) -> Option<&Code> {
+    pub fn code(&mut self, at: Location) -> Option<&SourceCode> {
         let Script { session, line_numbers, .. } = self.script;
         let look_up = || {
             let dso = session.machine.dso(at.dso);
             let line = dso.line(at.offset).filter(|line| line.line != 0)?;
             let text = session.sources.line(dso, &line)?;
-            Some(Code { line: line.line, id: line_numbers.of(line), text })
+            Some(SourceCode { line: line.line, id: line_numbers.of(line), text })
         };
         self.code.entry(at).or_insert_with(look_up).as_ref()
     }

@@ -1,6 +1,6 @@
 //! The Trace Event format: JSON with one complete event for each slice, and times in microseconds.
 
-use super::select::Item;
+use super::select::SelectedItem;
 use super::{describe, ids_of, names_of};
 use crate::decode::Session;
 use crate::output::text::{Text, nine_digits};
@@ -10,9 +10,9 @@ pub const HEAD: &str = r#"{"displayTimeUnit":"ns","traceEvents":[
 {"ph":"M","pid":0,"tid":0,"name":"process_sort_index","args":{"sort_index":0}}"#;
 pub const TAIL: &str = "\n]}\n";
 
-pub fn write(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
+pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
     match *item {
-        Item::Track(track) => {
+        SelectedItem::Track(track) => {
             let (process, thread) = names_of(session, &track);
             for (key, name) in [("process_name", process), ("thread_name", thread)] {
                 open(out, "M", ids_of(&track), key);
@@ -21,18 +21,18 @@ pub fn write(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
                 out.text("}}");
             }
         }
-        Item::End { ids, start, time, function, .. } => {
+        SelectedItem::End { ids, start, time, function, .. } => {
             open(out, "X", ids, &function.name(session));
             microseconds(out, r#","ts":"#, start);
             microseconds(out, r#","dur":"#, time - start);
             out.push(b'}');
         }
-        Item::Mark { ids, time, mark, .. } => {
+        SelectedItem::Mark { ids, time, mark, .. } => {
             open(out, "i", ids, &describe(session, mark));
             microseconds(out, r#","s":"t","ts":"#, time);
             out.push(b'}');
         }
-        Item::Name(..) | Item::Begin { .. } => {}
+        SelectedItem::Name(..) | SelectedItem::Begin { .. } => {}
     }
 }
 

@@ -8,16 +8,16 @@ use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::sync::{Mutex, PoisonError};
 
-use self::select::{Item, Selector};
+use self::select::{SelectedItem, Selector};
 use super::losses::explain;
 use super::payloads;
 use crate::analysis::Filter;
-use crate::analysis::calls::{Activations, Mark, Track};
-use crate::decode::{Conveyor, Session};
-use crate::recording::Moment;
+use crate::analysis::calls::{CallEvents, CallMark, Track};
+use crate::decode::{ReorderBuffer, Session};
+use crate::recording::SidebandIndex;
 
 #[derive(Clone, Copy)]
-pub enum Format {
+pub enum TimelineFormat {
     Protobuf,
     TraceEventJson,
 }
@@ -25,7 +25,7 @@ pub enum Format {
 pub struct Timeline<'a> {
     pub session: &'a Session,
     pub filter: &'a Filter,
-    pub format: Format,
+    pub format: TimelineFormat,
     /// In order. Only what overlaps one of them is written, unless there are none.
     pub windows: Vec<RangeInclusive<u64>>,
     pub min_duration: u64,
@@ -35,22 +35,22 @@ impl<'a> Timeline<'a> {
     /// Returns how many slices it has written.
     pub fn write(&self, out: &mut (impl Write + Send)) -> io::Result<u64> {
         let (head, tail) = match self.format {
-            Format::Protobuf => (perfetto::head(), ""),
-            Format::TraceEventJson => (json::HEAD.into(), json::TAIL),
+            TimelineFormat::Protobuf => (perfetto::head(), ""),
+            TimelineFormat::TraceEventJson => (json::HEAD.into(), json::TAIL),
         };
         out.write_all(&head)?;
-        let activations = Activations::new(self.session, self.filter);
+        let activations = CallEvents::new(self.session, self.filter);
         let selector = Mutex::new(Selector::new(&self.windows, self.min_duration));
         let selector = || selector.lock().unwrap_or_else(PoisonError::into_inner);
         let deliver = |bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear());
-        let conveyor = Conveyor::new(self.session.tuning.jobs, deliver);
+        let reorder = ReorderBuffer::new(self.session.tuning.jobs, deliver);
         let new_worker = || (activations.scout(), Vec::new(), Vec::new());
         self.session.for_each_slice(&activations.request(), new_worker, |(scout, items, bytes), slice| {
             activations.run(slice, scout, |tracks, happenings| selector().select(tracks, happenings, items));
             self.encode(items, bytes);
-            conveyor.finish(slice.number, bytes)
+            reorder.finish(slice.number, bytes)
         })?;
-        drop(conveyor);
+        drop(reorder);
         let (mut items, mut bytes) = Default::default();
         activations.finish(|tracks, happenings| selector().select(tracks, happenings, &mut items));
         self.encode(&mut items, &mut bytes);
@@ -59,10 +59,10 @@ impl<'a> Timeline<'a> {
         Ok(selector().slices)
     }
 
-    fn encode(&self, items: &mut Vec<Item<'a>>, out: &mut Vec<u8>) {
+    fn encode(&self, items: &mut Vec<SelectedItem<'a>>, out: &mut Vec<u8>) {
         match self.format {
-            Format::Protobuf => items.iter().for_each(|item| perfetto::write(self.session, item, out)),
-            Format::TraceEventJson => items.iter().for_each(|item| json::write(self.session, item, out)),
+            TimelineFormat::Protobuf => items.iter().for_each(|item| perfetto::write(self.session, item, out)),
+            TimelineFormat::TraceEventJson => items.iter().for_each(|item| json::write(self.session, item, out)),
         }
         items.clear();
     }
@@ -71,12 +71,12 @@ impl<'a> Timeline<'a> {
 /// The last names that a track's process and its thread had.
 fn names_of(session: &Session, track: &Track) -> (String, String) {
     let machine = &session.machine;
-    let name = |thread: Option<_>| thread.map_or("[unknown]", |thread| machine.comm(thread, Moment::END).value);
+    let name = |thread: Option<_>| thread.map_or("[unknown]", |thread| machine.comm(thread, SidebandIndex::END).value);
     let thread = match track.cpu {
         Some(cpu) => format!("{} (CPU {cpu})", name(track.thread)),
         None => name(track.thread).into(),
     };
-    (name(machine.thread(track.pid, Moment::END).value.or(track.thread)).into(), thread)
+    (name(machine.thread(track.pid, SidebandIndex::END).value.or(track.thread)).into(), thread)
 }
 
 /// Viewers merge tracks that have the same numbers, so idle and unknown threads get ones that Linux never gives.
@@ -88,13 +88,13 @@ fn ids_of(track: &Track) -> (u64, u64) {
     }
 }
 
-fn describe(session: &Session, mark: Mark) -> String {
+fn describe(session: &Session, mark: CallMark) -> String {
     match mark {
-        Mark::Gap(cause) => format!("gap: {}", explain(cause).0.replace('_', " ")),
-        Mark::SwitchIn(cpu) => format!("switch in: CPU {cpu}"),
-        Mark::SwitchOut(cpu) => format!("switch out: CPU {cpu}"),
-        Mark::Payload(value) => format!("ptwrite: {value:#x}"),
-        Mark::Frequency(ratio, cpu) => {
+        CallMark::Gap(cause) => format!("gap: {}", explain(cause).0.replace('_', " ")),
+        CallMark::SwitchIn(cpu) => format!("switch in: CPU {cpu}"),
+        CallMark::SwitchOut(cpu) => format!("switch out: CPU {cpu}"),
+        CallMark::Payload(value) => format!("ptwrite: {value:#x}"),
+        CallMark::Frequency(ratio, cpu) => {
             let cpu = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();
             match payloads::frequency(session, ratio).0.saturating_add(500) / 1000 {
                 0 => format!("frequency: {ratio} times the bus clock{cpu}"),

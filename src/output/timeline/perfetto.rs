@@ -2,7 +2,7 @@
 
 use prost::encoding::{WireType, encode_key, encode_varint};
 
-use super::select::Item;
+use super::select::SelectedItem;
 use super::{describe, ids_of, names_of};
 use crate::decode::Session;
 
@@ -77,19 +77,19 @@ pub fn head() -> Vec<u8> {
 }
 
 #[inline]
-pub fn write(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
+pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
     match *item {
-        Item::Begin { track, time, name } => write_edge(track, time, Some(name), out),
-        Item::End { track, time, .. } => write_edge(track, time, None, out),
+        SelectedItem::Begin { track, time, name } => write_edge(track, time, Some(name), out),
+        SelectedItem::End { track, time, .. } => write_edge(track, time, None, out),
         _ => write_rare(session, item, out),
     }
 }
 
-fn write_rare(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
+fn write_rare(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
     let new = Message::default;
     let mut write = |message: Message| message.write_as_packet(packet::NEEDS_STATE, out);
     match *item {
-        Item::Track(track) => {
+        SelectedItem::Track(track) => {
             let ((pid, tid), (process_name, thread_name)) = (ids_of(&track), names_of(session, &track));
             let process = new().number(descriptor::PID, pid).bytes(descriptor::PROCESS_NAME, process_name.as_bytes());
             let thread = new().number(descriptor::PID, pid).number(descriptor::TID, tid);
@@ -105,16 +105,16 @@ fn write_rare(session: &Session, item: &Item<'_>, out: &mut Vec<u8>) {
                 );
             }
         }
-        Item::Name(id, function) => {
+        SelectedItem::Name(id, function) => {
             let name = new().number(interned::IID, id).bytes(interned::NAME, function.name(session).as_bytes());
             write(new().bytes(packet::INTERNED_DATA, &new().bytes(interned::EVENT_NAMES, &name.0).0));
         }
-        Item::Mark { track, time, mark, .. } => {
+        SelectedItem::Mark { track, time, mark, .. } => {
             let instant = new().number(event::TYPE, event::INSTANT).number(event::TRACK_UUID, uuid(track));
             let instant = instant.bytes(event::NAME, describe(session, mark).as_bytes());
             write(new().number(packet::TIMESTAMP, time).bytes(packet::TRACK_EVENT, &instant.0));
         }
-        Item::Begin { .. } | Item::End { .. } => {}
+        SelectedItem::Begin { .. } | SelectedItem::End { .. } => {}
     }
 }
 

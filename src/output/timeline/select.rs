@@ -6,20 +6,20 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::calls::{Act, Callee, CalleeKey, Happening, Mark, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, CallMark, Callee, CalleeKey, Start, Track};
 
 const SPARE_FRAMES: usize = 32;
 
 /// A track and a name are declared before they are used. Those of one track are in an order that nests.
-pub enum Item<'a> {
+pub enum SelectedItem<'a> {
     Track(Track),
     Name(u64, Callee<'a>),
     Begin { track: usize, time: u64, name: u64 },
     End { track: usize, ids: (u64, u64), start: u64, time: u64, function: Callee<'a> },
-    Mark { track: usize, ids: (u64, u64), time: u64, mark: Mark },
+    Mark { track: usize, ids: (u64, u64), time: u64, mark: CallMark },
 }
 
-struct Open<'a> {
+struct OpenSlice<'a> {
     function: Callee<'a>,
     start: u64,
     /// Where its slice starts.
@@ -27,8 +27,8 @@ struct Open<'a> {
 }
 
 #[derive(Default)]
-struct Lane<'a> {
-    open: Vec<Open<'a>>,
+struct TrackSlices<'a> {
+    open: Vec<OpenSlice<'a>>,
     /// How many of those have been begun.
     begun: usize,
     /// The start of the earliest slice.
@@ -41,7 +41,7 @@ pub struct Selector<'a> {
     /// Slices are clipped to this, the span of all windows.
     bounds: (u64, u64),
     min_duration: u64,
-    lanes: Vec<Lane<'a>>,
+    lanes: Vec<TrackSlices<'a>>,
     names: FxHashMap<CalleeKey, u64>,
     pub slices: u64,
 }
@@ -53,23 +53,23 @@ impl<'a> Selector<'a> {
         Selector { windows, bounds, min_duration, lanes: Vec::new(), names: FxHashMap::default(), slices: 0 }
     }
 
-    pub fn select(&mut self, tracks: &[Track], happenings: &[Happening<'a>], items: &mut Vec<Item<'a>>) {
-        self.lanes.resize_with(tracks.len(), Lane::default);
-        for &Happening { track, time, ref act, .. } in happenings {
+    pub fn select(&mut self, tracks: &[Track], happenings: &[CallEvent<'a>], items: &mut Vec<SelectedItem<'a>>) {
+        self.lanes.resize_with(tracks.len(), TrackSlices::default);
+        for &CallEvent { track, time, ref act, .. } in happenings {
             match *act {
-                Act::Enter(function, start) => {
+                CallEventKind::Enter(function, start) => {
                     let lane = &mut self.lanes[track];
                     // A caller that comes after its callees in the file has to start before them to enclose them.
                     let callees = lane.earliest.filter(|_| start == Start::ReturnedInto).unwrap_or(u64::MAX);
                     let shown_start = time.max(self.bounds.0.min(callees.saturating_sub(1)));
-                    lane.open.push(Open { function, start: time, shown_start });
+                    lane.open.push(OpenSlice { function, start: time, shown_start });
                 }
-                Act::Leave(_) => self.leave(&tracks[track], time, items),
-                Act::Mark(mark) if self.overlaps(time, time) => {
+                CallEventKind::Leave(_) => self.leave(&tracks[track], time, items),
+                CallEventKind::Mark(mark) if self.overlaps(time, time) => {
                     self.declare(&tracks[track], items);
-                    items.push(Item::Mark { track, ids: super::ids_of(&tracks[track]), time, mark });
+                    items.push(SelectedItem::Mark { track, ids: super::ids_of(&tracks[track]), time, mark });
                 }
-                Act::Mark(_) => {}
+                CallEventKind::Mark(_) => {}
             }
         }
     }
@@ -80,20 +80,20 @@ impl<'a> Selector<'a> {
     }
 
     #[inline]
-    fn declare(&mut self, track: &Track, items: &mut Vec<Item<'a>>) {
+    fn declare(&mut self, track: &Track, items: &mut Vec<SelectedItem<'a>>) {
         if !std::mem::replace(&mut self.lanes[track.number].is_declared, true) {
-            items.push(Item::Track(*track));
+            items.push(SelectedItem::Track(*track));
         }
     }
 
     #[inline]
-    fn leave(&mut self, track: &Track, time: u64, items: &mut Vec<Item<'a>>) {
-        let Some(&Open { function, start, shown_start }) = self.lanes[track.number].open.last() else { return };
+    fn leave(&mut self, track: &Track, time: u64, items: &mut Vec<SelectedItem<'a>>) {
+        let Some(&OpenSlice { function, start, shown_start }) = self.lanes[track.number].open.last() else { return };
         if time - start >= self.min_duration && self.overlaps(start, time) {
             self.declare(track, items);
             self.begin_all(track.number, items);
             let (ids, time) = (super::ids_of(track), time.min(self.bounds.1));
-            items.push(Item::End { track: track.number, ids, start: shown_start, time, function });
+            items.push(SelectedItem::End { track: track.number, ids, start: shown_start, time, function });
             self.slices += 1;
         }
         let lane = &mut self.lanes[track.number];
@@ -106,16 +106,16 @@ impl<'a> Selector<'a> {
     }
 
     #[inline]
-    fn begin_all(&mut self, track: usize, items: &mut Vec<Item<'a>>) {
+    fn begin_all(&mut self, track: usize, items: &mut Vec<SelectedItem<'a>>) {
         let lane = &mut self.lanes[track];
-        for &Open { function, shown_start: time, .. } in &lane.open[lane.begun..] {
+        for &OpenSlice { function, shown_start: time, .. } in &lane.open[lane.begun..] {
             let name = self.names.get(&function.key()).copied().unwrap_or_else(|| {
                 let next = self.names.len() as u64 + 1;
                 self.names.insert(function.key(), next);
-                items.push(Item::Name(next, function));
+                items.push(SelectedItem::Name(next, function));
                 next
             });
-            items.push(Item::Begin { track, time, name });
+            items.push(SelectedItem::Begin { track, time, name });
             lane.earliest = Some(lane.earliest.map_or(time, |earliest| earliest.min(time)));
         }
         lane.begun = lane.open.len();

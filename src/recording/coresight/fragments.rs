@@ -9,7 +9,7 @@ use crate::recording::error::DamageLog;
 use crate::recording::perf::auxtrace::AuxBuffer;
 use crate::recording::perf::records::kind;
 use crate::recording::streams::RingFinder;
-use crate::recording::{Aux, Body, Bytes, Moment, Sideband};
+use crate::recording::{Aux, Body, Bytes, Sideband, SidebandIndex};
 
 /// What a sink wrote between being started and being stopped.
 pub(super) struct Fragment {
@@ -23,9 +23,9 @@ pub(super) struct Fragment {
     /// The CPU that stopped the sink, if that is known.
     pub cpu: Option<u32>,
     /// That of its AUX record, or of the next one.
-    pub moment: Moment,
+    pub moment: SidebandIndex,
     /// That of the ring's AUX record before, or zero.
-    pub since: Moment,
+    pub since: SidebandIndex,
     /// `None` if no AUX record of the ring says.
     pub is_raw: Option<bool>,
     pub ends_in_loss: bool,
@@ -36,7 +36,7 @@ pub(super) struct Fragment {
 struct Ring {
     buffers: Vec<(AuxBuffer, u64)>,
     is_raw: Option<bool>,
-    last_record: Moment,
+    last_record: SidebandIndex,
 }
 
 fn end_of(buffer: &AuxBuffer) -> u64 {
@@ -48,7 +48,7 @@ fn holds_trace(buffer: &AuxBuffer, range: Range<u64>) -> bool {
     buffer.bytes.slice(range.start as usize..range.end as usize).iter().any(|byte| !matches!(byte, 0 | 0x70))
 }
 
-fn fragment(buffer: &AuxBuffer, range: Range<u64>, moments: Range<Moment>, is_raw: Option<bool>) -> Fragment {
+fn fragment(buffer: &AuxBuffer, range: Range<u64>, moments: Range<SidebandIndex>, is_raw: Option<bool>) -> Fragment {
     Fragment {
         bytes: buffer.bytes.slice(range.start as usize..range.end as usize),
         file_offset: buffer.file_offset + range.start,
@@ -96,9 +96,9 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
     for (index, record) in sideband.select(|kind| matches!(kind, kind::AUX | kind::AUX_OUTPUT_HW_ID)) {
         last_cpu = record.origin.cpu.or(last_cpu);
         let Body::Aux(aux @ Aux { size: 1.., .. }) = record.body else { continue };
-        let moment = Moment(index as u32);
+        let moment = SidebandIndex(index as u32);
         let mut ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
-        let since = ring.as_mut().map_or(Moment(0), |ring| std::mem::replace(&mut ring.last_record, moment));
+        let since = ring.as_mut().map_or(SidebandIndex(0), |ring| std::mem::replace(&mut ring.last_record, moment));
         let Some(((place, range), ring)) = ring.and_then(|ring| Some((ring.find(aux)?, ring))) else {
             missing += 1;
             first_missing.get_or_insert(sideband.offset(index));
@@ -122,7 +122,7 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
         for (buffer, taken) in ring.buffers.iter().filter(|(buffer, taken)| holds_trace(buffer, *taken..u64::MAX)) {
             strays.push(buffer.file_offset + taken);
             let rest = *taken..buffer.bytes.len() as u64;
-            fragments.push(fragment(buffer, rest, ring.last_record..Moment::END, ring.is_raw));
+            fragments.push(fragment(buffer, rest, ring.last_record..SidebandIndex::END, ring.is_raw));
         }
     }
     if let Some(offset) = first_missing.filter(|_| !snapshot) {

@@ -13,19 +13,19 @@ pub(super) struct Ini {
     pub path: PathBuf,
     /// In bytes.
     pub len: usize,
-    pub sections: Vec<Section>,
+    pub sections: Vec<IniSection>,
     /// That of the whole snapshot.
     access: Access,
 }
 
-pub(super) struct Section {
+pub(super) struct IniSection {
     /// In lower case.
     pub name: String,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<IniEntry>,
     offset: u64,
 }
 
-pub(super) struct Entry {
+pub(super) struct IniEntry {
     /// In lower case.
     pub key: String,
     pub value: String,
@@ -53,10 +53,10 @@ impl Ini {
             let offset = (line.as_ptr().addr() - text.as_ptr().addr()) as u64;
             let line = without_comment(line).trim();
             if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-                ini.sections.push(Section { name: name.trim().to_lowercase(), entries: Vec::new(), offset });
+                ini.sections.push(IniSection { name: name.trim().to_lowercase(), entries: Vec::new(), offset });
             } else if let (Some((key, value)), Some(section)) = (line.split_once('='), ini.sections.last_mut()) {
                 let value = value.trim().trim_matches(['"', '\'']).to_owned();
-                section.entries.push(Entry { key: key.trim().to_lowercase(), value, offset });
+                section.entries.push(IniEntry { key: key.trim().to_lowercase(), value, offset });
             } else if !line.is_empty() {
                 return Err(ini.error(offset, format!("{line:?} is neither a [section] nor a key=value in one")));
             }
@@ -69,39 +69,39 @@ impl Ini {
     }
 
     /// An error that quotes an entry.
-    pub fn refuse(&self, entry: &Entry, problem: &str) -> Error {
+    pub fn refuse(&self, entry: &IniEntry, problem: &str) -> Error {
         self.error(entry.offset, format!("{}={}: {problem}", entry.key, entry.value))
     }
 
     /// The entries of all sections with this name.
-    pub fn entries(&self, section: &str) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self, section: &str) -> impl Iterator<Item = &IniEntry> {
         let name = section.to_lowercase();
         self.sections.iter().filter(move |section| section.name == name).flat_map(|section| &section.entries)
     }
 
-    pub fn need(&self, section: &str, key: &str) -> Result<&Entry, Error> {
+    pub fn need(&self, section: &str, key: &str) -> Result<&IniEntry, Error> {
         let entry = self.entries(section).find(|entry| entry.has_key(key));
         self.filled(entry.ok_or_else(|| self.error(0, format!("there is no `{key}` under [{section}]")))?)
     }
 
-    pub fn filled<'a>(&self, entry: &'a Entry) -> Result<&'a Entry, Error> {
+    pub fn filled<'a>(&self, entry: &'a IniEntry) -> Result<&'a IniEntry, Error> {
         if entry.value.is_empty() { Err(self.refuse(entry, "the value is missing")) } else { Ok(entry) }
     }
 
     /// Reports an entry that has no effect.
-    pub fn skip(&self, entry: &Entry, problem: &str, log: &mut DamageLog) {
+    pub fn skip(&self, entry: &IniEntry, problem: &str, log: &mut DamageLog) {
         log.file.clone_from(&self.path);
         log.report_with_remedy(entry.offset, format!("{}={} is skipped: {problem}", entry.key, entry.value), REMEDY);
     }
 
-    pub fn need_in<'a>(&self, section: &'a Section, key: &str) -> Result<&'a Entry, Error> {
+    pub fn need_in<'a>(&self, section: &'a IniSection, key: &str) -> Result<&'a IniEntry, Error> {
         section
             .get(key)
             .ok_or_else(|| self.error(section.offset, format!("there is no `{key}` under [{}]", section.name)))
     }
 
     /// Decimal, or hexadecimal after `0x`.
-    pub fn number(&self, entry: &Entry) -> Result<u64, Error> {
+    pub fn number(&self, entry: &IniEntry) -> Result<u64, Error> {
         let text = entry.value.to_lowercase();
         let number = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
         number.map_err(|_| self.refuse(entry, "this is no number; write it in decimal, or in hexadecimal after 0x"))
@@ -113,13 +113,13 @@ impl Ini {
     }
 }
 
-impl Section {
-    pub fn get(&self, key: &str) -> Option<&Entry> {
+impl IniSection {
+    pub fn get(&self, key: &str) -> Option<&IniEntry> {
         self.entries.iter().find(|entry| entry.has_key(key))
     }
 }
 
-impl Entry {
+impl IniEntry {
     /// A register's name may be followed by notes in brackets.
     pub fn has_key(&self, key: &str) -> bool {
         self.key.split('(').next().is_some_and(|name| name.trim_end().eq_ignore_ascii_case(key))

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use unspool_coresight::Security::{self, NonSecure, Realm, Root, Secure};
 use unspool_flow::{Address, Offset};
 
-use super::ini::{Entry, Ini, Section};
+use super::ini::{Ini, IniEntry, IniSection};
 use crate::recording::error::DamageLog;
 use crate::recording::io::files;
 use crate::recording::{Error, Image};
@@ -67,7 +67,7 @@ impl Memories {
 }
 
 /// Also returns a bit for each world that sees it. `None` for a file that may not be read.
-fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<Option<(Dump, u16)>, Error> {
+fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Option<(Dump, u16)>, Error> {
     let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
     let name = core.filled(core.need_in(section, "file")?)?;
     let path = match core.file(&name.value) {
@@ -92,7 +92,7 @@ fn dump(core: &Ini, section: &Section, log: &mut DamageLog) -> Result<Option<(Du
     Ok(Some((Dump { path, start, len, offset: Offset(offset) }, worlds)))
 }
 
-fn worlds(core: &Ini, space: &Entry) -> Result<u16, Error> {
+fn worlds(core: &Ini, space: &IniEntry) -> Result<u16, Error> {
     const ALL: &[u8] = &[0, 1, 2, 3];
     let (states, levels): (&[Security], &[u8]) = match space.value.to_uppercase().as_str() {
         "" | "ANY" | "P" => return Ok(u16::MAX),

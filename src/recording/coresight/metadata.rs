@@ -12,7 +12,7 @@ const NEWEST_VERSION: u64 = 2;
 const VIRTUAL_TIME: u64 = 1;
 
 /// The trace unit of one CPU.
-pub(super) struct Unit {
+pub(super) struct TraceUnit {
     pub cpu: u32,
     pub config: Result<Config, Unsupported>,
     pub has_virtual_time: bool,
@@ -26,7 +26,7 @@ pub(super) struct Unit {
 pub(super) struct Metadata {
     pub pmu: u32,
     pub snapshot: bool,
-    pub units: Vec<Unit>,
+    pub units: Vec<TraceUnit>,
     /// What kept the rest of the units from being read.
     pub fault: Option<String>,
 }
@@ -60,20 +60,20 @@ impl Metadata {
         major == 0
     }
 
-    pub fn of_cpu(&self, cpu: Option<u32>) -> Option<&Unit> {
+    pub fn of_cpu(&self, cpu: Option<u32>) -> Option<&TraceUnit> {
         self.units.iter().find(|unit| Some(unit.cpu) == cpu)
     }
 
     /// The unit that has `trace_id` in the sink that `cpu` writes to.
-    pub fn of_id(&self, trace_id: u8, cpu: Option<u32>) -> Option<&Unit> {
+    pub fn of_id(&self, trace_id: u8, cpu: Option<u32>) -> Option<&TraceUnit> {
         let sink = self.of_cpu(cpu).and_then(|unit| unit.sink);
-        let shares_sink = |unit: &Unit| sink.is_none() || unit.sink == sink;
+        let shares_sink = |unit: &TraceUnit| sink.is_none() || unit.sink == sink;
         let candidates = self.units.iter().filter(|unit| unit.trace_id == trace_id && shares_sink(unit));
         candidates.min_by_key(|unit| (!unit.is_confirmed, Some(unit.cpu) != cpu))
     }
 }
 
-fn unit(words: &mut impl Iterator<Item = u64>, version: u64) -> Option<Unit> {
+fn unit(words: &mut impl Iterator<Item = u64>, version: u64) -> Option<TraceUnit> {
     let (magic, cpu) = (words.next()?, u32::try_from(words.next()?).ok()?);
     let least = match magic {
         ETM3_MAGIC => 4,
@@ -100,7 +100,14 @@ fn unit(words: &mut impl Iterator<Item = u64>, version: u64) -> Option<Unit> {
         (Config::etm4(registers, Profile::Application), values.get(7 + usize::from(has_devarch)))
     };
     let has_virtual_time = time_source == Some(&VIRTUAL_TIME);
-    Some(Unit { cpu, config, has_virtual_time, trace_id: register(1) as u8 & 0x7f, is_confirmed: false, sink: None })
+    Some(TraceUnit {
+        cpu,
+        config,
+        has_virtual_time,
+        trace_id: register(1) as u8 & 0x7f,
+        is_confirmed: false,
+        sink: None,
+    })
 }
 
 #[cfg(test)]
@@ -113,7 +120,7 @@ mod tests {
     }
 
     fn summary(metadata: &Metadata) -> Vec<(u32, u8, &'static str, bool)> {
-        let row = |unit: &Unit| (unit.cpu, unit.trace_id, unit.config.unwrap().protocol(), unit.has_virtual_time);
+        let row = |unit: &TraceUnit| (unit.cpu, unit.trace_id, unit.config.unwrap().protocol(), unit.has_virtual_time);
         metadata.units.iter().map(row).collect()
     }
 

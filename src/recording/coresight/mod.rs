@@ -20,23 +20,23 @@ pub(super) use perf::trace;
 #[derive(Clone, Default)]
 pub struct CoreSightSetup {
     /// One for each stream.
-    pub sources: Vec<Source>,
+    pub sources: Vec<TraceSource>,
     /// Whether the trace has timestamps, on whatever clock, and they are to be heeded.
     pub timestamps: bool,
 }
 
 /// Where a stream came from.
 #[derive(Clone, Default)]
-pub struct Source {
+pub struct TraceSource {
     /// From which position on each trace unit wrote it. There is one at zero.
     units: Vec<(u64, Config)>,
-    /// In a snapshot: for each `Cue::world`, the `Image::pid` of its memory.
+    /// In a snapshot: for each `TraceContext::world`, the `Image::pid` of its memory.
     pub memories: Vec<i32>,
 }
 
-impl Source {
-    fn starting_with(config: Config) -> Source {
-        Source { units: vec![(0, config)], memories: Vec::new() }
+impl TraceSource {
+    fn starting_with(config: Config) -> TraceSource {
+        TraceSource { units: vec![(0, config)], memories: Vec::new() }
     }
 
     pub fn config_at(&self, position: u64) -> Config {

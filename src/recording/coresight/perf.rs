@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fragments::{self, Fragment};
-use super::metadata::{Metadata, Unit};
+use super::metadata::{Metadata, TraceUnit};
 use super::split::split;
-use super::{CoreSightSetup, Source};
+use super::{CoreSightSetup, TraceSource};
 use crate::recording::error::DamageLog;
 use crate::recording::perf::auxtrace::AuxData;
 use crate::recording::perf::records::kind;
@@ -79,7 +79,7 @@ fn read_metadata(data: &AuxData<'_>, log: &mut DamageLog) -> Option<(Metadata, u
 
 struct OpenStream {
     stream: Stream,
-    source: Source,
+    source: TraceSource,
     /// Whether trace was lost after its last piece.
     has_loss: bool,
 }
@@ -97,7 +97,7 @@ impl Streams<'_> {
         let metadata = self.metadata;
         let own_unit = |fragment: &Fragment| metadata.of_cpu(fragment.cpu).or(metadata.units.first());
         // With no record to say, the guess is that an ETE writes to a TRBE.
-        let is_ete = |unit: &Unit| unit.config.is_ok_and(|config| config.protocol() == "ETE");
+        let is_ete = |unit: &TraceUnit| unit.config.is_ok_and(|config| config.protocol() == "ETE");
         let is_raw = |fragment: &Fragment| fragment.is_raw.unwrap_or_else(|| own_unit(fragment).is_some_and(is_ete));
         let frames = |fragment: &Fragment| fragment.bytes.slice(0..if is_raw(fragment) { 0 } else { usize::MAX });
         let mut parts = split(&fragments.iter().map(frames).collect::<Vec<_>>())?.into_iter().peekable();
@@ -121,13 +121,13 @@ impl Streams<'_> {
     }
 
     /// Returns the key of the stream, unless the unit's trace cannot be decoded.
-    fn append(&mut self, fragment: &Fragment, unit: &Unit, bytes: Bytes, offset: usize) -> Option<u32> {
+    fn append(&mut self, fragment: &Fragment, unit: &TraceUnit, bytes: Bytes, offset: usize) -> Option<u32> {
         let config = unit.config.ok()?;
         let cpu = fragment.ring_cpu.map(|_| unit.cpu);
         let key = cpu.unwrap_or(fragment.ring);
         let OpenStream { stream, source, has_loss } = self.streams.entry(key).or_insert_with(|| OpenStream {
             stream: Stream { cpu, tid: fragment.tid, trace_id: cpu.map(|_| unit.trace_id), ..Stream::default() },
-            source: Source::starting_with(config),
+            source: TraceSource::starting_with(config),
             has_loss: false,
         });
         let join = if std::mem::take(has_loss) { Join::AfterLoss } else { Join::Restarts };

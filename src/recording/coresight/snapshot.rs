@@ -7,8 +7,8 @@ use unspool_coresight::{Config, Etm3Registers, Etm4Registers, Profile, Unsupport
 
 use super::ini::Ini;
 use super::memory::Memories;
-use super::split::{Part, split};
-use super::{CoreSightSetup, Source};
+use super::split::{SourcePart, split};
+use super::{CoreSightSetup, TraceSource};
 use crate::recording::error::DamageLog;
 use crate::recording::io::access::Access;
 use crate::recording::io::files;
@@ -26,7 +26,7 @@ pub(in crate::recording) fn index_of(path: &Path) -> Option<PathBuf> {
 }
 
 /// A source of instruction trace.
-struct Unit<'a> {
+struct SnapshotUnit<'a> {
     /// With its place among the cores.
     core: Option<(u32, &'a Ini)>,
     trace_id: u8,
@@ -41,21 +41,21 @@ struct Snapshot {
 }
 
 /// What the buffers so far have held.
-struct Found {
+struct SnapshotStreams {
     memories: Memories,
-    streams: Vec<(Stream, Source)>,
+    streams: Vec<(Stream, TraceSource)>,
     log: DamageLog,
 }
 
 pub(in crate::recording) fn read(path: &Path, index: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
     let snapshot = Snapshot::open(&Ini::read(index, Access::beside(index, named))?)?;
-    let mut found = Found { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
+    let mut found = SnapshotStreams { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
     let (sections, names) = snapshot.buffers()?;
     snapshot.check_names(&names, &mut found.log);
     for section in sections {
         found.add_buffer(&snapshot, section)?;
     }
-    let (streams, sources): (_, Vec<Source>) = found.streams.into_iter().unzip();
+    let (streams, sources): (_, Vec<TraceSource>) = found.streams.into_iter().unzip();
     let timestamps = sources.iter().any(|source| source.config_at(0).has_timestamps());
     let trace = Trace {
         hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps }),
@@ -80,16 +80,16 @@ pub(in crate::recording) fn read(path: &Path, index: &Path, named: &[PathBuf]) -
     })
 }
 
-impl Found {
+impl SnapshotStreams {
     fn add_buffer(&mut self, snapshot: &Snapshot, section: &str) -> Result<(), Error> {
         let name = &snapshot.metadata.need(section, "name")?.value;
         let units = snapshot.units(&name.to_lowercase(), &mut self.log)?;
         let Some(first) = units.first() else { return Ok(()) };
         let parts = read_buffer(&snapshot.metadata, section, first.trace_id)?;
-        for Unit { core, trace_id, config } in units {
+        for SnapshotUnit { core, trace_id, config } in units {
             let (cpu, buffer) = (core.map(|core| core.0), Some(name.clone()));
             let mut stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
-            let mut source = Source::starting_with(config);
+            let mut source = TraceSource::starting_with(config);
             source.memories = self.memories.of_core(core.map(|core| core.1), &mut self.log)?;
             for part in parts.iter().filter(|part| part.trace_id == trace_id) {
                 source.append(&mut stream, config, part.bytes.clone(), part.offset as u64, Join::Restarts);
@@ -156,13 +156,13 @@ impl Snapshot {
     }
 
     /// The sources of instruction trace that write to the buffer with this name in lower case.
-    fn units(&self, buffer: &str, log: &mut DamageLog) -> Result<Vec<Unit<'_>>, Error> {
+    fn units(&self, buffer: &str, log: &mut DamageLog) -> Result<Vec<SnapshotUnit<'_>>, Error> {
         let mut units = Vec::new();
         for entry in self.metadata.entries("source_buffers").filter(|entry| entry.value.to_lowercase() == buffer) {
             let Some(&number) = self.device_numbers.get(&entry.key) else { continue };
             let (device, core) = (&self.devices[number], self.core_of(&entry.key));
             match describe(device, core.map_or(Profile::Application, |core| profile(core.1)))? {
-                Some((trace_id, Ok(config))) => units.push(Unit { core, trace_id, config }),
+                Some((trace_id, Ok(config))) => units.push(SnapshotUnit { core, trace_id, config }),
                 Some((_, Err(why))) => {
                     log.file.clone_from(&device.path);
                     log.report_with_remedy(
@@ -199,10 +199,10 @@ fn profile(core: &Ini) -> Profile {
     }
 }
 
-type Description = (u8, Result<Config, Unsupported>);
+type UnitDescription = (u8, Result<Config, Unsupported>);
 
 /// The trace ID and the configuration of a device, unless it makes no instruction trace.
-fn describe(device: &Ini, profile: Profile) -> Result<Option<Description>, Error> {
+fn describe(device: &Ini, profile: Profile) -> Result<Option<UnitDescription>, Error> {
     let kind = device.need("device", "type")?.value.to_uppercase();
     let need = |name| Ok::<_, Error>(device.number(device.need("regs", name)?)? as u32);
     let optional = |name, default| if device.need("regs", name).is_ok() { need(name) } else { Ok(default) };
@@ -223,7 +223,7 @@ fn describe(device: &Ini, profile: Profile) -> Result<Option<Description>, Error
 }
 
 /// The trace of each source in a buffer. One without frames holds only that of `only_id`.
-fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<Part>, Error> {
+fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<SourcePart>, Error> {
     let (name, format) = (metadata.need(section, "file")?, metadata.need(section, "format")?);
     let path = metadata.file(&name.value)?;
     if files::exists(&path) && !files::is_file(&path) {
@@ -232,7 +232,7 @@ fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<Part>, 
     let bytes = files::map(&path).map_err(Error::io(&path))?;
     let frames = match format.value.to_lowercase().as_str() {
         "source_data" if bytes.is_empty() => return Ok(Vec::new()),
-        "source_data" => return Ok(vec![Part { buffer: 0, offset: 0, trace_id: only_id, bytes }]),
+        "source_data" => return Ok(vec![SourcePart { buffer: 0, offset: 0, trace_id: only_id, bytes }]),
         "coresight" if frames::is_from_port(&bytes) => frames::from_port(&bytes).into(),
         "coresight" => bytes,
         "dstream_coresight" => {

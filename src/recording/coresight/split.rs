@@ -21,7 +21,7 @@ const IN_MEMORY: usize = 4 << 20;
 const SOURCE_IDS: Range<u8> = 1..0x70;
 
 /// The trace of one source in one buffer, or in the part of it between two barriers.
-pub(super) struct Part {
+pub(super) struct SourcePart {
     /// The index of the buffer.
     pub buffer: usize,
     /// Where in the buffer the frames start that it was taken from.
@@ -32,7 +32,7 @@ pub(super) struct Part {
 
 /// Frames with no barrier among them.
 #[derive(Default)]
-struct Slice {
+struct FrameSlice {
     buffer: usize,
     range: Range<usize>,
     /// Whether it starts its buffer, or follows a barrier.
@@ -47,17 +47,17 @@ struct Slice {
     places: Vec<(u8, usize, usize)>,
 }
 
-/// Counts bytes for a [`Slice`].
-struct Counter<'a>(&'a mut Slice, usize);
+/// Counts bytes for a [`FrameSlice`].
+struct ByteCounter<'a>(&'a mut FrameSlice, usize);
 
-impl Counter<'_> {
+impl ByteCounter<'_> {
     fn settle(&mut self) {
-        let Counter(slice, count) = self;
+        let ByteCounter(slice, count) = self;
         slice.last.map_or(&mut slice.inherited, |last| &mut slice.counts[last]).1 += std::mem::take(count);
     }
 }
 
-impl Output for Counter<'_> {
+impl Output for ByteCounter<'_> {
     fn frame(&mut self, data: &[u8; FRAME - 1]) {
         self.1 += data.len();
     }
@@ -77,13 +77,13 @@ impl Output for Counter<'_> {
 }
 
 /// Collects the bytes of each source. Those of the current one are kept out of the table.
-struct Sorter {
+struct ByteSorter {
     by_id: Vec<Vec<u8>>,
     id: u8,
     current: Vec<u8>,
 }
 
-impl Output for Sorter {
+impl Output for ByteSorter {
     fn frame(&mut self, data: &[u8; FRAME - 1]) {
         self.current.extend_from_slice(data);
     }
@@ -99,20 +99,24 @@ impl Output for Sorter {
     }
 }
 
-enum Store {
+enum PartStore {
     Memory(Mutex<Vec<u8>>),
     File(File),
 }
 
-impl Store {
-    fn new(len: usize) -> io::Result<Store> {
-        Ok(if len <= IN_MEMORY { Store::Memory(vec![0; len].into()) } else { Store::File(tempfile::tempfile()?) })
+impl PartStore {
+    fn new(len: usize) -> io::Result<PartStore> {
+        Ok(if len <= IN_MEMORY {
+            PartStore::Memory(vec![0; len].into())
+        } else {
+            PartStore::File(tempfile::tempfile()?)
+        })
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) -> io::Result<()> {
         match self {
-            Store::File(file) => return file.write_all_at(bytes, offset as u64),
-            Store::Memory(memory) => {
+            PartStore::File(file) => return file.write_all_at(bytes, offset as u64),
+            PartStore::Memory(memory) => {
                 memory.lock().unwrap_or_else(PoisonError::into_inner)[offset..][..bytes.len()].copy_from_slice(bytes);
             }
         }
@@ -121,14 +125,14 @@ impl Store {
 
     fn finish(self) -> io::Result<Bytes> {
         match self {
-            Store::File(file) => Bytes::map(&file),
-            Store::Memory(memory) => Ok(memory.into_inner().unwrap_or_else(PoisonError::into_inner).into()),
+            PartStore::File(file) => Bytes::map(&file),
+            PartStore::Memory(memory) => Ok(memory.into_inner().unwrap_or_else(PoisonError::into_inner).into()),
         }
     }
 }
 
 /// The parts of each buffer in turn, in the order in which they start. None is empty.
-pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<Part>> {
+pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<SourcePart>> {
     let starts = |(index, buffer): (usize, &Bytes)| (0..buffer.len()).step_by(SLICE).map(move |start| (index, start));
     let starts: Vec<_> = buffers.iter().enumerate().flat_map(starts).collect();
     let total: usize = buffers.iter().map(|buffer| buffer.len()).sum();
@@ -140,7 +144,7 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<Part>> {
         is_large.then(|| buffers[buffer].release(start..start + SLICE));
         slices
     };
-    let mut slices: Vec<Slice> = in_parallel(&starts, threads, || (), count).into_iter().flatten().collect();
+    let mut slices: Vec<FrameSlice> = in_parallel(&starts, threads, || (), count).into_iter().flatten().collect();
     let mut parts = lay_out(&mut slices);
     let mut end = 0;
     for (_, range) in &mut parts {
@@ -148,9 +152,9 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<Part>> {
         end = range.end;
     }
 
-    let store = Store::new(end)?;
-    let sorter = || Sorter { by_id: vec![Vec::new(); 128], id: 0, current: Vec::new() };
-    let write = |sorter: &mut Sorter, slice: &Slice| {
+    let store = PartStore::new(end)?;
+    let sorter = || ByteSorter { by_id: vec![Vec::new(); 128], id: 0, current: Vec::new() };
+    let write = |sorter: &mut ByteSorter, slice: &FrameSlice| {
         sorter.source(slice.inherited.0);
         frames::unpack(&buffers[slice.buffer][slice.range.clone()], sorter);
         (total > IN_MEMORY).then(|| buffers[slice.buffer].release(slice.range.clone()));
@@ -166,23 +170,23 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<Part>> {
     };
     in_parallel(&slices, threads, sorter, write).into_iter().collect::<io::Result<()>>()?;
     let bytes = store.finish()?;
-    let part = |((buffer, offset, trace_id), range)| Part { buffer, offset, trace_id, bytes: bytes.slice(range) };
+    let part = |((buffer, offset, trace_id), range)| SourcePart { buffer, offset, trace_id, bytes: bytes.slice(range) };
     Ok(parts.into_iter().map(part).collect())
 }
 
 /// The slices that the `SLICE` bytes from `start` on fall into.
-fn count(bytes: &[u8], buffer: usize, mut start: usize) -> Vec<Slice> {
+fn count(bytes: &[u8], buffer: usize, mut start: usize) -> Vec<FrameSlice> {
     let (end, mut restarts) = (bytes.len().min(start + SLICE), start == 0);
     let mut slices = Vec::new();
     loop {
-        let mut slice = Slice { buffer, restarts, ..Slice::default() };
-        let mut counter = Counter(&mut slice, 0);
+        let mut slice = FrameSlice { buffer, restarts, ..FrameSlice::default() };
+        let mut counter = ByteCounter(&mut slice, 0);
         let stop = start + frames::unpack(&bytes[start..end], &mut counter);
         counter.settle();
         if stop > start || restarts {
             // A run of barriers is as good as one.
-            slices.pop_if(|last: &mut Slice| last.range.is_empty());
-            slices.push(Slice { range: start..stop, ..slice });
+            slices.pop_if(|last: &mut FrameSlice| last.range.is_empty());
+            slices.push(FrameSlice { range: start..stop, ..slice });
         }
         if stop + FRAME > end {
             return slices;
@@ -192,11 +196,11 @@ fn count(bytes: &[u8], buffer: usize, mut start: usize) -> Vec<Slice> {
 }
 
 /// A part's buffer, offset and trace ID, and the range of its bytes.
-type Layout = ((usize, usize, u8), Range<usize>);
+type PartLayout = ((usize, usize, u8), Range<usize>);
 
 /// Gives each slice its first source and its places. The ranges of the parts all start at zero.
-fn lay_out(slices: &mut [Slice]) -> Vec<Layout> {
-    let mut parts: Vec<Layout> = Vec::new();
+fn lay_out(slices: &mut [FrameSlice]) -> Vec<PartLayout> {
+    let mut parts: Vec<PartLayout> = Vec::new();
     let (mut first_open, mut source) = (0, 0);
     for slice in slices {
         if slice.restarts {

@@ -1,13 +1,13 @@
 //! Checked little-endian reads. `None` means that the bytes ran out.
 
 #[derive(Clone, Copy)]
-pub struct Cursor<'a>(pub &'a [u8]);
+pub struct ByteCursor<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> ByteCursor<'a> {
     /// Empty if `offset` is past the end.
     #[inline]
-    pub fn at(bytes: &'a [u8], offset: usize) -> Cursor<'a> {
-        Cursor(bytes.get(offset..).unwrap_or_default())
+    pub fn at(bytes: &'a [u8], offset: usize) -> ByteCursor<'a> {
+        ByteCursor(bytes.get(offset..).unwrap_or_default())
     }
 
     #[inline]

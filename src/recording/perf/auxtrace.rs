@@ -4,7 +4,7 @@ use unspool_flow::Ticks;
 
 use super::records::events::{some_cpu, some_tid};
 use crate::recording::error::DamageLog;
-use crate::recording::io::cursor::{Cursor, Words};
+use crate::recording::io::cursor::{ByteCursor, Words};
 use crate::recording::{Bytes, Error, Event, Header, Sideband, Trace, coresight, pt};
 
 /// `PERF_AUXTRACE_*`.
@@ -21,7 +21,7 @@ pub struct AuxInfo {
 
 impl AuxInfo {
     pub fn parse(record: Bytes, file_offset: u64) -> Option<AuxInfo> {
-        Some(AuxInfo { kind: Cursor::at(&record, 8).u32()?, private: record.slice(16..usize::MAX), file_offset })
+        Some(AuxInfo { kind: ByteCursor::at(&record, 8).u32()?, private: record.slice(16..usize::MAX), file_offset })
     }
 
     pub fn words(&self) -> Words<'_> {
@@ -47,7 +47,7 @@ pub struct AuxBuffer {
 
 impl AuxBuffer {
     pub fn parse(record: &[u8], bytes: Bytes, file_offset: u64) -> Option<AuxBuffer> {
-        let mut input = Cursor::at(record, 16);
+        let mut input = ByteCursor::at(record, 16);
         let (offset, reference, ring) = (input.u64()?, Ticks(input.u64()?), input.u32()?);
         let (tid, cpu) = (some_tid(input.i32()?), some_cpu(input.u32()?));
         Some(AuxBuffer { bytes, file_offset, offset, reference, ring, tid, cpu })

@@ -9,9 +9,9 @@ pub mod write;
 use std::path::Path;
 
 use self::auxtrace::{AuxData, CS_ETM, INTEL_PT};
-use self::file::frames::Region;
-use self::file::layout::{FileLayout, Layout, PIPE_HEADER_SIZE};
-use self::file::scan::{Ending, Scanner};
+use self::file::frames::RecordRegion;
+use self::file::layout::{DataLayout, FileLayout, PIPE_HEADER_SIZE};
+use self::file::scan::{ScanEnding, Scanner};
 use self::records::kind;
 use super::error::{COPY_AGAIN, DamageLog};
 use super::io::input::{Input, InputFile};
@@ -20,9 +20,9 @@ use super::{Body, CpuMode, Error, Recording, Sideband, feature};
 pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
     let Input { main, more, kcore_dir, refused } = input;
     let mut scanner = Scanner::new(DamageLog::new(&main.path));
-    match Layout::read(&main, &mut scanner.events, &mut scanner.log)? {
-        Layout::File(layout) => read_file_form(&mut scanner, &main, &layout)?,
-        Layout::Pipe => {
+    match DataLayout::read(&main, &mut scanner.events, &mut scanner.log)? {
+        DataLayout::File(layout) => read_file_form(&mut scanner, &main, &layout)?,
+        DataLayout::Pipe => {
             (scanner.header.is_pipe, scanner.header.data) = (true, Some(0..0));
             read_records(&mut scanner, &main, PIPE_HEADER_SIZE)?;
         }
@@ -53,7 +53,7 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
 
 /// Reads a file that has only records from `start` on.
 fn read_records(scanner: &mut Scanner, file: &InputFile, start: usize) -> Result<(), Error> {
-    if let Ending::Cut(offset) = scanner.scan(file, Region::closed(&file.bytes), start)? {
+    if let ScanEnding::Cut(offset) = scanner.scan(file, RecordRegion::closed(&file.bytes), start)? {
         let lost =
             format!("the file ends {} bytes into a record, and all after that is lost", file.bytes.len() - offset);
         scanner.log.report(offset as u64, lost);
@@ -67,21 +67,24 @@ fn read_file_form(scanner: &mut Scanner, file: &InputFile, layout: &FileLayout) 
     scanner.header.data = Some(layout.data_start..stated_end);
     let is_confirmed = layout.data_size != 0
         && (layout.has_table_at(&file.bytes, stated_end) || layout.features.is_empty() && stated_end == len);
-    let region =
-        if is_confirmed { Region::closed(&file.bytes[..stated_end]) } else { Region::open(&file.bytes, layout) };
+    let region = if is_confirmed {
+        RecordRegion::closed(&file.bytes[..stated_end])
+    } else {
+        RecordRegion::open(&file.bytes, layout)
+    };
     let ending = scanner.scan(file, region, layout.data_start)?;
     let log = &mut scanner.log;
     let table = match ending {
-        Ending::At(end) if end == stated_end && layout.data_size != 0 => end,
-        Ending::Cut(offset) if is_confirmed => {
+        ScanEnding::At(end) if end == stated_end && layout.data_size != 0 => end,
+        ScanEnding::Cut(offset) if is_confirmed => {
             log.report(offset as u64, "the last record runs past the end of the records, and what it lacks is lost");
             stated_end
         }
-        Ending::At(end) if end < len => {
+        ScanEnding::At(end) if end < len => {
             log.report(48, format!("the header's size of the records is wrong; they end at {end:#x}"));
             end
         }
-        Ending::At(offset) | Ending::Cut(offset) if layout.data_size == 0 => {
+        ScanEnding::At(offset) | ScanEnding::Cut(offset) if layout.data_size == 0 => {
             let lost =
                 "the recording was not finished: it ends here, without build IDs or a description of the machine";
             log.report_with_remedy(
@@ -91,12 +94,12 @@ fn read_file_form(scanner: &mut Scanner, file: &InputFile, layout: &FileLayout) 
             );
             return Ok(());
         }
-        Ending::At(offset) | Ending::Cut(offset) if stated_end > len => {
+        ScanEnding::At(offset) | ScanEnding::Cut(offset) if stated_end > len => {
             let missing = stated_end - len;
             log.report(offset as u64, format!("the file is cut short: {missing} bytes of records are lost, with the build IDs and the description of the machine"));
             return Ok(());
         }
-        Ending::At(_) | Ending::Cut(_) => {
+        ScanEnding::At(_) | ScanEnding::Cut(_) => {
             log.report(48, "the records do not end where the header says, and the build IDs and the description of the machine are lost");
             return Ok(());
         }

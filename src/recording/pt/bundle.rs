@@ -10,7 +10,7 @@ use super::raw::{any_setup, bare_recording, bare_trace, whole_stream};
 use crate::recording::error::DamageLog;
 use crate::recording::image::CodeFile;
 use crate::recording::io::access::Access;
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::io::input::InputFile;
 use crate::recording::perf::file::layout::MAGIC;
 use crate::recording::perf::records::kind;
@@ -29,19 +29,19 @@ pub fn is_bundle(file: &InputFile) -> bool {
 
 /// A value, and where it is in the file.
 #[derive(Clone)]
-struct Node<'a> {
+struct JsonNode<'a> {
     value: &'a Value,
     name: String,
     file: &'a Path,
 }
 
-impl<'a> Node<'a> {
-    fn get(&self, key: &str) -> Node<'a> {
+impl<'a> JsonNode<'a> {
+    fn get(&self, key: &str) -> JsonNode<'a> {
         let name = if self.name.is_empty() { key.to_owned() } else { format!("{}.{key}", self.name) };
-        Node { value: &self.value[key], name, file: self.file }
+        JsonNode { value: &self.value[key], name, file: self.file }
     }
 
-    fn optional(self) -> Option<Node<'a>> {
+    fn optional(self) -> Option<JsonNode<'a>> {
         (!self.value.is_null()).then_some(self)
     }
 
@@ -54,11 +54,15 @@ impl<'a> Node<'a> {
     }
 
     /// None if the list is absent.
-    fn items(&self) -> Result<impl Iterator<Item = Node<'a>> + use<'a>, Error> {
+    fn items(&self) -> Result<impl Iterator<Item = JsonNode<'a>> + use<'a>, Error> {
         let items =
             if self.value.is_null() { &[][..] } else { self.value.as_array().ok_or_else(|| self.invalid("a list"))? };
         let (name, file) = (self.name.clone(), self.file);
-        Ok(items.iter().enumerate().map(move |(index, value)| Node { value, name: format!("{name}[{index}]"), file }))
+        Ok(items.iter().enumerate().map(move |(index, value)| JsonNode {
+            value,
+            name: format!("{name}[{index}]"),
+            file,
+        }))
     }
 
     fn number<T: TryFrom<u64>>(&self) -> Result<T, Error> {
@@ -72,7 +76,7 @@ impl<'a> Node<'a> {
     }
 }
 
-struct Reader {
+struct BundleReader {
     access: Access,
     streams: Vec<Stream>,
     images: Vec<Image>,
@@ -91,7 +95,7 @@ pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recordin
         remedy: SEE_SCHEMA,
     };
     let json: Value = serde_json::from_str(&UTF_8.decode(&file.bytes).0).map_err(invalid)?;
-    let root = Node { value: &json, name: String::new(), file: &file.path };
+    let root = JsonNode { value: &json, name: String::new(), file: &file.path };
     if !root.get("type").value.as_str().is_some_and(|name| name.eq_ignore_ascii_case("intel-pt")) {
         return Err(root.get("type").invalid("\"intel-pt\""));
     }
@@ -106,7 +110,7 @@ pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recordin
     clock.inspect(|&clock| setup.derive_ratio(clock));
     setup.switches = if per_cpu { Switches::CpuWide } else { Switches::None };
 
-    let mut reader = Reader {
+    let mut reader = BundleReader {
         access: Access::beside(&file.path, named),
         streams: Vec::new(),
         images: Vec::new(),
@@ -131,7 +135,7 @@ pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recordin
     Ok(Recording { images: reader.images, damage: reader.log.finish(), ..bare_recording(path, trace, reader.records) })
 }
 
-fn read_clock(node: &Node<'_>) -> Result<Clock, Error> {
+fn read_clock(node: &JsonNode<'_>) -> Result<Clock, Error> {
     let clock =
         Clock::new(node.get("timeShift").number()?, node.get("timeMult").number()?, node.get("timeZero").number()?);
     clock.ok_or_else(|| {
@@ -139,12 +143,12 @@ fn read_clock(node: &Node<'_>) -> Result<Clock, Error> {
     })
 }
 
-impl Reader {
-    fn open(&self, name: &Node<'_>) -> Result<InputFile, Error> {
+impl BundleReader {
+    fn open(&self, name: &JsonNode<'_>) -> Result<InputFile, Error> {
         InputFile::open_regular(&self.access.admit(name.path()?)?)
     }
 
-    fn process(&mut self, process: &Node<'_>) -> Result<(), Error> {
+    fn process(&mut self, process: &JsonNode<'_>) -> Result<(), Error> {
         let pid: i32 = process.get("pid").number()?;
         let mut program = None;
         for module in process.get("modules").items()? {
@@ -188,11 +192,11 @@ impl Reader {
         );
     }
 
-    fn cpu(&mut self, cpu: &Node<'_>) -> Result<(), Error> {
+    fn cpu(&mut self, cpu: &JsonNode<'_>) -> Result<(), Error> {
         let id = cpu.get("id").number()?;
         self.streams.push(whole_stream(self.open(&cpu.get("iptTrace"))?, Some(id), None));
         let switches = self.open(&cpu.get("contextSwitchTrace"))?;
-        let mut rest = Cursor(&switches.bytes);
+        let mut rest = ByteCursor(&switches.bytes);
         while !rest.0.is_empty() {
             let offset = (switches.bytes.len() - rest.0.len()) as u64;
             if self.copy_switch(&mut rest, id).is_none() {
@@ -206,9 +210,9 @@ impl Reader {
     }
 
     /// These records end with a thread and a time. The copy also has the CPU.
-    fn copy_switch(&mut self, input: &mut Cursor<'_>, cpu: u32) -> Option<()> {
+    fn copy_switch(&mut self, input: &mut ByteCursor<'_>, cpu: u32) -> Option<()> {
         let (kind, misc, size) = (input.u32()?, input.u16()?, input.u16()?);
-        let mut body = Cursor(input.take(size.checked_sub(8)?.into())?);
+        let mut body = ByteCursor(input.take(size.checked_sub(8)?.into())?);
         let len = match kind {
             kind::SWITCH_CPU_WIDE => 24,
             kind::LOST => 32,

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use super::error::DamageLog;
-use super::io::cursor::{Cursor, until_nul};
+use super::io::cursor::{ByteCursor, until_nul};
 use super::perf::auxtrace::{AuxData, AuxInfo, INTEL_PT};
 use super::sample_type::{AUX, TIME};
 use super::starts::Starts;
@@ -283,7 +283,7 @@ fn read_info(setup: &mut PtSetup, info: &AuxInfo, log: &mut DamageLog) {
     setup.tsc_ctc_ratio =
         Some((word(word::TSC_CTC_N) as u32, word(word::TSC_CTC_D) as u32)).filter(|&(n, d)| n != 0 && d != 0);
     setup.max_non_turbo_ratio = word(word::MAX_NON_TURBO_RATIO) as u32;
-    let mut rest = Cursor::at(&info.private, 8 * (word::FILTER_LEN + 1));
+    let mut rest = ByteCursor::at(&info.private, 8 * (word::FILTER_LEN + 1));
     let filter_words = match word(word::FILTER_LEN) {
         0 => 0,
         len => len / 8 + 1,

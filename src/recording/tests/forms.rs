@@ -118,13 +118,13 @@ fn every_field_of_a_sample_is_stepped_over() {
     let body = fields().u64s(&[0x10, 0x20, 3]).u64s(&[2, 9, 9, 9, 9, 9, 9, 9]).u64s(&[1, 0x30]).u32s(&[4, 0x40]);
     let body = body.u64s(&[1, 5, 0x50, 0x60, 0x71, 9]).u64s(&[2, 9, 9]).u64s(&[8, 9, 8]).u64s(&[11, 12, 9]);
     let body = body.u64s(&[6, 9, 1, 2, 1, 1, 9, 9, 9]).u64s(&[9; 4]).u64s(&[8]).bytes(b"theauxil").0;
-    let sample = Sample::parse(&attr, &body).unwrap();
+    let sample = RecordedSample::parse(&attr, &body).unwrap();
     assert_eq!((sample.ip, sample.addr, sample.period), (Address(0x10), Address(0x20), 3));
     assert_eq!((sample.callchain.get(0), sample.raw), (Some(0x30), &[0x40, 0, 0, 0][..]));
     let branch = sample.branch_stack.iter().next().unwrap();
     assert_eq!((branch.to, branch.flags.mispredicted(), branch.flags.cycles()), (Address(0x60), true, 7));
     assert_eq!((sample.weight, sample.data_src, sample.aux), (11, 12, &b"theauxil"[..]));
-    assert!(Sample::parse(&attr, &body[..body.len() - 1]).is_none());
+    assert!(RecordedSample::parse(&attr, &body[..body.len() - 1]).is_none());
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn check(recording: &Recording) {
             piece.end()
         });
         assert!(stream.bounds.is_sorted());
-        let is_moment = |moment: Moment| (moment.0 as usize) < sideband.len() || moment == Moment::END;
+        let is_moment = |moment: SidebandIndex| (moment.0 as usize) < sideband.len() || moment == SidebandIndex::END;
         assert!(stream.bounds.iter().all(|bound| bound.end <= end && is_moment(bound.moment)));
         assert!(stream.bounds.iter().all(|bound| bound.since <= bound.moment));
     }
@@ -69,8 +69,11 @@ fn check(recording: &Recording) {
         }
     }
     assert!(recording.images.iter().all(|image| image.offset.0.checked_add(image.len).is_some()));
-    let description =
-        Description { header: &recording.header, events: &recording.events, build_ids: &recording.header.build_ids };
+    let description = FileDescription {
+        header: &recording.header,
+        events: &recording.events,
+        build_ids: &recording.header.build_ids,
+    };
     let _ = Writer::pipe(&mut Vec::new(), &description).map(Writer::finish);
 }
 

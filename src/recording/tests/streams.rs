@@ -17,7 +17,7 @@ fn positions_count_padding_and_bounds_follow_aux_records() {
     assert_eq!(shape(&trace.streams[0]), [(0, 16, Join::Restarts), (16, 16, Join::Continues)]);
     let bounds: Vec<_> =
         trace.streams[0].bounds.iter().map(|bound| (bound.end, bound.since.0, bound.moment.0)).collect();
-    assert_eq!(bounds, [(16, 0, 1), (19, 1, 3), (26, 3, 5), (32, 5, Moment::END.0)]);
+    assert_eq!(bounds, [(16, 0, 1), (19, 1, 3), (26, 3, 5), (32, 5, SidebandIndex::END.0)]);
     assert_eq!((trace.streams[1].tid, trace.streams[1].bounds.len()), (Some(2), 1));
 }
 
@@ -65,5 +65,5 @@ fn aux_samples_are_pieces_of_their_thread() {
     assert!(setup(&recording).sampling);
     assert_eq!((stream.cpu, shape(stream)), (Some(3), vec![(0, 96, Join::Restarts), (96, 32, Join::Continues)]));
     assert_eq!((stream.pieces[1].tid, stream.pieces[1].reference), (Some(4), Ticks(6)));
-    assert_eq!(stream.bounds[1], Bound { end: 128, moment: Moment(2), since: Moment(0) });
+    assert_eq!(stream.bounds[1], Bound { end: 128, moment: SidebandIndex(2), since: SidebandIndex(0) });
 }

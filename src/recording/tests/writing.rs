@@ -15,7 +15,7 @@ fn both_forms_keep_the_sideband_and_add_samples() {
     let events =
         [&source.events[..], &[Event { name: "instructions:u".to_owned(), attr: attr.clone(), ids: vec![77] }]]
             .concat();
-    let description = Description { header: &source.header, events: &events, build_ids: &source.header.build_ids };
+    let description = FileDescription { header: &source.header, events: &events, build_ids: &source.header.build_ids };
     let origin = Origin { event: Some(3), pid: 7, tid: 8, cpu: Some(1), time: Nanos(5000), id: 77, ..Origin::UNKNOWN };
     let branches: Vec<_> =
         (0..5000).map(|from| BranchEntry { from: Address(from), ..BranchEntry::default() }).collect();

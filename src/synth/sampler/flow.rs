@@ -5,15 +5,15 @@ use std::ops::Range;
 use unspool_flow::{Cause, Event, Flags};
 
 use crate::analysis::Stamp;
-use crate::analysis::functions::edges::Way;
-use crate::analysis::stack::ops::{Move, Taken, choose};
+use crate::analysis::functions::edges::BranchKind;
+use crate::analysis::stack::ops::{StackOp, Taken, choose};
 use crate::decode::Stretch;
-use crate::synth::meter::{Gauge, Meter, Point};
+use crate::synth::meter::{Gauge, Meter, StreamPoint};
 use crate::synth::threads::Thread;
-use crate::synth::{Leap, Sample, Samples, Scratch, Synth, What, history};
+use crate::synth::{CallRetSample, Sample, SampleKind, Samples, Scratch, Synth, history};
 
 /// A sampler at work on one stretch.
-pub struct Flow<'r, 'a, S> {
+pub struct StretchSampler<'r, 'a, S> {
     pub synth: &'r Synth<'a>,
     pub stretch: &'r Stretch<'r>,
     /// Its place among the stretches of its slice, and how many of its crossings are dealt with.
@@ -27,7 +27,7 @@ pub struct Flow<'r, 'a, S> {
     pub sink: &'r mut S,
 }
 
-impl<S: Samples> Flow<'_, '_, S> {
+impl<S: Samples> StretchSampler<'_, '_, S> {
     #[inline]
     pub fn run(&mut self) {
         if self.synth.history != 0 && history::has_flow(self.stretch) && !self.synth.history_migrates {
@@ -83,7 +83,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         let (graphs, steps) = (&self.synth.session.graphs, self.stretch.steps_on());
         let block = graphs.block(steps[index].site());
         let (start, length) = block.instructions().nth(nth as usize).unwrap_or_default();
-        let mut sample = Sample::new(self.stamp, What::Instructions, block.address + start);
+        let mut sample = Sample::new(self.stamp, SampleKind::Instructions, block.address + start);
         (sample.length, sample.block, sample.flags) = (length, Some(steps[index].site()), self.stretch.mode);
         if start == block.last() {
             sample.flags |= block.shape.flags();
@@ -96,10 +96,10 @@ impl<S: Samples> Flow<'_, '_, S> {
         }
         let since = hit - std::mem::replace(&mut self.meter.last_hit, hit).min(hit);
         sample.period = if self.synth.ticks.is_some() { since } else { self.synth.instruction_period() };
-        self.periodic(sample, Point::At(hit));
+        self.periodic(sample, StreamPoint::At(hit));
     }
 
-    pub fn periodic(&mut self, sample: Sample<'_>, at: Point) {
+    pub fn periodic(&mut self, sample: Sample<'_>, at: StreamPoint) {
         if self.synth.itrace.instructions {
             let ipc = self.read_meter(Gauge::Instructions, at);
             self.emit_with_stacks(Sample { ipc, ..sample });
@@ -107,12 +107,12 @@ impl<S: Samples> Flow<'_, '_, S> {
         if self.synth.itrace.cycles
             && let Some(counts) = self.read_meter(Gauge::Cycles, at)
         {
-            self.emit_with_stacks(Sample { what: What::Cycles, period: counts.1, ipc: Some(counts), ..sample });
+            self.emit_with_stacks(Sample { what: SampleKind::Cycles, period: counts.1, ipc: Some(counts), ..sample });
         }
     }
 
     #[inline]
-    fn read_meter(&mut self, gauge: Gauge, at: Point) -> Option<(u64, u64)> {
+    fn read_meter(&mut self, gauge: Gauge, at: StreamPoint) -> Option<(u64, u64)> {
         self.synth.counts_cycles().then(|| self.meter.read(gauge, at, self.synth.loose_cycles))?
     }
 
@@ -130,7 +130,7 @@ impl<S: Samples> Flow<'_, '_, S> {
         }
         let all = itrace.branches && !itrace.calls && !itrace.returns;
         let is_plain = all && !synth.follows_calls() && !itrace.ipc && *self.skip == 0;
-        let wants_turns = itrace.branches && !self.sink.takes_leaps(self.stretch);
+        let wants_turns = itrace.branches && !self.sink.takes_call_rets(self.stretch);
         if synth.follows_calls() && !all && !wants_turns && !itrace.ipc && itrace.skip == 0 {
             self.cross(exits.end);
         } else if (itrace.branches || synth.follows_calls())
@@ -145,36 +145,36 @@ impl<S: Samples> Flow<'_, '_, S> {
         let itrace = &self.synth.itrace;
         let (calls, returns) = (itrace.branches && itrace.calls, itrace.branches && itrace.returns);
         loop {
-            let Scratch { crossings, leaps, .. } = &mut *self.scratch;
+            let Scratch { crossings, call_rets, .. } = &mut *self.scratch;
             let (stack, mut unusual) = (&mut self.thread.stack, None);
             let due = crossings.route(self.number).crossings[self.crossed..].iter();
             for crossing in due.take_while(|crossing| (crossing.index as usize) < end) {
                 self.crossed += 1;
-                let (source, is_return) = (crossing.source.function, crossing.way() == Way::Return);
+                let (source, is_return) = (crossing.source.function, crossing.way() == BranchKind::Return);
                 let (is_wanted, function, address) = match crossing.way() {
-                    Way::Call => {
+                    BranchKind::Call => {
                         stack.call(crossing.at);
                         (calls, crossing.next.function, crossing.to)
                     }
-                    Way::Return if stack.return_to(crossing.to) => (returns, source, crossing.at),
+                    BranchKind::Return if stack.return_to(crossing.to) => (returns, source, crossing.at),
                     // Arm's jump to a register has the flags of a return.
-                    Way::Jump if !(returns && self.stretch.exits()[crossing.index as usize].turns()) => continue,
-                    Way::Onward => continue,
+                    BranchKind::Jump if !(returns && self.stretch.exits()[crossing.index as usize].turns()) => continue,
+                    BranchKind::Onward => continue,
                     _ => {
                         unusual = Some(crossing.taken(self.synth.session, self.stretch));
                         break;
                     }
                 };
                 if is_wanted {
-                    leaps.push(Leap { is_return, source, function, address, depth: stack.depth() as u32 });
+                    call_rets.push(CallRetSample { is_return, source, function, address, depth: stack.depth() as u32 });
                 }
             }
-            if !leaps.is_empty() {
-                self.sink.leaps(self.stamp, leaps, crossings);
-                leaps.clear();
+            if !call_rets.is_empty() {
+                self.sink.call_rets(self.stamp, call_rets, crossings);
+                call_rets.clear();
             }
             let Some(taken) = unusual else { return };
-            taken.into_iter().for_each(|taken| self.branch(taken, Point::At(0)));
+            taken.into_iter().for_each(|taken| self.branch(taken, StreamPoint::At(0)));
         }
     }
 
@@ -188,13 +188,13 @@ impl<S: Samples> Flow<'_, '_, S> {
                 let passed = &steps[std::mem::replace(&mut counted, index as usize + 1)..=index as usize];
                 at += passed.iter().map(|step| u64::from(graphs.node(step.site()).shape().instructions())).sum::<u64>();
             }
-            self.branch(Taken::of_step(self.stretch, index as usize, graphs), Point::At(at));
+            self.branch(Taken::of_step(self.stretch, index as usize, graphs), StreamPoint::At(at));
         }
         self.scratch.chosen = chosen;
     }
 
     #[inline]
-    fn branch(&mut self, taken: Taken, at: Point) {
+    fn branch(&mut self, taken: Taken, at: StreamPoint) {
         let itrace = &self.synth.itrace;
         if self.synth.follows_calls()
             && let Some(next) = taken.as_move(self.stamp.task, &mut self.scratch.resolver)
@@ -207,7 +207,7 @@ impl<S: Samples> Flow<'_, '_, S> {
             || itrace.branches && !itrace.calls && !itrace.returns;
         if wanted && !self.skips() {
             let ipc = self.read_meter(Gauge::Branches, at);
-            let sample = Sample::new(self.stamp, What::Branch, taken.from);
+            let sample = Sample::new(self.stamp, SampleKind::Branch, taken.from);
             let depth = self.depth();
             self.sink.sample(&Sample {
                 addr: taken.to,
@@ -234,11 +234,11 @@ impl<S: Samples> Flow<'_, '_, S> {
                 self.scratch.branches.push(history::entry_of(branch));
                 self.thread.history.extend(&mut self.scratch.branches, self.synth.history);
             }
-            let point = if branch.length == 0 { Point::After } else { Point::At };
+            let point = if branch.length == 0 { StreamPoint::After } else { StreamPoint::At };
             return self.branch(Taken::of_event(branch), point(self.stretch.first_instruction));
         }
         if self.synth.follows_calls()
-            && let Some(next) = Move::of_event(self.stretch, &mut self.scratch.resolver)
+            && let Some(next) = StackOp::of_event(self.stretch, &mut self.scratch.resolver)
         {
             self.thread.stack.apply(next, &mut self.scratch.resolver);
         }

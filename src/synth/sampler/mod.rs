@@ -5,12 +5,12 @@ mod notes;
 
 use unspool_flow::{Address, Cause};
 
-use self::flow::Flow;
+use self::flow::StretchSampler;
 use super::meter::Meter;
 use super::threads::{Owner, Thread};
-use super::{Carried, Sample, Samples, Scratch, Synth, What, context};
+use super::{Carried, Sample, SampleKind, Samples, Scratch, Synth, context};
 use crate::analysis::Stamp;
-use crate::decode::{Entry, Slice};
+use crate::decode::{Slice, SliceEntry};
 use crate::recording::{self, Attr, Body, Record, sample_type};
 
 pub struct Sampler<'r, 'a, S> {
@@ -33,8 +33,8 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             (0, synth.makes_plain_branches() && !follows_threads && !synth.itrace.has_periodic_samples());
         for entry in slice.entries() {
             let stretch = match entry {
-                Entry::Flow(stretch) => stretch,
-                Entry::Record(index) => {
+                SliceEntry::Flow(stretch) => stretch,
+                SliceEntry::Record(index) => {
                     self.record(index, &session.recording.sideband.record(index));
                     continue;
                 }
@@ -53,8 +53,19 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
             let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
-            Flow { synth, stretch: &stretch, number, crossed: 0, stamp: &stamp, thread, meter, skip, scratch, sink }
-                .run();
+            StretchSampler {
+                synth,
+                stretch: &stretch,
+                number,
+                crossed: 0,
+                stamp: &stamp,
+                thread,
+                meter,
+                skip,
+                scratch,
+                sink,
+            }
+            .run();
         }
     }
 
@@ -70,7 +81,13 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         self.sink.record(index, record);
     }
 
-    fn recorded_sample(&mut self, index: usize, record: &Record<'_>, recorded: &recording::Sample<'_>, stamp: &Stamp) {
+    fn recorded_sample(
+        &mut self,
+        index: usize,
+        record: &Record<'_>,
+        recorded: &recording::RecordedSample<'_>,
+        stamp: &Stamp,
+    ) {
         let (session, itrace) = (self.synth.session, &self.synth.itrace);
         let has = |field| record.origin.event.is_some_and(|event| session.recording.events[event].attr.samples(field));
         let Scratch { callchain, branches, .. } = &mut *self.scratch;
@@ -106,7 +123,7 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             weight: recorded.weight,
             callchain: (late_chain || has(sample_type::CALLCHAIN)).then_some(callchain),
             branches,
-            ..Sample::new(stamp, What::Recorded(index, record, recorded), recorded.ip)
+            ..Sample::new(stamp, SampleKind::Recorded(index, record, recorded), recorded.ip)
         });
     }
 }

@@ -2,22 +2,22 @@
 
 use unspool_flow::{Address, Flags, Note};
 
-use super::Flow;
+use super::StretchSampler;
 use crate::recording::sample_type;
-use crate::synth::meter::Point;
-use crate::synth::pebs::CounterRecord;
-use crate::synth::{Sample, Samples, Scratch, What};
+use crate::synth::meter::StreamPoint;
+use crate::synth::pebs::PebsRecord;
+use crate::synth::{Sample, SampleKind, Samples, Scratch};
 
-impl<S: Samples> Flow<'_, '_, S> {
+impl<S: Samples> StretchSampler<'_, '_, S> {
     pub fn note(&mut self, address: Address, note: &Note) {
         let itrace = &self.synth.itrace;
-        let mut sample = Sample::new(self.stamp, What::Note(note), address);
+        let mut sample = Sample::new(self.stamp, SampleKind::Note(note), address);
         sample.flags = if address == Address::NONE { Flags::empty() } else { self.stretch.mode };
         let wanted = match note {
             Note::Visit => {
                 return self.periodic(
-                    Sample { what: What::Instructions, ..sample },
-                    Point::After(self.stretch.first_instruction),
+                    Sample { what: SampleKind::Instructions, ..sample },
+                    StreamPoint::After(self.stretch.first_instruction),
                 );
             }
             // The frequency is told only once, so it is not skipped.
@@ -40,7 +40,7 @@ impl<S: Samples> Flow<'_, '_, S> {
                 itrace.interrupts
             }
             Note::Control { .. } => itrace.interrupts,
-            Note::Counter(items) => return self.counter(address, CounterRecord(items)),
+            Note::Counter(items) => return self.counter(address, PebsRecord(items)),
             _ => false,
         };
         if wanted {
@@ -49,7 +49,7 @@ impl<S: Samples> Flow<'_, '_, S> {
     }
 
     #[cold]
-    fn counter(&mut self, address: Address, record: CounterRecord<'_>) {
+    fn counter(&mut self, address: Address, record: PebsRecord<'_>) {
         let (session, itrace) = (self.synth.session, &self.synth.itrace);
         let stamp = record.stamp(session, self.stamp);
         for event in self.synth.counters.events(self.stretch.stream, stamp.time, record) {

@@ -1,6 +1,6 @@
 //! Atoms: the hot loop, and the careful way that it falls back on.
 
-use unspool_flow::{Cause, Code, Flags, Isa, Kind, Sink, Site};
+use unspool_flow::{BlockRef, Cause, Code, Flags, Isa, Kind, Sink};
 
 use super::{Follower, Held, Target};
 
@@ -79,7 +79,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// Pops the return stack, if that leads to a block which the sprint can take.
     #[inline(always)]
-    fn quick_return(&mut self, isa: Isa) -> Option<Site> {
+    fn quick_return(&mut self, isa: Isa) -> Option<BlockRef> {
         let graphs = self.walker.graphs;
         let (caller, _) = self.trail.returns.peek().filter(|&(caller, its_isa)| caller.is_block() && its_isa == isa)?;
         let next = caller.follow(graphs.node(caller).edge(false));
@@ -104,7 +104,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// Runs a block up to the UDF that ends it, and reports a gap there, since the trace has no exception for it.
     #[cold]
-    fn stop_at_trap(&mut self, site: Site) {
+    fn stop_at_trap(&mut self, site: BlockRef) {
         let graphs = self.walker.graphs;
         let stepped = self.walker.step_part(site, graphs.node(site).shape().instructions() - 1);
         self.gap(stepped.err().unwrap_or(Cause::Mismatch), graphs.exit(site));

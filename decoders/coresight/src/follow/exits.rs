@@ -2,7 +2,7 @@
 //!
 //! An exception is reported as perf reports it: as a branch from the last instruction that ran.
 
-use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Isa, Kind, Note, Offset, Sink, Site};
+use unspool_flow::{Address, BlockRef, Branch, Cause, Code, Event, Flags, Isa, Kind, Note, Offset, Sink};
 
 use super::{Context, Due, Follower, Held, Target};
 
@@ -161,7 +161,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     }
 
     /// Whether the instruction that ends at `end`, in the region of `site`, is SVC.
-    fn is_system_call(&self, site: Site, end: Offset) -> bool {
+    fn is_system_call(&self, site: BlockRef, end: Offset) -> bool {
         let region = self.walker.graphs.region(site);
         let before = |length: u64| region.code(Offset(end.0.checked_sub(length)?));
         match (region.isa, before(2), before(4)) {

@@ -11,7 +11,9 @@ mod ranges;
 mod remarks;
 mod returns;
 
-use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Graphs, Isa, Kind, Reason, Sink, Site, Ticks, Walker};
+use unspool_flow::{
+    Address, BlockRef, Branch, Cause, Code, Event, Flags, Graphs, Isa, Kind, Reason, Sink, Ticks, Walker,
+};
 
 use crate::config::{Config, Unit};
 pub(crate) use exits::Exception;
@@ -33,7 +35,7 @@ pub enum Security {
 }
 
 impl Security {
-    /// The [`Cue::world`](unspool_flow::Cue::world) of an exception level in this state. It is below 16.
+    /// The [`TraceContext::world`](unspool_flow::Cue::world) of an exception level in this state. It is below 16.
     pub const fn world(self, level: u8) -> u8 {
         (self as u8) << 2 | level & 3
     }
@@ -87,7 +89,7 @@ pub(crate) struct Context {
 /// The newest block that ran.
 #[derive(Clone, Copy, Debug)]
 struct Held {
-    site: Site,
+    site: BlockRef,
     /// How many of its instructions have not run. ETMv3 traces them one by one.
     left: u8,
     taken: bool,
@@ -100,7 +102,7 @@ struct Held {
 enum Target {
     At(Address, Isa),
     /// After this calling block, by the return stack.
-    After(Site, Isa),
+    After(BlockRef, Isa),
 }
 
 impl Target {
@@ -212,7 +214,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     }
 
     /// Releases the held block, and returns the one that runs next. The caller has to hold that.
-    fn arrive(&mut self) -> Option<Site> {
+    fn arrive(&mut self) -> Option<BlockRef> {
         let continues = self.release();
         let stated = if continues { None } else { Some(self.trail.target.take()?.locate(self.walker.graphs)) };
         self.settle(continues);
@@ -221,7 +223,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// The block at the cursor, or the one at which the flow begins.
     #[inline]
-    fn enter(&mut self, stated: Option<(Address, Isa)>) -> Result<Site, Cause> {
+    fn enter(&mut self, stated: Option<(Address, Isa)>) -> Result<BlockRef, Cause> {
         if let Some((address, isa)) = stated {
             self.walker.cursor.isa = isa;
             self.walker.look_up(address)?;
@@ -232,7 +234,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// Tries the scope that the address points to, and reports a gap if that has no code there either.
     #[cold]
-    fn enter_elsewhere(&mut self, stated: Option<(Address, Isa)>, cause: Cause) -> Option<Site> {
+    fn enter_elsewhere(&mut self, stated: Option<(Address, Isa)>, cause: Cause) -> Option<BlockRef> {
         let (address, mut found) = (stated.map_or_else(|| self.walker.address(), |stated| stated.0), Err(cause));
         if self.walker.rescope_at(address) {
             self.trail.returns.make_stale();
@@ -241,7 +243,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         found.map_err(|cause| self.gap(cause, address)).ok()
     }
 
-    fn hold(&mut self, site: Site, taken: bool) {
+    fn hold(&mut self, site: BlockRef, taken: bool) {
         let returns = taken && self.walker.graphs.node(site).shape().kind() == Kind::InterruptReturn;
         let exit = if returns { exits::EXCEPTION_RETURN } else { Flags::empty() };
         self.trail.held = Some(Held { site, left: 0, taken, exit });

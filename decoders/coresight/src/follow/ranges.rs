@@ -1,12 +1,12 @@
 //! Stretches of code that the trace gives by their end or their length, and not by atoms.
 
-use unspool_flow::{Address, Block, Cause, Code, Flags, Isa, Kind, Sink, Site};
+use unspool_flow::{Address, Block, BlockRef, Cause, Code, Flags, Isa, Kind, Sink};
 
 use super::{Follower, Held};
 
 impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Holds the first `count` instructions of a block.
-    pub(super) fn hold_part(&mut self, site: Site, count: u8) {
+    pub(super) fn hold_part(&mut self, site: BlockRef, count: u8) {
         let left = self.walker.graphs.node(site).shape().instructions() - count;
         self.trail.held = Some(Held { site, left, taken: false, exit: Flags::empty() });
         self.cut();
@@ -18,7 +18,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         &mut self,
         count: impl Fn(&Block) -> Option<u8>,
         may_pass: impl Fn(&Self, &Block) -> bool,
-    ) -> Option<Site> {
+    ) -> Option<BlockRef> {
         while let Some(site) = self.arrive() {
             let block = self.walker.graphs.block(site);
             if let Some(count) = count(&block) {

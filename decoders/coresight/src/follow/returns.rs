@@ -1,6 +1,6 @@
 //! The trace unit's return stack. A taken indirect branch that is given no address goes to its top.
 
-use unspool_flow::{Isa, Site};
+use unspool_flow::{BlockRef, Isa};
 
 use super::Target;
 
@@ -9,7 +9,7 @@ const DEPTH: usize = 16;
 
 #[derive(Clone, Debug)]
 pub(super) struct Returns {
-    callers: [(Site, Isa); DEPTH],
+    callers: [(BlockRef, Isa); DEPTH],
     /// Where the next entry goes, modulo the depth.
     top: usize,
     count: usize,
@@ -17,20 +17,20 @@ pub(super) struct Returns {
 
 impl Default for Returns {
     fn default() -> Returns {
-        Returns { callers: [(Site::ELSEWHERE, Isa::A64); DEPTH], top: 0, count: 0 }
+        Returns { callers: [(BlockRef::ELSEWHERE, Isa::A64); DEPTH], top: 0, count: 0 }
     }
 }
 
 impl Returns {
     #[inline]
-    pub fn push(&mut self, caller: Site, isa: Isa) {
+    pub fn push(&mut self, caller: BlockRef, isa: Isa) {
         self.callers[self.top % DEPTH] = (caller, isa);
         self.top = self.top.wrapping_add(1);
         self.count = DEPTH.min(self.count + 1);
     }
 
     #[inline]
-    pub fn peek(&self) -> Option<(Site, Isa)> {
+    pub fn peek(&self) -> Option<(BlockRef, Isa)> {
         (self.count != 0).then(|| self.callers[self.top.wrapping_sub(1) % DEPTH])
     }
 

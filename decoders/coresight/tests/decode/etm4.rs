@@ -1,7 +1,9 @@
 //! ETMv4 and ETE: a program, its trace, and the flow that the specification gives them.
 
 use unspool_coresight::{Config, CoreSight, Profile};
-use unspool_flow::{Address, Cause, Chunk, Code, Cue, Decoder, Graphs, Isa, Join, PlaceId, Reason, Scope, Ticks};
+use unspool_flow::{
+    Address, Cause, Chunk, Code, Decoder, Graphs, Isa, Join, PlaceId, Reason, Scope, Ticks, TraceContext,
+};
 
 use crate::kit::*;
 
@@ -204,7 +206,7 @@ fn an_address_before_its_64_bit_context_keeps_its_upper_half() {
 struct Guests(Vec<bool>);
 
 impl Code for Guests {
-    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, cue: &Cue) -> Scope {
+    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, cue: &TraceContext) -> Scope {
         Scope::new(cue.guest.into(), cue.guest.into(), Ticks(u64::MAX))
     }
 

@@ -4,8 +4,8 @@ mod generate;
 
 use generate::{BASE, KERNEL_START, generate};
 use unspool_flow::{
-    Address, Cause, Chunk, Code, Cue, Decoder, Event, FixedCode, Flags, Graphs, Halt, Isa, Join, Now, PlaceId, Reason,
-    Scope, Sink, Step, Targets, Ticks,
+    Address, Cause, Chunk, Code, Decoder, Event, FixedCode, Flags, Graphs, Halt, Isa, Join, Now, PlaceId, Reason,
+    Scope, Sink, Step, Targets, Ticks, TraceContext,
 };
 use unspool_fuzz::{Random, mutate};
 use unspool_pt::{Config, Depth, Errata, Packets, PtDecoder};
@@ -17,7 +17,7 @@ const MOST_OUTPUT_PER_BYTE: usize = 1000;
 struct Alternating<'a>([FixedCode<'a>; 2]);
 
 impl Code for Alternating<'_> {
-    fn scope(&mut self, _: &Scope, _: Reason, time: Ticks, _: &Cue) -> Scope {
+    fn scope(&mut self, _: &Scope, _: Reason, time: Ticks, _: &TraceContext) -> Scope {
         let turn = time.0 >> 9;
         Scope::new(turn, turn % 2, Ticks((time.0 | 0x1ff).saturating_add(1)))
     }

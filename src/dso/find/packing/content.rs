@@ -1,7 +1,7 @@
 //! What a file has to hold before it is packed. A name proves nothing, since the recording chose it.
 
 use crate::dso::elf::Elf;
-use crate::dso::text::{Text, hexadecimal, is_line_end, word};
+use crate::dso::text::{TextFile, hexadecimal, is_line_end, word};
 use crate::recording::{Bytes, access};
 
 /// What a file is taken for.
@@ -44,7 +44,7 @@ impl Content {
 
 /// `has_form` sees the first six words of a line. `None` if there are lines, and it takes none of them.
 fn lines(bytes: Bytes, has_form: impl Fn(&[&[u8]]) -> bool) -> Option<Bytes> {
-    let text = Text(bytes);
+    let text = TextFile(bytes);
     let fits = |line: &&[u8]| {
         let mut rest = line.trim_ascii();
         rest.is_empty() || has_form(&std::iter::from_fn(|| word(&mut rest)).take(6).collect::<Vec<_>>())

@@ -11,19 +11,19 @@ use super::search::{Root, Search};
 use crate::dso::dwarf::Companions;
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
 use crate::dso::elf::Elf;
-use crate::dso::kernel::{Code, Kernel};
-use crate::dso::text::Text;
-use crate::dso::{Dso, Origin, Sources};
+use crate::dso::kernel::{Kernel, KernelCode};
+use crate::dso::text::TextFile;
+use crate::dso::{Dso, DsoOrigin, Sources};
 use crate::recording::archive::place;
 use crate::recording::{BuildId, Bytes, access, files};
 
 /// A file for an archive.
 pub struct Packed {
-    pub place: Place,
+    pub place: ArchivePlace,
     pub bytes: Bytes,
 }
 
-pub enum Place {
+pub enum ArchivePlace {
     Path(PathBuf),
     /// An entry of the build-ID cache: the path as recorded, and `elf`, `debug`, `vdso` or `kallsyms`.
     Cache {
@@ -78,11 +78,11 @@ impl Dso {
         let code = binary.map(|binary| binary.elf.as_ref().map_or(&binary.code, |elf| &elf.bytes).clone());
         let code = if self.is_jit_dump() { code } else { code.and_then(|code| Content::Program.keep(code)) };
         let own: Vec<_> = match &self.origin {
-            Origin::Image(_) | Origin::KernelGenerated { .. } => return Vec::new(),
-            Origin::Kernel(kernel) => self.packed_kernel(kernel),
-            Origin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),
-            Origin::Anonymous { .. } => {
-                let names = self.perf_map().and_then(|path| Content::PerfMap.keep(Text::read(&path).ok()?.0));
+            DsoOrigin::Image(_) | DsoOrigin::KernelGenerated { .. } => return Vec::new(),
+            DsoOrigin::Kernel(kernel) => self.packed_kernel(kernel),
+            DsoOrigin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),
+            DsoOrigin::Anonymous { .. } => {
+                let names = self.perf_map().and_then(|path| Content::PerfMap.keep(TextFile::read(&path).ok()?.0));
                 names.map(|names| self.by_path(&self.name, names)).into_iter().collect()
             }
             _ => code.map(|code| self.by_build_id("elf", &self.name, code)).into_iter().collect(),
@@ -92,7 +92,7 @@ impl Dso {
 
     /// Whether its code was found in a file that is not packed, because nothing shows that it is a program.
     pub fn is_unfit_to_pack(&self) -> bool {
-        matches!(self.origin, Origin::File { .. } | Origin::Vdso(_))
+        matches!(self.origin, DsoOrigin::File { .. } | DsoOrigin::Vdso(_))
             && self.code().is_ok_and(|code| !access::is_program(code))
     }
 
@@ -102,11 +102,11 @@ impl Dso {
     }
 
     pub fn is_jit_dump(&self) -> bool {
-        matches!(self.origin, Origin::Jit(_))
+        matches!(self.origin, DsoOrigin::Jit(_))
     }
 
     pub fn is_kernel_proper(&self) -> bool {
-        matches!(self.origin, Origin::Kernel(_))
+        matches!(self.origin, DsoOrigin::Kernel(_))
     }
 
     fn by_path(&self, path: impl AsRef<Path>, bytes: Bytes) -> Packed {
@@ -115,11 +115,11 @@ impl Dso {
             Root::Folder(folder) => Path::new(place::GUESTS).join(folder.file_name().unwrap_or_default()),
             _ => PathBuf::from(place::ANY_GUEST),
         };
-        Packed { place: Place::Path(root.join(relative(path.as_ref()))), bytes }
+        Packed { place: ArchivePlace::Path(root.join(relative(path.as_ref()))), bytes }
     }
 
     fn cached(&self, id: BuildId, leaf: &'static str, bytes: Bytes) -> Packed {
-        Packed { place: Place::Cache { name: relative(self.name.as_ref()), id, leaf }, bytes }
+        Packed { place: ArchivePlace::Cache { name: relative(self.name.as_ref()), id, leaf }, bytes }
     }
 
     /// At `path` if the recording has no build ID for it.
@@ -132,19 +132,19 @@ impl Dso {
 
     fn packed_kernel(&self, kernel: &Kernel) -> Vec<Packed> {
         let code = match &kernel.code {
-            Code::Kcore(binary) => {
+            KernelCode::Kcore(binary) => {
                 Some(self.by_path(Path::new(place::KALLSYMS).with_file_name("kcore"), binary.code.clone()))
             }
-            Code::Vmlinux { binary, .. } if kernel.facts.is_guest && kernel.facts.vmlinux.is_some() => {
-                let place = Place::Path(Path::new(place::ANY_GUEST).join(place::VMLINUX));
+            KernelCode::Vmlinux { binary, .. } if kernel.facts.is_guest && kernel.facts.vmlinux.is_some() => {
+                let place = ArchivePlace::Path(Path::new(place::ANY_GUEST).join(place::VMLINUX));
                 Some(Packed { place, bytes: binary.code.clone() })
             }
-            Code::Vmlinux { binary, .. } => Some(self.by_build_id("elf", place::VMLINUX, binary.code.clone())),
-            Code::Absent(_) => None,
+            KernelCode::Vmlinux { binary, .. } => Some(self.by_build_id("elf", place::VMLINUX, binary.code.clone())),
+            KernelCode::Absent(_) => None,
         };
         let names = kernel.kallsyms().and_then(|(list, _)| Some((&list.path, Content::Kallsyms.keep(list.bytes())?)));
         let names = names.into_iter().flat_map(|(path, names)| {
-            let modules = kernel.facts.is_guest.then(|| Text::read(&path.with_file_name("modules")).ok()).flatten();
+            let modules = kernel.facts.is_guest.then(|| TextFile::read(&path.with_file_name("modules")).ok()).flatten();
             let modules = modules.and_then(|text| Some(self.by_path("proc/modules", Content::Modules.keep(text.0)?)));
             let cached = self.build_id.map(|id| self.cached(id, "kallsyms", names.clone()));
             [Some(self.by_path(place::KALLSYMS, names)), cached, modules].into_iter().flatten()

@@ -5,7 +5,7 @@
 
 use unspool_flow::Step;
 
-use super::copy::{Batch, ShortHead};
+use super::copy::{LineBatch, ShortHead};
 
 const MOST_HEADS: usize = 64;
 /// Steps are added by a copy of this size.
@@ -47,9 +47,9 @@ impl Backlog {
 
     /// Empties it.
     #[inline]
-    pub fn take(&mut self) -> Batch<'_> {
+    pub fn take(&mut self) -> LineBatch<'_> {
         let count = std::mem::take(&mut self.step_count);
         self.head_count = 0;
-        Batch { heads: &self.heads, owners: &self.owners, steps: &self.steps, count }
+        LineBatch { heads: &self.heads, owners: &self.owners, steps: &self.steps, count }
     }
 }

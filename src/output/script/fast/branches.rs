@@ -6,16 +6,16 @@ use std::ops::Range;
 use unspool_flow::{Address, Step};
 
 use super::backlog::{Backlog, FEW};
-use super::copy::{Batch, HEAD};
+use super::copy::{HEAD, LineBatch};
 use super::tails::{Ends, Tails};
-use crate::analysis::{Spot, Stamp};
+use crate::analysis::{AddrLocation, Stamp};
 use crate::decode::{Stretch, Task};
 use crate::machine::Location;
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::flags::write_flags;
 use crate::output::script::format::head::Head;
-use crate::output::script::format::layout::Layout;
+use crate::output::script::format::layout::EventLayout;
 use crate::output::script::format::line;
 use crate::output::text::Text;
 use crate::recording::Clock;
@@ -43,7 +43,7 @@ pub const CACHEABLE: Fields = Fields::COMM
 
 pub struct BranchText<'a> {
     script: &'a Script<'a>,
-    pub layout: &'a Layout,
+    pub layout: &'a EventLayout,
     clock: Clock,
     /// For each stream, with the task that it is of.
     heads: Vec<(Option<Task>, Head)>,
@@ -52,7 +52,7 @@ pub struct BranchText<'a> {
 }
 
 impl<'a> BranchText<'a> {
-    pub fn new(script: &'a Script<'a>, layout: &'a Layout) -> BranchText<'a> {
+    pub fn new(script: &'a Script<'a>, layout: &'a EventLayout) -> BranchText<'a> {
         let heads = script.session.streams().iter().map(|_| Default::default()).collect();
         BranchText {
             script,
@@ -102,7 +102,7 @@ impl<'a> BranchText<'a> {
             let mut heads = [[0; HEAD]];
             head.copy_at(stamp.time, &mut heads[0]);
             copied = (end.saturating_sub(2).max(start)..end).find(is_stated).unwrap_or(end);
-            let batch = Batch { heads: &heads, owners: &[], steps: &steps[start..], count: copied - start };
+            let batch = LineBatch { heads: &heads, owners: &[], steps: &steps[start..], count: copied - start };
             batch.write(out, &mut self.tails, |text, ends| render_between(text, script, layout.fields, ends));
         }
         for index in (copied..end).filter(|index| steps[*index].taken()) {
@@ -142,7 +142,7 @@ fn render_between(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, Ends(s
 fn render(out: &mut Vec<u8>, script: &Script<'_>, fields: Fields, source: Step, to: Address, target: Option<Location>) {
     let (session, filter) = (script.session, &script.options.filter);
     let needs_spot = fields.intersects(Fields::SYM | Fields::DSO) || filter.looks_at_code();
-    let spot = |location: Option<Location>| Spot::at(session, location.filter(|_| needs_spot));
+    let spot = |location: Option<Location>| AddrLocation::at(session, location.filter(|_| needs_spot));
     let (block, start) = (session.graphs.block(source.site()), session.locate_block(source.site()));
     let (from, source) = (block.address + block.last(), Location { offset: start.offset + block.last(), ..start });
     let source = spot(Some(source));

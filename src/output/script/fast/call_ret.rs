@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Flags};
 
 use super::branches::CACHEABLE;
-use crate::analysis::Crossings;
+use crate::analysis::FunctionEdges;
 use crate::machine::DsoId;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::flags::write_flags;
 use crate::output::script::format::head::Head;
 use crate::output::script::format::places::Places;
 use crate::output::text::{Text, hex};
-use crate::synth::Leap;
+use crate::synth::CallRetSample;
 
 /// The fields that such lines can have.
 pub const LEAP_FIELDS: Fields = CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
@@ -24,27 +24,27 @@ const CHUNK: usize = 64;
 const ADDRESS_WIDTH: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Piece {
+pub struct TextPiece {
     chunk: u32,
     len: u32,
 }
 
 #[derive(Default)]
-struct Pieces(Vec<u8>);
+struct TextPieces(Vec<u8>);
 
-impl Pieces {
+impl TextPieces {
     #[inline]
-    fn add(&mut self, render: impl FnOnce(&mut Vec<u8>)) -> Piece {
+    fn add(&mut self, render: impl FnOnce(&mut Vec<u8>)) -> TextPiece {
         let start = self.0.len();
         render(&mut self.0);
         let len = self.0.len() - start;
         self.0.resize(start + len.max(1).next_multiple_of(CHUNK), b' ');
-        Piece { chunk: (start / CHUNK) as u32, len: len as u32 }
+        TextPiece { chunk: (start / CHUNK) as u32, len: len as u32 }
     }
 
     /// Returns where the piece ends in `out`.
     #[inline(always)]
-    fn copy(&self, piece: Piece, out: &mut [u8], at: usize) -> usize {
+    fn copy(&self, piece: TextPiece, out: &mut [u8], at: usize) -> usize {
         let (chunks, mut done) = (self.0.as_chunks::<CHUNK>().0, 0);
         loop {
             out[at + done..][..CHUNK].copy_from_slice(&chunks[piece.chunk as usize + done / CHUNK]);
@@ -57,16 +57,16 @@ impl Pieces {
 }
 
 #[derive(Clone, Copy)]
-struct Label {
+struct FunctionLabel {
     /// Empty for code without symbols.
-    name: Piece,
+    name: TextPiece,
     /// What precedes the indentation of a call from the function, and of a return.
-    lead: [Piece; 2],
+    lead: [TextPiece; 2],
 }
 
-struct Line {
-    lead: Piece,
-    name: Piece,
+struct CallRetLine {
+    lead: TextPiece,
+    name: TextPiece,
     /// It stands in for an empty name.
     address: Address,
     indent: u32,
@@ -75,40 +75,40 @@ struct Line {
 }
 
 #[derive(Default)]
-pub struct LeapLines {
+pub struct CallRetLines {
     /// By the crossings' number for a function.
-    labels: Vec<Label>,
-    texts: Pieces,
+    labels: Vec<FunctionLabel>,
+    texts: TextPieces,
     /// The leads of each file.
-    leads: FxHashMap<Option<DsoId>, [Piece; 2]>,
-    heads: Pieces,
-    lines: Vec<Line>,
+    leads: FxHashMap<Option<DsoId>, [TextPiece; 2]>,
+    heads: TextPieces,
+    lines: Vec<CallRetLine>,
     /// About how much text the lines will make.
     pub bytes: usize,
 }
 
-impl LeapLines {
+impl CallRetLines {
     /// Returns the head that the lines share, and their numbers.
     #[inline]
     pub fn note(
         &mut self,
         head: &Head,
-        leaps: &[Leap],
-        crossings: &Crossings<'_>,
+        call_rets: &[CallRetSample],
+        crossings: &FunctionEdges<'_>,
         places: Places<'_>,
         fields: Fields,
-    ) -> (Piece, Range<u32>) {
+    ) -> (TextPiece, Range<u32>) {
         while self.labels.len() < crossings.functions().len() {
             self.add_label(crossings, places, fields);
         }
         let (first, labels, mut bytes) = (self.lines.len() as u32, &self.labels, 0);
-        self.lines.extend(leaps.iter().map(|leap| {
-            let (lead, name) = (labels[leap.source as usize].lead, labels[leap.function as usize].name);
+        self.lines.extend(call_rets.iter().map(|call_ret| {
+            let (lead, name) = (labels[call_ret.source as usize].lead, labels[call_ret.function as usize].name);
             // A return lines up with its call.
-            let indent = 4 * (leap.depth + u32::from(leap.is_return));
+            let indent = 4 * (call_ret.depth + u32::from(call_ret.is_return));
             let width = indent + if name.len == 0 { ADDRESS_WIDTH as u32 } else { name.len };
             bytes += width as usize + 2 * CHUNK;
-            Line { lead: lead[usize::from(leap.is_return)], name, address: leap.address, indent, width }
+            CallRetLine { lead: lead[usize::from(call_ret.is_return)], name, address: call_ret.address, indent, width }
         }));
         self.bytes += bytes;
         let (text, len) = head.padded();
@@ -116,7 +116,7 @@ impl LeapLines {
     }
 
     #[inline(never)]
-    fn add_label(&mut self, crossings: &Crossings<'_>, places: Places<'_>, fields: Fields) {
+    fn add_label(&mut self, crossings: &FunctionEdges<'_>, places: Places<'_>, fields: Fields) {
         let entry = crossings.entry(self.labels.len() as u32);
         let mut lead = |kind: Flags| {
             self.texts.add(|out| {
@@ -131,7 +131,7 @@ impl LeapLines {
         let file = entry.location.map(|at| at.dso);
         let lead = *self.leads.entry(file).or_insert_with(|| [lead(Flags::CALL), lead(Flags::RETURN)]);
         let name = self.texts.add(|out| out.text(entry.symbol.map_or("", |symbol| symbol.name())));
-        self.labels.push(Label { name, lead });
+        self.labels.push(FunctionLabel { name, lead });
     }
 
     /// `padding` gives the spaces that follow a field of some width.
@@ -142,7 +142,7 @@ impl LeapLines {
         }
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, head: Piece, lines: Range<u32>) {
+    pub fn write(&self, out: &mut Vec<u8>, head: TextPiece, lines: Range<u32>) {
         let lines = &self.lines[lines.start as usize..lines.end as usize];
         let size: usize = lines.iter().map(|line| (head.len + line.lead.len + line.width + 1) as usize).sum();
         let mut end = out.len();

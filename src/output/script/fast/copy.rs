@@ -14,11 +14,11 @@ pub const HEAD: usize = 96;
 /// What a tail has beyond its first piece is copied in pieces of this size.
 const MORE: usize = 128;
 
-type Space = [MaybeUninit<u8>];
+type LineSpace = [MaybeUninit<u8>];
 
 /// The lines of the taken steps among the first `count`. Each is followed by its target, which is no filler.
 #[derive(Clone, Copy)]
-pub struct Batch<'a> {
+pub struct LineBatch<'a> {
     pub heads: &'a [ShortHead],
     /// For each step, an index into `heads`. If there are none, all have the first.
     pub owners: &'a [u8],
@@ -26,7 +26,7 @@ pub struct Batch<'a> {
     pub count: usize,
 }
 
-impl Batch<'_> {
+impl LineBatch<'_> {
     /// `render` appends a tail that is not known yet.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>, tails: &mut Tails, mut render: impl FnMut(&mut Vec<u8>, Ends)) {
@@ -70,20 +70,20 @@ impl Batch<'_> {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512vbmi2")]
-    fn fill_with_avx512(&self, space: &mut Space, tails: &Tails, first: usize) -> (usize, Option<usize>) {
+    fn fill_with_avx512(&self, space: &mut LineSpace, tails: &Tails, first: usize) -> (usize, Option<usize>) {
         self.fill(space, tails, first)
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
-    fn fill_with_avx2(&self, space: &mut Space, tails: &Tails, first: usize) -> (usize, Option<usize>) {
+    fn fill_with_avx2(&self, space: &mut LineSpace, tails: &Tails, first: usize) -> (usize, Option<usize>) {
         self.fill(space, tails, first)
     }
 
     /// Returns how many bytes at the start of `space` it wrote, and the step at which it gave up.
     /// It has no closures or adapters, which might be left as calls to code without the wider vectors.
     #[inline(always)]
-    fn fill(&self, space: &mut Space, tails: &Tails, mut first: usize) -> (usize, Option<usize>) {
+    fn fill(&self, space: &mut LineSpace, tails: &Tails, mut first: usize) -> (usize, Option<usize>) {
         let mut end = 0;
         while first < self.count {
             let mut taken = Step::mask(&self.steps[first..self.count], Step::taken);
@@ -101,7 +101,7 @@ impl Batch<'_> {
 
     /// Writes the line of a step at `at`, and perhaps other bytes after it. Returns where it ends.
     #[inline(always)]
-    fn fill_line(&self, space: &mut Space, at: usize, tails: &Tails, step: usize) -> Option<usize> {
+    fn fill_line(&self, space: &mut LineSpace, at: usize, tails: &Tails, step: usize) -> Option<usize> {
         let &[source, target] = self.steps.get(step..step + 2)?.first_chunk()?;
         let (head, (text, len)) = (self.head(step), tails.at_hand(Ends(source, target))?);
         let (line, head_len) = (space.get_mut(at..at + HEAD + PIECE)?, usize::from(head[HEAD - 1]).min(HEAD));

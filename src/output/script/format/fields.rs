@@ -45,7 +45,7 @@ const NOT_IMPLEMENTED: &str = "iregs uregs data_src bpf-output phys_addr metric 
 
 /// The types of event that `-F TYPE:...` tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
+pub enum EventType {
     Hardware,
     Software,
     Tracepoint,
@@ -56,30 +56,30 @@ pub enum Type {
     Other,
 }
 
-impl Type {
-    pub const ALL: [Type; 8] = [
-        Type::Hardware,
-        Type::Software,
-        Type::Tracepoint,
-        Type::Cache,
-        Type::Raw,
-        Type::Breakpoint,
-        Type::Synthesized,
-        Type::Other,
+impl EventType {
+    pub const ALL: [EventType; 8] = [
+        EventType::Hardware,
+        EventType::Software,
+        EventType::Tracepoint,
+        EventType::Cache,
+        EventType::Raw,
+        EventType::Breakpoint,
+        EventType::Synthesized,
+        EventType::Other,
     ];
 
-    fn named(name: &str) -> Option<Type> {
+    fn named(name: &str) -> Option<EventType> {
         let names = ["hw", "sw", "trace", "", "raw", "break", "synth"];
-        names.iter().position(|known| !known.is_empty() && *known == name).map(|index| Type::ALL[index])
+        names.iter().position(|known| !known.is_empty() && *known == name).map(|index| EventType::ALL[index])
     }
 
     fn default_fields(self) -> Fields {
         let start = Fields::COMM | Fields::TID | Fields::CPU | Fields::TIME | Fields::EVENT;
         let place = Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
         match self {
-            Type::Tracepoint => start | Fields::TRACE,
-            Type::Synthesized => start | place | Fields::SYNTH,
-            Type::Raw => start | place | Fields::PERIOD | Fields::ADDR | Fields::WEIGHT,
+            EventType::Tracepoint => start | Fields::TRACE,
+            EventType::Synthesized => start | place | Fields::SYNTH,
+            EventType::Raw => start | place | Fields::PERIOD | Fields::ADDR | Fields::WEIGHT,
             _ => start | place | Fields::PERIOD,
         }
     }
@@ -93,9 +93,9 @@ pub struct Choice {
     pub changed: bool,
 }
 
-/// The fields of each [`Type`].
+/// The fields of each [`EventType`].
 #[derive(Clone, Debug)]
-pub struct Choices([Choice; 8]);
+pub struct FieldChoices([Choice; 8]);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("-F {list}: {problem}")]
@@ -104,14 +104,18 @@ pub struct BadFields {
     problem: String,
 }
 
-impl Default for Choices {
-    fn default() -> Choices {
-        Choices(Type::ALL.map(|kind| Choice { fields: kind.default_fields(), named: Fields::empty(), changed: false }))
+impl Default for FieldChoices {
+    fn default() -> FieldChoices {
+        FieldChoices(EventType::ALL.map(|kind| Choice {
+            fields: kind.default_fields(),
+            named: Fields::empty(),
+            changed: false,
+        }))
     }
 }
 
-impl Choices {
-    pub fn of(&self, kind: Type) -> Choice {
+impl FieldChoices {
+    pub fn of(&self, kind: EventType) -> Choice {
         self.0[kind as usize]
     }
 
@@ -137,7 +141,7 @@ impl Choices {
     fn try_apply(&mut self, list: &str) -> Result<(), String> {
         let (only, words) = match list.split_once(':') {
             Some((kind, words)) => {
-                (Some(Type::named(kind).ok_or("the types are hw, sw, trace, raw, break and synth")?), words)
+                (Some(EventType::named(kind).ok_or("the types are hw, sw, trace, raw, break and synth")?), words)
             }
             None if list.is_empty() => return Err("name at least one field".into()),
             None => (None, list),
@@ -147,7 +151,7 @@ impl Choices {
         if signed != 0 && signed != words.len() {
             return Err("either every field has + or -, or none has".into());
         }
-        for (kind, choice) in Type::ALL.into_iter().zip(&mut self.0) {
+        for (kind, choice) in EventType::ALL.into_iter().zip(&mut self.0) {
             let applies = only.is_none_or(|only| only == kind);
             if applies && signed == 0 {
                 // As in perf, `flags` is one switch for all types, which only `-flags` turns off.
@@ -155,7 +159,7 @@ impl Choices {
             }
             for word in &words {
                 let field = field_named(word.trim_start_matches(['+', '-']))?;
-                if field == Fields::FLAGS || applies && (field != Fields::TRACE || kind == Type::Tracepoint) {
+                if field == Fields::FLAGS || applies && (field != Fields::TRACE || kind == EventType::Tracepoint) {
                     choice.fields.set(field, !word.starts_with('-'));
                     choice.named.set(field, !word.starts_with('-'));
                     choice.changed |= field != Fields::FLAGS;
@@ -189,16 +193,16 @@ impl Fields {
 mod tests {
     use super::*;
 
-    fn after(lists: &[&str]) -> Result<Choices, BadFields> {
-        let mut choices = Choices::default();
+    fn after(lists: &[&str]) -> Result<FieldChoices, BadFields> {
+        let mut choices = FieldChoices::default();
         lists.iter().try_for_each(|list| choices.apply(list)).map(|()| choices)
     }
 
     #[test]
     fn a_list_replaces_and_signs_adjust() {
         let choices = after(&["tid,ip,sym", "-sym,+addr", "synth:comm"]).unwrap();
-        assert_eq!(choices.of(Type::Hardware).fields, Fields::TID | Fields::IP | Fields::ADDR);
-        assert_eq!(choices.of(Type::Synthesized).fields, Fields::COMM);
+        assert_eq!(choices.of(EventType::Hardware).fields, Fields::TID | Fields::IP | Fields::ADDR);
+        assert_eq!(choices.of(EventType::Synthesized).fields, Fields::COMM);
     }
 
     #[test]

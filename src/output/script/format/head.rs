@@ -12,7 +12,7 @@ const SECOND: u64 = 1_000_000_000;
 
 /// What the start of a line is to hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Style {
+pub struct HeadStyle {
     pub fields: Fields,
     /// A line that a call chain follows has its name unpadded.
     pub pads_comm: bool,
@@ -30,7 +30,7 @@ pub fn comm<'a>(session: &'a Session, stamp: &Stamp) -> Cow<'a, str> {
 }
 
 /// Everything before the time. `misc` is the text of that field.
-pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: Style, misc: &str) {
+pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: HeadStyle, misc: &str) {
     let fields = style.fields;
     if let Some((guest, vcpu)) = stamp.guest(session) {
         if fields.contains(Fields::MACHINE_PID) {
@@ -67,7 +67,7 @@ pub fn write_time(out: &mut Vec<u8>, time: Nanos, nanoseconds: bool) {
 /// The start of a line as it was last written, so that the next one costs a copy and at most nine digits.
 #[derive(Default)]
 pub struct Head {
-    key: Option<(Task, i32, i32, Option<u32>, Style)>,
+    key: Option<(Task, i32, i32, Option<u32>, HeadStyle)>,
     /// The whole second that it shows.
     second: Nanos,
     time: Nanos,
@@ -84,7 +84,7 @@ impl Head {
 
     /// Brings it up to date. `tail` writes what is to follow, which must be the same whenever `style` is.
     #[inline(always)]
-    pub fn update(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
+    pub fn update(&mut self, session: &Session, stamp: &Stamp, style: HeadStyle, tail: impl FnOnce(&mut Vec<u8>)) {
         let key = Some((stamp.task, stamp.pid, stamp.tid, stamp.cpu, style));
         if self.key != key || !self.reaches(stamp.time) {
             self.key = key;
@@ -96,7 +96,7 @@ impl Head {
     }
 
     #[inline(never)]
-    fn rewrite(&mut self, session: &Session, stamp: &Stamp, style: Style, tail: impl FnOnce(&mut Vec<u8>)) {
+    fn rewrite(&mut self, session: &Session, stamp: &Stamp, style: HeadStyle, tail: impl FnOnce(&mut Vec<u8>)) {
         self.bytes.clear();
         (self.second, self.decimals) = (Nanos(stamp.time.0 - stamp.time.0 % SECOND), (0, 0));
         write_task(&mut self.bytes, session, stamp, style, "");

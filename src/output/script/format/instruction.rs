@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Isa};
 
 use super::fields::Fields;
-use super::layout::Layout;
+use super::layout::EventLayout;
 use super::line::Lines;
 use crate::output::disassembly::{Disassembler, code_before, write_bytes};
 use crate::output::text::Text;
@@ -18,7 +18,7 @@ pub type Disassembly = FxHashMap<(u64, Address, Isa), Vec<u8>>;
 
 impl Lines<'_> {
     #[inline]
-    pub fn write_instruction(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    pub fn write_instruction(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let fields = layout.fields;
         if fields.intersects(Fields::INSN | Fields::INSNLEN) {
             let mut bytes = [0; Isa::LONGEST];

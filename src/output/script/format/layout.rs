@@ -1,11 +1,11 @@
 //! How each event of a recording prints: its name, and those of the chosen fields that it has.
 
-use super::fields::{Choices, Fields, Type};
+use super::fields::{EventType, FieldChoices, Fields};
 use crate::decode::Session;
 use crate::recording::{Attr, Event, Recording, sample_type};
-use crate::synth::{Itrace, SynthEvent, What};
+use crate::synth::{Itrace, SampleKind, SynthEvent};
 
-pub struct Layout {
+pub struct EventLayout {
     pub fields: Fields,
     pub name: String,
     /// The name, padded to the longest, and a colon.
@@ -20,9 +20,9 @@ pub struct Layout {
     pub has_every_branch: bool,
 }
 
-pub struct Layouts {
-    recorded: Vec<Layout>,
-    synthesized: Vec<Layout>,
+pub struct EventLayouts {
+    recorded: Vec<EventLayout>,
+    synthesized: Vec<EventLayout>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -47,14 +47,14 @@ const NEEDS: [(Fields, u64, bool); 6] = [
     (Fields::CPU, sample_type::CPU, true),
 ];
 
-fn type_of(recording: &Recording, attr: &Attr) -> Type {
+fn type_of(recording: &Recording, attr: &Attr) -> EventType {
     let is_core =
         |(kind, name): &(u32, String)| *kind == attr.kind && (name.starts_with("cpu") || name.starts_with("armv"));
     match attr.kind {
-        0..=Attr::BREAKPOINT => Type::ALL[attr.kind as usize],
-        SynthEvent::ATTR_TYPE => Type::Synthesized,
-        _ if recording.header.pmu_mappings.iter().any(is_core) => Type::Raw,
-        _ => Type::Other,
+        0..=Attr::BREAKPOINT => EventType::ALL[attr.kind as usize],
+        SynthEvent::ATTR_TYPE => EventType::Synthesized,
+        _ if recording.header.pmu_mappings.iter().any(is_core) => EventType::Raw,
+        _ => EventType::Other,
     }
 }
 
@@ -64,7 +64,12 @@ fn has_every_branch(attr: &Attr) -> bool {
 }
 
 /// The fields of a type are decided by its first event, as in perf.
-fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Choices) -> Result<Fields, Unprintable> {
+fn fields_of(
+    session: &Session,
+    kind: EventType,
+    first: Option<&Event>,
+    choices: &FieldChoices,
+) -> Result<Fields, Unprintable> {
     let choice = choices.of(kind);
     let mut fields = choice.fields;
     fields.set(Fields::DSO, fields.intersects(Fields::DSO | Fields::DSOFF));
@@ -91,19 +96,19 @@ fn fields_of(session: &Session, kind: Type, first: Option<&Event>, choices: &Cho
             return Err(Unprintable::Lacks { event: event.name.clone(), field: named.names(), remedy });
         }
     }
-    if kind == Type::Tracepoint && !choice.changed && event.attr.samples(sample_type::CALLCHAIN) {
+    if kind == EventType::Tracepoint && !choice.changed && event.attr.samples(sample_type::CALLCHAIN) {
         fields |= Fields::IP | Fields::SYM | Fields::SYMOFF | Fields::DSO;
     }
     Ok(fields)
 }
 
-impl Layouts {
+impl EventLayouts {
     pub fn new(
         session: &Session,
         itrace: &Itrace,
-        choices: &Choices,
+        choices: &FieldChoices,
         callchains: bool,
-    ) -> Result<Layouts, Unprintable> {
+    ) -> Result<EventLayouts, Unprintable> {
         let recording = &session.recording;
         let synthesized =
             SynthEvent::ALL.map(|event| (event.describe(recording, itrace), event.is_made(recording, itrace)));
@@ -112,7 +117,7 @@ impl Layouts {
         let width = events.iter().map(|event| event.name.len()).max().unwrap_or(0);
 
         let mut fields = Vec::new();
-        for kind in Type::ALL {
+        for kind in EventType::ALL {
             let is_dummy = |attr: &Attr| (attr.kind, attr.config) == (Attr::SOFTWARE, 9);
             let first = events.iter().find(|event| type_of(recording, &event.attr) == kind && !is_dummy(&event.attr));
             fields.push(fields_of(session, kind, first.copied(), choices)?);
@@ -123,8 +128,8 @@ impl Layouts {
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
             let shows_target = is_branch && attr.samples(sample_type::ADDR) && !choices.of(kind).changed;
             let gets_chain =
-                itrace.late_callchains && kind != Type::Synthesized && attr.samples(sample_type::IP) && !is_branch;
-            Layout {
+                itrace.late_callchains && kind != EventType::Synthesized && attr.samples(sample_type::IP) && !is_branch;
+            EventLayout {
                 fields: fields[kind as usize] | if shows_target { Fields::ADDR } else { Fields::empty() },
                 name: name.clone(),
                 has_every_branch: has_every_branch(attr),
@@ -134,26 +139,26 @@ impl Layouts {
                 has_callchain: callchains && (attr.samples(sample_type::CALLCHAIN) || gets_chain),
             }
         };
-        let own = |event: &Event| Layout {
+        let own = |event: &Event| EventLayout {
             has_callchain: callchains && event.attr.samples(sample_type::CALLCHAIN),
             ..layout(event)
         };
-        Ok(Layouts {
+        Ok(EventLayouts {
             recorded: recording.events.iter().map(layout).collect(),
             synthesized: synthesized.iter().map(|(event, _)| own(event)).collect(),
         })
     }
 
     /// A record whose event is unknown goes by the first.
-    pub fn of_event(&self, event: Option<usize>) -> Option<&Layout> {
+    pub fn of_event(&self, event: Option<usize>) -> Option<&EventLayout> {
         self.recorded.get(event.unwrap_or(0))
     }
 
     #[inline]
-    pub fn of_sample(&self, what: &What<'_>) -> Option<&Layout> {
+    pub fn of_sample(&self, what: &SampleKind<'_>) -> Option<&EventLayout> {
         match what {
-            What::Recorded(_, record, _) => self.of_event(record.origin.event),
-            What::Counter(event) => self.of_event(Some(*event)),
+            SampleKind::Recorded(_, record, _) => self.of_event(record.origin.event),
+            SampleKind::Counter(event) => self.of_event(Some(*event)),
             _ => Some(&self.synthesized[SynthEvent::of(what)? as usize]),
         }
     }

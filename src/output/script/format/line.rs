@@ -5,25 +5,25 @@ use unspool_flow::{Address, Flags};
 use super::fields::Fields;
 use super::head::{self, Heads};
 use super::instruction::Disassembly;
-use super::layout::Layout;
+use super::layout::EventLayout;
 use super::{flags, notes};
-use crate::analysis::{Resolver, Spot, Stamp};
+use crate::analysis::{AddrLocation, Resolver, Stamp};
 use crate::output::script::edits::{Draft, Edit, Rule, Times};
-use crate::output::script::source::Source;
+use crate::output::script::source::SourceFields;
 use crate::output::script::stacks::brstack;
 use crate::output::script::stacks::chains::FrameText;
 use crate::output::script::stacks::listing::Runs;
-use crate::output::script::{Form, Script};
+use crate::output::script::{Script, ScriptForm};
 use crate::output::sideband::write_tracepoint;
 use crate::output::text::Text;
-use crate::synth::{Sample, What};
+use crate::synth::{Sample, SampleKind};
 
 /// Writes samples into a draft.
 pub struct Lines<'a> {
     pub script: &'a Script<'a>,
     pub draft: Draft,
     pub resolver: Resolver<'a>,
-    pub source: Source<'a>,
+    pub source: SourceFields<'a>,
     pub frames: FrameText,
     pub runs: Runs,
     pub disassembly: Disassembly,
@@ -33,14 +33,14 @@ pub struct Lines<'a> {
 
 impl<'a> Lines<'a> {
     pub fn new(script: &'a Script<'a>) -> Lines<'a> {
-        let (resolver, source, heads) = (Resolver::new(script.session), Source::new(script), Heads::new());
+        let (resolver, source, heads) = (Resolver::new(script.session), SourceFields::new(script), Heads::new());
         let (draft, frames, runs, disassembly, bare_entries) = Default::default();
         Lines { script, draft, resolver, source, frames, runs, disassembly, heads, bare_entries }
     }
 
     /// Everything up to and including the time.
     #[inline]
-    pub fn write_start(&mut self, stamp: &Stamp, layout: &Layout, misc: &str) {
+    pub fn write_start(&mut self, stamp: &Stamp, layout: &EventLayout, misc: &str) {
         let (script, style) = (self.script, self.script.style(layout));
         if misc.is_empty() && script.options.times == Times::Absolute {
             let head = self.heads.of(stamp);
@@ -58,27 +58,27 @@ impl<'a> Lines<'a> {
 
     /// Looks an address up only if the fields will show what it finds, since that loads symbols.
     #[inline]
-    pub fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> Spot<'a> {
+    pub fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> AddrLocation<'a> {
         if fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE) {
             self.resolver.resolve(sample.stamp.task, address)
         } else {
-            Spot::default()
+            AddrLocation::default()
         }
     }
 
-    pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let gate = (!self.script.options.graph_functions.is_empty()).then(|| self.open_graph_gate(sample, layout));
         match self.script.options.form {
-            Form::Text => self.write_text(sample, layout),
-            Form::Json => self.write_json_sample(sample, layout),
+            ScriptForm::Text => self.write_text(sample, layout),
+            ScriptForm::Json => self.write_json_sample(sample, layout),
         }
         gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
     }
 
     #[inline]
-    fn write_text(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_text(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let misc = match sample.what {
-            What::Recorded(_, record, _) if layout.fields.contains(Fields::MISC) => flags::misc(record),
+            SampleKind::Recorded(_, record, _) if layout.fields.contains(Fields::MISC) => flags::misc(record),
             _ => String::new(),
         };
         self.write_start(sample.stamp, layout, &misc);
@@ -98,7 +98,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn write_branch(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_branch(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if layout.fields.contains(Fields::CALLINDENT) {
             self.write_call_indent(sample, layout);
         }
@@ -112,10 +112,10 @@ impl<'a> Lines<'a> {
         self.write_instruction(sample, layout);
     }
 
-    fn write_other(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_other(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let (session, fields) = (self.script.session, layout.fields);
         match sample.what {
-            What::Recorded(_, record, recorded) if fields.contains(Fields::TRACE) => {
+            SampleKind::Recorded(_, record, recorded) if fields.contains(Fields::TRACE) => {
                 let format = session.recording.tracepoint(&record.origin);
                 format.into_iter().for_each(|format| write_tracepoint(&mut self.draft.text, format, recorded.raw));
             }
@@ -145,7 +145,7 @@ impl<'a> Lines<'a> {
     }
 
     #[inline]
-    fn write_ip(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_ip(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if !layout.fields.contains(Fields::IP) {
             return;
         }
@@ -159,7 +159,7 @@ impl<'a> Lines<'a> {
 
     /// A call chain has one for each frame instead.
     #[inline]
-    fn write_source_line(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_source_line(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if layout.fields.contains(Fields::SRCLINE | Fields::IP) && !(layout.has_callchain && sample.callchain.is_some())
         {
             let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
@@ -168,7 +168,7 @@ impl<'a> Lines<'a> {
     }
 
     #[inline]
-    fn write_addr(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_addr(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let fields = if layout.symbolises_addr { layout.fields } else { Fields::empty() };
         let spot = self.spot(fields, sample, sample.addr);
         self.script.places.write(&mut self.draft.text, fields, sample.addr, &spot);
@@ -188,7 +188,7 @@ impl<'a> Lines<'a> {
 
     /// The function that a branch enters or leaves, and the address in it.
     #[inline]
-    pub fn function_of(&mut self, sample: &Sample<'_>, layout: &Layout) -> (Option<&'a str>, Address) {
+    pub fn function_of(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> (Option<&'a str>, Address) {
         let (address, has_symbol) = match sample.flags {
             flags if flags.intersects(Flags::CALL | Flags::TRACE_BEGIN) => (sample.addr, layout.symbolises_addr),
             flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
@@ -200,7 +200,7 @@ impl<'a> Lines<'a> {
         )
     }
 
-    fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &Layout) -> usize {
+    fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> usize {
         let name = self.function_of(sample, layout).0;
         let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
         self.draft.open_gate(Rule::Graph {
@@ -210,7 +210,7 @@ impl<'a> Lines<'a> {
         })
     }
 
-    fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &Layout) {
+    fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if layout.fields & (Fields::DSO | Fields::IP | Fields::ADDR) == Fields::DSO {
             let spot = self.resolver.resolve(sample.stamp.task, sample.ip);
             self.script.places.write_source_file(&mut self.draft.text, &spot);
@@ -234,7 +234,7 @@ impl<'a> Lines<'a> {
 
 /// The `period` and `event` fields.
 #[inline]
-pub fn write_event(out: &mut Vec<u8>, layout: &Layout, period: u64) {
+pub fn write_event(out: &mut Vec<u8>, layout: &EventLayout, period: u64) {
     if layout.fields.contains(Fields::PERIOD) {
         out.decimal(period, 10);
         out.push(b' ');

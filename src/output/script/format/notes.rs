@@ -5,7 +5,7 @@ use unspool_flow::Note;
 use crate::decode::Session;
 use crate::output::payloads;
 use crate::output::text::Text;
-use crate::synth::What;
+use crate::synth::SampleKind;
 
 const WIDTH: usize = 34;
 const CONTROL_EVENTS: [&str; 16] = [
@@ -34,10 +34,10 @@ pub fn prefixed(value: u64) -> String {
 }
 
 /// Writes nothing for a sample of another kind.
-pub fn write_synth(out: &mut Vec<u8>, session: &Session, what: &What<'_>) {
+pub fn write_synth(out: &mut Vec<u8>, session: &Session, what: &SampleKind<'_>) {
     match *what {
-        What::Note(note) => write_note(out, note, |ratio| payloads::frequency(session, ratio)),
-        What::Recorded(_, record, sample) => {
+        SampleKind::Note(note) => write_note(out, note, |ratio| payloads::frequency(session, ratio)),
+        SampleKind::Recorded(_, record, sample) => {
             let event = record.origin.event.map(|event| &session.recording.events[event]);
             if let Some(note) = event.and_then(|event| payloads::read(&event.attr, sample.raw)) {
                 write_note(out, &note, |_| payloads::read_frequency(sample.raw).unwrap_or_default());

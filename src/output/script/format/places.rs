@@ -3,7 +3,7 @@
 use unspool_flow::Address;
 
 use super::fields::Fields;
-use crate::analysis::Spot;
+use crate::analysis::AddrLocation;
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::output::text::Text;
@@ -19,7 +19,7 @@ pub struct Places<'a> {
 impl Places<'_> {
     /// The address, and the fields that describe it.
     #[inline]
-    pub fn write(&self, out: &mut Vec<u8>, fields: Fields, address: Address, spot: &Spot<'_>) {
+    pub fn write(&self, out: &mut Vec<u8>, fields: Fields, address: Address, spot: &AddrLocation<'_>) {
         out.hex(address.0, 16);
         if fields.contains(Fields::SYM) {
             out.push(b' ');
@@ -30,7 +30,7 @@ impl Places<'_> {
 
     /// The file in parentheses, if `fields` ask for it.
     #[inline]
-    pub fn write_file(&self, out: &mut Vec<u8>, fields: Fields, spot: &Spot<'_>) {
+    pub fn write_file(&self, out: &mut Vec<u8>, fields: Fields, spot: &AddrLocation<'_>) {
         if !fields.contains(Fields::DSO) {
             return;
         }
@@ -48,14 +48,14 @@ impl Places<'_> {
     }
 
     /// The file as it stands before the indentation of a call.
-    pub fn write_source_file(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
+    pub fn write_source_file(&self, out: &mut Vec<u8>, spot: &AddrLocation<'_>) {
         out.push(b'(');
         self.write_file_name(out, spot);
         out.text(")\t");
     }
 
     #[inline]
-    pub fn write_file_name(&self, out: &mut Vec<u8>, spot: &Spot<'_>) {
+    pub fn write_file_name(&self, out: &mut Vec<u8>, spot: &AddrLocation<'_>) {
         self.write_padded(out, spot.dso(self.session).map_or("[unknown]", |dso| self.name_of(dso)));
     }
 
@@ -76,7 +76,7 @@ impl Places<'_> {
 }
 
 #[inline]
-pub fn write_symbol(out: &mut Vec<u8>, spot: &Spot<'_>, with_offset: bool) {
+pub fn write_symbol(out: &mut Vec<u8>, spot: &AddrLocation<'_>, with_offset: bool) {
     out.text(spot.symbol.map_or("[unknown]", |symbol| symbol.name()));
     if let Some(offset) = spot.symbol_offset().filter(|_| with_offset) {
         out.text("+0x");

@@ -9,7 +9,7 @@ use super::notes::prefixed;
 use crate::analysis::Stamp;
 use crate::decode::Task;
 use crate::machine::DsoId;
-use crate::output::script::Form;
+use crate::output::script::ScriptForm;
 use crate::output::script::edits::Rule;
 use crate::output::script::missing::MissingFiles;
 use crate::output::sideband::write_record;
@@ -44,8 +44,8 @@ impl Lines<'_> {
             _ => None,
         };
         match self.script.options.form {
-            Form::Text => self.write_error(stamp, cause, address),
-            Form::Json => self.write_json_gap(stamp, cause, address),
+            ScriptForm::Text => self.write_error(stamp, cause, address),
+            ScriptForm::Json => self.write_json_gap(stamp, cause, address),
         }
         gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
     }
@@ -96,7 +96,7 @@ impl Lines<'_> {
             stamp.time = Nanos(u64::MAX);
         }
         let layout = script.layouts.of_event(record.origin.event);
-        if script.options.form == Form::Json {
+        if script.options.form == ScriptForm::Json {
             return self.write_json_record(&stamp, layout.map_or(Fields::empty(), |layout| layout.fields), record);
         }
         if let Some(layout) = layout {

@@ -2,7 +2,7 @@
 
 use unspool_flow::Address;
 
-use crate::analysis::{Resolver, Spot};
+use crate::analysis::{AddrLocation, Resolver};
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::places::{Places, write_symbol};
 use crate::output::text::{Text, hex};
@@ -45,7 +45,7 @@ pub fn write_branch_stack(
     }
     let by_symbol = !fields.contains(Fields::BRSTACK) && fields.contains(Fields::BRSTACKSYM);
     let mut write_end = |out: &mut Vec<u8>, address: Address| {
-        let spot = if is_bare { Spot::default() } else { resolver.resolve(sample.stamp.task, address) };
+        let spot = if is_bare { AddrLocation::default() } else { resolver.resolve(sample.stamp.task, address) };
         if by_symbol {
             write_symbol(out, &spot, true);
         } else {

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use crate::analysis::Spot;
-use crate::dso::{Dso, Frame, Line};
+use crate::analysis::AddrLocation;
+use crate::dso::{Dso, InlineFrame, Line};
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::line::Lines;
@@ -47,7 +47,7 @@ impl Script<'_> {
     }
 
     /// The functions that were inlined at `spot`, innermost first, and the line of the outermost one's call.
-    pub fn inlined_at(&self, spot: &Spot<'_>) -> (Vec<Frame>, Option<Line>) {
+    pub fn inlined_at(&self, spot: &AddrLocation<'_>) -> (Vec<InlineFrame>, Option<Line>) {
         let location = spot.location.filter(|_| self.options.inlined && spot.symbol.is_some());
         let mut frames = location.map_or(Vec::new(), |at| self.session.machine.dso(at.dso).frames(at.offset));
         let call = frames.pop().and_then(|outer| outer.line).filter(|_| !frames.is_empty());
@@ -77,7 +77,7 @@ impl Lines<'_> {
                 let (start, spot) = (self.frames.text.len(), self.resolver.resolve(sample.stamp.task, address));
                 // A walk along frame pointers that are none ends in any number at all, even a kernel's address.
                 let is_stray = is_user && spot.dso(self.script.session).is_some_and(Dso::is_kernel);
-                let spot = if is_stray { Spot::default() } else { spot };
+                let spot = if is_stray { AddrLocation::default() } else { spot };
                 let ends_chain = self.render_frame(address, &spot, fields);
                 self.frames
                     .known
@@ -93,10 +93,10 @@ impl Lines<'_> {
     }
 
     /// Returns whether the chain ends here.
-    fn render_frame(&mut self, address: Address, spot: &Spot<'_>, fields: Fields) -> bool {
+    fn render_frame(&mut self, address: Address, spot: &AddrLocation<'_>, fields: Fields) -> bool {
         let (script, out) = (self.script, &mut self.frames.text);
         let (inlined, call) = script.inlined_at(spot);
-        for Frame { function, line, .. } in &inlined {
+        for InlineFrame { function, line, .. } in &inlined {
             out.push(b'\t');
             out.hex(address.0, 16);
             if fields.contains(Fields::SYM) {

@@ -5,9 +5,9 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::runs::{Ending, Label, Mark, Renderer, Run, Span, Store};
+use super::runs::{ListedRun, Renderer, RunEnding, RunLabel, RunMark, RunStore, TextSpan};
 use crate::output::script::format::fields::Fields;
-use crate::output::script::format::layout::Layout;
+use crate::output::script::format::layout::EventLayout;
 use crate::output::script::format::line::Lines;
 use crate::output::text::Text;
 use crate::recording::BranchFlags;
@@ -21,36 +21,36 @@ const BYTES_AHEAD: u64 = 128;
 #[derive(Default)]
 pub struct Runs {
     /// By generation, span and fields.
-    known: FxHashMap<(u64, Span, Fields), Run>,
-    store: Store,
+    known: FxHashMap<(u64, TextSpan, Fields), ListedRun>,
+    store: RunStore,
 }
 
 impl Runs {
     fn bytes(&self) -> usize {
-        self.known.len() * size_of::<(u64, Span, Fields, Run)>()
+        self.known.len() * size_of::<(u64, TextSpan, Fields, ListedRun)>()
             + self.store.text.len()
             + size_of_val(&*self.store.marks)
     }
 }
 
 /// What one sample's listing carries from run to run.
-struct Progress<'s> {
+struct ListingProgress<'s> {
     sample: &'s Sample<'s>,
     fields: Fields,
     generation: u64,
-    label: Option<Label>,
+    label: Option<RunLabel>,
     cycles: u64,
 }
 
 impl Lines<'_> {
-    pub fn write_listing(&mut self, sample: &Sample<'_>, layout: &Layout, fields: Fields) {
+    pub fn write_listing(&mut self, sample: &Sample<'_>, layout: &EventLayout, fields: Fields) {
         let most = self.script.options.max_blocks.map_or(usize::MAX, |blocks| blocks.get().saturating_add(1));
         let entries = &sample.branches[..sample.branches.len().min(most)];
         let (Some(newest), Some(oldest)) = (entries.first(), entries.last()) else { return };
         let (machine, generation) = (&self.script.session.machine, self.resolver.generation(sample.stamp.task));
-        let progress = &mut Progress { sample, fields, generation, label: None, cycles: 0 };
+        let progress = &mut ListingProgress { sample, fields, generation, label: None, cycles: 0 };
         self.draft.text.push(b'\n');
-        self.write_run(progress, Span::new(oldest.from, oldest.from, Ending::First), oldest.flags);
+        self.write_run(progress, TextSpan::new(oldest.from, oldest.from, RunEnding::First), oldest.flags);
 
         let mut older = entries.len() - 1;
         while older > 0 {
@@ -61,26 +61,30 @@ impl Lines<'_> {
             if older > 0 && start != zero && end != zero && machine.is_kernel(start) != machine.is_kernel(end) {
                 older -= 1;
             }
-            let span = Span::new(start, entries[older].from, Ending::Branch);
+            let span = TextSpan::new(start, entries[older].from, RunEnding::Branch);
             self.write_run(progress, span, entries[older].flags);
         }
 
         if newest.from != sample.ip && !newest.flags.abort() {
             let (start, flags) = (newest.to, BranchFlags::default());
             let end = if sample.ip < start { start + BYTES_AHEAD } else { sample.ip };
-            let ending = Ending::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
+            let ending = RunEnding::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
             let isa = sample.block.map(|block| self.script.session.graphs.region(block).isa);
-            if !self.write_run(progress, Span { start, end, ending, isa }, flags) {
-                self.write_run(progress, Span { start: sample.ip, end: sample.ip, ending: Ending::Alone, isa }, flags);
+            if !self.write_run(progress, TextSpan { start, end, ending, isa }, flags) {
+                self.write_run(
+                    progress,
+                    TextSpan { start: sample.ip, end: sample.ip, ending: RunEnding::Alone, isa },
+                    flags,
+                );
             }
         }
     }
 
     /// `flags` are those of the branch that ends it. Returns whether there was code to list.
     #[inline]
-    fn write_run(&mut self, progress: &mut Progress<'_>, span: Span, flags: BranchFlags) -> bool {
+    fn write_run(&mut self, progress: &mut ListingProgress<'_>, span: TextSpan, flags: BranchFlags) -> bool {
         let Lines { script, draft, resolver, source, runs, .. } = self;
-        let Progress { sample, fields, generation, .. } = *progress;
+        let ListingProgress { sample, fields, generation, .. } = *progress;
         let key = (generation, span, fields);
         let run = runs.known.get(&key).cloned().unwrap_or_else(|| {
             if runs.bytes() > MOST_BYTES {
@@ -90,20 +94,20 @@ impl Lines<'_> {
             runs.known.insert(key, run.clone());
             run
         });
-        let (Store { text, marks, .. }, mut copied) = (&runs.store, run.text.start as usize);
+        let (RunStore { text, marks, .. }, mut copied) = (&runs.store, run.text.start as usize);
         for (at, mark) in &marks[run.marks.start as usize..run.marks.end as usize] {
             match mark {
-                Mark::Label { label, .. } if progress.label != Some(*label) => {
+                RunMark::Label { label, .. } if progress.label != Some(*label) => {
                     progress.label = Some(*label);
                     continue;
                 }
-                Mark::Verdict { .. } if flags.0 == 0 => continue,
+                RunMark::Verdict { .. } if flags.0 == 0 => continue,
                 _ => draft.text.extend_from_slice(&text[std::mem::replace(&mut copied, *at)..*at]),
             }
             match *mark {
-                Mark::Label { end, .. } => copied = end,
-                Mark::Verdict { instructions } => write_verdict(&mut draft.text, flags, instructions, progress),
-                Mark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
+                RunMark::Label { end, .. } => copied = end,
+                RunMark::Verdict { instructions } => write_verdict(&mut draft.text, flags, instructions, progress),
+                RunMark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
             }
         }
         draft.text.extend_from_slice(&text[copied..run.text.end as usize]);
@@ -112,7 +116,7 @@ impl Lines<'_> {
 }
 
 /// What the hardware said of a branch.
-fn write_verdict(out: &mut Vec<u8>, flags: BranchFlags, instructions: u32, progress: &mut Progress<'_>) {
+fn write_verdict(out: &mut Vec<u8>, flags: BranchFlags, instructions: u32, progress: &mut ListingProgress<'_>) {
     let words = [
         (flags.predicted(), " PRED"),
         (flags.mispredicted(), " MISPRED"),

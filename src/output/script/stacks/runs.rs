@@ -10,7 +10,7 @@ use crate::machine::{DsoId, Location};
 use crate::output::disassembly::{Disassembler, code_before, write_bytes};
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
-use crate::output::script::source::Source;
+use crate::output::script::source::SourceFields;
 use crate::output::text::{Text, padded_hex};
 
 /// As in perf, ends that lie further apart are taken not to belong together.
@@ -19,17 +19,17 @@ const LONGEST_RUN: u64 = (16 << 10) - Isa::LONGEST as u64;
 const WIDTH: usize = 30;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Span {
+pub struct TextSpan {
     pub start: Address,
     /// The last instruction.
     pub end: Address,
-    pub ending: Ending,
+    pub ending: RunEnding,
     /// If the trace has said which it is.
     pub isa: Option<Isa>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Ending {
+pub enum RunEnding {
     /// The oldest branch, with nothing before it.
     First,
     Branch,
@@ -42,18 +42,18 @@ pub enum Ending {
     Alone,
 }
 
-impl Span {
-    pub fn new(start: Address, end: Address, ending: Ending) -> Span {
-        Span { start, end, ending, isa: None }
+impl TextSpan {
+    pub fn new(start: Address, end: Address, ending: RunEnding) -> TextSpan {
+        TextSpan { start, end, ending, isa: None }
     }
 }
 
 /// A file, and the index of one of its symbols.
-pub type Label = (DsoId, u32);
+pub type RunLabel = (DsoId, u32);
 
-pub enum Mark {
+pub enum RunMark {
     /// The text up to `end` is left out if the last label was the same.
-    Label { label: Label, end: usize },
+    Label { label: RunLabel, end: usize },
     /// The flags of the last branch go here.
     Verdict { instructions: u32 },
     /// This instruction's source goes here.
@@ -62,16 +62,16 @@ pub enum Mark {
 
 /// The text and the marks of many runs.
 #[derive(Default)]
-pub struct Store {
+pub struct RunStore {
     pub text: Vec<u8>,
     /// Each with its place in the text, in order.
-    pub marks: Vec<(usize, Mark)>,
+    pub marks: Vec<(usize, RunMark)>,
     code: Vec<u8>,
 }
 
 /// Where a run lies in its store.
 #[derive(Clone)]
-pub struct Run {
+pub struct ListedRun {
     pub text: Range<u32>,
     pub marks: Range<u32>,
     pub has_code: bool,
@@ -80,48 +80,48 @@ pub struct Run {
 pub struct Renderer<'r, 'a> {
     script: &'a Script<'a>,
     resolver: &'r mut Resolver<'a>,
-    source: &'r mut Source<'a>,
+    source: &'r mut SourceFields<'a>,
     task: Task,
     fields: Fields,
-    label: Option<Label>,
+    label: Option<RunLabel>,
     /// All up to here has the symbol that was last looked up, or like it none.
     labelled_until: Address,
-    store: &'r mut Store,
+    store: &'r mut RunStore,
 }
 
 impl<'r, 'a> Renderer<'r, 'a> {
     pub fn new(
         script: &'a Script<'a>,
         resolver: &'r mut Resolver<'a>,
-        source: &'r mut Source<'a>,
+        source: &'r mut SourceFields<'a>,
         task: Task,
         fields: Fields,
-        store: &'r mut Store,
+        store: &'r mut RunStore,
     ) -> Self {
         Renderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, store }
     }
 
-    pub fn render(mut self, span: Span) -> Run {
+    pub fn render(mut self, span: TextSpan) -> ListedRun {
         let (text, marks, mut code) =
             (self.store.text.len(), self.store.marks.len(), std::mem::take(&mut self.store.code));
-        if let Ending::Sample { .. } = span.ending {
+        if let RunEnding::Sample { .. } = span.ending {
             self.label(span.start);
         }
         let isa = self.read(span, &mut code);
         match (isa, span.ending) {
             (None, _) => {}
-            (Some(isa), Ending::First | Ending::Branch) => self.up_to_branch(isa, &code, span),
-            (Some(isa), Ending::Sample { is_at_end, stops_at_jumps }) => {
+            (Some(isa), RunEnding::First | RunEnding::Branch) => self.up_to_branch(isa, &code, span),
+            (Some(isa), RunEnding::Sample { is_at_end, stops_at_jumps }) => {
                 self.up_to_sample(isa, &code, span, is_at_end, stops_at_jumps)
             }
-            (Some(isa), Ending::Alone) => self.up_to_sample(isa, &code, span, true, false),
+            (Some(isa), RunEnding::Alone) => self.up_to_sample(isa, &code, span, true, false),
         }
         self.store.code = code;
         let (text, marks) = (text as u32..self.store.text.len() as u32, marks as u32..self.store.marks.len() as u32);
-        Run { text, marks, has_code: isa.is_some() }
+        ListedRun { text, marks, has_code: isa.is_some() }
     }
 
-    fn read(&mut self, Span { start, end, ending, isa }: Span, code: &mut Vec<u8>) -> Option<Isa> {
+    fn read(&mut self, TextSpan { start, end, ending, isa }: TextSpan, code: &mut Vec<u8>) -> Option<Isa> {
         let session = self.script.session;
         let size = end.0.checked_sub(start.0).filter(|size| *size <= LONGEST_RUN)? as usize;
         if session.machine.is_kernel(start) != session.machine.is_kernel(end) {
@@ -141,12 +141,13 @@ impl<'r, 'a> Renderer<'r, 'a> {
             last.and_then(|last| isa.decode(last)).is_some_and(|last| last.kind != Kind::Plain)
         };
         let candidates = [stated, Isa::T32, Isa::A32].into_iter();
-        let found =
-            candidates.filter(|_| is_guess && matches!(ending, Ending::First | Ending::Branch)).find(ends_with_branch);
+        let found = candidates
+            .filter(|_| is_guess && matches!(ending, RunEnding::First | RunEnding::Branch))
+            .find(ends_with_branch);
         Some(found.unwrap_or(stated))
     }
 
-    fn up_to_branch(&mut self, isa: Isa, code: &[u8], Span { start, end, ending, .. }: Span) {
+    fn up_to_branch(&mut self, isa: Isa, code: &[u8], TextSpan { start, end, ending, .. }: TextSpan) {
         let (mut offset, mut instructions) = (0, 1);
         while offset < code.len() {
             let address = start + offset as u64;
@@ -156,7 +157,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
                     isa,
                     &code[offset..],
                     address,
-                    if ending == Ending::First { 0 } else { instructions },
+                    if ending == RunEnding::First { 0 } else { instructions },
                 );
             }
             let length @ 1.. = self.line(isa, &code[offset..], address) else { break };
@@ -166,7 +167,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         self.store.text.text("\tmismatch of LBR data and executable\n");
     }
 
-    fn up_to_sample(&mut self, isa: Isa, code: &[u8], span: Span, is_at_end: bool, stops_at_jumps: bool) {
+    fn up_to_sample(&mut self, isa: Isa, code: &[u8], span: TextSpan, is_at_end: bool, stops_at_jumps: bool) {
         let mut offset = 0;
         while offset as u64 <= span.end - span.start {
             let (address, rest) = (span.start + offset as u64, &code[offset..]);
@@ -206,7 +207,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
             self.source.write_line(out, "\t", Some(location));
         }
         out.push(b'\n');
-        self.store.marks.push((start, Mark::Label { label, end: out.len() }));
+        self.store.marks.push((start, RunMark::Label { label, end: out.len() }));
     }
 
     /// Writes the address and the instruction. Returns its length, which is zero if it is none, and its text's.
@@ -255,7 +256,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
             out.push(b'\t');
         }
         out.push(b'#');
-        self.store.marks.push((out.len(), Mark::Verdict { instructions }));
+        self.store.marks.push((out.len(), RunMark::Verdict { instructions }));
         out.push(b'\n');
         self.mark_source(address);
     }
@@ -264,7 +265,7 @@ impl<'r, 'a> Renderer<'r, 'a> {
         if self.fields.contains(Fields::SRCCODE)
             && let Some(location) = self.resolver.resolve(self.task, address).location
         {
-            self.store.marks.push((self.store.text.len(), Mark::Source(location)));
+            self.store.marks.push((self.store.text.len(), RunMark::Source(location)));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
 
 use super::frames;
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::limits;
 use crate::recording::perf::records::kind;
 
@@ -42,7 +42,7 @@ impl Inflater {
         outer: &[u8],
         mut sink: impl FnMut(u32, &[u8]) -> Result<(), E>,
     ) -> Result<(), Failure<E>> {
-        let mut body = Cursor::at(outer, 8);
+        let mut body = ByteCursor::at(outer, 8);
         let data =
             if outer_kind == kind::COMPRESSED2 { body.u64().and_then(|len| body.take(len)) } else { Some(body.0) };
         let mut input = InBuffer::around(data.ok_or(Failure::Damaged)?);
@@ -68,8 +68,8 @@ impl Inflater {
     }
 
     fn drain<E>(&mut self, sink: &mut impl FnMut(u32, &[u8]) -> Result<(), E>) -> Result<(), Failure<E>> {
-        let mut rest = Cursor(&self.pending);
-        while let Some(header) = Cursor(rest.0).u64() {
+        let mut rest = ByteCursor(&self.pending);
+        while let Some(header) = ByteCursor(rest.0).u64() {
             let (kind, size) = (header as u32, header >> 48);
             // perf compresses neither trace nor what is compressed already.
             if !frames::fits(kind, size as usize)

@@ -7,7 +7,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::layout::FileLayout;
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::perf::records::kind;
 
 /// Records in a row that show where reading can resume.
@@ -45,7 +45,7 @@ pub fn fits(kind: u32, size: usize) -> bool {
 
 /// A record, and the bytes after it that AUXTRACE and TRACING_DATA own.
 #[derive(Clone, Debug)]
-pub struct Frame {
+pub struct RecordFrame {
     pub kind: u32,
     pub record: Range<usize>,
     /// The end of the payload.
@@ -53,35 +53,35 @@ pub struct Frame {
 }
 
 /// What lies at an offset.
-pub enum Step {
-    Record(Frame),
+pub enum FrameStep {
+    Record(RecordFrame),
     /// A record that states a wrong size. The frame has the right one.
-    Resized(Frame),
+    Resized(RecordFrame),
     /// Bytes that are lost, up to the next good record. They may follow a trace buffer that survives in part.
     Lost {
-        kept: Option<Frame>,
+        kept: Option<RecordFrame>,
         bytes: Range<usize>,
     },
     /// A record that the end of the file cuts short, and what is left of it if it is a trace buffer.
-    Cut(Option<Frame>),
+    Cut(Option<RecordFrame>),
     End,
 }
 
 /// Bytes that hold records.
 #[derive(Clone, Copy)]
-pub struct Region<'a> {
+pub struct RecordRegion<'a> {
     bytes: &'a [u8],
     /// If the header is wrong about where the records end, feature sections may follow them in `bytes`.
     open: Option<&'a FileLayout>,
 }
 
-impl<'a> Region<'a> {
-    pub fn closed(bytes: &'a [u8]) -> Region<'a> {
-        Region { bytes, open: None }
+impl<'a> RecordRegion<'a> {
+    pub fn closed(bytes: &'a [u8]) -> RecordRegion<'a> {
+        RecordRegion { bytes, open: None }
     }
 
-    pub fn open(bytes: &'a [u8], layout: &'a FileLayout) -> Region<'a> {
-        Region { bytes, open: Some(layout) }
+    pub fn open(bytes: &'a [u8], layout: &'a FileLayout) -> RecordRegion<'a> {
+        RecordRegion { bytes, open: Some(layout) }
     }
 
     #[inline]
@@ -97,8 +97,8 @@ impl<'a> Region<'a> {
 
     /// The record at `offset` as its header states it. It may run past the end.
     #[inline]
-    fn frame(&self, offset: usize) -> Option<Frame> {
-        let mut input = Cursor::at(self.bytes, offset);
+    fn frame(&self, offset: usize) -> Option<RecordFrame> {
+        let mut input = ByteCursor::at(self.bytes, offset);
         let (kind, _misc, size) = (input.u32()?, input.u16()?, usize::from(input.u16()?));
         let payload = match kind {
             kind::AUXTRACE => input.u64().unwrap_or(0),
@@ -106,11 +106,11 @@ impl<'a> Region<'a> {
             _ => 0,
         };
         let end = (offset + size).saturating_add(payload.try_into().unwrap_or(usize::MAX));
-        fits(kind, size).then_some(Frame { kind, record: offset..offset + size, end })
+        fits(kind, size).then_some(RecordFrame { kind, record: offset..offset + size, end })
     }
 
     #[inline]
-    fn known_frame(&self, offset: usize) -> Option<Frame> {
+    fn known_frame(&self, offset: usize) -> Option<RecordFrame> {
         self.frame(offset).filter(|frame| kind::is_known(frame.kind))
     }
 
@@ -157,22 +157,22 @@ impl<'a> Region<'a> {
     }
 
     #[inline]
-    pub fn step(&self, offset: usize) -> Step {
+    pub fn step(&self, offset: usize) -> FrameStep {
         match self.frame(offset) {
-            _ if self.ends_at(offset) => Step::End,
-            Some(frame) if self.goes_on_at(frame.end) && !self.swallows_records(&frame) => Step::Record(frame),
+            _ if self.ends_at(offset) => FrameStep::End,
+            Some(frame) if self.goes_on_at(frame.end) && !self.swallows_records(&frame) => FrameStep::Record(frame),
             frame => self.salvage(offset, frame),
         }
     }
 
     /// A size that is too large can end on a later record by chance.
     #[inline]
-    fn swallows_records(&self, frame: &Frame) -> bool {
+    fn swallows_records(&self, frame: &RecordFrame) -> bool {
         frame.record.len() > LONG && self.holds_records(frame).is_some()
     }
 
     /// Whether records lead from inside `frame` exactly to its end.
-    fn holds_records(&self, frame: &Frame) -> Option<()> {
+    fn holds_records(&self, frame: &RecordFrame) -> Option<()> {
         let start = frame.record.start;
         // Long samples are common, so only their first words are tried.
         let mut offset = match frame.kind {
@@ -188,45 +188,48 @@ impl<'a> Region<'a> {
 
     /// For a record that makes no sense, or that nothing sensible follows.
     #[cold]
-    fn salvage(&self, offset: usize, frame: Option<Frame>) -> Step {
+    fn salvage(&self, offset: usize, frame: Option<RecordFrame>) -> FrameStep {
         let len = self.bytes.len();
         let next = self.find_records(offset + 8..len);
         let resume = next.unwrap_or(len);
         let Some(frame) = frame.filter(|frame| kind::is_known(frame.kind)) else {
             return match self.resized(offset, resume) {
-                _ if len - offset < 8 => Step::Cut(None),
-                Some(frame) => Step::Resized(frame),
-                None => Step::Lost { kept: None, bytes: offset..resume },
+                _ if len - offset < 8 => FrameStep::Cut(None),
+                Some(frame) => FrameStep::Resized(frame),
+                None => FrameStep::Lost { kept: None, bytes: offset..resume },
             };
         };
         let has_payload = matches!(frame.kind, kind::AUXTRACE | kind::TRACING_DATA);
         if next.is_none() && frame.end > len {
-            Step::Cut((frame.kind == kind::AUXTRACE && frame.record.end < len).then_some(Frame { end: len, ..frame }))
+            FrameStep::Cut(
+                (frame.kind == kind::AUXTRACE && frame.record.end < len).then_some(RecordFrame { end: len, ..frame }),
+            )
         } else if resume < frame.end || has_payload && frame.end == frame.record.end && len - frame.end >= 8 {
-            self.resized(offset, resume).map_or(Step::Lost { kept: None, bytes: offset..resume }, Step::Resized)
+            self.resized(offset, resume)
+                .map_or(FrameStep::Lost { kept: None, bytes: offset..resume }, FrameStep::Resized)
         } else if let Some(zeros) = self.zeroed_from(&frame) {
-            let kept =
-                (frame.kind == kind::AUXTRACE && zeros > frame.record.end).then_some(Frame { end: zeros, ..frame });
-            Step::Lost { bytes: kept.as_ref().map_or(offset, |frame| frame.end)..resume, kept }
+            let kept = (frame.kind == kind::AUXTRACE && zeros > frame.record.end)
+                .then_some(RecordFrame { end: zeros, ..frame });
+            FrameStep::Lost { bytes: kept.as_ref().map_or(offset, |frame| frame.end)..resume, kept }
         } else {
-            Step::Record(frame)
+            FrameStep::Record(frame)
         }
     }
 
     /// The record at `offset`, if all that is wrong with it is a size, and it really ends at `end`.
-    fn resized(&self, offset: usize, end: usize) -> Option<Frame> {
-        let kind = Cursor::at(self.bytes, offset).u32().filter(|&kind| kind::is_known(kind))?;
+    fn resized(&self, offset: usize, end: usize) -> Option<RecordFrame> {
+        let kind = ByteCursor::at(self.bytes, offset).u32().filter(|&kind| kind::is_known(kind))?;
         let size = match kind {
             kind::AUXTRACE => 48,
             kind::TRACING_DATA => 16,
             _ => end - offset,
         };
-        (fits(kind, size) && offset + size <= end).then_some(Frame { kind, record: offset..offset + size, end })
+        (fits(kind, size) && offset + size <= end).then_some(RecordFrame { kind, record: offset..offset + size, end })
     }
 
     /// If zeroed sectors follow `frame` and begin inside it, where they begin.
-    fn zeroed_from(&self, frame: &Frame) -> Option<usize> {
-        Cursor::at(self.bytes, frame.end).u64().filter(|&word| word == 0)?;
+    fn zeroed_from(&self, frame: &RecordFrame) -> Option<usize> {
+        ByteCursor::at(self.bytes, frame.end).u64().filter(|&word| word == 0)?;
         let last_data = self.bytes[frame.record.start..frame.end].iter().rposition(|&byte| byte != 0)?;
         Some((frame.record.start + last_data + 1).next_multiple_of(SECTOR)).filter(|&start| start < frame.end)
     }

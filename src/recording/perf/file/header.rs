@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::{Attr, BuildIdEntry, Bytes, Clock, Tracepoints, limits};
 
@@ -63,7 +63,7 @@ impl Header {
 
     /// Fails with the section's name if it is damaged. What came before the damage is kept.
     pub fn add_feature(&mut self, number: u8, bytes: Bytes, events: &mut EventTable) -> Result<(), &'static str> {
-        let mut input = Cursor(&bytes);
+        let mut input = ByteCursor(&bytes);
         let mut string = |field: &mut Option<String>| input.string().map(|text| *field = Some(text));
         let (read, name) = match number {
             feature::HOSTNAME => (string(&mut self.hostname), "host name"),
@@ -87,29 +87,29 @@ impl Header {
         Ok(())
     }
 
-    fn read_cpu_count(&mut self, mut input: Cursor<'_>) -> Option<()> {
+    fn read_cpu_count(&mut self, mut input: ByteCursor<'_>) -> Option<()> {
         self.cpu_count = Some(input.u32().filter(|&count| count <= limits::CPUS)?);
         Some(())
     }
 
-    fn read_cmdline(&mut self, mut input: Cursor<'_>) -> Option<()> {
+    fn read_cmdline(&mut self, mut input: ByteCursor<'_>) -> Option<()> {
         self.cmdline = (0..input.u32()?).map(|_| input.string()).collect::<Option<_>>()?;
         Some(())
     }
 
-    fn read_pmus(&mut self, mut input: Cursor<'_>) -> Option<()> {
+    fn read_pmus(&mut self, mut input: ByteCursor<'_>) -> Option<()> {
         self.pmu_mappings = (0..input.u32()?).map(|_| Some((input.u32()?, input.string()?))).collect::<Option<_>>()?;
         Some(())
     }
 
-    pub fn read_build_ids(&mut self, mut input: Cursor<'_>) -> Option<()> {
+    pub fn read_build_ids(&mut self, mut input: ByteCursor<'_>) -> Option<()> {
         while !input.0.is_empty() {
             self.build_ids.push(BuildIdEntry::read(&mut input)?);
         }
         Some(())
     }
 
-    fn read_tracepoints(&mut self, input: Cursor<'_>, events: &mut EventTable) -> Option<()> {
+    fn read_tracepoints(&mut self, input: ByteCursor<'_>, events: &mut EventTable) -> Option<()> {
         let read = self.tracepoints.read(input);
         for event in events.events.iter_mut().filter(|event| event.attr.kind == Attr::TRACEPOINT) {
             if let Some(format) = self.tracepoints.get(event.attr.config)
@@ -122,12 +122,12 @@ impl Header {
     }
 }
 
-fn read_event_names(mut input: Cursor<'_>, events: &mut EventTable) -> Option<()> {
+fn read_event_names(mut input: ByteCursor<'_>, events: &mut EventTable) -> Option<()> {
     let (count, attr_size) = (input.u32()?, input.u32()?);
     for position in 0..count as usize {
         input.take(attr_size.into())?;
         let (id_count, name) = (input.u32()?, input.string()?);
-        let owner = match Cursor(input.items(id_count.into(), 8)?).u64() {
+        let owner = match ByteCursor(input.items(id_count.into(), 8)?).u64() {
             Some(id) => events.owner(id),
             None => Some(position).filter(|_| count as usize == events.events.len()),
         };

@@ -9,9 +9,9 @@
 
 use std::ops::Range;
 
-use super::frames::Region;
+use super::frames::RecordRegion;
 use crate::recording::error::{COPY_AGAIN, DamageLog};
-use crate::recording::io::cursor::{Cursor, Words};
+use crate::recording::io::cursor::{ByteCursor, Words};
 use crate::recording::io::input::InputFile;
 use crate::recording::perf::records::attr::LEAST_SIZE;
 use crate::recording::perf::records::events::EventTable;
@@ -25,7 +25,7 @@ const OLD_HEADER_SIZE: usize = 72;
 /// An offset and a size.
 pub const SECTION_SIZE: usize = 16;
 
-pub enum Layout {
+pub enum DataLayout {
     Pipe,
     File(FileLayout),
 }
@@ -39,7 +39,7 @@ pub struct FileLayout {
 }
 
 fn word(bytes: &[u8], offset: usize) -> usize {
-    Cursor::at(bytes, offset).u64().map_or(0, |word| word.try_into().unwrap_or(usize::MAX))
+    ByteCursor::at(bytes, offset).u64().map_or(0, |word| word.try_into().unwrap_or(usize::MAX))
 }
 
 /// The section whose offset and size are at `offset`, if it lies in the file.
@@ -49,9 +49,9 @@ fn section(bytes: &[u8], offset: usize) -> Option<Range<usize>> {
     (end <= bytes.len() && offset + 8 <= bytes.len().saturating_sub(8)).then_some(start..end)
 }
 
-impl Layout {
+impl DataLayout {
     /// Also reads the events of the file form.
-    pub fn read(file: &InputFile, events: &mut EventTable, log: &mut DamageLog) -> Result<Layout, Error> {
+    pub fn read(file: &InputFile, events: &mut EventTable, log: &mut DamageLog) -> Result<DataLayout, Error> {
         check_magic(file)?;
         let bytes = &file.bytes[..];
         let size = word(bytes, 8);
@@ -61,11 +61,11 @@ impl Layout {
             _ if bytes.len() < PIPE_HEADER_SIZE => false,
             _ => {
                 log.report(8, format!("the header's size, {size}, is wrong and is ignored"));
-                Region::closed(bytes).starts_records(PIPE_HEADER_SIZE)
+                RecordRegion::closed(bytes).starts_records(PIPE_HEADER_SIZE)
             }
         };
         if is_pipe {
-            return Ok(Layout::Pipe);
+            return Ok(DataLayout::Pipe);
         } else if bytes.len() < FILE_HEADER_SIZE {
             return Err(Error::refused(&file.path, bytes.len() as u64, "the file ends inside its header", COPY_AGAIN));
         }
@@ -76,7 +76,7 @@ impl Layout {
             data_start = attrs_end;
         }
         let has = |number: &u8| size != OLD_HEADER_SIZE && bytes[72 + usize::from(number / 8)] >> (number % 8) & 1 != 0;
-        Ok(Layout::File(FileLayout {
+        Ok(DataLayout::File(FileLayout {
             data_start,
             data_size: word(bytes, 48),
             features: (0..=255).filter(has).collect(),

@@ -1,15 +1,15 @@
 //! The one pass over the records of a perf.data, which indexes the kernel's and acts on perf's own.
 
 use super::compressed::{Failure, Inflater};
-use super::frames::{Frame, Region, Step};
+use super::frames::{FrameStep, RecordFrame, RecordRegion};
 use crate::recording::error::DamageLog;
-use crate::recording::io::cursor::{Cursor, Words, text};
+use crate::recording::io::cursor::{ByteCursor, Words, text};
 use crate::recording::io::input::{InputFile, Spool};
 use crate::recording::perf::auxtrace::{AuxBuffer, AuxInfo};
 use crate::recording::perf::records::attr::LEAST_SIZE;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::perf::records::kind;
-use crate::recording::sideband::{Entry, Window};
+use crate::recording::sideband::{RecordEntry, RecordWindow};
 use crate::recording::{Attr, Body, Bytes, Clock, Error, Header, feature, limits};
 
 /// The spool is the first of the sideband's sources, and the input files follow.
@@ -18,7 +18,7 @@ const SPOOL: usize = 0;
 pub struct Scanner {
     pub events: EventTable,
     pub header: Header,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<RecordEntry>,
     pub info: Option<AuxInfo>,
     pub buffers: Vec<AuxBuffer>,
     pub spool: Spool,
@@ -31,13 +31,13 @@ pub struct Scanner {
 
 /// Where the records of a file stopped.
 #[derive(Clone, Copy)]
-pub enum Ending {
+pub enum ScanEnding {
     At(usize),
     /// Inside the record at this offset.
     Cut(usize),
 }
 
-enum Compression {
+enum RecordCompression {
     NotSeen,
     Running(Box<Inflater>),
     Broken,
@@ -45,7 +45,7 @@ enum Compression {
 
 /// A record's bytes, and where they are.
 #[derive(Clone, Copy)]
-struct Found<'a> {
+struct ScanResult<'a> {
     kind: u32,
     bytes: &'a [u8],
     /// For a compressed record, that of the record around it.
@@ -54,7 +54,7 @@ struct Found<'a> {
     file: Option<&'a Bytes>,
 }
 
-impl Found<'_> {
+impl ScanResult<'_> {
     fn share(&self) -> Bytes {
         self.file
             .map_or_else(|| self.bytes.to_vec().into(), |file| file.slice(self.offset..self.offset + self.bytes.len()))
@@ -78,17 +78,17 @@ impl Scanner {
     }
 
     /// Reads the records of the next file, from `offset` on.
-    pub fn scan(&mut self, file: &InputFile, region: Region<'_>, mut offset: usize) -> Result<Ending, Error> {
+    pub fn scan(&mut self, file: &InputFile, region: RecordRegion<'_>, mut offset: usize) -> Result<ScanEnding, Error> {
         self.files += 1;
         self.log.file.clone_from(&file.path);
-        let (mut compression, mut window) = (Compression::NotSeen, Window::default());
+        let (mut compression, mut window) = (RecordCompression::NotSeen, RecordWindow::default());
         loop {
             if let Some(done) = window.touch(offset) {
                 file.bytes.release(done);
             }
             let (frame, next) = match region.step(offset) {
-                Step::Record(frame) => (Some(frame.clone()), frame.end),
-                Step::Resized(frame) => {
+                FrameStep::Record(frame) => (Some(frame.clone()), frame.end),
+                FrameStep::Resized(frame) => {
                     let name = kind::name(frame.kind);
                     self.log.report(
                         offset as u64,
@@ -96,22 +96,22 @@ impl Scanner {
                     );
                     (Some(frame.clone()), frame.end)
                 }
-                Step::Lost { kept, bytes } => {
+                FrameStep::Lost { kept, bytes } => {
                     self.log.report(
                         bytes.start as u64,
                         format!("{} bytes of records are damaged and skipped", bytes.len()),
                     );
                     (kept, bytes.end)
                 }
-                Step::Cut(kept) => {
+                FrameStep::Cut(kept) => {
                     kept.map_or(Ok(()), |frame| self.frame(&file.bytes, frame, &mut compression))?;
-                    return Ok(Ending::Cut(offset));
+                    return Ok(ScanEnding::Cut(offset));
                 }
-                Step::End => {
-                    if matches!(compression, Compression::Running(inflater) if inflater.is_unfinished()) {
+                FrameStep::End => {
+                    if matches!(compression, RecordCompression::Running(inflater) if inflater.is_unfinished()) {
                         self.log.report(offset as u64, "the compressed data ends inside a record, which is lost");
                     }
-                    return Ok(Ending::At(offset));
+                    return Ok(ScanEnding::At(offset));
                 }
             };
             frame.map_or(Ok(()), |frame| self.frame(&file.bytes, frame, &mut compression))?;
@@ -120,9 +120,9 @@ impl Scanner {
     }
 
     #[inline]
-    fn frame(&mut self, file: &Bytes, frame: Frame, compression: &mut Compression) -> Result<(), Error> {
-        let Frame { kind, record, end } = frame;
-        let found = Found { kind, bytes: &file[record.clone()], offset: record.start, file: Some(file) };
+    fn frame(&mut self, file: &Bytes, frame: RecordFrame, compression: &mut RecordCompression) -> Result<(), Error> {
+        let RecordFrame { kind, record, end } = frame;
+        let found = ScanResult { kind, bytes: &file[record.clone()], offset: record.start, file: Some(file) };
         let size = (record.len() as u16).to_le_bytes();
         match kind {
             kind::AUXTRACE if end == record.end => {}
@@ -132,7 +132,7 @@ impl Scanner {
             kind::TRACING_DATA => self.feature(feature::TRACING_DATA, file.slice(record.end..end), record.start),
             kind::COMPRESSED | kind::COMPRESSED2 => self.inflate(found, compression)?,
             _ if found.bytes[6..8] == size => self.record(found)?,
-            _ => self.record(Found {
+            _ => self.record(ScanResult {
                 bytes: &[&found.bytes[..6], &size, &found.bytes[8..]].concat(),
                 file: None,
                 ..found
@@ -141,21 +141,21 @@ impl Scanner {
         Ok(())
     }
 
-    fn inflate(&mut self, outer: Found<'_>, compression: &mut Compression) -> Result<(), Error> {
-        if let Compression::NotSeen = compression {
-            *compression = Compression::Running(Box::new(Inflater::new().map_err(Error::io(&self.log.file))?));
+    fn inflate(&mut self, outer: ScanResult<'_>, compression: &mut RecordCompression) -> Result<(), Error> {
+        if let RecordCompression::NotSeen = compression {
+            *compression = RecordCompression::Running(Box::new(Inflater::new().map_err(Error::io(&self.log.file))?));
         }
-        let Compression::Running(inflater) = compression else { return Ok(()) };
+        let RecordCompression::Running(inflater) = compression else { return Ok(()) };
         let offset = outer.offset;
         match inflater
-            .feed(outer.kind, outer.bytes, |kind, bytes| self.record(Found { kind, bytes, offset, file: None }))
+            .feed(outer.kind, outer.bytes, |kind, bytes| self.record(ScanResult { kind, bytes, offset, file: None }))
         {
             Ok(()) => {}
             Err(Failure::Sink(error)) => return Err(error),
             Err(Failure::Damaged) => {
                 self.log
                     .report(offset as u64, "compressed data is damaged, and all compressed records after it are lost");
-                *compression = Compression::Broken;
+                *compression = RecordCompression::Broken;
             }
             Err(Failure::PastLimit) => {
                 let problem = format!(
@@ -170,7 +170,7 @@ impl Scanner {
     }
 
     #[inline]
-    fn record(&mut self, found: Found<'_>) -> Result<(), Error> {
+    fn record(&mut self, found: ScanResult<'_>) -> Result<(), Error> {
         let is_read = match found.kind {
             kind if !kind::is_known(kind) => true,
             kind if kind < kind::ATTR => self.kernel_record(found)?,
@@ -185,7 +185,7 @@ impl Scanner {
 
     /// Returns whether the record is sound.
     #[inline]
-    fn kernel_record(&mut self, found: Found<'_>) -> Result<bool, Error> {
+    fn kernel_record(&mut self, found: ScanResult<'_>) -> Result<bool, Error> {
         let offset = found.offset as u64;
         if self.events.events.is_empty() {
             // That is reported once: no event means that the recording is refused.
@@ -208,14 +208,14 @@ impl Scanner {
             Some(_) => (self.files, offset),
             None => (SPOOL, self.spool.append(found.bytes).map_err(Error::spool(&self.log.file))?),
         };
-        self.entries.push(Entry::new(origin.time, found.kind, source, offset));
+        self.entries.push(RecordEntry::new(origin.time, found.kind, source, offset));
         Ok(true)
     }
 
-    fn attr(&mut self, found: Found<'_>) -> Result<bool, Error> {
+    fn attr(&mut self, found: ScanResult<'_>) -> Result<bool, Error> {
         self.has_late_event |= !self.entries.is_empty();
         let body = &found.bytes[8..];
-        let stated = Cursor::at(body, 4).u32().unwrap_or(0) as usize;
+        let stated = ByteCursor::at(body, 4).u32().unwrap_or(0) as usize;
         let is_sound = stated.is_multiple_of(8) && (LEAST_SIZE..=body.len().min(limits::ATTR_BYTES)).contains(&stated);
         let size = if is_sound {
             stated
@@ -231,11 +231,11 @@ impl Scanner {
     }
 
     /// `None` if the record is damaged.
-    fn tool_record(&mut self, found: Found<'_>) -> Option<()> {
-        let mut body = Cursor::at(found.bytes, 8);
+    fn tool_record(&mut self, found: ScanResult<'_>) -> Option<()> {
+        let mut body = ByteCursor::at(found.bytes, 8);
         match found.kind {
             kind::FINISHED_ROUND | kind::FINISHED_INIT | kind::TRACING_DATA => return Some(()),
-            kind::BUILD_ID => return self.header.read_build_ids(Cursor(found.bytes)),
+            kind::BUILD_ID => return self.header.read_build_ids(ByteCursor(found.bytes)),
             kind::FEATURE => {
                 // The last one is empty, and only marks the end.
                 if let (Ok(number), false) = (u8::try_from(body.u64()?), body.0.is_empty()) {

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::recording::io::cursor::{Cursor, text};
+use crate::recording::io::cursor::{ByteCursor, text};
 
 #[derive(Default)]
 pub struct Tracepoints {
@@ -33,7 +33,7 @@ impl Tracepoints {
         self.by_id.get(&id)
     }
 
-    pub fn read(&mut self, mut input: Cursor<'_>) -> Option<()> {
+    pub fn read(&mut self, mut input: ByteCursor<'_>) -> Option<()> {
         input.array::<10>().filter(|magic| magic == b"\x17\x08\x44tracing")?;
         let _version = input.c_string()?;
         let _byte_order_long_size_page_size = input.take(6)?;
@@ -51,7 +51,7 @@ impl Tracepoints {
         Some(())
     }
 
-    fn read_system(&mut self, input: &mut Cursor<'_>, system: &str) -> Option<()> {
+    fn read_system(&mut self, input: &mut ByteCursor<'_>, system: &str) -> Option<()> {
         for _ in 0..input.u32()? {
             let len = input.u64()?;
             let format = text(input.take(len)?);
@@ -91,14 +91,14 @@ impl Field {
 
     /// The field's bytes in the raw data of a sample. A field of variable length holds their place.
     pub fn bytes<'a>(&self, raw: &'a [u8]) -> Option<&'a [u8]> {
-        let mut field = Cursor(Cursor::at(raw, self.offset).take(self.size as u64)?);
+        let mut field = ByteCursor(ByteCursor::at(raw, self.offset).take(self.size as u64)?);
         let base = match self.declaration.split(' ').next() {
             Some("__data_loc") => 0,
             Some("__rel_loc") => self.offset + self.size,
             _ => return Some(field.0),
         };
         let (offset, len) = (field.u16()?, field.u16()?);
-        Cursor::at(raw, base + usize::from(offset)).take(len.into())
+        ByteCursor::at(raw, base + usize::from(offset)).take(len.into())
     }
 
     /// The value of an integer, extended by its sign if it has one.

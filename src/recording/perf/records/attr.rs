@@ -1,6 +1,6 @@
 //! `perf_event_attr`, and the name that perf gives an event of which it knows nothing else.
 
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 
 /// The bits of `sample_type`: `PERF_SAMPLE_*`.
 pub mod sample_type {
@@ -82,7 +82,7 @@ impl Attr {
     pub const BRANCH_COUNTERS: u64 = 1 << 19;
 
     pub fn parse(raw: &[u8]) -> Attr {
-        let word = |offset| Cursor::at(raw, offset).u64().unwrap_or(0);
+        let word = |offset| ByteCursor::at(raw, offset).u64().unwrap_or(0);
         Attr {
             kind: word(0) as u32,
             config: word(8),
@@ -125,7 +125,7 @@ impl Attr {
             Attr::HW_CACHE => self.cache_name().unwrap_or_else(|| "invalid-cache".to_owned()),
             Attr::RAW => format!("raw 0x{config:x}"),
             Attr::BREAKPOINT => {
-                let access = Cursor::at(&self.raw, 52).u32().unwrap_or(0);
+                let access = ByteCursor::at(&self.raw, 52).u32().unwrap_or(0);
                 let letters = letters([(access & 1 != 0, 'r'), (access & 2 != 0, 'w'), (access & 4 != 0, 'x')]);
                 format!("mem:0x{:x}:{letters}", self.config1)
             }

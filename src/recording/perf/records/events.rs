@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::kind;
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::sample_type::{ADDR, CPU, ID, IDENTIFIER, IP, STREAM_ID, TID, TIME};
 use crate::recording::{Attr, Nanos, limits};
 
@@ -97,10 +97,10 @@ impl EventTable {
         self.places.get(&id).copied()
     }
 
-    pub fn read_id_index(&mut self, mut body: Cursor<'_>) -> Option<()> {
+    pub fn read_id_index(&mut self, mut body: ByteCursor<'_>) -> Option<()> {
         let count = body.u64()?;
-        let mut entries = Cursor(body.items(count, 32)?);
-        let mut guests = Cursor(body.items(count, 16).unwrap_or_default());
+        let mut entries = ByteCursor(body.items(count, 32)?);
+        let mut guests = ByteCursor(body.items(count, 16).unwrap_or_default());
         for _ in 0..count {
             let (id, ring, cpu, tid) = (entries.u64()?, entries.u64()?, entries.u64()?, entries.u64()?);
             let machine_pid = guests.u64().map(|pid| pid as i32).filter(|&pid| pid != 0);
@@ -130,11 +130,11 @@ impl EventTable {
         let attr = event.map_or(first, |event| &self.events[event].attr);
         let mut origin = Origin { event, id, ..Origin::UNKNOWN };
         if kind == kind::SAMPLE {
-            let leading = Cursor::at(body, bytes_of(attr, IDENTIFIER | IP));
+            let leading = ByteCursor::at(body, bytes_of(attr, IDENTIFIER | IP));
             read_origin(&mut origin, attr, leading, ADDR | ID | STREAM_ID)?;
         } else if attr.sample_id_all() {
             let trailer = body.split_off(body.len().checked_sub(bytes_of(attr, TRAILER))?..)?;
-            read_origin(&mut origin, attr, Cursor(trailer), ID | STREAM_ID)?;
+            read_origin(&mut origin, attr, ByteCursor(trailer), ID | STREAM_ID)?;
         }
         if self.has_guests
             && let Some(place) = self.places.get(&id)
@@ -162,11 +162,11 @@ fn find_id(first: &Attr, kind: u32, body: &[u8]) -> Option<u64> {
         (false, true) => body.len().checked_sub(8)?,
         (false, false) => body.len().checked_sub(bytes_of(first, ID | STREAM_ID | CPU))?,
     };
-    Cursor::at(body, offset).u64()
+    ByteCursor::at(body, offset).u64()
 }
 
 #[inline]
-fn read_origin(origin: &mut Origin, attr: &Attr, mut fields: Cursor<'_>, before_cpu: u64) -> Option<()> {
+fn read_origin(origin: &mut Origin, attr: &Attr, mut fields: ByteCursor<'_>, before_cpu: u64) -> Option<()> {
     let task = fields.u64_if(attr.samples(TID), u64::MAX)?;
     (origin.pid, origin.tid) = (task as i32, (task >> 32) as i32);
     let time = fields.u64_if(attr.samples(TIME), 0)?;

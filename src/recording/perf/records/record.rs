@@ -4,8 +4,8 @@ use unspool_flow::{Address, Offset};
 
 use super::events::Parts;
 use super::kind;
-use crate::recording::io::cursor::{Cursor, Words, until_nul};
-use crate::recording::{BuildId, Nanos, Origin, Sample};
+use crate::recording::io::cursor::{ByteCursor, Words, until_nul};
+use crate::recording::{BuildId, Nanos, Origin, RecordedSample};
 
 /// The privilege level in a record's `misc`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -48,8 +48,8 @@ impl Record<'_> {
 pub enum Body<'a> {
     Mmap(Mmap<'a>),
     Comm(Comm<'a>),
-    Fork(Task),
-    Exit(Task),
+    Fork(TaskRecord),
+    Exit(TaskRecord),
     Switch(Switch),
     ItraceStart {
         pid: i32,
@@ -78,7 +78,7 @@ pub enum Body<'a> {
         id: u64,
         path: &'a [u8],
     },
-    Sample(Sample<'a>),
+    Sample(RecordedSample<'a>),
     Other {
         kind: u32,
     },
@@ -136,7 +136,7 @@ pub struct Comm<'a> {
 
 /// FORK or EXIT.
 #[derive(Clone, Copy, Debug)]
-pub struct Task {
+pub struct TaskRecord {
     pub pid: i32,
     pub ppid: i32,
     pub tid: i32,
@@ -242,7 +242,7 @@ impl<'a> Body<'a> {
     /// `None` if the record is too short for what it states.
     #[inline]
     pub fn parse(kind: u32, misc: u16, parts: &Parts<'a>) -> Option<Body<'a>> {
-        let mut input = Cursor(parts.body);
+        let mut input = ByteCursor(parts.body);
         let (bit_13, bit_14) = (misc & MISC_13 != 0, misc & MISC_14 != 0);
         Some(match kind {
             kind::MMAP | kind::MMAP2 => Body::Mmap(read_mmap(input, kind, misc)?),
@@ -280,18 +280,18 @@ impl<'a> Body<'a> {
                 Body::Namespaces { pid, tid, links: Words::new(input.items(count, 16)?) }
             }
             kind::CGROUP => Body::Cgroup { id: input.u64()?, path: until_nul(input.0) },
-            kind::SAMPLE => Body::Sample(Sample::parse(parts.attr, parts.body)?),
+            kind::SAMPLE => Body::Sample(RecordedSample::parse(parts.attr, parts.body)?),
             _ => Body::Other { kind },
         })
     }
 }
 
-fn read_task(mut input: Cursor<'_>, synthesized: bool) -> Option<Task> {
+fn read_task(mut input: ByteCursor<'_>, synthesized: bool) -> Option<TaskRecord> {
     let (pid, ppid, tid, ptid) = (input.i32()?, input.i32()?, input.i32()?, input.i32()?);
-    Some(Task { pid, ppid, tid, ptid, time: Nanos(input.u64()?), synthesized })
+    Some(TaskRecord { pid, ppid, tid, ptid, time: Nanos(input.u64()?), synthesized })
 }
 
-fn read_mmap(mut input: Cursor<'_>, kind: u32, misc: u16) -> Option<Mmap<'_>> {
+fn read_mmap(mut input: ByteCursor<'_>, kind: u32, misc: u16) -> Option<Mmap<'_>> {
     let (pid, tid) = (input.i32()?, input.i32()?);
     let (start, len, offset) = (Address(input.u64()?), input.u64()?, Offset(input.u64()?));
     let (identity, prot, flags) = if kind == kind::MMAP {

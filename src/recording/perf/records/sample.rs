@@ -4,12 +4,12 @@ use unspool_flow::Address;
 
 use super::events::bytes_of;
 use crate::recording::Attr;
-use crate::recording::io::cursor::{Cursor, Words};
+use crate::recording::io::cursor::{ByteCursor, Words};
 use crate::recording::sample_type::*;
 
 /// A field that the event does not sample is zero or empty.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sample<'a> {
+pub struct RecordedSample<'a> {
     pub ip: Address,
     pub addr: Address,
     /// The event's own, if samples have none.
@@ -99,11 +99,11 @@ impl BranchFlags {
     }
 }
 
-impl<'a> Sample<'a> {
-    pub fn parse(attr: &Attr, body: &'a [u8]) -> Option<Sample<'a>> {
-        let mut input = Cursor(body);
-        let skip = |input: &mut Cursor<'_>, fields| input.take(bytes_of(attr, fields) as u64).map(drop);
-        let mut sample = Sample::default();
+impl<'a> RecordedSample<'a> {
+    pub fn parse(attr: &Attr, body: &'a [u8]) -> Option<RecordedSample<'a>> {
+        let mut input = ByteCursor(body);
+        let skip = |input: &mut ByteCursor<'_>, fields| input.take(bytes_of(attr, fields) as u64).map(drop);
+        let mut sample = RecordedSample::default();
         skip(&mut input, IDENTIFIER)?;
         sample.ip = Address(input.u64_if(attr.samples(IP), 0)?);
         skip(&mut input, TID | TIME)?;
@@ -142,7 +142,7 @@ impl<'a> Sample<'a> {
     }
 }
 
-pub fn skip_counts(input: &mut Cursor<'_>, read_format: u64) -> Option<()> {
+pub fn skip_counts(input: &mut ByteCursor<'_>, read_format: u64) -> Option<()> {
     const TIMES: u64 = 0b11;
     const ID_AND_LOST: u64 = 0b1_0100;
     const GROUP: u64 = 0b1000;
@@ -151,7 +151,7 @@ pub fn skip_counts(input: &mut Cursor<'_>, read_format: u64) -> Option<()> {
     input.items(counters, 8 + 8 * u64::from((read_format & ID_AND_LOST).count_ones())).map(drop)
 }
 
-fn read_branch_stack<'a>(input: &mut Cursor<'a>, branch_sample_type: u64) -> Option<BranchStack<'a>> {
+fn read_branch_stack<'a>(input: &mut ByteCursor<'a>, branch_sample_type: u64) -> Option<BranchStack<'a>> {
     let count = input.u64()?;
     if branch_sample_type & Attr::BRANCH_HW_INDEX != 0 {
         let _hw_idx = input.u64()?;
@@ -163,7 +163,7 @@ fn read_branch_stack<'a>(input: &mut Cursor<'a>, branch_sample_type: u64) -> Opt
     Some(BranchStack { entries })
 }
 
-fn skip_registers(input: &mut Cursor<'_>, present: bool, mask: u64) -> Option<()> {
+fn skip_registers(input: &mut ByteCursor<'_>, present: bool, mask: u64) -> Option<()> {
     const ABI_SIMD: u64 = 4;
     let abi = input.u64_if(present, 0)?;
     if abi != 0 {

@@ -1,11 +1,11 @@
 //! Copies a record for an event whose samples have gained or lost fields.
 
 use super::encode::{MOST_RECORD_BYTES, Put, record};
-use crate::recording::io::cursor::Cursor;
+use crate::recording::io::cursor::ByteCursor;
 use crate::recording::perf::records::events::bytes_of;
 use crate::recording::perf::records::sample::skip_counts;
 use crate::recording::sample_type::*;
-use crate::recording::{Attr, Body, BranchEntry, Event, Record, Sample};
+use crate::recording::{Attr, Body, BranchEntry, Event, Record, RecordedSample};
 
 impl Record<'_> {
     /// Appends this record, which `old` wrote as `raw`, as `new` would have. `new` may add an identifier, a call
@@ -21,7 +21,7 @@ impl Record<'_> {
     ) {
         let gains = |field| new.attr.samples(field) && !old.samples(field);
         let id = if self.origin.id == 0 { new.ids.first().copied().unwrap_or(0) } else { self.origin.id };
-        let (Some(kind), Some(body)) = (Cursor(raw).u32(), raw.get(8..)) else { return };
+        let (Some(kind), Some(body)) = (ByteCursor(raw).u32(), raw.get(8..)) else { return };
         // Only a record with no room for another word is lost.
         let Some(room) = MOST_RECORD_BYTES.checked_sub(raw.len() + 8 * usize::from(gains(IDENTIFIER))) else { return };
         let Body::Sample(sample) = &self.body else {
@@ -55,9 +55,9 @@ impl Record<'_> {
 }
 
 /// Cuts a sample's body where its call chain starts and where its branch stack does.
-fn split<'a>(sample: &Sample<'_>, attr: &Attr, body: &'a [u8]) -> Option<[&'a [u8]; 3]> {
+fn split<'a>(sample: &RecordedSample<'_>, attr: &Attr, body: &'a [u8]) -> Option<[&'a [u8]; 3]> {
     let mut rest =
-        Cursor::at(body, bytes_of(attr, IDENTIFIER | IP | TID | TIME | ADDR | ID | STREAM_ID | CPU | PERIOD));
+        ByteCursor::at(body, bytes_of(attr, IDENTIFIER | IP | TID | TIME | ADDR | ID | STREAM_ID | CPU | PERIOD));
     if attr.samples(READ) {
         skip_counts(&mut rest, attr.read_format)?;
     }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::encode::{Put, record};
 use crate::recording::build_id::MISC_HAS_SIZE;
-use crate::recording::io::cursor::{Cursor, Words};
+use crate::recording::io::cursor::{ByteCursor, Words};
 use crate::recording::perf::file::layout::{FILE_HEADER_SIZE, MAGIC, PIPE_HEADER_SIZE, SECTION_SIZE};
 use crate::recording::perf::records::kind;
 use crate::recording::{BuildIdEntry, Event, Header, feature, sample_type};
@@ -20,7 +20,7 @@ const ROUND_BYTES: u64 = 1 << 20;
 const MOST_IN_RECORD: usize = 0xfff8 - 16;
 
 /// What a new recording says about itself.
-pub struct Description<'a> {
+pub struct FileDescription<'a> {
     /// Features and perf's own records are copied from here, less those about the trace and the form of the file.
     pub header: &'a Header,
     /// Each attr is written with the values of its fields, over its `raw` bytes.
@@ -29,13 +29,13 @@ pub struct Description<'a> {
 }
 
 pub struct Writer<'a> {
-    form: Form<'a>,
+    form: FileForm<'a>,
     data_size: u64,
     /// The size of the data at which this round ends.
     round_end: u64,
 }
 
-enum Form<'a> {
+enum FileForm<'a> {
     File { out: BufWriter<&'a File>, head: Vec<u8>, features: BTreeMap<u8, Vec<u8>> },
     Pipe(BufWriter<&'a mut (dyn Write + Send)>),
 }
@@ -46,19 +46,19 @@ const FEATURE_BITS_AT: usize = 72;
 
 impl<'a> Writer<'a> {
     /// `file` must be empty.
-    pub fn file(file: &'a File, description: &Description<'_>) -> io::Result<Writer<'a>> {
+    pub fn file(file: &'a File, description: &FileDescription<'_>) -> io::Result<Writer<'a>> {
         let (head, mut out) = (description.file_head(), BufWriter::new(file));
         out.write_all(&head)?;
-        Writer::start(Form::File { out, head, features: description.features() }, description)
+        Writer::start(FileForm::File { out, head, features: description.features() }, description)
     }
 
-    pub fn pipe(out: &'a mut (dyn Write + Send), description: &Description<'_>) -> io::Result<Writer<'a>> {
+    pub fn pipe(out: &'a mut (dyn Write + Send), description: &FileDescription<'_>) -> io::Result<Writer<'a>> {
         let mut out = BufWriter::new(out);
         out.write_all(&description.pipe_head()?)?;
-        Writer::start(Form::Pipe(out), description)
+        Writer::start(FileForm::Pipe(out), description)
     }
 
-    fn start(form: Form<'a>, description: &Description<'_>) -> io::Result<Writer<'a>> {
+    fn start(form: FileForm<'a>, description: &FileDescription<'_>) -> io::Result<Writer<'a>> {
         let mut writer = Writer { form, data_size: 0, round_end: ROUND_BYTES };
         writer.append(&description.tool_records())?;
         Ok(writer)
@@ -76,7 +76,7 @@ impl<'a> Writer<'a> {
         {
             let mut end = 0;
             while end as u64 <= last {
-                end += Cursor::at(records, end + 6).u16().map_or(records.len(), |size| size.max(8).into());
+                end += ByteCursor::at(records, end + 6).u16().map_or(records.len(), |size| size.max(8).into());
             }
             let (round, rest) = records.split_at(end.min(records.len()));
             self.write(round)?;
@@ -90,18 +90,18 @@ impl<'a> Writer<'a> {
     pub fn add_build_ids(&mut self, entries: &[BuildIdEntry]) -> io::Result<()> {
         match &mut self.form {
             _ if entries.is_empty() => {}
-            Form::File { features, .. } => {
+            FileForm::File { features, .. } => {
                 features.entry(feature::BUILD_ID).or_default().extend(build_id_records(entries))
             }
-            Form::Pipe(out) => out.write_all(&build_id_records(entries))?,
+            FileForm::Pipe(out) => out.write_all(&build_id_records(entries))?,
         }
         Ok(())
     }
 
     fn write(&mut self, records: &[u8]) -> io::Result<()> {
         match &mut self.form {
-            Form::File { out, .. } => out.write_all(records)?,
-            Form::Pipe(out) => out.write_all(records)?,
+            FileForm::File { out, .. } => out.write_all(records)?,
+            FileForm::Pipe(out) => out.write_all(records)?,
         }
         self.data_size += records.len() as u64;
         Ok(())
@@ -117,8 +117,8 @@ impl<'a> Writer<'a> {
     pub fn finish(mut self) -> io::Result<()> {
         self.finish_round()?;
         let (mut out, mut head, features) = match self.form {
-            Form::File { out, head, features } => (out, head, features),
-            Form::Pipe(mut out) => return out.flush(),
+            FileForm::File { out, head, features } => (out, head, features),
+            FileForm::Pipe(mut out) => return out.flush(),
         };
         let mut offset = (head.len() + SECTION_SIZE * features.len()) as u64 + self.data_size;
         for (&number, section) in &features {
@@ -134,7 +134,7 @@ impl<'a> Writer<'a> {
     }
 }
 
-impl Description<'_> {
+impl FileDescription<'_> {
     fn attr_size(&self) -> usize {
         self.events.iter().map(|event| event.attr.encoded_size()).max().unwrap_or(0)
     }
@@ -233,7 +233,7 @@ impl Description<'_> {
         let ids: FxHashSet<u64> = self.events.iter().flat_map(|event| &event.ids).copied().collect();
         let is_kept = |record: &[u8]| {
             let words = Words::new(record);
-            match Cursor(record).u32() {
+            match ByteCursor(record).u32() {
                 Some(kind::ID_INDEX) => {
                     words.iter().skip(2).step_by(4).take(words.get(1).unwrap_or(0) as usize).all(|id| ids.contains(&id))
                 }
