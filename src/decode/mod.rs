@@ -8,8 +8,8 @@ mod schedule;
 mod segment;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use unspool_flow::{Address, BlockRef, Graphs, Ticks};
 
 use self::code::registry::GraphRegistry;
@@ -22,10 +22,10 @@ pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
 pub use self::protocol::Detail;
 pub use self::schedule::in_order::{InOrder, ReorderBuffer};
-use self::schedule::merge::Merge;
+use self::schedule::merge::{self, Merge};
+use self::schedule::pool;
 use self::schedule::queues::StreamQueues;
 use self::schedule::unordered::Unordered;
-use self::schedule::{merge, pool};
 use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
 pub use self::segment::tally::{FlowCounts, Tally};
@@ -154,7 +154,7 @@ impl Session {
 
     /// What the latest pass over the trace found and lost.
     pub fn health(&self) -> Health {
-        self.health.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.health.lock().clone()
     }
 
     /// Bytes of trace that the current pass has decoded, and that it has in all.

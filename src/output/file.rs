@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
 
@@ -153,7 +153,7 @@ fn create_in(folder: &Path) -> io::Result<(File, Draft)> {
     if let Some(file) = unnamed.ok().map(File::from).filter(|file| path_in_proc(file).exists()) {
         return Ok((file, Draft::Unnamed));
     }
-    let mut unfinished = UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut unfinished = UNFINISHED.lock();
     let temporary =
         tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     let (file, path) = temporary?.into_parts();
@@ -187,7 +187,7 @@ pub fn write_atomically<T>(path: &Path, write: impl FnOnce(&mut File) -> io::Res
 
 /// For a process that is about to end without unwinding. It does not wait for a lock, so a signal handler may call it.
 pub fn remove_unfinished() {
-    if let Ok(unfinished) = UNFINISHED.try_lock() {
+    if let Some(unfinished) = UNFINISHED.try_lock() {
         // One that has been renamed or removed since is no longer there.
         unfinished.iter().for_each(|path| _ = std::fs::remove_file(path));
     }

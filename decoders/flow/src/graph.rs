@@ -4,8 +4,8 @@
 
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use zerocopy::FromZeros;
 
@@ -190,7 +190,7 @@ impl Graphs {
     /// `graph`, loaded so that `offset` lies at `address`.
     pub fn place(&self, graph: GraphId, offset: Offset, address: Address) -> Result<PlaceId, Cause> {
         let origin = Address(address.0.wrapping_sub(offset.0));
-        let mut index = self.place_index.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = self.place_index.lock();
         let next = index.len();
         if let Some(known) = index.get(&(graph, origin)) {
             return Ok(*known);
@@ -331,7 +331,7 @@ impl Graphs {
         let graph = self.graph(place);
         // Neighbours share a shard, which keeps that shard's table in the cache while a function is explored.
         let shard = FxBuildHasher.hash_one(offset.0 >> 12) as usize % SHARDS;
-        let mut index = self.index[shard].lock().unwrap_or_else(PoisonError::into_inner);
+        let mut index = self.index[shard].lock();
         let link = match index.entry((offset, graph, limit)) {
             std::collections::hash_map::Entry::Occupied(known) => *known.get(),
             std::collections::hash_map::Entry::Vacant(slot) => {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Cause, GraphId, Isa, Offset, PlaceId, Region};
 
@@ -52,7 +53,7 @@ impl GraphRegistry {
             )
         } else {
             let Ok(code) = dso.code() else {
-                self.missing.lock().unwrap_or_else(PoisonError::into_inner).insert(map.dso);
+                self.missing.lock().insert(map.dso);
                 return Err(Cause::NoCode { owner });
             };
             self.graph(session, GraphKey { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
@@ -63,13 +64,13 @@ impl GraphRegistry {
     }
 
     pub fn entered_files(&self) -> BTreeSet<DsoId> {
-        let mut files = self.missing.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        files.extend(self.graphs.lock().unwrap_or_else(PoisonError::into_inner).keys().map(|key| key.dso));
+        let mut files = self.missing.lock().clone();
+        files.extend(self.graphs.lock().keys().map(|key| key.dso));
         files
     }
 
     fn graph(&self, session: &Session, key: GraphKey, region: impl FnOnce() -> Region) -> GraphId {
-        let mut graphs = self.graphs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut graphs = self.graphs.lock();
         *graphs.entry(key).or_insert_with(|| session.graphs.add(region()))
     }
 }

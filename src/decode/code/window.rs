@@ -2,8 +2,7 @@
 //!
 //! Only its addresses can tell. One that had the same code whenever it had any is decoded; any other is a gap.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Cause, Scope};
 
@@ -100,7 +99,7 @@ struct Numbered {
 
 impl SidebandWindows {
     fn lock(&self) -> MutexGuard<'_, Numbered> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn generation(&self, task: Task, window: SidebandWindow) -> u64 {

@@ -3,8 +3,8 @@
 //! A stride's steps are summed by function when it is first taken, so an outline costs little more than a count.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Event, Flags, Graphs, Now, Offset, Reads, Sink, Step, Steps};
 use zerocopy::FromZeros;
@@ -91,7 +91,7 @@ impl Legs {
 
     /// The functions that legs have named so far, from this number on.
     pub fn functions_from(&self, number: usize) -> Vec<FunctionKey> {
-        self.functions.lock().unwrap_or_else(PoisonError::into_inner).0[number..].to_vec()
+        self.functions.lock().0[number..].to_vec()
     }
 
     #[inline(always)]
@@ -124,7 +124,7 @@ impl Legs {
     }
 
     fn number(&self, function: FunctionKey) -> u32 {
-        let (all, numbers) = &mut *self.functions.lock().unwrap_or_else(PoisonError::into_inner);
+        let (all, numbers) = &mut *self.functions.lock();
         *numbers.entry(function).or_insert_with(|| {
             all.push(function);
             all.len() as u32 - 1

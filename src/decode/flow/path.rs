@@ -3,8 +3,7 @@
 //! A mark can fall before a block or before its last instruction, so places are counted in half steps: `2n` is before
 //! step `n`, and `2n + 1` before its exit. From each mark to the next, time and thread stay the same.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Steps, Ticks};
 
 use crate::decode::segment::SegmentSink;
@@ -57,7 +56,7 @@ pub struct Path {
 
 impl Path {
     fn empty(stream: Option<usize>) -> Path {
-        let (steps, marks) = SPARE.lock().unwrap_or_else(PoisonError::into_inner).pop().unwrap_or_default();
+        let (steps, marks) = SPARE.lock().pop().unwrap_or_default();
         let (events, contexts, targets) = Default::default();
         Path { stream, steps, marks, events, contexts, targets, first_instruction: 0, pause_at: 0, room: 0 }
     }
@@ -162,7 +161,7 @@ impl Path {
 
 impl Drop for Path {
     fn drop(&mut self) {
-        let mut spare = SPARE.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spare = SPARE.lock();
         if spare.len() < MOST_SPARE {
             self.steps.clear();
             self.marks.clear();

@@ -7,15 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
 const PATIENCE: Duration = Duration::from_micros(500);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock()
 }
 
 #[derive(Default)]
@@ -57,7 +58,7 @@ impl<T> InOrder<T> {
         if ahead() != 0 {
             let mut line = lock(&self.line);
             line.sleepers += 1;
-            line = self.moved.wait_while(line, |_| ahead() != 0).unwrap_or_else(PoisonError::into_inner);
+            self.moved.wait_while(&mut line, |_| ahead() != 0);
             line.sleepers -= 1;
         }
         visit(&mut lock(&self.state))
@@ -76,7 +77,7 @@ impl<T> InOrder<T> {
     }
 
     pub fn into_inner(self) -> T {
-        self.state.into_inner().unwrap_or_else(PoisonError::into_inner)
+        self.state.into_inner()
     }
 }
 
@@ -127,7 +128,7 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
     fn wait_until(&self, ready: impl Fn(&ReorderState<T>) -> bool) -> MutexGuard<'_, ReorderState<T>> {
         let mut belt = lock(&self.belt);
         belt.sleepers += 1;
-        belt = self.moved.wait_while(belt, |belt| !belt.failed && !ready(belt)).unwrap_or_else(PoisonError::into_inner);
+        self.moved.wait_while(&mut belt, |belt| !belt.failed && !ready(belt));
         belt.sleepers -= 1;
         belt
     }

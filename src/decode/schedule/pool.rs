@@ -1,7 +1,6 @@
 //! The workers. Each asks a shared schedule what to do next: decode a segment, or use decoded flow.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use unspool_flow::Targets;
 
 use super::queues::{Job, StreamQueues};
@@ -42,7 +41,7 @@ struct Pool<'a, T, S, E> {
 
 impl<'a, T, S, E> Pool<'a, T, S, E> {
     fn lock(&self) -> MutexGuard<'_, PoolState<'a, T, S, E>> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.lock()
     }
 }
 
@@ -88,7 +87,7 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
                 }
                 Next::Wait => {
                     shared.sleepers += 1;
-                    shared = self.changed.wait(shared).unwrap_or_else(PoisonError::into_inner);
+                    self.changed.wait(&mut shared);
                     shared.sleepers -= 1;
                 }
                 Next::Done => break,
@@ -121,7 +120,7 @@ pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
         );
         workers
     });
-    let shared = pool.shared.into_inner().unwrap_or_else(PoisonError::into_inner);
-    *session.health.lock().unwrap_or_else(PoisonError::into_inner) = shared.queues.health;
+    let shared = pool.shared.into_inner();
+    *session.health.lock() = shared.queues.health;
     shared.error.map_or(Ok(workers), Err)
 }

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use addr2line::{Context, Location, LookupContinuation, LookupResult};
 use gimli::{AttributeValue, Dwarf, DwarfPackage, UnitOffset, UnitRef};
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use super::audit::{self, Misses};
@@ -80,7 +81,7 @@ impl Lines {
     }
 
     fn lock(&self) -> MutexGuard<'_, (Context<DwarfReader>, DebugData)> {
-        self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
+        self.parsed.lock()
     }
 
     /// What has kept the lookups so far from an answer.

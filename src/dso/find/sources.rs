@@ -6,9 +6,10 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use lru::LruCache;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::search::{Finder, Root};
@@ -84,7 +85,7 @@ impl Default for Sources {
 
 impl Sources {
     fn lock(&self) -> MutexGuard<'_, SourceCache> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// The text of a line that the debug data of `dso` gave.

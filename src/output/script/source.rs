@@ -1,7 +1,6 @@
 //! The `srcline` and `srccode` fields. Debug data is behind a lock, so each worker keeps what it has looked up.
 
-use std::sync::{Mutex, PoisonError};
-
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Script;
@@ -16,7 +15,7 @@ pub struct LineNumbers(Mutex<FxHashMap<Line, u32>>);
 
 impl LineNumbers {
     fn of(&self, line: Line) -> u32 {
-        let mut numbers = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut numbers = self.0.lock();
         let next = numbers.len() as u32;
         *numbers.entry(Line { discriminator: 0, ..line }).or_insert(next)
     }

@@ -6,7 +6,8 @@ mod select;
 
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::sync::{Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use self::select::{SelectedItem, Selector};
 use super::losses::explain;
@@ -41,7 +42,7 @@ impl<'a> Timeline<'a> {
         out.write_all(&head)?;
         let activations = CallEvents::new(self.session, self.filter);
         let selector = Mutex::new(Selector::new(&self.windows, self.min_duration));
-        let selector = || selector.lock().unwrap_or_else(PoisonError::into_inner);
+        let selector = || selector.lock();
         let deliver = |bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear());
         let reorder = ReorderBuffer::new(self.session.tuning.jobs, deliver);
         let new_worker = || (activations.scout(), Vec::new(), Vec::new());

@@ -8,8 +8,8 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use unspool_coresight::frames::{self, FRAME, Output};
 
 use crate::recording::Bytes;
@@ -117,7 +117,7 @@ impl PartStore {
         match self {
             PartStore::File(file) => return file.write_all_at(bytes, offset as u64),
             PartStore::Memory(memory) => {
-                memory.lock().unwrap_or_else(PoisonError::into_inner)[offset..][..bytes.len()].copy_from_slice(bytes);
+                memory.lock()[offset..][..bytes.len()].copy_from_slice(bytes);
             }
         }
         Ok(())
@@ -126,7 +126,7 @@ impl PartStore {
     fn finish(self) -> io::Result<Bytes> {
         match self {
             PartStore::File(file) => Bytes::map(&file),
-            PartStore::Memory(memory) => Ok(memory.into_inner().unwrap_or_else(PoisonError::into_inner).into()),
+            PartStore::Memory(memory) => Ok(memory.into_inner().into()),
         }
     }
 }
@@ -235,13 +235,13 @@ fn in_parallel<T: Sync, S, R: Send>(
         let mut state = state();
         let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let own: Vec<_> = indexes.map_while(|index| Some((index, work(&mut state, items.get(index)?)))).collect();
-        results.lock().unwrap_or_else(PoisonError::into_inner).extend(own);
+        results.lock().extend(own);
     };
     std::thread::scope(|scope| {
         (1..threads).for_each(|_| drop(scope.spawn(run)));
         run();
     });
-    let mut results = results.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let mut results = results.into_inner();
     results.sort_unstable_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()
 }

@@ -8,7 +8,8 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
+
+use parking_lot::RwLock;
 
 use super::archive::Members;
 use super::bytes::WeakBytes;
@@ -27,12 +28,12 @@ thread_local! {
 }
 
 pub fn mount(path: &Path, members: Members) {
-    ARCHIVES.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned(), members);
+    ARCHIVES.write().insert(path.to_owned(), members);
 }
 
 /// If `path` lies in an archive, what `ask` says of the archive's members and its path among them.
 fn archived<T>(path: &Path, ask: impl FnOnce(&Members, &Path) -> T) -> Option<T> {
-    let archives = ARCHIVES.read().unwrap_or_else(PoisonError::into_inner);
+    let archives = ARCHIVES.read();
     let mut holders = archives.iter().filter_map(|(name, members)| Some((members, path.strip_prefix(name).ok()?)));
     holders.find(|(_, inside)| *inside != Path::new("")).map(|(members, inside)| ask(members, inside))
 }
@@ -69,13 +70,13 @@ pub fn entries(folder: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Makes the file an input. Those that are opened or mapped here become inputs by themselves.
 pub fn protect(path: &Path) {
-    INPUTS.write().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned());
+    INPUTS.write().insert(path.to_owned());
 }
 
 /// Whether a regular file is an input, under any of its names.
 pub fn is_input(file: &Metadata) -> bool {
     let is_it = |input: Metadata| (input.dev(), input.ino()) == (file.dev(), file.ino());
-    file.is_file() && INPUTS.read().unwrap_or_else(PoisonError::into_inner).iter().flat_map(fs::metadata).any(is_it)
+    file.is_file() && INPUTS.read().iter().flat_map(fs::metadata).any(is_it)
 }
 
 pub fn open_regular(path: &Path) -> io::Result<File> {
@@ -96,7 +97,7 @@ pub fn map_unnoted(path: &Path) -> io::Result<Bytes> {
     member(path).unwrap_or_else(|| {
         let file = open_regular(path)?;
         let (metadata, bytes) = (file.metadata()?, Bytes::map(&file)?);
-        let mut mapped = MAPPED.write().unwrap_or_else(PoisonError::into_inner);
+        let mut mapped = MAPPED.write();
         let mappings = mapped.entry(path.to_owned()).or_default();
         mappings.retain(|(bytes, _)| bytes.is_in_use());
         mappings.push((bytes.downgrade(), metadata));
@@ -110,7 +111,7 @@ pub fn changed() -> Vec<PathBuf> {
         (|it: &Metadata| (it.dev(), it.ino()), |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec()));
     let differs =
         |path, then| fs::metadata(path).is_ok_and(|now| place(then) == place(&now) && version(then) != version(&now));
-    let mapped = MAPPED.read().unwrap_or_else(PoisonError::into_inner);
+    let mapped = MAPPED.read();
     let changed =
         mapped.iter().filter(|(path, maps)| maps.iter().any(|(bytes, then)| bytes.is_in_use() && differs(*path, then)));
     changed.map(|(path, _)| path.clone()).collect()
