@@ -2,6 +2,13 @@
 
 mod support;
 
+mod script {
+    mod caches;
+    mod json;
+    mod perf_text;
+    mod source;
+}
+
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::ops::ControlFlow;
@@ -81,25 +88,6 @@ fn the_summary_counts_each_thread_and_gap() {
                 thread.unwrap()[if words[1] == "insns" { "instructions" } else { "branches" }].to_string(),
                 words[2]
             );
-        }
-    }
-}
-
-#[test]
-fn cached_lines_are_those_that_are_written_field_by_field() {
-    // `insnlen` cannot be cached, and only adds to the end of a line.
-    let plain = text(&trace("pt-multi"), "script --itrace=b --ns -F +flags,+addr");
-    let with_length = text(&trace("pt-multi"), "script --itrace=b --ns -F +flags,+addr,+insnlen");
-    assert!(with_length.lines().map(|line| line.rsplit_once(" ilen: ").unwrap().0).eq(plain.lines()));
-}
-
-#[test]
-fn traces_of_calls_are_those_that_are_written_field_by_field() {
-    for case in ["pt-multi", "pt-stacks", "pt-kernel", "etm-thumb"] {
-        for view in ["--call-trace", "--call-ret-trace"] {
-            let with_length = text(&trace(case), &format!("script {view} -F +insnlen"));
-            let lines = with_length.lines().map(|line| line.rsplit_once(" ilen: ").map_or(line, |parts| parts.0));
-            assert!(lines.eq(text(&trace(case), &format!("script {view}")).lines()), "{case} {view}");
         }
     }
 }

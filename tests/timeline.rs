@@ -1,48 +1,32 @@
-//! `timeline`, `calls` and `export`.
+//! The slices of `timeline`, and that `calls` and `export` have the same.
 
 mod support;
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
-use rusqlite::Connection;
-use rusqlite::types::Value as Cell;
 use serde_json::Value;
-use support::command::{on, refusal, run, text, trace};
+use support::command::{on, refusal, text, trace};
+use support::database::Database;
 use support::perfetto::{Slice, View, written};
 use support::sketch::Op::*;
 use support::sketch::{Functions, Sketch};
-use tempfile::TempDir;
 use unspool_testkit::perf_data::{PerfData, config};
 
-struct Database {
-    connection: Connection,
-    _folder: TempDir,
-}
-
-impl Database {
-    fn of(case: &Path) -> Database {
-        let folder = tempfile::tempdir().unwrap();
-        run(on(case, "export").arg("-o").arg(folder.path().join("db")));
-        Database { connection: Connection::open(folder.path().join("db")).unwrap(), _folder: folder }
-    }
-
-    /// Each row as its values with spaces between.
-    fn rows(&self, query: &str) -> Vec<String> {
-        let mut statement = self.connection.prepare(query).unwrap();
-        let columns = statement.column_count();
-        let show = |cell| match cell {
-            Cell::Integer(number) => number.to_string(),
-            Cell::Text(text) => text,
-            other => format!("{other:?}"),
-        };
-        let row =
-            |row: &rusqlite::Row<'_>| (0..columns).map(|index| row.get(index).map(show)).collect::<Result<Vec<_>, _>>();
-        statement.query_map([], row).unwrap().map(|cells| cells.unwrap().join(" ")).collect()
-    }
-}
-
 const DEMOS: [&str; 5] = ["pt-demo", "pt-thread", "etm-demo", "ete-cpu", "etm-thumb"];
+const PROGRAM: Functions = &[
+    ("main", &[CallAny, CallAny, SystemCall, CallAny, SystemCall]),
+    ("outer", &[CallAny, Return]),
+    ("leaf", &[Return]),
+    ("long", &[Work, Work, Return]),
+    ("tail", &[Jump("leaf")]),
+    ("sleep", &[Call("leaf"), SystemCall, Return]),
+    ("write", &[Ptwrite, Return]),
+    ("</script><b>\"';--", &[Return]),
+];
+
+fn durations(view: &View) -> Vec<(&str, u64)> {
+    view.slices.iter().map(|slice| (slice.path.as_str(), slice.duration())).collect()
+}
 
 #[test]
 fn all_three_commands_find_the_one_slow_request_of_200() {
@@ -64,19 +48,6 @@ fn all_three_commands_find_the_one_slow_request_of_200() {
         let spans: Vec<_> = requests.iter().map(|slice| format!("{} {}", slice.start, slice.end)).collect();
         assert_eq!(Database::of(&case).rows(query), spans);
     }
-}
-
-#[test]
-fn calls_says_what_the_slowest_did() {
-    let report = text(&trace("pt-thread"), "calls handle_request");
-    let rows = report.lines().skip_while(|line| !line.starts_with("Where the slowest")).skip(2);
-    let rows: Vec<Vec<_>> = rows.map(|line| line.split_whitespace().collect()).collect();
-    let counts: Vec<_> = rows.iter().map(|row| [row[5], row[2], row[4]]).collect();
-    let expected =
-        [["handle_request", "1", "1"], ["look_up", "1", "1"], ["rebuild_cache", "1", "0"], ["checksum", "256", "0"]];
-    assert_eq!(counts[..4], expected, "{report}");
-    let unknown = refusal(&mut on(&trace("pt-demo"), "calls no_such"));
-    assert!(unknown.contains("has a symbol no_such"), "{unknown}");
 }
 
 #[test]
@@ -145,21 +116,6 @@ fn options_keep_a_part_of_the_whole() {
     assert!(refusal(&mut on(&case, "export -o /nonexistent/x")).contains("/nonexistent/x"));
     let threads: BTreeSet<_> = View::of(&trace("pt-multi"), "--tid 4001").slices.iter().map(|it| it.tid).collect();
     assert_eq!(threads, BTreeSet::from([4001]));
-}
-
-const PROGRAM: Functions = &[
-    ("main", &[CallAny, CallAny, SystemCall, CallAny, SystemCall]),
-    ("outer", &[CallAny, Return]),
-    ("leaf", &[Return]),
-    ("long", &[Work, Work, Return]),
-    ("tail", &[Jump("leaf")]),
-    ("sleep", &[Call("leaf"), SystemCall, Return]),
-    ("write", &[Ptwrite, Return]),
-    ("</script><b>\"';--", &[Return]),
-];
-
-fn durations(view: &View) -> Vec<(&str, u64)> {
-    view.slices.iter().map(|slice| (slice.path.as_str(), slice.duration())).collect()
 }
 
 #[test]
@@ -248,51 +204,6 @@ fn a_symbol_stays_text() {
 }
 
 #[test]
-fn the_database_has_every_branch_and_calls_point_at_theirs() {
-    let case = trace("pt-multi");
-    assert!(!written(&case, "export", "db").is_empty());
-    let database = Database::of(&case);
-    let truth = std::fs::read_to_string(case.join("truth.txt")).unwrap();
-    let threads = truth.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-    let branches =
-        threads.filter(|it| it[0] == "thread" && it[2] == "branches").map(|it| format!("{} {}", it[1], it[3]));
-    let counts = "SELECT tid, count(*) FROM samples_view WHERE event LIKE 'branches%' GROUP BY tid";
-    assert_eq!(database.rows(counts), branches.collect::<Vec<_>>());
-    let ends = "SELECT DISTINCT a.to_symbol = c.symbol AND b.symbol = c.symbol, a.branch_type_name, b.branch_type_name
-        FROM calls_view c JOIN samples_view a ON a.id = call_id JOIN samples_view b ON b.id = return_id
-        WHERE c.symbol = 'handle_request' AND c.flags = ''";
-    assert_eq!(database.rows(ends), ["1 call return"]);
-    let strays = "SELECT count(*) FROM calls c JOIN calls p ON p.id = c.parent_id WHERE p.id > 0 AND NOT
-        (p.call_path_id = c.parent_call_path_id AND p.call_time <= c.call_time AND c.return_time <= p.return_time)";
-    assert_eq!(database.rows(strays), ["0"]);
-    let callers = "SELECT DISTINCT parent_symbol FROM call_paths_view WHERE symbol = 'rebuild_cache' AND parent_id > 1";
-    assert_eq!(database.rows(callers), ["look_up"]);
-    for view in database.rows("SELECT name FROM sqlite_master WHERE type = 'view'") {
-        let is_empty = database.rows(&format!("SELECT * FROM {view} LIMIT 1")).is_empty();
-        assert_eq!(is_empty, ["ptwrite", "mwait", "pwr", "exstop"].iter().any(|it| view.starts_with(it)), "{view}");
-    }
-}
-
-/// An exception that pre-empts a call or a return has one sample with it.
-#[test]
-fn arm_calls_point_at_their_branches_when_exceptions_come_between() {
-    let mut preempted = 0;
-    for case in ["etm-demo", "ete-cpu", "etm-threads", "etm-thumb"] {
-        let database = Database::of(&trace(case));
-        let ends = "FROM calls c JOIN call_paths p ON p.id = c.call_path_id
-            JOIN samples a ON a.id = call_id JOIN samples b ON b.id = return_id WHERE c.id > 0 AND c.flags = 0";
-        let strays = format!(
-            "SELECT c.id {ends} AND NOT (a.thread_id = c.thread_id AND b.thread_id = c.thread_id
-            AND a.branch_type & 2 AND a.to_symbol_id IN (0, p.symbol_id)
-            AND b.symbol_id = p.symbol_id AND (b.to_symbol_id != p.symbol_id OR b.branch_type & 4))"
-        );
-        assert_eq!(database.rows(&strays), [""; 0], "{case}");
-        preempted += database.rows(&format!("SELECT c.id {ends} AND 0 IN (a.to_ip, b.to_ip)")).len();
-    }
-    assert_ne!(preempted, 0);
-}
-
-#[test]
 fn the_calls_of_a_thread_that_has_gone_do_not_wait_for_the_end() {
     let first = Sketch::new(PROGRAM, 1000).begin("main").to("long main+1 leaf main+2").end();
     let both = first.time(5000).begin("main").to("tail main+1 leaf main+2").time(6000).end();
@@ -304,26 +215,4 @@ fn the_calls_of_a_thread_that_has_gone_do_not_wait_for_the_end() {
     let slices = json["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
     let order: Vec<_> = slices.map(|it| format!("{} {}", it["tid"], it["name"].as_str().unwrap())).collect();
     assert_eq!(order, ["7 long", "7 leaf", "8 tail", "8 leaf", "8 leaf", "7 main", "8 main"]);
-}
-
-#[test]
-fn a_function_that_never_ran_is_named_with_its_file() {
-    let case = Sketch::new(PROGRAM, 0).begin("main").to("leaf main+1 leaf main+2").end().case(PerfData::per_thread());
-    for words in ["calls long", "script --call-trace --graph-function long"] {
-        let said = run(&mut on(case.path(), words)).err;
-        assert!(said.contains("long is in /sketch, but it was not called"), "{said}");
-    }
-}
-
-#[test]
-fn a_call_trace_in_json_names_its_functions() {
-    let case = Sketch::new(PROGRAM, 0).begin("main").to("long main+1 leaf main+2").end().case(PerfData::per_thread());
-    for (view, expected) in [("--call-trace", "long leaf"), ("--call-ret-trace", "main long long leaf leaf")] {
-        let lines = text(case.path(), &format!("script --json {view}"));
-        let samples: Vec<Value> = lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        let names: Vec<_> = samples.iter().filter_map(|sample| sample["function"].as_str()).collect();
-        assert_eq!(names.join(" "), expected, "{lines}");
-        let call = samples.iter().find(|sample| sample["function"] == "long").unwrap();
-        assert_eq!([&call["dso"], &call["function_dso"], &call["function_addr"]], ["/sketch", "/sketch", "0x400400"]);
-    }
 }

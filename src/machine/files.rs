@@ -1,4 +1,4 @@
-//! Follows the mappings of processes, and gives each mapped file one [`Dso`].
+//! Follows the mappings of processes, and gives each mapped file one `Dso`.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -7,28 +7,19 @@ use std::os::unix::ffi::OsStrExt;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
-use super::builder::MachineBuilder;
+use super::draft::MachineDraft;
 use super::ranges::{Backing, MapTree};
-use super::{DsoId, HOST, Maps, SystemId};
-use crate::dso::{Dso, DsoOrigin, JitDump, VdsoFacts};
-use crate::recording::{BuildId, Mmap, Recording};
+use super::{DsoId, HOST, Maps, SpaceId, SystemId};
+use crate::dso::{DsoOrigin, VdsoFacts};
+use crate::recording::{BuildId, Mmap};
 
 const MAP_HUGETLB: u32 = 0x4_0000;
 const VDSO: &[u8] = b"[vdso]";
 
+/// The files that are known by their paths: those with no build ID, and vDSOs by their word size.
+#[derive(Default)]
 pub(super) struct MappedFiles<'a> {
-    /// The build IDs in the header, by machine and path.
-    listed: FxHashMap<(Option<i32>, &'a [u8]), BuildId>,
-    /// Files with no build ID, and vDSOs by their word size.
     by_path: FxHashMap<(SystemId, Cow<'a, [u8]>, bool), DsoId>,
-}
-
-impl<'a> MappedFiles<'a> {
-    pub fn new(recording: &'a Recording) -> MappedFiles<'a> {
-        let entries = recording.header.build_ids.iter().filter(|entry| !entry.id.is_empty());
-        let listed = entries.map(|entry| ((machine_of(entry.pid), entry.path.as_os_str().as_bytes()), entry.id));
-        MappedFiles { listed: listed.collect(), by_path: FxHashMap::default() }
-    }
 }
 
 /// The machine that an entry in the list of build IDs belongs to.
@@ -45,109 +36,94 @@ fn is_anonymous(mmap: &Mmap) -> bool {
     prefixes.iter().any(|prefix| mmap.path.starts_with(prefix.as_bytes())) || mmap.flags & MAP_HUGETLB != 0
 }
 
-impl<'a> MachineBuilder<'a> {
-    pub(super) fn add_dso(
-        &mut self,
-        system: SystemId,
-        name: &[u8],
-        build_id: Option<BuildId>,
-        origin: DsoOrigin,
-    ) -> DsoId {
-        let id = DsoId(self.machine.dsos.len() as u32);
-        let dso = Dso::new(&self.finder, self.root(system), &String::from_utf8_lossy(name), build_id, origin);
-        self.machine.dsos.push(dso);
-        if let Some(build_id) = build_id {
-            self.machine.by_build_id.entry(build_id).or_insert(id);
-        }
-        id
-    }
-
-    pub(super) fn listed_build_id(&self, system: SystemId, path: &[u8]) -> Option<BuildId> {
-        self.files.listed.get(&(self.machine.systems[system].machine_pid, path)).copied()
-    }
-
-    pub(super) fn map_user(&mut self, system: SystemId, mmap: &Mmap<'a>) {
-        let space = match self.mention(system, mmap.pid, mmap.tid) {
-            Some(thread) => self.machine.task(thread).space,
-            None => self.process(system, mmap.pid),
+impl<'a> MappedFiles<'a> {
+    /// Returns the address space that it has changed.
+    pub(super) fn map_user(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>) -> SpaceId {
+        let space = match draft.mention(system, mmap.pid, mmap.tid) {
+            Some(thread) => draft.machine.task(thread).space,
+            None => draft.process(system, mmap.pid),
         };
         let (dso, offset) = match mmap.path {
-            _ if is_anonymous(mmap) => (self.anonymous(system, mmap), Offset(mmap.start.0)),
-            VDSO => (self.vdso(system, mmap), Offset(0)),
-            _ => (self.file(system, mmap), mmap.offset),
+            _ if is_anonymous(mmap) => (self.anonymous(draft, system, mmap), Offset(mmap.start.0)),
+            VDSO => (self.vdso(draft, system, mmap), Offset(0)),
+            _ => (self.file(draft, system, mmap), mmap.offset),
         };
         // Runtimes that may not write and execute one page map a memory file twice.
         let is_anonymous = is_anonymous(mmap) || mmap.path.starts_with(b"/memfd:");
-        let backing = Backing { is_anonymous, since: self.now, ..Backing::new(dso, mmap.start, offset) };
-        let (maps, now) = (*self.space_mut(space).maps.latest(), self.now);
-        let mapped = self.machine.forest.cover(maps.mapped, range(mmap.start, mmap.len), Some(backing));
-        self.space_mut(space).maps.set(now, Maps { mapped, ..maps });
-        if let Some(path) = JitDump::announced_by(mmap.path) {
-            self.add_jit_dump(system, space, path);
-        }
+        let backing = Backing { is_anonymous, since: draft.now, ..Backing::new(dso, mmap.start, offset) };
+        let (maps, now) = (*draft.space_mut(space).maps.latest(), draft.now);
+        let mapped = draft.machine.forest.cover(maps.mapped, range(mmap.start, mmap.len), Some(backing));
+        draft.space_mut(space).maps.set(now, Maps { mapped, ..maps });
+        space
     }
 
     fn dso_at_path(
         &mut self,
+        draft: &mut MachineDraft<'a>,
         key: (SystemId, Cow<'a, [u8]>, bool),
         build_id: Option<BuildId>,
         origin: DsoOrigin,
     ) -> DsoId {
-        self.files.by_path.get(&key).copied().unwrap_or_else(|| {
-            let dso = self.add_dso(key.0, &key.1, build_id, origin);
-            self.files.by_path.insert(key, dso);
+        self.by_path.get(&key).copied().unwrap_or_else(|| {
+            let dso = draft.add_dso(key.0, &key.1, build_id, origin);
+            self.by_path.insert(key, dso);
             dso
         })
     }
 
-    fn file(&mut self, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
+    fn file(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
         let origin = DsoOrigin::File { other_paths: Vec::new(), pid: mmap.pid };
-        let Some(build_id) = mmap.build_id().or_else(|| self.listed_build_id(system, mmap.path)) else {
-            return self.dso_at_path((system, mmap.path.into(), false), None, origin);
+        let Some(build_id) = mmap.build_id().or_else(|| draft.listed_build_id(system, mmap.path)) else {
+            return self.dso_at_path(draft, (system, mmap.path.into(), false), None, origin);
         };
-        let Some(&dso) = self.machine.by_build_id.get(&build_id) else {
-            return self.add_dso(system, mmap.path, Some(build_id), origin);
+        let Some(&dso) = draft.machine.by_build_id.get(&build_id) else {
+            return draft.add_dso(system, mmap.path, Some(build_id), origin);
         };
-        self.machine.dsos[dso.0 as usize].add_path(&String::from_utf8_lossy(mmap.path));
+        draft.machine.dsos[dso.0 as usize].add_path(&String::from_utf8_lossy(mmap.path));
         dso
     }
 
-    fn anonymous(&mut self, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
+    fn anonymous(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
         let pid = mmap.is_executable().then_some(mmap.pid);
         let name = pid.map_or(mmap.path.into(), |pid| format!("/tmp/perf-{pid}.map").into_bytes().into());
-        self.dso_at_path((system, name, false), None, DsoOrigin::Anonymous { pid })
+        self.dso_at_path(draft, (system, name, false), None, DsoOrigin::Anonymous { pid })
     }
 
     /// The kernel calls every vDSO the same, but puts that of a 64-bit task near the top of its addresses.
-    fn vdso(&mut self, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
+    fn vdso(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
         let is_64_bit = mmap.start.0 > u64::from(u32::MAX);
         let others = [&b"[vdso32]"[..], b"[vdsox32]"].into_iter().filter(|_| !is_64_bit);
-        let listed = others.chain([VDSO]).find_map(|name| Some((name, self.listed_build_id(system, name)?)));
+        let listed = others.chain([VDSO]).find_map(|name| Some((name, draft.listed_build_id(system, name)?)));
         let name = listed.map_or(VDSO, |(name, _)| name);
         let build_id = mmap.build_id().or(listed.map(|(_, id)| id));
-        let release = build_id.is_none().then(|| self.recording.header.os_release.clone().unwrap_or_default());
-        self.dso_at_path((system, name.into(), is_64_bit), build_id, DsoOrigin::Vdso(VdsoFacts { is_64_bit, release }))
+        let release = build_id.is_none().then(|| draft.recording.header.os_release.clone().unwrap_or_default());
+        self.dso_at_path(
+            draft,
+            (system, name.into(), is_64_bit),
+            build_id,
+            DsoOrigin::Vdso(VdsoFacts { is_64_bit, release }),
+        )
     }
 
     /// Images for all threads come first, so that each process can start from their tree.
-    pub(super) fn map_images(&mut self) {
-        let mut images: Vec<_> = self.recording.images.iter().collect();
+    pub(super) fn map_images(&mut self, draft: &mut MachineDraft<'a>) {
+        let mut images: Vec<_> = draft.recording.images.iter().collect();
         images.sort_by_key(|image| image.pid.is_some());
         let mut trees: FxHashMap<Option<i32>, MapTree> = FxHashMap::default();
         for image in images {
             let key = (HOST, image.path.as_os_str().as_bytes().into(), true);
-            let dso = self.dso_at_path(key, None, DsoOrigin::Image(image.path.clone()));
+            let dso = self.dso_at_path(draft, key, None, DsoOrigin::Image(image.path.clone()));
             let tree = trees.get(&image.pid).or(trees.get(&None)).copied().unwrap_or_default();
             let backing = Backing::new(dso, image.start, image.offset);
-            trees.insert(image.pid, self.machine.forest.cover(tree, range(image.start, image.len), Some(backing)));
+            trees.insert(image.pid, draft.machine.forest.cover(tree, range(image.start, image.len), Some(backing)));
         }
-        for space in self.machine.spaces.iter_mut().filter(|space| space.system == HOST) {
+        for space in draft.machine.spaces.iter_mut().filter(|space| space.system == HOST) {
             space.images = trees.get(&None).copied().unwrap_or_default();
         }
         for (pid, tree) in trees.into_iter().filter_map(|(pid, tree)| Some((pid?, tree))) {
-            self.mention(HOST, pid, pid);
-            let space = self.process(HOST, pid);
-            self.space_mut(space).images = tree;
+            draft.mention(HOST, pid, pid);
+            let space = draft.process(HOST, pid);
+            draft.space_mut(space).images = tree;
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::builder::MachineBuilder;
+use super::draft::MachineDraft;
+use super::kernel_maps::add_module;
 use super::{Dated, HOST, Machine, Space, SystemId, ThreadId};
-use crate::dso::{Root, loaded_modules};
+use crate::dso::loaded_modules;
 use crate::recording::{Record, SidebandIndex, files};
 
 /// The machine of a guest whose files were given without saying which guest they are for.
@@ -51,69 +52,61 @@ impl Machine {
     }
 }
 
-impl MachineBuilder<'_> {
-    pub(super) fn root(&self, system: SystemId) -> Root {
-        let Some(pid) = self.machine.systems[system].machine_pid else { return self.finder.host() };
-        let mount = self.finder.search.guest_mount.as_ref().map(|mount| mount.join(pid.to_string()));
-        mount.filter(|folder| files::is_folder(folder)).map_or(Root::Unknown, Root::Folder)
-    }
-
-    pub(super) fn guest_system(&mut self, machine_pid: i32) -> SystemId {
-        self.machine.guests.systems.get(&machine_pid).copied().unwrap_or_else(|| {
-            let system = self.add_system(Some(machine_pid));
-            self.machine.guests.systems.insert(machine_pid, system);
-            system
-        })
-    }
-
-    pub(super) fn system_of_record(&mut self, record: &Record) -> SystemId {
-        let Some(machine_pid) = record.origin.machine_pid else { return HOST };
-        let system = self.guest_system(machine_pid);
-        let host_tid = self.recording.sideband.place_of(record.origin.id).and_then(|place| place.tid);
-        if let Some((tid, vcpu)) = host_tid.zip(record.origin.vcpu) {
-            self.mention(HOST, machine_pid, tid);
-            self.machine.guests.vcpus.insert(tid, (system, vcpu));
-        }
+pub(super) fn guest_system(draft: &mut MachineDraft<'_>, machine_pid: i32) -> SystemId {
+    draft.machine.guests.systems.get(&machine_pid).copied().unwrap_or_else(|| {
+        let system = draft.add_system(Some(machine_pid));
+        draft.machine.guests.systems.insert(machine_pid, system);
         system
-    }
+    })
+}
 
-    /// Gives a stand-in to each process of the host that may be a hypervisor.
-    pub(super) fn add_given_guests(&mut self) {
-        let finder = self.finder.clone();
-        let search = &finder.search;
-        let any = search.guest_vmlinux.is_some() || search.guest_kallsyms.is_some() || search.guest_code;
-        let mut processes: Vec<_> = self.processes.iter().filter(|((system, _), _)| *system == HOST).collect();
-        processes.sort();
-        for (pid, host_space) in processes.into_iter().map(|(&(_, pid), &space)| (pid, space)).collect::<Vec<_>>() {
-            let is_mounted =
-                search.guest_mount.as_ref().is_some_and(|mount| files::is_folder(&mount.join(pid.to_string())));
-            let system = match self.machine.guests.systems.get(&pid) {
-                Some(&system) => system,
-                None if is_mounted => self.add_mounted_guest(pid),
-                None if any || self.machine.guests.systems.contains_key(&ANY_GUEST) => self.guest_system(ANY_GUEST),
-                None => continue,
-            };
-            let space = if search.guest_code { self.space_mut(host_space).clone() } else { Space::default() };
-            let space = self.add_space(Space { system, ..space });
-            let stand_in = self.add_thread(pid, pid, space, Some(format!("[guest/{pid}]").into()));
-            self.machine.guests.stand_ins.insert(pid, stand_in);
-        }
+pub(super) fn system_of_record(draft: &mut MachineDraft<'_>, record: &Record) -> SystemId {
+    let Some(machine_pid) = record.origin.machine_pid else { return HOST };
+    let system = guest_system(draft, machine_pid);
+    let host_tid = draft.recording.sideband.place_of(record.origin.id).and_then(|place| place.tid);
+    if let Some((tid, vcpu)) = host_tid.zip(record.origin.vcpu) {
+        draft.mention(HOST, machine_pid, tid);
+        draft.machine.guests.vcpus.insert(tid, (system, vcpu));
     }
+    system
+}
 
-    /// A guest of which the recording says nothing has its modules from its own `/proc/modules`.
-    fn add_mounted_guest(&mut self, pid: i32) -> SystemId {
-        let system = self.guest_system(pid);
-        let root = self.root(system);
-        if root.resolve("/proc/kcore").is_some_and(|kcore| files::exists(&kcore)) {
-            return system;
-        }
-        let (modules, warning) = root.resolve("/proc/modules").map(|path| loaded_modules(&path)).unwrap_or_default();
-        self.machine.warnings.extend(warning);
-        let end = std::mem::replace(&mut self.now, SidebandIndex(0));
-        for (name, addresses) in modules {
-            self.add_module(system, name.as_bytes(), None, addresses);
-        }
-        self.now = end;
-        system
+/// Gives a stand-in to each process of the host that may be a hypervisor.
+pub(super) fn add_given_guests(draft: &mut MachineDraft<'_>) {
+    let finder = draft.finder.clone();
+    let search = &finder.search;
+    let any = search.guest_vmlinux.is_some() || search.guest_kallsyms.is_some() || search.guest_code;
+    let mut processes: Vec<_> = draft.processes.iter().filter(|((system, _), _)| *system == HOST).collect();
+    processes.sort();
+    for (pid, host_space) in processes.into_iter().map(|(&(_, pid), &space)| (pid, space)).collect::<Vec<_>>() {
+        let is_mounted =
+            search.guest_mount.as_ref().is_some_and(|mount| files::is_folder(&mount.join(pid.to_string())));
+        let system = match draft.machine.guests.systems.get(&pid) {
+            Some(&system) => system,
+            None if is_mounted => add_mounted_guest(draft, pid),
+            None if any || draft.machine.guests.systems.contains_key(&ANY_GUEST) => guest_system(draft, ANY_GUEST),
+            None => continue,
+        };
+        let space = if search.guest_code { draft.space_mut(host_space).clone() } else { Space::default() };
+        let space = draft.add_space(Space { system, ..space });
+        let stand_in = draft.add_thread(pid, pid, space, Some(format!("[guest/{pid}]").into()));
+        draft.machine.guests.stand_ins.insert(pid, stand_in);
     }
+}
+
+/// A guest of which the recording says nothing has its modules from its own `/proc/modules`.
+fn add_mounted_guest(draft: &mut MachineDraft<'_>, pid: i32) -> SystemId {
+    let system = guest_system(draft, pid);
+    let root = draft.root(system);
+    if root.resolve("/proc/kcore").is_some_and(|kcore| files::exists(&kcore)) {
+        return system;
+    }
+    let (modules, warning) = root.resolve("/proc/modules").map(|path| loaded_modules(&path)).unwrap_or_default();
+    draft.machine.warnings.extend(warning);
+    let end = std::mem::replace(&mut draft.now, SidebandIndex(0));
+    for (name, addresses) in modules {
+        add_module(draft, system, name.as_bytes(), None, addresses);
+    }
+    draft.now = end;
+    system
 }

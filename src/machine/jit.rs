@@ -12,7 +12,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 use unspool_flow::{Address, Offset, Ticks};
 
-use super::builder::MachineBuilder;
+use super::draft::MachineDraft;
 use super::ranges::{Backing, Forest, MapTree};
 use super::{DsoId, Machine, Maps, SpaceId, SystemId};
 use crate::dso::{DsoOrigin, Finder, JitClock, JitDump, Search, SearchError};
@@ -23,8 +23,9 @@ const ANNOUNCING: u64 = 10_000_000;
 /// NTP slews a clock by at most one part in this many.
 const SLEW: u64 = 2000;
 
+/// The code of the files announced so far that is yet to be placed.
 #[derive(Default)]
-pub(super) struct Pending {
+pub(super) struct JitLoads {
     announced: FxHashSet<(SpaceId, String)>,
     loads: BinaryHeap<Reverse<Load>>,
 }
@@ -129,20 +130,20 @@ impl Machine {
     }
 }
 
-impl MachineBuilder<'_> {
-    pub(super) fn add_jit_dump(&mut self, system: SystemId, space: SpaceId, path: &str) {
-        if !self.jit.announced.insert((space, path.to_owned())) {
+impl JitLoads {
+    pub(super) fn add_dump(&mut self, draft: &mut MachineDraft<'_>, system: SystemId, space: SpaceId, path: &str) {
+        if !self.announced.insert((space, path.to_owned())) {
             return;
         }
-        let dump = match JitDump::find(&self.finder, &self.root(system), path) {
+        let dump = match JitDump::find(&draft.finder, &draft.root(system), path) {
             Ok(dump) => Arc::new(dump),
-            Err(warning) => return self.machine.warnings.push(warning),
+            Err(warning) => return draft.machine.warnings.push(warning),
         };
-        let dso = self.add_dso(system, path.as_bytes(), None, DsoOrigin::Jit(Arc::clone(&dump)));
-        let sideband = &self.recording.sideband;
-        let conversion = Conversion::of(self.recording, &dump, sideband.time(self.now.0 as usize - 1));
-        let execs = self.space_mut(space).execs.len();
-        let (now, mut is_reused) = (self.now, false);
+        let dso = draft.add_dso(system, path.as_bytes(), None, DsoOrigin::Jit(Arc::clone(&dump)));
+        let sideband = &draft.recording.sideband;
+        let conversion = Conversion::of(draft.recording, &dump, sideband.time(draft.now.0 as usize - 1));
+        let execs = draft.space_mut(space).execs.len();
+        let (now, mut is_reused) = (draft.now, false);
         let moments = |position: usize| {
             let times = conversion.times(dump.placements[position].timestamp)?;
             Some(times.map(|time| sideband.moment_at(time).max(now)))
@@ -154,33 +155,33 @@ impl MachineBuilder<'_> {
                 (dump.placements[position].addresses.clone(), dump.placements[position].offset);
             let load = |moment, offset| Reverse(Load { moment, dso, position, start, end, offset, space, execs });
             match moments(position) {
-                _ if !replaces => self.jit.loads.push(load(now, Some(offset))),
-                None => self.jit.loads.push(load(now, None)),
-                Some([earliest, latest]) if earliest == latest => self.jit.loads.push(load(latest, Some(offset))),
+                _ if !replaces => self.loads.push(load(now, Some(offset))),
+                None => self.loads.push(load(now, None)),
+                Some([earliest, latest]) if earliest == latest => self.loads.push(load(latest, Some(offset))),
                 Some([earliest, latest]) => {
-                    self.jit.loads.push(load(earliest, None));
+                    self.loads.push(load(earliest, None));
                     // It may have been replaced in turn before it was surely there.
                     let lasts = successor.and_then(moments).is_none_or(|[replaced, _]| latest <= replaced);
-                    self.jit.loads.extend(lasts.then(|| load(latest, Some(offset))));
+                    self.loads.extend(lasts.then(|| load(latest, Some(offset))));
                 }
             }
         }
         if is_reused && matches!(conversion, Conversion::Estimate { .. } | Conversion::Unknown) {
-            self.machine.warnings.push(format!(
+            draft.machine.warnings.push(format!(
                 "{path}: addresses are used again, and its clock is not the recording's, so the trace has gaps where \
                  either code may have run; run the program with JITDUMP_USE_ARCH_TIMESTAMP=1, and record with timestamps"
             ));
         }
     }
 
-    pub(super) fn place_jit_code_until(&mut self, moment: SidebandIndex) {
-        while self.jit.loads.peek().is_some_and(|Reverse(load)| load.moment <= moment) {
-            let Some(Reverse(load)) = self.jit.loads.pop() else { return };
-            let space = &mut self.machine.spaces[load.space.0 as usize];
+    pub(super) fn place_until(&mut self, draft: &mut MachineDraft<'_>, moment: SidebandIndex) {
+        while self.loads.peek().is_some_and(|Reverse(load)| load.moment <= moment) {
+            let Some(Reverse(load)) = self.loads.pop() else { return };
+            let space = &mut draft.machine.spaces[load.space.0 as usize];
             if space.execs.len() == load.execs {
                 let maps = *space.maps.latest();
                 let backing = |offset| Backing { since: load.moment, ..Backing::new(load.dso, load.start, offset) };
-                let jitted = self.machine.forest.cover(maps.jitted, load.start..load.end, load.offset.map(backing));
+                let jitted = draft.machine.forest.cover(maps.jitted, load.start..load.end, load.offset.map(backing));
                 space.maps.set(load.moment, Maps { jitted, ..maps });
             }
         }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
 use super::bpf::BpfCode;
-use super::builder::MachineBuilder;
+use super::draft::MachineDraft;
 use super::files::{machine_of, range};
 use super::patches::Poke;
 use super::ranges::Backing;
@@ -30,8 +30,9 @@ const FIRST_TRAMPOLINE: Address = Address(0xffff_fe00_0000_6000);
 const TRAMPOLINE_STRIDE: u64 = 0x2_c000;
 const TRAMPOLINE_SIZE: u64 = 0x1000;
 
+/// What the records have said so far of the code in kernels.
 #[derive(Default)]
-pub(super) struct KernelState<'a> {
+pub(super) struct KernelMaps<'a> {
     pub pokes: FxHashMap<DsoId, Vec<Poke<'a>>>,
     /// Zeros for pokes to fill.
     blank: Option<Bytes>,
@@ -39,9 +40,9 @@ pub(super) struct KernelState<'a> {
     has_trampolines: bool,
 }
 
-impl KernelState<'_> {
+impl KernelMaps<'_> {
     pub fn new(recording: &Recording) -> Self {
-        KernelState { bpf: BpfCode::of(&recording.header), ..KernelState::default() }
+        KernelMaps { bpf: BpfCode::of(&recording.header), ..KernelMaps::default() }
     }
 }
 
@@ -49,179 +50,182 @@ fn is_kernel_name(name: &[u8]) -> bool {
     name.starts_with(b"[kernel.kallsyms") || name.starts_with(b"[guest.kernel.kallsyms")
 }
 
-impl<'a> MachineBuilder<'a> {
-    pub(super) fn map_kernel(&mut self, system: SystemId, mmap: &Mmap) {
+impl<'a> KernelMaps<'a> {
+    pub(super) fn map_kernel(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap) {
         let addresses = range(mmap.start, mmap.len);
         // Only a 32-bit kernel lies wholly below 4 GiB. Some old versions of perf gave a 64-bit one a low start.
         if addresses.end <= Address(1 << 32) && addresses.start >= Address(1 << 30) {
-            let start = &mut self.machine.systems[system].kernel_start;
+            let start = &mut draft.machine.systems[system].kernel_start;
             *start = Some(start.map_or(mmap.start, |lowest| lowest.min(mmap.start)));
         }
         if is_kernel_name(mmap.path) {
-            self.kernel(system, Some(mmap));
+            kernel_of(draft, system, Some(mmap));
             return;
         }
-        let (kernel, dso) = self.kernel(system, None);
+        let (kernel, dso) = kernel_of(draft, system, None);
         if kernel.is_kcore() {
             return;
         }
         if mmap.path == ENTRY_TRAMPOLINE.as_bytes() {
-            self.kernel.has_trampolines = true;
+            self.has_trampolines = true;
             // The record's offset is the address of the original.
             let original = kernel.offset_of(Address(mmap.offset.0));
-            self.cover_text(system, addresses, original.map(|offset| Backing::new(dso, mmap.start, offset)));
+            cover_text(draft, system, addresses, original.map(|offset| Backing::new(dso, mmap.start, offset)));
         } else if let Some(b'/' | b'[') = mmap.path.first() {
-            let build_id = mmap.build_id().or_else(|| self.listed_build_id(system, mmap.path));
-            self.add_module(system, mmap.path, build_id, addresses);
+            let build_id = mmap.build_id().or_else(|| draft.listed_build_id(system, mmap.path));
+            add_module(draft, system, mmap.path, build_id, addresses);
         }
     }
 
-    pub(super) fn add_module(
+    pub(super) fn map_generated(
         &mut self,
+        draft: &mut MachineDraft<'a>,
         system: SystemId,
-        path: &[u8],
-        build_id: Option<BuildId>,
-        addresses: Range<Address>,
+        symbol: &Ksymbol,
+        time: Nanos,
     ) {
-        let (kernel, _) = self.kernel(system, None);
-        let start = addresses.start;
-        let dso = self.add_dso(system, path, build_id, DsoOrigin::Module { kernel, start });
-        self.cover_extra(system, addresses, Some(Backing::new(dso, start, Offset(0))));
-    }
-
-    /// The first call finds the kernel's files and maps its text, for the whole recording.
-    fn kernel(&mut self, system: SystemId, mmap: Option<&Mmap>) -> (Arc<Kernel>, DsoId) {
-        if let Some(known) = &self.machine.systems[system].kernel {
-            return known.clone();
-        }
-        let kernel = Arc::new(Kernel::find(&self.finder, self.kernel_facts(system, mmap)));
-        let KernelFacts { name, build_id, .. } = &kernel.facts;
-        let dso = self.add_dso(system, name.as_bytes(), *build_id, DsoOrigin::Kernel(Arc::clone(&kernel)));
-        // perf writes an empty range when kptr_restrict hides the true one.
-        let recorded = mmap.map(|mmap| range(mmap.start, mmap.len)).filter(|addresses| !addresses.is_empty());
-        let recorded = recorded.unwrap_or(Address(0)..Address(u64::MAX));
-        for (addresses, offset) in kernel.layout().unwrap_or_else(|| vec![(recorded.clone(), Offset(recorded.start.0))])
-        {
-            self.cover_text(system, addresses.clone(), Some(Backing::new(dso, addresses.start, offset)));
-        }
-        self.machine.systems[system].kernel.insert((kernel, dso)).clone()
-    }
-
-    fn kernel_facts(&self, system: SystemId, mmap: Option<&Mmap>) -> KernelFacts {
-        let machine_pid = self.machine.systems[system].machine_pid;
-        let listed = self.recording.header.build_ids.iter().find(|entry| {
-            let path = entry.path.as_os_str().as_bytes();
-            let is_module = memchr::memmem::find(path, b".ko").is_some() || !path.starts_with(b"/");
-            matches!(entry.cpumode, CpuMode::Kernel | CpuMode::GuestKernel)
-                && machine_of(entry.pid) == machine_pid
-                && (is_kernel_name(path) || !is_module)
-        });
-        let default_name = match machine_pid {
-            None => "[kernel.kallsyms]".to_owned(),
-            Some(0) => "[guest.kernel.kallsyms]".to_owned(),
-            Some(pid) => format!("[guest.kernel.kallsyms.{pid}]"),
-        };
-        // The record is named after the symbol whose address it gives as its offset: `[kernel.kallsyms]_text`.
-        let reference = mmap.filter(|mmap| mmap.offset != Offset(0)).and_then(|mmap| {
-            let (_, symbol) = str::from_utf8(mmap.path).ok()?.split_once(']')?;
-            (!symbol.is_empty()).then(|| (symbol.to_owned(), Address(mmap.offset.0)))
-        });
-        let (vmlinux, kallsyms) = self.given_kernel_files(system);
-        KernelFacts {
-            name: listed.map_or(default_name, |entry| entry.path.to_string_lossy().into_owned()),
-            build_id: mmap.and_then(Mmap::build_id).or(listed.map(|entry| entry.id)).filter(|id| !id.is_empty()),
-            release: self.recording.header.os_release.clone().filter(|_| system == HOST),
-            end: mmap.and_then(|mmap| self.end_of_kernel(mmap)),
-            reference,
-            root: self.root(system),
-            is_guest: system != HOST,
-            vmlinux,
-            kallsyms,
-        }
-    }
-
-    /// `None` where the map only reaches to the first module or the last address, as in simpleperf and older perf.
-    fn end_of_kernel(&self, mmap: &Mmap) -> Option<Address> {
-        let end = Address(mmap.start.0.checked_add(mmap.len)?);
-        let is_exact = mmap.start.0 == mmap.offset.0 && (1..LARGEST_KERNEL).contains(&mmap.len);
-        let is_last = end.0 as u32 == u32::MAX || end.0 == 1 << 32;
-        let mut maps = self.recording.sideband.select(|kind| matches!(kind, kind::MMAP | kind::MMAP2));
-        let starts_there = |body: Body| matches!(body, Body::Mmap(next) if next.start == end);
-        (is_exact && !is_last && !maps.any(|(_, record)| starts_there(record.body))).then_some(end)
-    }
-
-    /// A vmlinux, and lists of symbols in order of preference.
-    fn given_kernel_files(&self, system: SystemId) -> (Option<PathBuf>, Vec<PathBuf>) {
-        let (search, copy) = (&self.finder.search, self.recording.kcore_dir.as_ref());
-        let Some(pid) = self.machine.systems[system].machine_pid else {
-            let kallsyms = search.kallsyms.iter().cloned().chain(copy.map(|folder| folder.join("kallsyms")));
-            return (search.vmlinux.clone(), kallsyms.collect());
-        };
-        // `perf inject --guest-data` puts a guest's copy beside the host's.
-        let injected = self.recording.path.join(format!("kcore_dir__{pid}/kallsyms"));
-        let own = [Some(injected), self.root(system).resolve("/proc/kallsyms")].into_iter().flatten();
-        let kallsyms = own.filter(|path| files::exists(path)).chain(search.guest_kallsyms.clone());
-        (search.guest_vmlinux.clone(), kallsyms.collect())
-    }
-
-    fn cover_text(&mut self, system: SystemId, addresses: Range<Address>, backing: Option<Backing>) {
-        let text = &mut self.machine.systems[system].kernel_text;
-        *text = self.machine.forest.cover(*text, addresses, backing);
-    }
-
-    fn cover_extra(&mut self, system: SystemId, addresses: Range<Address>, backing: Option<Backing>) {
-        let backing = backing.map(|backing| Backing { since: self.now, ..backing });
-        let extras = &mut self.machine.systems[system].kernel_extras;
-        extras.set(self.now, self.machine.forest.cover(*extras.latest(), addresses, backing));
-    }
-
-    pub(super) fn map_generated(&mut self, system: SystemId, symbol: &Ksymbol, time: Nanos) {
         let (addresses, size) = (range(symbol.address, symbol.len.into()), symbol.len as usize);
         if symbol.unregisters() || size == 0 {
-            return self.cover_extra(system, addresses, None);
+            return cover_extra(draft, system, addresses, None);
         }
         // A kcore is copied as recording starts. Of code that comes later it has whatever lay there before.
-        let kernel = self.machine.systems[system].kernel.as_ref().filter(|_| time == Nanos(0));
+        let kernel = draft.machine.systems[system].kernel.as_ref().filter(|_| time == Nanos(0));
         let code = kernel.and_then(|(kernel, _)| kernel.copy_of(addresses.clone())).or_else(|| match symbol.kind {
-            OUT_OF_LINE => {
-                Some(self.kernel.blank.get_or_insert_with(|| vec![0; LARGEST_OUT_OF_LINE].into()).slice(0..size))
-            }
-            _ => self.kernel.bpf.get(symbol.address, size),
+            OUT_OF_LINE => Some(self.blank.get_or_insert_with(|| vec![0; LARGEST_OUT_OF_LINE].into()).slice(0..size)),
+            _ => self.bpf.get(symbol.address, size),
         });
-        let dso = self.add_dso(system, symbol.name, None, DsoOrigin::KernelGenerated { size: size as u64, code });
-        self.cover_extra(system, addresses, Some(Backing::new(dso, symbol.address, Offset(0))));
+        let dso = draft.add_dso(system, symbol.name, None, DsoOrigin::KernelGenerated { size: size as u64, code });
+        cover_extra(draft, system, addresses, Some(Backing::new(dso, symbol.address, Offset(0))));
     }
 
-    pub(super) fn poke(&mut self, system: SystemId, poke: &TextPoke<'a>) {
-        if self.has_given_kernel(system) {
-            self.kernel(system, None);
+    pub(super) fn poke(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, poke: &TextPoke<'a>) {
+        if has_given_kernel(draft, system) {
+            kernel_of(draft, system, None);
         }
-        let extras = *self.machine.systems[system].kernel_extras.latest();
-        let span = self.machine.kernel_span(&self.machine.systems[system], extras, poke.address);
+        let extras = *draft.machine.systems[system].kernel_extras.latest();
+        let span = draft.machine.kernel_span(&draft.machine.systems[system], extras, poke.address);
         // A poke with no new bytes says that generated code is about to be freed.
         let Some(map) = span.map().filter(|_| !poke.new.is_empty()) else { return };
-        let poke = Poke { moment: self.now, offset: map.offset_of(poke.address), old: poke.old, new: poke.new };
-        self.kernel.pokes.entry(map.dso).or_default().push(poke);
-        self.machine.systems[system].kernel_extras.push(self.now, extras);
-    }
-
-    fn has_given_kernel(&self, system: SystemId) -> bool {
-        self.machine.systems[system].kernel.is_some() || self.given_kernel_files(system) != (None, Vec::new())
+        let poke = Poke { moment: draft.now, offset: map.offset_of(poke.address), old: poke.old, new: poke.new };
+        self.pokes.entry(map.dso).or_default().push(poke);
+        draft.machine.systems[system].kernel_extras.push(draft.now, extras);
     }
 
     /// Maps what no record has: a kernel that only the user named, and the trampolines of an old recording.
-    pub(super) fn finish_kernel(&mut self, system: SystemId) {
-        if !self.has_given_kernel(system) {
+    pub(super) fn finish_kernel(&mut self, draft: &mut MachineDraft<'a>, system: SystemId) {
+        if !has_given_kernel(draft, system) {
             return;
         }
-        let (kernel, dso) = self.kernel(system, None);
-        if system != HOST || self.kernel.has_trampolines || kernel.is_kcore() || kernel.layout().is_none() {
+        let (kernel, dso) = kernel_of(draft, system, None);
+        if system != HOST || self.has_trampolines || kernel.is_kcore() || kernel.layout().is_none() {
             return;
         }
         let Some(offset) = kernel.address_of("_entry_trampoline").and_then(|at| kernel.offset_of(at)) else { return };
-        for cpu in 0..self.recording.header.cpu_count.unwrap_or(0) {
+        for cpu in 0..draft.recording.header.cpu_count.unwrap_or(0) {
             let start = FIRST_TRAMPOLINE + u64::from(cpu) * TRAMPOLINE_STRIDE;
-            self.cover_text(system, range(start, TRAMPOLINE_SIZE), Some(Backing::new(dso, start, offset)));
+            cover_text(draft, system, range(start, TRAMPOLINE_SIZE), Some(Backing::new(dso, start, offset)));
         }
     }
+}
+
+pub(super) fn add_module(
+    draft: &mut MachineDraft<'_>,
+    system: SystemId,
+    path: &[u8],
+    build_id: Option<BuildId>,
+    addresses: Range<Address>,
+) {
+    let (kernel, _) = kernel_of(draft, system, None);
+    let start = addresses.start;
+    let dso = draft.add_dso(system, path, build_id, DsoOrigin::Module { kernel, start });
+    cover_extra(draft, system, addresses, Some(Backing::new(dso, start, Offset(0))));
+}
+
+/// The first call finds the kernel's files and maps its text, for the whole recording.
+fn kernel_of(draft: &mut MachineDraft<'_>, system: SystemId, mmap: Option<&Mmap>) -> (Arc<Kernel>, DsoId) {
+    if let Some(known) = &draft.machine.systems[system].kernel {
+        return known.clone();
+    }
+    let kernel = Arc::new(Kernel::find(&draft.finder, kernel_facts(draft, system, mmap)));
+    let KernelFacts { name, build_id, .. } = &kernel.facts;
+    let dso = draft.add_dso(system, name.as_bytes(), *build_id, DsoOrigin::Kernel(Arc::clone(&kernel)));
+    // perf writes an empty range when kptr_restrict hides the true one.
+    let recorded = mmap.map(|mmap| range(mmap.start, mmap.len)).filter(|addresses| !addresses.is_empty());
+    let recorded = recorded.unwrap_or(Address(0)..Address(u64::MAX));
+    for (addresses, offset) in kernel.layout().unwrap_or_else(|| vec![(recorded.clone(), Offset(recorded.start.0))]) {
+        cover_text(draft, system, addresses.clone(), Some(Backing::new(dso, addresses.start, offset)));
+    }
+    draft.machine.systems[system].kernel.insert((kernel, dso)).clone()
+}
+
+fn kernel_facts(draft: &MachineDraft<'_>, system: SystemId, mmap: Option<&Mmap>) -> KernelFacts {
+    let machine_pid = draft.machine.systems[system].machine_pid;
+    let listed = draft.recording.header.build_ids.iter().find(|entry| {
+        let path = entry.path.as_os_str().as_bytes();
+        let is_module = memchr::memmem::find(path, b".ko").is_some() || !path.starts_with(b"/");
+        matches!(entry.cpumode, CpuMode::Kernel | CpuMode::GuestKernel)
+            && machine_of(entry.pid) == machine_pid
+            && (is_kernel_name(path) || !is_module)
+    });
+    let default_name = match machine_pid {
+        None => "[kernel.kallsyms]".to_owned(),
+        Some(0) => "[guest.kernel.kallsyms]".to_owned(),
+        Some(pid) => format!("[guest.kernel.kallsyms.{pid}]"),
+    };
+    // The record is named after the symbol whose address it gives as its offset: `[kernel.kallsyms]_text`.
+    let reference = mmap.filter(|mmap| mmap.offset != Offset(0)).and_then(|mmap| {
+        let (_, symbol) = str::from_utf8(mmap.path).ok()?.split_once(']')?;
+        (!symbol.is_empty()).then(|| (symbol.to_owned(), Address(mmap.offset.0)))
+    });
+    let (vmlinux, kallsyms) = given_kernel_files(draft, system);
+    KernelFacts {
+        name: listed.map_or(default_name, |entry| entry.path.to_string_lossy().into_owned()),
+        build_id: mmap.and_then(Mmap::build_id).or(listed.map(|entry| entry.id)).filter(|id| !id.is_empty()),
+        release: draft.recording.header.os_release.clone().filter(|_| system == HOST),
+        end: mmap.and_then(|mmap| end_of_kernel(draft, mmap)),
+        reference,
+        root: draft.root(system),
+        is_guest: system != HOST,
+        vmlinux,
+        kallsyms,
+    }
+}
+
+/// `None` where the map only reaches to the first module or the last address, as in simpleperf and older perf.
+fn end_of_kernel(draft: &MachineDraft<'_>, mmap: &Mmap) -> Option<Address> {
+    let end = Address(mmap.start.0.checked_add(mmap.len)?);
+    let is_exact = mmap.start.0 == mmap.offset.0 && (1..LARGEST_KERNEL).contains(&mmap.len);
+    let is_last = end.0 as u32 == u32::MAX || end.0 == 1 << 32;
+    let mut maps = draft.recording.sideband.select(|kind| matches!(kind, kind::MMAP | kind::MMAP2));
+    let starts_there = |body: Body| matches!(body, Body::Mmap(next) if next.start == end);
+    (is_exact && !is_last && !maps.any(|(_, record)| starts_there(record.body))).then_some(end)
+}
+
+/// A vmlinux, and lists of symbols in order of preference.
+fn given_kernel_files(draft: &MachineDraft<'_>, system: SystemId) -> (Option<PathBuf>, Vec<PathBuf>) {
+    let (search, copy) = (&draft.finder.search, draft.recording.kcore_dir.as_ref());
+    let Some(pid) = draft.machine.systems[system].machine_pid else {
+        let kallsyms = search.kallsyms.iter().cloned().chain(copy.map(|folder| folder.join("kallsyms")));
+        return (search.vmlinux.clone(), kallsyms.collect());
+    };
+    // `perf inject --guest-data` puts a guest's copy beside the host's.
+    let injected = draft.recording.path.join(format!("kcore_dir__{pid}/kallsyms"));
+    let own = [Some(injected), draft.root(system).resolve("/proc/kallsyms")].into_iter().flatten();
+    let kallsyms = own.filter(|path| files::exists(path)).chain(search.guest_kallsyms.clone());
+    (search.guest_vmlinux.clone(), kallsyms.collect())
+}
+
+fn has_given_kernel(draft: &MachineDraft<'_>, system: SystemId) -> bool {
+    draft.machine.systems[system].kernel.is_some() || given_kernel_files(draft, system) != (None, Vec::new())
+}
+
+fn cover_text(draft: &mut MachineDraft<'_>, system: SystemId, addresses: Range<Address>, backing: Option<Backing>) {
+    let text = &mut draft.machine.systems[system].kernel_text;
+    *text = draft.machine.forest.cover(*text, addresses, backing);
+}
+
+fn cover_extra(draft: &mut MachineDraft<'_>, system: SystemId, addresses: Range<Address>, backing: Option<Backing>) {
+    let backing = backing.map(|backing| Backing { since: draft.now, ..backing });
+    let extras = &mut draft.machine.systems[system].kernel_extras;
+    extras.set(draft.now, draft.machine.forest.cover(*extras.latest(), addresses, backing));
 }

@@ -4,6 +4,7 @@
 
 mod bpf;
 mod builder;
+mod draft;
 mod files;
 mod guests;
 mod jit;
@@ -11,7 +12,6 @@ mod kernel_maps;
 mod memory;
 mod patches;
 mod ranges;
-mod tasks;
 #[cfg(test)]
 mod tests;
 mod timeline;

@@ -71,3 +71,14 @@ pub fn same_every_way<T: PartialEq>(command: impl Fn() -> Command, observe: impl
 pub fn text(case: &Path, words: &str) -> String {
     same_every_way(|| on(case, words), |command| run(command).out)
 }
+
+/// The standard output of [`on`], run one way only.
+#[track_caller]
+pub fn once(case: &Path, words: &str) -> String {
+    run(&mut on(case, words)).out
+}
+
+/// Parses lines of JSON.
+pub fn objects(lines: &str) -> Vec<serde_json::Value> {
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}

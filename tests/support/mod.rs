@@ -4,6 +4,8 @@
 
 pub mod browser;
 pub mod command;
+pub mod database;
+pub mod demo;
 pub mod perfetto;
 pub mod program;
 pub mod sketch;

@@ -6,6 +6,27 @@ use std::collections::BTreeMap;
 
 use super::command::{on, run, trace};
 
+/// Recordings of one run of demo.c each, with nothing lost, and the name of the program.
+pub const DEMOS: [(&str, &str); 4] =
+    [("pt-demo", "demo"), ("pt-thread", "demo32"), ("etm-demo", "demo"), ("etm-thumb", "demo32")];
+/// How many requests demo.c handles.
+pub const REQUESTS: u64 = 200;
+
+/// The names of all recordings in `traces/`.
+pub fn recordings() -> Vec<String> {
+    let folders = trace("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<_> = folders.filter(|name| trace(name).join("perf.data").exists()).collect();
+    names.sort();
+    names
+}
+
+/// The number that follows `name` in a line of `truth.txt`.
+pub fn truth(case: &str, name: &str) -> u64 {
+    let truth = std::fs::read_to_string(trace(case).join("truth.txt")).unwrap();
+    let rest = truth.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).unwrap();
+    rest.split(' ').next().unwrap().parse().unwrap()
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     /// Its path.

@@ -1,17 +1,69 @@
-//! Follows the lives of threads and processes, and which of them runs on each CPU.
+//! The machine while it is built: the lives of its threads and processes, which of them runs on each CPU, and its files.
 
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use super::builder::MachineBuilder;
+use rustc_hash::FxHashMap;
+
+use super::files::machine_of;
 use super::timeline::Versions;
-use super::{Maps, Space, SpaceId, System, SystemId, Thread, ThreadId};
-use crate::recording::{Comm, TaskRecord};
+use super::{DsoId, Machine, Maps, Space, SpaceId, System, SystemId, Thread, ThreadId};
+use crate::dso::{Dso, DsoOrigin, Finder, Root};
+use crate::recording::{BuildId, Comm, Recording, SidebandIndex, TaskRecord, files};
 
 /// The kernel writes this for a task that is being reaped, and perf for a field that it does not know.
 const UNKNOWN: i32 = -1;
 
-impl MachineBuilder<'_> {
-    pub(super) fn add_system(&mut self, machine_pid: Option<i32>) -> SystemId {
+/// The machine as far as the records that have been read describe it.
+pub(super) struct MachineDraft<'a> {
+    pub machine: Machine,
+    pub recording: &'a Recording,
+    pub finder: Arc<Finder>,
+    /// When the record in hand takes effect.
+    pub now: SidebandIndex,
+    /// The living process with each ID.
+    pub processes: FxHashMap<(SystemId, i32), SpaceId>,
+    /// The build IDs in the header, by machine and path.
+    listed: FxHashMap<(Option<i32>, &'a [u8]), BuildId>,
+}
+
+impl<'a> MachineDraft<'a> {
+    pub fn new(recording: &'a Recording, finder: Arc<Finder>) -> MachineDraft<'a> {
+        let entries = recording.header.build_ids.iter().filter(|entry| !entry.id.is_empty());
+        let listed = entries.map(|entry| ((machine_of(entry.pid), entry.path.as_os_str().as_bytes()), entry.id));
+        let mut draft = MachineDraft {
+            machine: Machine { spaces: vec![Space::default()], ..Machine::default() },
+            recording,
+            finder,
+            now: SidebandIndex(0),
+            processes: FxHashMap::default(),
+            listed: listed.collect(),
+        };
+        draft.add_system(None);
+        draft
+    }
+
+    pub fn root(&self, system: SystemId) -> Root {
+        let Some(pid) = self.machine.systems[system].machine_pid else { return self.finder.host() };
+        let mount = self.finder.search.guest_mount.as_ref().map(|mount| mount.join(pid.to_string()));
+        mount.filter(|folder| files::is_folder(folder)).map_or(Root::Unknown, Root::Folder)
+    }
+
+    pub fn add_dso(&mut self, system: SystemId, name: &[u8], build_id: Option<BuildId>, origin: DsoOrigin) -> DsoId {
+        let id = DsoId(self.machine.dsos.len() as u32);
+        let dso = Dso::new(&self.finder, self.root(system), &String::from_utf8_lossy(name), build_id, origin);
+        self.machine.dsos.push(dso);
+        if let Some(build_id) = build_id {
+            self.machine.by_build_id.entry(build_id).or_insert(id);
+        }
+        id
+    }
+
+    pub fn listed_build_id(&self, system: SystemId, path: &[u8]) -> Option<BuildId> {
+        self.listed.get(&(self.machine.systems[system].machine_pid, path)).copied()
+    }
+
+    pub fn add_system(&mut self, machine_pid: Option<i32>) -> SystemId {
         let system = self.machine.systems.len();
         self.machine.systems.push(System { machine_pid, ..System::default() });
         let space = self.process(system, 0);
@@ -23,16 +75,16 @@ impl MachineBuilder<'_> {
         &mut self.machine.threads[thread.0 as usize]
     }
 
-    pub(super) fn space_mut(&mut self, space: SpaceId) -> &mut Space {
+    pub fn space_mut(&mut self, space: SpaceId) -> &mut Space {
         &mut self.machine.spaces[space.0 as usize]
     }
 
-    pub(super) fn add_space(&mut self, space: Space) -> SpaceId {
+    pub fn add_space(&mut self, space: Space) -> SpaceId {
         self.machine.spaces.push(space);
         SpaceId(self.machine.spaces.len() as u32 - 1)
     }
 
-    pub(super) fn process(&mut self, system: SystemId, pid: i32) -> SpaceId {
+    pub fn process(&mut self, system: SystemId, pid: i32) -> SpaceId {
         let known = self.processes.get(&(system, pid)).copied();
         known.unwrap_or_else(|| self.begin_process(system, pid, Maps::default()))
     }
@@ -44,7 +96,7 @@ impl MachineBuilder<'_> {
     }
 
     /// A thread that no ID leads to.
-    pub(super) fn add_thread(&mut self, pid: i32, tid: i32, space: SpaceId, comm: Option<Arc<str>>) -> ThreadId {
+    pub fn add_thread(&mut self, pid: i32, tid: i32, space: SpaceId, comm: Option<Arc<str>>) -> ThreadId {
         let is_named = comm.is_some();
         let comm = Versions::new(comm.unwrap_or_else(|| format!(":{tid}").into()));
         self.machine.threads.push(Thread { pid, tid, comm, is_named, exit: None, space });
@@ -59,7 +111,7 @@ impl MachineBuilder<'_> {
     }
 
     /// The thread that a record speaks of, which is new if none has before.
-    pub(super) fn mention(&mut self, system: SystemId, pid: i32, tid: i32) -> Option<ThreadId> {
+    pub fn mention(&mut self, system: SystemId, pid: i32, tid: i32) -> Option<ThreadId> {
         if tid == UNKNOWN {
             return None;
         }
@@ -80,14 +132,14 @@ impl MachineBuilder<'_> {
         Some(self.begin_life(system, pid, tid, space, None))
     }
 
-    pub(super) fn run(&mut self, system: SystemId, cpu: Option<u32>, pid: i32, tid: i32) {
+    pub fn run(&mut self, system: SystemId, cpu: Option<u32>, pid: i32, tid: i32) {
         let thread = self.mention(system, pid, tid);
         if let Some(cpu) = cpu {
             self.machine.systems[system].running.entry(cpu).or_default().set(self.now, thread);
         }
     }
 
-    pub(super) fn rename(&mut self, system: SystemId, comm: &Comm) {
+    pub fn rename(&mut self, system: SystemId, comm: &Comm) {
         let (Some(thread), now) = (self.mention(system, comm.pid, comm.tid), self.now) else { return };
         let thread = self.thread_mut(thread);
         thread.comm.set(now, String::from_utf8_lossy(comm.name).into());
@@ -102,7 +154,7 @@ impl MachineBuilder<'_> {
         }
     }
 
-    pub(super) fn fork(&mut self, system: SystemId, task: &TaskRecord) {
+    pub fn fork(&mut self, system: SystemId, task: &TaskRecord) {
         let parent = self.mention(system, task.ppid, task.ptid).map(|parent| self.machine.task(parent));
         let comm = parent.filter(|parent| parent.is_named).map(|parent| Arc::clone(parent.comm.latest()));
         let inherited =
@@ -117,7 +169,7 @@ impl MachineBuilder<'_> {
         }
     }
 
-    pub(super) fn exit(&mut self, system: SystemId, task: &TaskRecord) {
+    pub fn exit(&mut self, system: SystemId, task: &TaskRecord) {
         if let Some(thread) = self.mention(system, task.pid, task.tid) {
             let now = self.now;
             self.thread_mut(thread).exit.get_or_insert(now);
