@@ -22,7 +22,7 @@ fn compare(always: &str, variants: &[&str]) {
 #[test]
 fn lines_of_branches_are_the_same() {
     compare(
-        "--itrace=be",
+        "--itrace=be -F +addr",
         &[
             "-F ip",
             "-F addr",
@@ -30,9 +30,9 @@ fn lines_of_branches_are_the_same() {
             "-F pid,tid,flags,ip,sym",
             "-F comm,event,period",
             "-F ip,addr,dso,dsoff",
-            "-F +flags,+addr,+pid,+misc --ns",
-            "-F -comm,-sym,-symoff,+addr",
-            "-F +addr -S checksum,do_work,descend",
+            "-F +flags,+pid,+misc --ns",
+            "-F -comm,-sym,-symoff",
+            "-S checksum,do_work,descend",
         ],
     );
 }
