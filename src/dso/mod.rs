@@ -12,6 +12,7 @@ mod symbols;
 #[cfg(test)]
 pub mod tests;
 mod text;
+mod unwind;
 mod warnings;
 
 use std::borrow::Cow;
@@ -40,6 +41,10 @@ pub use self::origin::DsoOrigin;
 pub use self::problem::{Problem, Status};
 pub use self::symbols::Symbol;
 use self::symbols::Symbols;
+use self::symbols::made_up::MadeUpSymbols;
+pub use self::symbols::roles::Role;
+use self::symbols::roles::WholesByName;
+use self::unwind::UnwindTables;
 use crate::recording::{BuildId, Bytes};
 
 /// Something that holds code: a program, a library, a kernel, a module or a piece of generated code.
@@ -54,6 +59,9 @@ pub struct Dso {
     symbols: OnceLock<(Symbols, Option<String>)>,
     lines: OnceLock<Result<Option<Lines>, String>>,
     instruction_sets: OnceLock<InstructionSets>,
+    unwind: UnwindTables,
+    made_up: OnceLock<MadeUpSymbols>,
+    wholes: OnceLock<WholesByName>,
 }
 
 impl Dso {
@@ -76,6 +84,9 @@ impl Dso {
             symbols,
             lines,
             instruction_sets,
+            unwind: UnwindTables::default(),
+            made_up: OnceLock::new(),
+            wholes: OnceLock::new(),
         }
     }
 

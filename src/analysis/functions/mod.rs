@@ -2,6 +2,7 @@
 
 pub mod edge_filter;
 pub mod edges;
+pub mod effects;
 pub mod facts;
 
 use std::borrow::Cow;

@@ -160,7 +160,7 @@ fn load(file: &Elf, name: Option<&str>) -> anyhow::Result<DwarfReader> {
     Ok(DwarfReader::new(SharedSection(data.unwrap_or_else(|| file.bytes.slice(0..0))), endian))
 }
 
-fn section_data(file: &Elf, name: &str) -> anyhow::Result<Option<Bytes>> {
+pub(super) fn section_data(file: &Elf, name: &str) -> anyhow::Result<Option<Bytes>> {
     let Some(section) = file.section(name).or_else(|| file.section(&name.replacen('.', ".z", 1))) else {
         return Ok(None);
     };

@@ -95,6 +95,10 @@ pub struct Elf {
     /// Empty if the table is missing or damaged: the code can be used without it.
     pub sections: Vec<Section>,
     pub build_id: Option<BuildId>,
+    /// The address of `PT_GNU_EH_FRAME`.
+    pub eh_frame_hdr: Option<u64>,
+    /// The address and size of `PT_ARM_EXIDX`.
+    pub arm_exidx: Option<(u64, u64)>,
     section_names: Bytes,
     /// Where the header says that the table of sections ends, or zero if the file has none.
     end_of_sections: u64,
@@ -125,6 +129,10 @@ impl Elf {
         let segment_notes = programs.iter().filter_map(|segment| segment.notes(endian, data).ok()?);
         let sections: Vec<_> = headers.iter().map(|section| read_section(section, endian)).collect();
         let names = header.shstrndx(endian, data).ok().and_then(|index| sections.get(index as usize));
+        let place_of = |kind| {
+            let segment = programs.iter().find(|segment| segment.p_type(endian) == kind)?;
+            Some((segment.p_vaddr(endian).into(), segment.p_filesz(endian).into()))
+        };
         Ok(Elf {
             endian,
             is_64_bit: header.is_class_64(),
@@ -138,6 +146,8 @@ impl Elf {
             },
             segments: programs.iter().filter_map(|segment| read_segment(segment, endian)).collect(),
             build_id: section_notes.chain(segment_notes).find_map(|notes| find_build_id(notes, endian)),
+            eh_frame_hdr: place_of(elf::PT_GNU_EH_FRAME).map(|(address, _)| address),
+            arm_exidx: place_of(elf::PT_ARM_EXIDX).filter(|_| header.e_machine(endian) == elf::EM_ARM),
             section_names: names.map_or_else(|| bytes.slice(0..0), |names| part(&bytes, names.offset, names.size)),
             sections,
             end_of_sections: match header.e_shoff(endian).into() {
@@ -229,6 +239,14 @@ impl Elf {
         self.segments.iter().find_map(|segment| {
             let distance = offset.0.checked_sub(segment.offset.0)?;
             (distance < segment.file_size).then(|| segment.address.wrapping_add(distance))
+        })
+    }
+
+    /// The bytes from `address` to the end of its segment.
+    pub fn loaded_from(&self, address: u64) -> Option<Bytes> {
+        self.segments.iter().find_map(|segment| {
+            let distance = address.checked_sub(segment.address).filter(|distance| *distance < segment.file_size)?;
+            Some(part(&self.bytes, segment.offset + distance, segment.file_size - distance))
         })
     }
 

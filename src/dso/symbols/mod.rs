@@ -2,13 +2,16 @@
 
 pub mod demangle;
 pub mod elf_symbols;
+pub mod made_up;
 pub mod plt;
+pub mod roles;
+mod thunks;
 
 use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use unspool_flow::Offset;
 
@@ -33,18 +36,24 @@ pub(super) enum SymbolKind {
     Typed,
     /// Chooses among the versions of a function when the program loads.
     Resolver,
+    /// Stands for an unwind entry that no symbol covers.
+    MadeUp,
 }
 
 pub struct Symbol {
     pub start: Offset,
     pub end: Offset,
-    /// The position in [`Dso::symbols`](super::Dso::symbols).
+    /// The position in [`Dso::symbols`](super::Dso::symbols). Made-up symbols count on from there, with gaps.
     pub index: u32,
     /// The nearest earlier symbol that reaches past our start, or our own index if there is none.
     enclosing: u32,
     /// Runs on to a zero byte or to its end, so that loading a table touches none of its names.
     text: Bytes,
+    /// The other names of its address, each stored like `text`.
+    aliases: Vec<Bytes>,
     name: OnceLock<Box<str>>,
+    /// Its [`Role`](roles::Role), or zero until that is asked for.
+    role: AtomicU8,
     /// One more than the length of the [stem](Self::stem), times two, plus one if it is cold. Zero until it is asked for.
     stem: AtomicU32,
     demangle: bool,
@@ -62,7 +71,9 @@ impl Symbol {
             index: 0,
             enclosing: 0,
             text,
+            aliases: Vec::new(),
             name: OnceLock::new(),
+            role: AtomicU8::new(0),
             stem: AtomicU32::new(0),
             demangle,
             binding,
@@ -102,6 +113,17 @@ impl Symbol {
             self.stem.store(2 * (length + 1) + u32::from(cold.is_some()), Relaxed);
         }
         self.stem.load(Relaxed)
+    }
+
+    /// Whether it stands for an unwind entry that no symbol covers. It is then named `FILE+0xOFFSET`.
+    pub fn is_made_up(&self) -> bool {
+        self.kind == SymbolKind::MadeUp
+    }
+
+    /// Its name and its aliases, as the file has them.
+    pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let aliases = self.aliases.iter().map(|text| string_at(text, 0));
+        std::iter::once(self.raw()).chain(aliases.filter(|alias| *alias != self.raw()))
     }
 
     pub(super) fn raw(&self) -> &[u8] {
@@ -165,6 +187,8 @@ pub(super) fn settle(symbols: &mut Vec<Symbol>) {
         if later.kind == SymbolKind::Resolver {
             kept.kind = SymbolKind::Resolver;
         }
+        kept.aliases.append(&mut later.aliases);
+        kept.aliases.push(later.text.clone());
         true
     });
 }

@@ -7,6 +7,12 @@ use unspool_flow::Offset;
 use super::{Symbol, SymbolKind};
 use crate::dso::elf::{Architecture, Elf, Relocation, Section};
 
+/// The sections that hold nothing but stubs.
+pub fn sections(file: &Elf) -> impl Iterator<Item = &Section> {
+    let is_plt = |name: &[u8]| matches!(name, b".plt" | b".iplt") || name.starts_with(b".plt.");
+    file.sections.iter().filter(move |section| section.is_code() && is_plt(file.name_of(section)))
+}
+
 /// Adds to `symbols`, which are sorted.
 pub fn add_stubs(file: &Elf, demangle: bool, symbols: &mut Vec<Symbol>) {
     let Some(plt) = file.section(".plt") else { return };

@@ -6,12 +6,13 @@ use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64};
 use unspool_testkit::jit_file::JitFile;
 
 use super::text::KALLSYMS;
-use crate::dso::JitDump;
+use super::{recorded, symfs, unwind};
 use crate::dso::elf::Elf;
 use crate::dso::kernel::kallsyms::Kallsyms;
 use crate::dso::kernel::module;
 use crate::dso::symbols::{Symbol, Symbols, elf_symbols};
 use crate::dso::text::TextFile;
+use crate::dso::{JitDump, Role};
 
 fn fuzz(good: &[u8], check: impl Fn(Vec<u8>)) {
     unspool_fuzz::run(3000, |random| check(mutate(good, random)));
@@ -85,5 +86,24 @@ fn mutated_elf() {
         let Ok(elf) = Elf::parse(bytes.into()) else { return };
         check_symbols(elf_symbols::of_program(&elf, None, true));
         check_symbols(module::symbols(&elf));
+    });
+}
+
+#[test]
+fn mutated_unwind_tables() {
+    let root = tempfile::tempdir().unwrap();
+    let files =
+        [unwind::with_eh_frame(true), unwind::with_eh_frame(false), unwind::with_exidx(), unwind::with_gopclntab()];
+    let files = files.map(|file| file.bytes());
+    unspool_fuzz::run(1000, |random| {
+        std::fs::write(root.path().join("app"), mutate(&files[random.index(files.len())], random)).unwrap();
+        let dso = recorded(symfs(root.path()), "/app", None);
+        for offset in (0x1000..0x1040).step_by(6).map(Offset) {
+            let (function, span) = dso.function_with_span(offset);
+            assert!(span.contains(&offset) || function.is_some_and(|symbol| symbol.start == symbol.end));
+            let whole = function.and_then(|symbol| dso.whole(symbol));
+            assert!(whole.is_none_or(|whole| dso.role(whole) == Role::Function));
+            let _ = (dso.has_frame(offset), dso.landing_pad(offset), dso.is_landing_pad(offset), dso.line(offset));
+        }
     });
 }

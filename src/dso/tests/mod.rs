@@ -5,6 +5,7 @@ mod finding;
 mod lines;
 mod symbols;
 mod text;
+mod unwind;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use super::{listing, recorded, symfs};
 use crate::dso::symbols::demangle::demangle;
 use crate::dso::{Dso, Search};
 
-fn load(file: ElfFile, demangle: bool) -> Dso {
+pub fn load(file: ElfFile, demangle: bool) -> Dso {
     let root = tempdir().unwrap();
     file.write(root.path().join("app"));
     let dso = recorded(Search { demangle, ..symfs(root.path()) }, "/app", None);

@@ -1,0 +1,63 @@
+//! Symbols for the functions that have none, made from their unwind entries.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use unspool_flow::Offset;
+
+use super::{Symbol, SymbolKind, plt};
+use crate::dso::Dso;
+
+/// Every place at which an unwind entry or a PLT section starts. Its symbol is made when it is first asked for.
+pub struct MadeUpSymbols {
+    starts: Vec<Offset>,
+    symbols: Vec<OnceLock<Option<Box<Symbol>>>>,
+}
+
+impl Dso {
+    fn made_up(&self) -> &MadeUpSymbols {
+        self.made_up.get_or_init(|| {
+            let mut starts = self.unwind_starts();
+            starts.extend(self.elf().into_iter().flat_map(plt::sections).map(|section| section.offset));
+            starts.sort();
+            starts.dedup();
+            MadeUpSymbols { symbols: starts.iter().map(|_| OnceLock::new()).collect(), starts }
+        })
+    }
+
+    fn made_up_symbol(&self, position: usize) -> Option<&Symbol> {
+        let MadeUpSymbols { starts, symbols } = self.made_up();
+        let make = || {
+            let start = starts[position];
+            let end = self.plt_section(start).or_else(|| self.unwind_entry(start))?.end;
+            let end = starts.get(position + 1).map_or(end, |next| end.min(*next));
+            let name = format!("{}+{start:#x}", self.short_name);
+            let mut symbol = Symbol::new(start, end - start, name.into_bytes().into(), false);
+            symbol.index = u32::try_from(self.symbols().len() + position).ok()?;
+            symbol.kind = SymbolKind::MadeUp;
+            Some(Box::new(symbol))
+        };
+        symbols.get(position)?.get_or_init(make).as_deref()
+    }
+
+    /// The function that holds `offset`, and offsets around it that have the same answer.
+    ///
+    /// That is its symbol or, for want of one, a [made-up](Symbol::is_made_up) symbol for its unwind entry.
+    pub fn function_with_span(&self, offset: Offset) -> (Option<&Symbol>, Range<Offset>) {
+        let (None, gap) = self.symbol_with_span(offset) else { return self.symbol_with_span(offset) };
+        let starts = &self.made_up().starts;
+        let after = starts.partition_point(|start| *start <= offset);
+        let end = starts.get(after).map_or(gap.end, |next| gap.end.min(*next));
+        let Some(position) = after.checked_sub(1) else { return (None, gap.start..end) };
+        match self.made_up_symbol(position) {
+            Some(symbol) if offset < symbol.end => (Some(symbol), gap.start.max(symbol.start)..end.min(symbol.end)),
+            before => (None, gap.start.max(before.map_or(starts[position], |symbol| symbol.end))..end),
+        }
+    }
+
+    /// The symbol with this [`index`](Symbol::index), which may be made up.
+    pub fn function(&self, index: u32) -> Option<&Symbol> {
+        let symbols = self.symbols();
+        symbols.get(index as usize).or_else(|| self.made_up_symbol(index as usize - symbols.len()))
+    }
+}
