@@ -32,6 +32,7 @@ mod machine;
 mod output;
 mod recording;
 mod synth;
+mod threads;
 
 pub use library::{Branch, Context, Counts, Error, Gap, Item, Options, Symbol, Trace};
 

@@ -32,6 +32,7 @@ pub use self::segment::tally::{FlowCounts, Tally};
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
 use crate::recording::{Clock, Nanos, Recording, SidebandIndex, Stream, files};
+use crate::threads::{self, ThreadPool};
 
 /// How the work is spread. Results never depend on it.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +44,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning { jobs: std::thread::available_parallelism().map_or(1, usize::from), segment_bytes: None }
+        Tuning { jobs: threads::all_cores(), segment_bytes: None }
     }
 }
 
@@ -63,6 +64,7 @@ pub struct Request {
     pub takes_no_turns: bool,
 }
 
+/// Why a recording that could be read cannot be decoded.
 #[derive(Debug, thiserror::Error)]
 pub enum SessionError {
     #[error(transparent)]
@@ -79,6 +81,7 @@ pub struct Session {
     pub graphs: Graphs,
     pub legs: Legs,
     pub tuning: Tuning,
+    pub threads: ThreadPool,
     registry: GraphRegistry,
     windows: SidebandWindows,
     health: Mutex<Health>,
@@ -100,6 +103,7 @@ impl Session {
             legs: Legs::new().ok_or(SessionError::NoAddressSpace)?,
             recording,
             tuning,
+            threads: ThreadPool::new(tuning.jobs),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
             health: Mutex::default(),
@@ -162,17 +166,6 @@ impl Session {
         self.progress.each_ref().map(|bytes| bytes.load(Ordering::Relaxed)).into()
     }
 
-    /// Does two things at once, unless there is to be one thread only.
-    pub fn side_by_side<A, B: Send>(&self, one: impl FnOnce() -> A, other: impl FnOnce() -> B + Send) -> (A, B) {
-        if self.tuning.jobs == 1 {
-            return (one(), other());
-        }
-        std::thread::scope(|scope| {
-            let other = scope.spawn(other);
-            (one(), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
-    }
-
     /// Counts the instructions and branches of each thread on each stream.
     pub fn count(&self, request: &Request) -> Vec<Tally> {
         let queues = StreamQueues::<Tally>::new(self, request);
@@ -205,8 +198,8 @@ impl Session {
 
     /// Merges all streams and the requested records by time, and hands the result to `visit` in numbered slices.
     ///
-    /// Slices are begun in order and run in parallel; a [`InOrder`] or a [`ReorderBuffer`] orders what has to be. Where they
-    /// are cut varies from run to run. After an error no more are begun. Returns what each worker has gathered.
+    /// Slices are begun in order and run in parallel; an [`InOrder`] or a [`ReorderBuffer`] orders what has to be.
+    /// Where they are cut varies from run to run. After an error no more are begun. Returns each worker's state.
     pub fn for_each_slice<W: Send, E: Send>(
         &self,
         request: &Request,

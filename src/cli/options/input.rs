@@ -125,12 +125,16 @@ impl Decoding {
         }
     }
 
+    fn jobs(&self) -> usize {
+        self.jobs.map_or_else(crate::threads::all_cores, usize::from)
+    }
+
     fn tuning(&self) -> Result<Tuning> {
         let bytes =
             std::env::var_os("UNSPOOL_SEGMENT_BYTES").map(|text| text.to_string_lossy().trim().parse::<NonZeroU64>());
         let segment_bytes =
             bytes.transpose().context("UNSPOOL_SEGMENT_BYTES must be a positive number")?.map(u64::from);
-        Ok(Tuning { jobs: self.jobs.map_or_else(|| Tuning::default().jobs, usize::from), segment_bytes })
+        Ok(Tuning { jobs: self.jobs(), segment_bytes })
     }
 
     pub fn with_symfs(&self, root: PathBuf) -> Decoding {
@@ -143,7 +147,7 @@ impl Decoding {
     }
 
     fn recording(&self, path: &Path) -> Result<Recording, recording::Error> {
-        Recording::open_with(path, &self.search().folders())
+        crate::threads::install(self.jobs(), || Recording::open_with(path, &self.search().folders()))
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {

@@ -111,13 +111,9 @@ pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     let pool = Pool { shared, changed: Condvar::new(), jobs };
     let work = || pool.work(new_worker(), &visit);
     let workers = std::thread::scope(|scope| {
-        // If the system grants fewer threads, those do the work.
-        let others: Vec<_> =
-            (1..jobs).map_while(|_| std::thread::Builder::new().spawn_scoped(scope, work).ok()).collect();
+        let others: Vec<_> = (1..jobs).map_while(|_| session.threads.spawn(scope, work)).collect();
         let mut workers = vec![work()];
-        workers.extend(
-            others.into_iter().map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
-        );
+        workers.extend(others.into_iter().map(crate::threads::finish));
         workers
     });
     let shared = pool.shared.into_inner();

@@ -8,7 +8,8 @@ use unspool_flow::{Address, Note};
 use super::abi::CSample;
 use super::context::c_string;
 use crate::decode::Session;
-use crate::recording::{self, Attr, CpuMode, Event, Hardware, sample_type};
+use crate::output::payloads;
+use crate::recording::{self, Attr, CpuMode, Event, sample_type};
 use crate::synth::{Itrace, Sample, SampleKind, SynthEvent};
 
 /// perf numbers the events that it synthesises from this far above the trace's own.
@@ -161,33 +162,10 @@ fn cpumode(session: &Session, sample: &Sample<'_>, is_guest: bool) -> CpuMode {
     }
 }
 
-/// perf's `perf_synth_intel_*` structures. Each starts with four bytes of padding that are not part of the raw data.
+/// perf's `perf_synth_intel_*` structures are aligned, and start with four bytes that are not part of the raw data.
 fn raw_note(session: &Session, note: &Note, words: &mut Vec<u64>) -> (*const u8, usize) {
-    words.clear();
-    match *note {
-        Note::Payload { value, exact } => words.extend([exact.into(), value]),
-        Note::Sync(word) | Note::Wait(word) | Note::Sleep(word) | Note::Wake(word) => words.extend([0, word]),
-        Note::Stopped { exact } => words.push(exact.into()),
-        Note::Frequency(ratio) => words.extend(frequency(session, ratio.into())),
-        Note::Control { kind, vector, exact, ref data } => {
-            words.push(u64::from(kind) | u64::from(exact) << 7 | u64::from(vector) << 8 | (data.len() as u64) << 16);
-            words.extend(data.iter().flat_map(|&(kind, value)| [kind.into(), value]));
-        }
-        Note::Interrupts { enabled, by } => {
-            words.extend([u64::from(enabled) | u64::from(by.is_some()) << 1, by.map_or(0, |branch| branch.to.0)]);
-        }
-        _ => return (null(), 0),
-    }
-    words[0] <<= 32;
-    (words.as_ptr().cast::<u8>().wrapping_add(4), 8 * words.len() - 4)
-}
-
-/// The ratio with the nominal one, and kilohertz.
-fn frequency(session: &Session, ratio: u64) -> [u64; 2] {
-    let nominal = match session.recording.trace.as_ref().map(|trace| &trace.hardware) {
-        Some(Hardware::IntelPt(setup)) => u64::from(setup.max_non_turbo_ratio),
-        _ => 0,
-    };
-    let bus_khz = session.clock().span_to_ticks(1_000_000_000).checked_div(nominal).unwrap_or(0) / 1000;
-    [ratio | nominal << 16, (ratio * bus_khz) & 0xffff_ffff]
+    let mut bytes = vec![0; 4];
+    payloads::write(&mut bytes, session, note);
+    *words = bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+    if words.is_empty() { (null(), 0) } else { (words.as_ptr().cast::<u8>().wrapping_add(4), bytes.len() - 4) }
 }

@@ -2,7 +2,7 @@
 
 mod attr;
 
-use chrono::{DateTime, Local};
+use std::ffi::CStr;
 
 use super::losses::printable;
 use crate::recording::{ByteCursor, Event, Recording};
@@ -25,7 +25,7 @@ pub fn text(recording: &Recording) -> Option<String> {
         "========".into(),
         format!(
             "captured on    : {}",
-            seconds.and_then(|it| local_time(it, "%a %b %e %T %Y")).unwrap_or("unknown".into())
+            seconds.and_then(|it| local_time(it, c"%a %b %e %T %Y")).unwrap_or("unknown".into())
         ),
         "header version : 1".into(),
         format!("data offset    : {}", data.start),
@@ -46,8 +46,15 @@ pub fn text(recording: &Recording) -> Option<String> {
     Some(lines.iter().map(|line| format!("# {}\n", printable(line))).collect::<String>() + "#\n")
 }
 
-fn local_time(seconds: u64, form: &str) -> Option<String> {
-    Some(DateTime::from_timestamp(seconds.try_into().ok()?, 0)?.with_timezone(&Local).format(form).to_string())
+#[expect(unsafe_code, reason = "the C library knows the time zone, and perf asks it too")]
+fn local_time(seconds: u64, form: &CStr) -> Option<String> {
+    let (seconds, mut fields, mut text) = (seconds.try_into().ok()?, std::mem::MaybeUninit::uninit(), [0u8; 64]);
+    // SAFETY: `localtime_r` has filled in `fields` unless it returns null, and `strftime` stays within the given size.
+    let len = unsafe {
+        let fields = libc::localtime_r(&seconds, fields.as_mut_ptr()).as_ref()?;
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), form.as_ptr(), fields)
+    };
+    Some(String::from_utf8_lossy(&text[..len]).into_owned())
 }
 
 fn seconds(nanos: u64) -> String {
@@ -150,7 +157,7 @@ fn capabilities(input: &mut ByteCursor<'_>) -> Option<String> {
 fn reference_time(input: &mut ByteCursor<'_>) -> Option<Vec<String>> {
     let (_version, id, of_day, reading) = (input.u32()?, input.u32()?, input.u64()?, input.u64()?);
     let clock = CLOCKS.iter().find(|(known, _)| *known == id).map_or("(not found)", |(_, name)| name);
-    let date = format!("{}.{:06}", local_time(of_day / 1_000_000_000, "%F %T")?, of_day % 1_000_000_000 / 1000);
+    let date = format!("{}.{:06}", local_time(of_day / 1_000_000_000, c"%F %T")?, of_day % 1_000_000_000 / 1000);
     let reading = format!("{}.{:09}", reading / 1_000_000_000, reading % 1_000_000_000);
     Some(vec![
         format!("clockid: {clock} ({id})"),

@@ -49,14 +49,14 @@ impl Page {
     pub fn new(session: &Session, filter: &Filter) -> Page {
         let Survey { tree, timed, summary, activity, counts } = Survey::new(session, filter);
         let (total, weights) = (tree.total(), tree.inclusive());
-        let (frames, sums) = session.side_by_side(|| PageFrames::prune(&weights, total), || tree.functions(&weights));
+        let (frames, sums) = session.threads.join(|| PageFrames::prune(&weights, total), || tree.functions(&weights));
         let functions = PageFunctions::new(session, sums, frames.kept.iter().map(|&index| tree.nodes[index].function));
         let tables = || {
             let activity = activity.json(|function| functions.numbers.get(&function).copied());
             let stacks = frames.json(&tree, &weights, total, &functions);
             format!(r#""stacks":{stacks},"functions":{},"activity":{activity}"#, functions.json())
         };
-        let (annotations, tables) = session.side_by_side(|| functions.annotations(&counts), tables);
+        let (annotations, tables) = session.threads.join(|| functions.annotations(&counts), tables);
         let summary = summary.json();
         // The losses come last, since looking up source lines can add to them.
         let facts = json!({

@@ -66,7 +66,7 @@ impl<'a> Survey<'a> {
             tallies.extend(surveyor.tallies);
         }
         let (mut trees, mut counts) =
-            session.side_by_side(join_trees, || EdgeCounts::gather(session, &Filter::default(), counters));
+            session.threads.join(join_trees, || EdgeCounts::gather(session, &Filter::default(), counters));
         let (tree, counts) = (trees.pop_first().unwrap_or_default().1, counts.pop_first().unwrap_or_default().1);
         Survey { tree, timed, summary: Summary::of(session, filter, &tallies), activity, counts }
     }

@@ -4,8 +4,8 @@ use unspool_flow::{Address, Cause, Isa};
 
 use super::format::fields::Fields;
 use super::format::layout::EventLayout;
-use super::format::line::Lines;
-use super::format::records::error_of;
+use super::format::line::LineWriter;
+use super::format::records::{error_of, write_body};
 use super::format::{flags, head, notes};
 use super::stacks::brstack;
 use crate::analysis::Stamp;
@@ -70,211 +70,221 @@ impl Json for Vec<u8> {
     }
 }
 
-impl Lines<'_> {
-    pub fn write_json_sample(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
-        let (session, fields) = (self.script.session, layout.fields);
-        self.open_object("sample", sample.stamp, fields);
-        if fields.contains(Fields::PERIOD) {
-            self.draft.text.key("", "period").number(Some(sample.period));
+pub fn write_sample(lines: &mut LineWriter<'_>, sample: &Sample<'_>, layout: &EventLayout) {
+    let (session, fields) = (lines.script.session, layout.fields);
+    open_object(lines, "sample", sample.stamp, fields);
+    if fields.contains(Fields::PERIOD) {
+        lines.draft.text.key("", "period").number(Some(sample.period));
+    }
+    if fields.contains(Fields::EVENT) {
+        lines.draft.text.key("", "event").string(Some(&layout.name));
+    }
+    if fields.contains(Fields::FLAGS) {
+        quoted(lines, "flags", |lines| flags::write_flags(&mut lines.draft.text, sample.flags));
+    }
+    if let SampleKind::Recorded(_, record, recorded) = sample.what {
+        if fields.contains(Fields::MISC) {
+            lines.draft.text.key("", "misc").string(Some(&flags::misc(record)));
         }
-        if fields.contains(Fields::EVENT) {
-            self.draft.text.key("", "event").string(Some(&layout.name));
+        if let Some(format) = session.recording.tracepoint(&record.origin).filter(|_| fields.contains(Fields::TRACE)) {
+            quoted(lines, "trace", |lines| write_tracepoint(&mut lines.draft.text, format, recorded.raw));
         }
-        if fields.contains(Fields::FLAGS) {
-            self.quoted("flags", |lines| flags::write_flags(&mut lines.draft.text, sample.flags));
+    }
+    if fields.contains(Fields::SYNTH) {
+        quoted(lines, "synth", |lines| notes::write_synth(&mut lines.draft.text, session, &sample.what));
+    }
+    if fields.contains(Fields::IP) {
+        place(lines, sample, ("ip", ""), sample.ip, fields);
+    }
+    if fields.contains(Fields::ADDR) {
+        let fields = if layout.symbolises_addr { fields - Fields::SRCLINE } else { Fields::empty() };
+        place(lines, sample, ("addr", "addr_"), sample.addr, fields);
+    }
+    if fields.contains(Fields::CALLINDENT) && layout.is_branch {
+        function(lines, sample, layout);
+    }
+    measures(lines, sample, fields);
+    code(lines, sample, fields);
+    stacks(lines, sample, layout);
+    lines.draft.text.close("}\n");
+}
+
+pub fn write_gap(lines: &mut LineWriter<'_>, stamp: &Stamp, cause: Cause, address: Address) {
+    open_object(lines, "error", stamp, Fields::PID | Fields::TID | Fields::CPU | Fields::TIME);
+    let (out, (code, message)) = (&mut lines.draft.text, error_of(cause));
+    out.key("", "ip").address(address.0);
+    out.key("", "code").number(Some(code));
+    out.key("", "message").string(Some(message));
+    out.close("}\n");
+}
+
+pub fn write_record(lines: &mut LineWriter<'_>, stamp: &Stamp, fields: Fields, record: &Record<'_>) {
+    open_object(lines, "record", stamp, fields);
+    quoted(lines, "text", |lines| write_body(lines, stamp, record));
+    lines.draft.text.close("}\n");
+}
+
+fn quoted(lines: &mut LineWriter<'_>, name: &str, write: impl FnOnce(&mut LineWriter<'_>)) {
+    let start = lines.draft.text.key("", name).len();
+    write(lines);
+    lines.draft.text.quote_from(start);
+}
+
+fn open_object(lines: &mut LineWriter<'_>, kind: &str, stamp: &Stamp, fields: Fields) {
+    let (session, out) = (lines.script.session, &mut lines.draft.text);
+    out.push(b'{');
+    out.key("", "type").string(Some(kind));
+    if fields.contains(Fields::COMM) {
+        out.key("", "comm").string(Some(&head::comm(session, stamp)));
+    }
+    let guest = fields.intersects(Fields::MACHINE_PID | Fields::VCPU).then(|| stamp.guest(session)).flatten();
+    let numbers = [
+        (Fields::MACHINE_PID, "machine_pid", guest.map(|(pid, _)| pid)),
+        (Fields::VCPU, "vcpu", guest.map(|(_, vcpu)| vcpu)),
+        (Fields::PID, "pid", Some(stamp.pid)),
+        (Fields::TID, "tid", Some(stamp.tid)),
+        (Fields::CPU, "cpu", stamp.cpu.map(|cpu| cpu as i32)),
+    ];
+    for (_, name, value) in numbers.into_iter().filter(|(field, ..)| fields.contains(*field)) {
+        out.key("", name).number(value.filter(|value| *value != -1));
+    }
+    if fields.contains(Fields::TIME) {
+        out.key("", "time").number(Some(stamp.time.0).filter(|time| !matches!(*time, 0 | u64::MAX)));
+    }
+}
+
+/// The address under `name`, and what `fields` say of it under keys that start with `prefix`.
+fn place(
+    lines: &mut LineWriter<'_>,
+    sample: &Sample<'_>,
+    (name, prefix): (&str, &str),
+    address: Address,
+    fields: Fields,
+) {
+    let (session, spot) = (lines.script.session, lines.lookups.spot(fields, sample, address));
+    let out = &mut lines.draft.text;
+    out.key("", name).address(address.0);
+    if fields.contains(Fields::SYM) {
+        out.key(prefix, "sym").string(spot.symbol.map(|symbol| symbol.name()));
+    }
+    if fields.contains(Fields::SYMOFF) {
+        out.key(prefix, "symoff").number(spot.symbol_offset());
+    }
+    if fields.contains(Fields::DSO) {
+        out.key(prefix, "dso").string(spot.dso(session).map(|dso| lines.script.places.name_of(dso)));
+    }
+    if fields.contains(Fields::DSOFF) {
+        out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0));
+    }
+    if fields.contains(Fields::SRCLINE) {
+        out.key(prefix, "srcline").string(spot.location.map(|at| lines.lookups.source.line(at)));
+    }
+}
+
+/// What `callindent` prints: the function that a branch enters or leaves, and the file of the branch.
+fn function(lines: &mut LineWriter<'_>, sample: &Sample<'_>, layout: &EventLayout) {
+    let (script, (name, address)) = (lines.script, lines.lookups.function_of(sample, layout));
+    let mut file_of = |address| {
+        let spot = lines.lookups.resolver.resolve(sample.stamp.task, address);
+        spot.dso(script.session).map(|dso| script.places.name_of(dso))
+    };
+    let out = &mut lines.draft.text;
+    if layout.fields & (Fields::DSO | Fields::IP) == Fields::DSO {
+        out.key("", "dso").string(file_of(sample.ip));
+    }
+    if address != Address::NONE {
+        out.key("", "function").string(name);
+        out.key("function_", "addr").address(address.0);
+        if layout.fields.contains(Fields::DSO) {
+            out.key("function_", "dso").string(file_of(address));
         }
-        if let SampleKind::Recorded(_, record, recorded) = sample.what {
-            if fields.contains(Fields::MISC) {
-                self.draft.text.key("", "misc").string(Some(&flags::misc(record)));
+    }
+}
+
+fn measures(lines: &mut LineWriter<'_>, sample: &Sample<'_>, fields: Fields) {
+    let out = &mut lines.draft.text;
+    if fields.contains(Fields::WEIGHT) {
+        out.key("", "weight").number(Some(sample.weight));
+    }
+    if fields.contains(Fields::CALLINDENT) {
+        out.key("", "depth").number(sample.depth);
+    }
+    if let Some((instructions, cycles)) = sample.ipc.filter(|_| fields.contains(Fields::IPC)) {
+        out.key("", "instructions").number(Some(instructions));
+        out.key("", "cycles").number(Some(cycles));
+    }
+}
+
+fn code(lines: &mut LineWriter<'_>, sample: &Sample<'_>, fields: Fields) {
+    let (task, mut bytes) = (sample.stamp.task, [0; Isa::LONGEST]);
+    if fields.intersects(Fields::INSN | Fields::INSNLEN) {
+        let code = lines.lookups.resolver.instruction(task, sample.ip, sample.length, &mut bytes);
+        if fields.contains(Fields::INSNLEN) {
+            lines.draft.text.key("", "insnlen").number(Some(code.len()));
+        }
+        if fields.contains(Fields::INSN) {
+            quoted(lines, "insn", |lines| write_bytes(&mut lines.draft.text, code));
+        }
+    }
+    if fields.contains(Fields::DISASM) {
+        quoted(lines, "disasm", |lines| lines.disassembly.write(&mut lines.draft.text, &mut lines.lookups, sample, ""));
+    }
+    if fields.contains(Fields::SRCCODE) {
+        let code =
+            lines.lookups.resolver.resolve(task, sample.ip).location.and_then(|at| lines.lookups.source.code(at));
+        lines.draft.text.key("", "srccode").string(code.map(|code| &*code.text));
+    }
+}
+
+fn stacks(lines: &mut LineWriter<'_>, sample: &Sample<'_>, layout: &EventLayout) {
+    let fields = layout.fields;
+    if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
+        lines.draft.text.key("", "callchain").push(b'[');
+        for (address, _) in lines.script.frames_of(sample, chain) {
+            lines.draft.text.push(b'{');
+            place(lines, sample, ("ip", ""), address, fields);
+            lines.draft.text.close("},");
+            if lines.script.stops_at(lines.lookups.resolver.name(sample.stamp.task, address).map(|(name, _)| name)) {
+                break;
             }
-            if let Some(format) =
-                session.recording.tracepoint(&record.origin).filter(|_| fields.contains(Fields::TRACE))
-            {
-                self.quoted("trace", |lines| write_tracepoint(&mut lines.draft.text, format, recorded.raw));
-            }
         }
-        if fields.contains(Fields::SYNTH) {
-            self.quoted("synth", |lines| notes::write_synth(&mut lines.draft.text, session, &sample.what));
-        }
-        if fields.contains(Fields::IP) {
-            self.place(sample, ("ip", ""), sample.ip, fields);
-        }
-        if fields.contains(Fields::ADDR) {
-            let fields = if layout.symbolises_addr { fields - Fields::SRCLINE } else { Fields::empty() };
-            self.place(sample, ("addr", "addr_"), sample.addr, fields);
-        }
-        if fields.contains(Fields::CALLINDENT) && layout.is_branch {
-            self.function(sample, layout);
-        }
-        self.measures(sample, fields);
-        self.code(sample, fields);
-        self.stacks(sample, layout);
-        self.draft.text.close("}\n");
+        lines.draft.text.close("],");
     }
+    if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
+        let mut shown = fields & (Fields::DSO | Fields::DSOFF);
+        shown.set(Fields::SYM | Fields::SYMOFF, fields.contains(Fields::BRSTACKSYM));
+        shown.set(Fields::DSOFF, fields.intersects(Fields::DSOFF | Fields::BRSTACKOFF));
+        lines.draft.text.key("", "brstack").push(b'[');
+        sample.branches.iter().for_each(|entry| branch_entry(lines, sample, entry, shown));
+        lines.draft.text.close("],");
+    }
+    if fields.intersects(Fields::LISTINGS) {
+        quoted(lines, "brstackinsn", |lines| {
+            lines.listings.write(&mut lines.draft, &mut lines.lookups, sample, layout, fields - Fields::SRCCODE)
+        });
+    }
+}
 
-    pub fn write_json_gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
-        self.open_object("error", stamp, Fields::PID | Fields::TID | Fields::CPU | Fields::TIME);
-        let (out, (code, message)) = (&mut self.draft.text, error_of(cause));
-        out.key("", "ip").address(address.0);
-        out.key("", "code").number(Some(code));
-        out.key("", "message").string(Some(message));
-        out.close("}\n");
+fn branch_entry(
+    lines: &mut LineWriter<'_>,
+    sample: &Sample<'_>,
+    &BranchEntry { from, to, flags }: &BranchEntry,
+    fields: Fields,
+) {
+    lines.draft.text.push(b'{');
+    place(lines, sample, ("from", "from_"), from, fields);
+    place(lines, sample, ("to", "to_"), to, fields);
+    let out = &mut lines.draft.text;
+    if flags.predicted() || flags.mispredicted() {
+        out.key("", "predicted").boolean(flags.predicted());
     }
-
-    pub fn write_json_record(&mut self, stamp: &Stamp, fields: Fields, record: &Record<'_>) {
-        self.open_object("record", stamp, fields);
-        self.quoted("text", |lines| lines.write_body(stamp, record));
-        self.draft.text.close("}\n");
+    let marks = [(flags.not_taken(), "not_taken"), (flags.in_transaction(), "in_tx"), (flags.abort(), "abort")];
+    marks.iter().filter(|(is_set, _)| *is_set).for_each(|(_, name)| out.key("", name).boolean(true));
+    if flags.cycles() != 0 {
+        out.key("", "cycles").number(Some(flags.cycles()));
     }
-
-    fn quoted(&mut self, name: &str, write: impl FnOnce(&mut Self)) {
-        let start = self.draft.text.key("", name).len();
-        write(self);
-        self.draft.text.quote_from(start);
+    if flags.kind() != 0 {
+        out.key("", "kind").string(Some(brstack::kind_name(flags)));
     }
-
-    fn open_object(&mut self, kind: &str, stamp: &Stamp, fields: Fields) {
-        let (session, out) = (self.script.session, &mut self.draft.text);
-        out.push(b'{');
-        out.key("", "type").string(Some(kind));
-        if fields.contains(Fields::COMM) {
-            out.key("", "comm").string(Some(&head::comm(session, stamp)));
-        }
-        let guest = fields.intersects(Fields::MACHINE_PID | Fields::VCPU).then(|| stamp.guest(session)).flatten();
-        let numbers = [
-            (Fields::MACHINE_PID, "machine_pid", guest.map(|(pid, _)| pid)),
-            (Fields::VCPU, "vcpu", guest.map(|(_, vcpu)| vcpu)),
-            (Fields::PID, "pid", Some(stamp.pid)),
-            (Fields::TID, "tid", Some(stamp.tid)),
-            (Fields::CPU, "cpu", stamp.cpu.map(|cpu| cpu as i32)),
-        ];
-        for (_, name, value) in numbers.into_iter().filter(|(field, ..)| fields.contains(*field)) {
-            out.key("", name).number(value.filter(|value| *value != -1));
-        }
-        if fields.contains(Fields::TIME) {
-            out.key("", "time").number(Some(stamp.time.0).filter(|time| !matches!(*time, 0 | u64::MAX)));
-        }
-    }
-
-    /// The address under `name`, and what `fields` say of it under keys that start with `prefix`.
-    fn place(&mut self, sample: &Sample<'_>, (name, prefix): (&str, &str), address: Address, fields: Fields) {
-        let (session, spot) = (self.script.session, self.spot(fields, sample, address));
-        let out = &mut self.draft.text;
-        out.key("", name).address(address.0);
-        if fields.contains(Fields::SYM) {
-            out.key(prefix, "sym").string(spot.symbol.map(|symbol| symbol.name()));
-        }
-        if fields.contains(Fields::SYMOFF) {
-            out.key(prefix, "symoff").number(spot.symbol_offset());
-        }
-        if fields.contains(Fields::DSO) {
-            out.key(prefix, "dso").string(spot.dso(session).map(|dso| self.script.places.name_of(dso)));
-        }
-        if fields.contains(Fields::DSOFF) {
-            out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0));
-        }
-        if fields.contains(Fields::SRCLINE) {
-            out.key(prefix, "srcline").string(spot.location.map(|at| self.source.line(at)));
-        }
-    }
-
-    /// What `callindent` prints: the function that a branch enters or leaves, and the file of the branch.
-    fn function(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
-        let (script, (name, address)) = (self.script, self.function_of(sample, layout));
-        let mut file_of = |address| {
-            let spot = self.resolver.resolve(sample.stamp.task, address);
-            spot.dso(script.session).map(|dso| script.places.name_of(dso))
-        };
-        let out = &mut self.draft.text;
-        if layout.fields & (Fields::DSO | Fields::IP) == Fields::DSO {
-            out.key("", "dso").string(file_of(sample.ip));
-        }
-        if address != Address::NONE {
-            out.key("", "function").string(name);
-            out.key("function_", "addr").address(address.0);
-            if layout.fields.contains(Fields::DSO) {
-                out.key("function_", "dso").string(file_of(address));
-            }
-        }
-    }
-
-    fn measures(&mut self, sample: &Sample<'_>, fields: Fields) {
-        let out = &mut self.draft.text;
-        if fields.contains(Fields::WEIGHT) {
-            out.key("", "weight").number(Some(sample.weight));
-        }
-        if fields.contains(Fields::CALLINDENT) {
-            out.key("", "depth").number(sample.depth);
-        }
-        if let Some((instructions, cycles)) = sample.ipc.filter(|_| fields.contains(Fields::IPC)) {
-            out.key("", "instructions").number(Some(instructions));
-            out.key("", "cycles").number(Some(cycles));
-        }
-    }
-
-    fn code(&mut self, sample: &Sample<'_>, fields: Fields) {
-        let (task, mut bytes) = (sample.stamp.task, [0; Isa::LONGEST]);
-        if fields.intersects(Fields::INSN | Fields::INSNLEN) {
-            let code = self.resolver.instruction(task, sample.ip, sample.length, &mut bytes);
-            if fields.contains(Fields::INSNLEN) {
-                self.draft.text.key("", "insnlen").number(Some(code.len()));
-            }
-            if fields.contains(Fields::INSN) {
-                self.quoted("insn", |lines| write_bytes(&mut lines.draft.text, code));
-            }
-        }
-        if fields.contains(Fields::DISASM) {
-            self.quoted("disasm", |lines| lines.write_disassembly(sample, ""));
-        }
-        if fields.contains(Fields::SRCCODE) {
-            let code = self.resolver.resolve(task, sample.ip).location.and_then(|at| self.source.code(at));
-            self.draft.text.key("", "srccode").string(code.map(|code| &*code.text));
-        }
-    }
-
-    fn stacks(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
-        let fields = layout.fields;
-        if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
-            self.draft.text.key("", "callchain").push(b'[');
-            for (address, _) in self.script.frames_of(sample, chain) {
-                self.draft.text.push(b'{');
-                self.place(sample, ("ip", ""), address, fields);
-                self.draft.text.close("},");
-                if self.script.stops_at(self.resolver.name(sample.stamp.task, address).map(|(name, _)| name)) {
-                    break;
-                }
-            }
-            self.draft.text.close("],");
-        }
-        if fields.intersects(Fields::BRSTACK | Fields::BRSTACKSYM | Fields::BRSTACKOFF) {
-            let mut shown = fields & (Fields::DSO | Fields::DSOFF);
-            shown.set(Fields::SYM | Fields::SYMOFF, fields.contains(Fields::BRSTACKSYM));
-            shown.set(Fields::DSOFF, fields.intersects(Fields::DSOFF | Fields::BRSTACKOFF));
-            self.draft.text.key("", "brstack").push(b'[');
-            sample.branches.iter().for_each(|entry| self.branch_entry(sample, entry, shown));
-            self.draft.text.close("],");
-        }
-        if fields.intersects(Fields::LISTINGS) {
-            self.quoted("brstackinsn", |lines| lines.write_listing(sample, layout, fields - Fields::SRCCODE));
-        }
-    }
-
-    fn branch_entry(&mut self, sample: &Sample<'_>, &BranchEntry { from, to, flags }: &BranchEntry, fields: Fields) {
-        self.draft.text.push(b'{');
-        self.place(sample, ("from", "from_"), from, fields);
-        self.place(sample, ("to", "to_"), to, fields);
-        let out = &mut self.draft.text;
-        if flags.predicted() || flags.mispredicted() {
-            out.key("", "predicted").boolean(flags.predicted());
-        }
-        let marks = [(flags.not_taken(), "not_taken"), (flags.in_transaction(), "in_tx"), (flags.abort(), "abort")];
-        marks.iter().filter(|(is_set, _)| *is_set).for_each(|(_, name)| out.key("", name).boolean(true));
-        if flags.cycles() != 0 {
-            out.key("", "cycles").number(Some(flags.cycles()));
-        }
-        if flags.kind() != 0 {
-            out.key("", "kind").string(Some(brstack::kind_name(flags)));
-        }
-        out.close("},");
-    }
+    out.close("},");
 }

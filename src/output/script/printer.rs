@@ -11,7 +11,8 @@ use super::fast::call_ret::LEAP_FIELDS;
 use super::format::fields::Fields;
 use super::format::head::Heads;
 use super::format::layout::EventLayout;
-use super::format::line::{self, Lines};
+use super::format::line::{self, LineWriter};
+use super::format::records;
 use super::{Script, ScriptForm};
 use crate::analysis::{FunctionEdges, Stamp};
 use crate::decode::{InOrder, ReorderBuffer, Slice, Stretch};
@@ -23,7 +24,7 @@ const MOST_TEXT: usize = 4 << 20;
 
 /// One worker's sink.
 pub struct Printer<'a, 'c> {
-    pub lines: Lines<'a>,
+    pub lines: LineWriter<'a>,
     /// `None` if the fields of branches cannot be cached.
     branches: Option<BranchText<'a>>,
     /// `None` unless they are those of a trace of calls.
@@ -54,7 +55,7 @@ impl<'a, 'c> Printer<'a, 'c> {
         let call_rets =
             script.layouts.of_sample(&SampleKind::Branch).filter(indents).map(|layout| (layout, Heads::new()));
         Printer {
-            lines: Lines::new(script),
+            lines: LineWriter::new(script),
             branches,
             call_rets,
             takes_every_stamp: !script.options.filter.looks_at_stamps(),
@@ -113,7 +114,8 @@ impl Samples for Printer<'_, '_> {
         else {
             return;
         };
-        if options.filter.has_stamp(session, sample.stamp) && options.filter.has_code(&mut self.lines.resolver, sample)
+        if options.filter.has_stamp(session, sample.stamp)
+            && options.filter.has_code(&mut self.lines.lookups.resolver, sample)
         {
             self.catch_up();
             self.lines.write_sample(sample, layout);
@@ -125,7 +127,7 @@ impl Samples for Printer<'_, '_> {
         let Script { session, options, .. } = self.lines.script;
         if options.filter.has_stamp(session, stamp) {
             self.catch_up();
-            self.lines.write_gap(stamp, cause, address);
+            records::write_gap(&mut self.lines, stamp, cause, address);
         }
     }
 
@@ -133,7 +135,7 @@ impl Samples for Printer<'_, '_> {
         let script = self.lines.script;
         if script.options.records.contains(&script.session.recording.sideband.kind(index)) {
             self.catch_up();
-            self.lines.write_record(index, record);
+            records::write_record(&mut self.lines, index, record);
             self.bound_text();
         }
     }

@@ -1,20 +1,18 @@
 //! Perfetto's protobuf format: a `Trace` of `TracePacket`s in one sequence, with interned names.
 
-use prost::encoding::{WireType, encode_key, encode_varint};
+use prost::Message;
 
 use super::select::SelectedItem;
 use super::{describe, ids_of, names_of};
 use crate::decode::Session;
 
-/// Field numbers, by message, from `perfetto_trace.proto`.
+/// Field numbers and values from `perfetto_trace.proto`, for the packets that are written by hand.
 const TRACE_PACKET: u32 = 1;
 mod packet {
     pub const TIMESTAMP: u32 = 8;
     pub const SEQUENCE_ID: u32 = 10;
     pub const TRACK_EVENT: u32 = 11;
-    pub const INTERNED_DATA: u32 = 12;
     pub const SEQUENCE_FLAGS: u32 = 13;
-    pub const TRACK_DESCRIPTOR: u32 = 60;
     pub const STATE_CLEARED: u64 = 1;
     pub const NEEDS_STATE: u64 = 2;
 }
@@ -22,57 +20,97 @@ mod event {
     pub const TYPE: u32 = 9;
     pub const NAME_IID: u32 = 10;
     pub const TRACK_UUID: u32 = 11;
-    pub const NAME: u32 = 23;
     pub const SLICE_BEGIN: u64 = 1;
     pub const SLICE_END: u64 = 2;
     pub const INSTANT: u64 = 3;
 }
-mod descriptor {
-    pub const UUID: u32 = 1;
-    pub const PROCESS: u32 = 3;
-    pub const THREAD: u32 = 4;
-    pub const PID: u32 = 1;
-    pub const TID: u32 = 2;
-    pub const THREAD_NAME: u32 = 5;
-    pub const PROCESS_NAME: u32 = 6;
-}
-mod interned {
-    pub const EVENT_NAMES: u32 = 2;
-    pub const IID: u32 = 1;
-    pub const NAME: u32 = 2;
-}
+/// The wire type of a nested message.
+const LENGTH_DELIMITED: u8 = 2;
 
 const SEQUENCE: u64 = 1;
 /// Processes have UUIDs from here on, and threads below.
 const PROCESSES: u64 = 1 << 40;
 
-/// A message that is rare enough to be built on the heap.
-#[derive(Default)]
-struct Message(Vec<u8>);
+/// The messages that are rare enough to be built on the heap, with the names of `perfetto_trace.proto`.
+#[derive(Message)]
+struct TracePacket {
+    #[prost(uint64, optional, tag = 8)]
+    timestamp: Option<u64>,
+    #[prost(uint64, tag = 10)]
+    sequence_id: u64,
+    #[prost(message, optional, tag = 11)]
+    track_event: Option<TrackEvent>,
+    #[prost(message, optional, tag = 12)]
+    interned_data: Option<InternedData>,
+    #[prost(uint64, tag = 13)]
+    sequence_flags: u64,
+    #[prost(message, optional, tag = 60)]
+    track_descriptor: Option<TrackDescriptor>,
+}
 
-impl Message {
-    fn number(mut self, field: u32, value: u64) -> Message {
-        encode_key(field, WireType::Varint, &mut self.0);
-        encode_varint(value, &mut self.0);
-        self
-    }
+/// The start or end of a slice, or an instant.
+#[derive(Message)]
+struct TrackEvent {
+    #[prost(uint64, tag = 9)]
+    kind: u64,
+    #[prost(uint64, optional, tag = 10)]
+    name_iid: Option<u64>,
+    #[prost(uint64, tag = 11)]
+    track_uuid: u64,
+    #[prost(string, optional, tag = 23)]
+    name: Option<String>,
+}
 
-    fn bytes(mut self, field: u32, bytes: &[u8]) -> Message {
-        encode_key(field, WireType::LengthDelimited, &mut self.0);
-        encode_varint(bytes.len() as u64, &mut self.0);
-        self.0.extend(bytes);
-        self
-    }
+/// Gives a name the number by which later events refer to it.
+#[derive(Message)]
+struct InternedData {
+    #[prost(message, optional, tag = 2)]
+    event_name: Option<EventName>,
+}
 
-    fn write_as_packet(self, flags: u64, out: &mut Vec<u8>) {
-        let packet = self.number(packet::SEQUENCE_ID, SEQUENCE).number(packet::SEQUENCE_FLAGS, flags);
-        out.extend(Message::default().bytes(TRACE_PACKET, &packet.0).0);
+/// A name and its number.
+#[derive(Message)]
+struct EventName {
+    #[prost(uint64, optional, tag = 1)]
+    iid: Option<u64>,
+    #[prost(string, optional, tag = 2)]
+    name: Option<String>,
+}
+
+/// Says whose a track is.
+#[derive(Message)]
+struct TrackDescriptor {
+    #[prost(uint64, tag = 1)]
+    uuid: u64,
+    #[prost(message, optional, tag = 3)]
+    process: Option<TaskDescriptor>,
+    #[prost(message, optional, tag = 4)]
+    thread: Option<TaskDescriptor>,
+}
+
+/// A `ProcessDescriptor` or a `ThreadDescriptor`, whose fields do not clash.
+#[derive(Message)]
+struct TaskDescriptor {
+    #[prost(uint64, optional, tag = 1)]
+    pid: Option<u64>,
+    #[prost(uint64, optional, tag = 2)]
+    tid: Option<u64>,
+    #[prost(string, optional, tag = 5)]
+    thread_name: Option<String>,
+    #[prost(string, optional, tag = 6)]
+    process_name: Option<String>,
+}
+
+impl TracePacket {
+    fn write(self, sequence_flags: u64, out: &mut Vec<u8>) {
+        out.push((TRACE_PACKET << 3) as u8 | LENGTH_DELIMITED);
+        out.extend(TracePacket { sequence_id: SEQUENCE, sequence_flags, ..self }.encode_length_delimited_to_vec());
     }
 }
 
 pub fn head() -> Vec<u8> {
     let mut head = Vec::new();
-    Message::default().write_as_packet(packet::STATE_CLEARED, &mut head);
+    TracePacket::default().write(packet::STATE_CLEARED, &mut head);
     head
 }
 
@@ -86,36 +124,33 @@ pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
 }
 
 fn write_rare(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
-    let new = Message::default;
-    let mut write = |message: Message| message.write_as_packet(packet::NEEDS_STATE, out);
     match *item {
         SelectedItem::Track(track) => {
             let ((pid, tid), (process_name, thread_name)) = (ids_of(&track), names_of(session, &track));
-            let process = new().number(descriptor::PID, pid).bytes(descriptor::PROCESS_NAME, process_name.as_bytes());
-            let thread = new().number(descriptor::PID, pid).number(descriptor::TID, tid);
-            let thread = thread.bytes(descriptor::THREAD_NAME, thread_name.as_bytes());
-            let tracks =
-                [(PROCESSES + pid, descriptor::PROCESS, process), (uuid(track.number), descriptor::THREAD, thread)];
-            for (uuid, field, owner) in tracks {
-                write(
-                    new().bytes(
-                        packet::TRACK_DESCRIPTOR,
-                        &new().number(descriptor::UUID, uuid).bytes(field, &owner.0).0,
-                    ),
-                );
+            let task = || TaskDescriptor { pid: Some(pid), ..Default::default() };
+            let process = Some(TaskDescriptor { process_name: Some(process_name.into()), ..task() });
+            let thread = Some(TaskDescriptor { tid: Some(tid), thread_name: Some(thread_name.into()), ..task() });
+            for (uuid, process, thread) in [(PROCESSES + pid, process, None), (uuid(track.number), None, thread)] {
+                let track_descriptor = Some(TrackDescriptor { uuid, process, thread });
+                TracePacket { track_descriptor, ..Default::default() }.write(packet::NEEDS_STATE, out);
             }
         }
         SelectedItem::Name(id, function) => {
-            let name = new().number(interned::IID, id).bytes(interned::NAME, function.name(session).as_bytes());
-            write(new().bytes(packet::INTERNED_DATA, &new().bytes(interned::EVENT_NAMES, &name.0).0));
+            let event_name = Some(EventName { iid: Some(id), name: Some(function.name(session).into()) });
+            let interned_data = Some(InternedData { event_name });
+            TracePacket { interned_data, ..Default::default() }.write(packet::NEEDS_STATE, out);
         }
         SelectedItem::Mark { track, time, mark, .. } => {
-            let instant = new().number(event::TYPE, event::INSTANT).number(event::TRACK_UUID, uuid(track));
-            let instant = instant.bytes(event::NAME, describe(session, mark).as_bytes());
-            write(new().number(packet::TIMESTAMP, time).bytes(packet::TRACK_EVENT, &instant.0));
+            write_event(track, time, event::INSTANT, None, Some(describe(session, mark)), out);
         }
         SelectedItem::Begin { .. } | SelectedItem::End { .. } => {}
     }
+}
+
+#[inline(never)]
+fn write_event(track: usize, time: u64, kind: u64, name_iid: Option<u64>, name: Option<String>, out: &mut Vec<u8>) {
+    let track_event = Some(TrackEvent { kind, name_iid, track_uuid: uuid(track), name });
+    TracePacket { timestamp: Some(time), track_event, ..Default::default() }.write(packet::NEEDS_STATE, out);
 }
 
 fn uuid(track: usize) -> u64 {
@@ -123,18 +158,18 @@ fn uuid(track: usize) -> u64 {
 }
 
 /// Writes a packet in which every key and every length takes one byte, and no number more than eight.
-struct Short<'a> {
-    bytes: &'a mut [u8; Short::ROOM + 8],
+struct ShortPacket<'a> {
+    bytes: &'a mut [u8; ShortPacket::ROOM + 8],
     length: usize,
 }
 
-impl Short<'_> {
+impl ShortPacket<'_> {
     const ROOM: usize = 64;
     const NUMBERS_BELOW: u64 = 1 << 56;
 
     #[inline(always)]
     fn byte(&mut self, byte: u8) {
-        self.bytes[self.length % Short::ROOM] = byte;
+        self.bytes[self.length % ShortPacket::ROOM] = byte;
         self.length += 1;
     }
 
@@ -147,14 +182,14 @@ impl Short<'_> {
         let sevens = quarters & 0x007f_007f_007f_007f | quarters << 1 & 0x7f00_7f00_7f00_7f00;
         let last = (sevens | 1).ilog2() / 8;
         let word = sevens | 0x8080_8080_8080_8080 & ((1 << (8 * last)) - 1);
-        self.bytes[self.length % Short::ROOM..][..8].copy_from_slice(&word.to_le_bytes());
+        self.bytes[self.length % ShortPacket::ROOM..][..8].copy_from_slice(&word.to_le_bytes());
         self.length += last as usize + 1;
     }
 
     /// Starts a message that runs to the end of the packet, and returns where its length goes.
     #[inline(always)]
     fn open(&mut self, field: u32) -> usize {
-        self.byte((field << 3) as u8 | WireType::LengthDelimited as u8);
+        self.byte((field << 3) as u8 | LENGTH_DELIMITED);
         self.length += 1;
         self.length - 1
     }
@@ -163,46 +198,41 @@ impl Short<'_> {
 /// Nearly all packets are these.
 #[inline(always)]
 fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
-    if time >= Short::NUMBERS_BELOW {
-        return write_late_edge(track, time, name, out);
+    let kind = if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END };
+    // A clock that has run for more than two years, as a wall clock has, gives longer numbers.
+    if time >= ShortPacket::NUMBERS_BELOW {
+        return write_event(track, time, kind, name, None, out);
     }
     let start = out.len();
-    out.extend_from_slice(&[0; Short::ROOM + 8]);
+    out.extend_from_slice(&[0; ShortPacket::ROOM + 8]);
     let Some(bytes) = out.last_chunk_mut() else { return };
-    let mut short = Short { bytes, length: 0 };
+    let mut short = ShortPacket { bytes, length: 0 };
     let whole = short.open(TRACE_PACKET);
     short.number(packet::SEQUENCE_ID, SEQUENCE);
     short.number(packet::SEQUENCE_FLAGS, packet::NEEDS_STATE);
     short.number(packet::TIMESTAMP, time);
     let inner = short.open(packet::TRACK_EVENT);
-    short.number(event::TYPE, if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END });
+    short.number(event::TYPE, kind);
     short.number(event::TRACK_UUID, uuid(track));
     if let Some(name) = name {
         short.number(event::NAME_IID, name);
     }
     for at in [whole, inner] {
-        short.bytes[at % Short::ROOM] = (short.length - at - 1) as u8;
+        short.bytes[at % ShortPacket::ROOM] = (short.length - at - 1) as u8;
     }
     let end = start + short.length;
     out.truncate(end);
-}
-
-/// For a clock that has run for more than two years, as a wall clock has.
-#[inline(never)]
-fn write_late_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
-    let kind = if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END };
-    let edge = Message::default().number(event::TYPE, kind).number(event::TRACK_UUID, uuid(track));
-    let edge = name.into_iter().fold(edge, |edge, name| edge.number(event::NAME_IID, name));
-    let packet = Message::default().number(packet::TIMESTAMP, time).bytes(packet::TRACK_EVENT, &edge.0);
-    packet.write_as_packet(packet::NEEDS_STATE, out);
 }
 
 #[cfg(test)]
 #[test]
 fn short_numbers_are_as_prost_writes_them() {
     for value in (0..56).flat_map(|shift| [1 << shift, (2 << shift) - 1, 0x9e_3779_b97f_4a7c >> shift]).chain([0]) {
-        let mut short = Short { bytes: &mut [0; _], length: 0 };
+        let mut short = ShortPacket { bytes: &mut [0; _], length: 0 };
         short.number(packet::TIMESTAMP, value);
-        assert_eq!(short.bytes[..short.length], Message::default().number(packet::TIMESTAMP, value).0);
+        assert_eq!(
+            short.bytes[..short.length],
+            TracePacket { timestamp: Some(value), ..TracePacket::default() }.encode_to_vec()
+        );
     }
 }

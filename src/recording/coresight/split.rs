@@ -7,12 +7,12 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use unspool_coresight::frames::{self, FRAME, Output};
 
 use crate::recording::Bytes;
+use crate::threads::ThreadPool;
 
 const SLICE: usize = 256 << 10;
 /// More trace than this goes to a temporary file.
@@ -136,7 +136,7 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<SourcePart>> {
     let starts = |(index, buffer): (usize, &Bytes)| (0..buffer.len()).step_by(SLICE).map(move |start| (index, start));
     let starts: Vec<_> = buffers.iter().enumerate().flat_map(starts).collect();
     let total: usize = buffers.iter().map(|buffer| buffer.len()).sum();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(total / SLICE + 1);
+    let threads = if total < SLICE { ThreadPool::new(1) } else { ThreadPool::installed() };
     let is_large = total > 16 * IN_MEMORY;
 
     let count = |_: &mut (), &(buffer, start): &(usize, usize)| {
@@ -144,7 +144,7 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<SourcePart>> {
         is_large.then(|| buffers[buffer].release(start..start + SLICE));
         slices
     };
-    let mut slices: Vec<FrameSlice> = in_parallel(&starts, threads, || (), count).into_iter().flatten().collect();
+    let mut slices: Vec<FrameSlice> = threads.map(&starts, || (), count).into_iter().flatten().collect();
     let mut parts = lay_out(&mut slices);
     let mut end = 0;
     for (_, range) in &mut parts {
@@ -168,7 +168,7 @@ pub(super) fn split(buffers: &[Bytes]) -> io::Result<Vec<SourcePart>> {
         sorter.current.clear();
         written
     };
-    in_parallel(&slices, threads, sorter, write).into_iter().collect::<io::Result<()>>()?;
+    threads.map(&slices, sorter, write).into_iter().collect::<io::Result<()>>()?;
     let bytes = store.finish()?;
     let part = |((buffer, offset, trace_id), range)| SourcePart { buffer, offset, trace_id, bytes: bytes.slice(range) };
     Ok(parts.into_iter().map(part).collect())
@@ -221,29 +221,6 @@ fn lay_out(slices: &mut [FrameSlice]) -> Vec<PartLayout> {
         }
     }
     parts
-}
-
-/// The results of `work` for each item, in order. Each thread has a state of its own.
-fn in_parallel<T: Sync, S, R: Send>(
-    items: &[T],
-    threads: usize,
-    state: impl Fn() -> S + Sync,
-    work: impl Fn(&mut S, &T) -> R + Sync,
-) -> Vec<R> {
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    let run = || {
-        let mut state = state();
-        let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let own: Vec<_> = indexes.map_while(|index| Some((index, work(&mut state, items.get(index)?)))).collect();
-        results.lock().extend(own);
-    };
-    std::thread::scope(|scope| {
-        (1..threads).for_each(|_| drop(scope.spawn(run)));
-        run();
-    });
-    let mut results = results.into_inner();
-    results.sort_unstable_by_key(|&(index, _)| index);
-    results.into_iter().map(|(_, result)| result).collect()
 }
 
 #[cfg(test)]

@@ -1,41 +1,48 @@
 //! The line of one sample, field by field in perf's order.
 
-use unspool_flow::{Address, Flags};
+use unspool_flow::{Address, Flags, Isa};
 
 use super::fields::Fields;
 use super::head::{self, Heads};
-use super::instruction::Disassembly;
+use super::instruction::DisassemblyCache;
 use super::layout::EventLayout;
+use super::lookups::Lookups;
 use super::{flags, notes};
-use crate::analysis::{AddrLocation, Resolver, Stamp};
+use crate::analysis::Stamp;
+use crate::output::disassembly::write_bytes;
 use crate::output::script::edits::{Draft, Edit, Rule, Times};
-use crate::output::script::source::SourceFields;
 use crate::output::script::stacks::brstack;
-use crate::output::script::stacks::chains::FrameText;
-use crate::output::script::stacks::listing::Runs;
-use crate::output::script::{Script, ScriptForm};
+use crate::output::script::stacks::chains::FrameCache;
+use crate::output::script::stacks::listing::ListingCache;
+use crate::output::script::{Script, ScriptForm, json};
 use crate::output::sideband::write_tracepoint;
 use crate::output::text::Text;
 use crate::synth::{Sample, SampleKind};
 
 /// Writes samples into a draft.
-pub struct Lines<'a> {
+pub struct LineWriter<'a> {
     pub script: &'a Script<'a>,
     pub draft: Draft,
-    pub resolver: Resolver<'a>,
-    pub source: SourceFields<'a>,
-    pub frames: FrameText,
-    pub runs: Runs,
-    pub disassembly: Disassembly,
+    pub lookups: Lookups<'a>,
+    frames: FrameCache,
+    pub listings: ListingCache,
+    pub disassembly: DisassemblyCache,
     heads: Heads,
     bare_entries: brstack::BareEntries,
 }
 
-impl<'a> Lines<'a> {
-    pub fn new(script: &'a Script<'a>) -> Lines<'a> {
-        let (resolver, source, heads) = (Resolver::new(script.session), SourceFields::new(script), Heads::new());
-        let (draft, frames, runs, disassembly, bare_entries) = Default::default();
-        Lines { script, draft, resolver, source, frames, runs, disassembly, heads, bare_entries }
+impl<'a> LineWriter<'a> {
+    pub fn new(script: &'a Script<'a>) -> LineWriter<'a> {
+        LineWriter {
+            script,
+            draft: Draft::default(),
+            lookups: Lookups::new(script),
+            frames: FrameCache::default(),
+            listings: ListingCache::default(),
+            disassembly: DisassemblyCache::default(),
+            heads: Heads::new(),
+            bare_entries: brstack::BareEntries::default(),
+        }
     }
 
     /// Everything up to and including the time.
@@ -56,21 +63,11 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// Looks an address up only if the fields will show what it finds, since that loads symbols.
-    #[inline]
-    pub fn spot(&mut self, fields: Fields, sample: &Sample<'_>, address: Address) -> AddrLocation<'a> {
-        if fields.intersects(Fields::SYM | Fields::DSO | Fields::DSOFF | Fields::SRCLINE) {
-            self.resolver.resolve(sample.stamp.task, address)
-        } else {
-            AddrLocation::default()
-        }
-    }
-
     pub fn write_sample(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let gate = (!self.script.options.graph_functions.is_empty()).then(|| self.open_graph_gate(sample, layout));
         match self.script.options.form {
             ScriptForm::Text => self.write_text(sample, layout),
-            ScriptForm::Json => self.write_json_sample(sample, layout),
+            ScriptForm::Json => json::write_sample(self, sample, layout),
         }
         gate.into_iter().for_each(|gate| self.draft.close_gate(gate));
     }
@@ -93,8 +90,8 @@ impl<'a> Lines<'a> {
         }
         self.draft.text.push(b'\n');
         if layout.fields.contains(Fields::SRCCODE) {
-            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
-            self.source.write_code(&mut self.draft, sample.stamp.task.thread(), location);
+            let location = self.lookups.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.lookups.source.write_code(&mut self.draft, sample.stamp.task.thread(), location);
         }
     }
 
@@ -136,7 +133,7 @@ impl<'a> Lines<'a> {
                 fields,
                 sample,
                 self.script.places,
-                &mut self.resolver,
+                &mut self.lookups.resolver,
                 &mut self.bare_entries,
             );
         }
@@ -150,11 +147,35 @@ impl<'a> Lines<'a> {
             return;
         }
         if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain) {
-            return self.write_callchain(sample, chain, layout.fields);
+            return self.frames.write(&mut self.draft.text, &mut self.lookups, sample, chain, layout.fields);
         }
-        let spot = self.spot(layout.fields, sample, sample.ip);
+        let spot = self.lookups.spot(layout.fields, sample, sample.ip);
         self.draft.text.push(b' ');
         self.script.places.write(&mut self.draft.text, layout.fields, sample.ip, &spot);
+    }
+
+    #[inline]
+    fn write_instruction(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
+        let fields = layout.fields;
+        if fields.intersects(Fields::INSN | Fields::INSNLEN) {
+            let mut bytes = [0; Isa::LONGEST];
+            let code = self.lookups.resolver.instruction(sample.stamp.task, sample.ip, sample.length, &mut bytes);
+            let out = &mut self.draft.text;
+            if fields.contains(Fields::INSNLEN) {
+                out.text(" ilen: ");
+                out.decimal(code.len(), 0);
+            }
+            if fields.contains(Fields::INSN) && !code.is_empty() {
+                out.text(" insn: ");
+                write_bytes(out, code);
+            }
+        }
+        if fields.contains(Fields::DISASM) {
+            self.disassembly.write(&mut self.draft.text, &mut self.lookups, sample, "\t\t");
+        }
+        if fields.intersects(Fields::LISTINGS) {
+            self.listings.write(&mut self.draft, &mut self.lookups, sample, layout, fields);
+        }
     }
 
     /// A call chain has one for each frame instead.
@@ -162,15 +183,15 @@ impl<'a> Lines<'a> {
     fn write_source_line(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if layout.fields.contains(Fields::SRCLINE | Fields::IP) && !(layout.has_callchain && sample.callchain.is_some())
         {
-            let location = self.resolver.resolve(sample.stamp.task, sample.ip).location;
-            self.source.write_line(&mut self.draft.text, "\n  ", location);
+            let location = self.lookups.resolver.resolve(sample.stamp.task, sample.ip).location;
+            self.lookups.source.write_line(&mut self.draft.text, "\n  ", location);
         }
     }
 
     #[inline]
     fn write_addr(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         let fields = if layout.symbolises_addr { layout.fields } else { Fields::empty() };
-        let spot = self.spot(fields, sample, sample.addr);
+        let spot = self.lookups.spot(fields, sample, sample.addr);
         self.script.places.write(&mut self.draft.text, fields, sample.addr, &spot);
     }
 
@@ -186,22 +207,8 @@ impl<'a> Lines<'a> {
         }
     }
 
-    /// The function that a branch enters or leaves, and the address in it.
-    #[inline]
-    pub fn function_of(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> (Option<&'a str>, Address) {
-        let (address, has_symbol) = match sample.flags {
-            flags if flags.intersects(Flags::CALL | Flags::TRACE_BEGIN) => (sample.addr, layout.symbolises_addr),
-            flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
-            _ => return (None, Address::NONE),
-        };
-        (
-            self.resolver.resolve(sample.stamp.task, address).symbol.filter(|_| has_symbol).map(|symbol| symbol.name()),
-            address,
-        )
-    }
-
     fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> usize {
-        let name = self.function_of(sample, layout).0;
+        let name = self.lookups.function_of(sample, layout).0;
         let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
         self.draft.open_gate(Rule::Graph {
             thread: sample.stamp.task.thread(),
@@ -212,12 +219,12 @@ impl<'a> Lines<'a> {
 
     fn write_call_indent(&mut self, sample: &Sample<'_>, layout: &EventLayout) {
         if layout.fields & (Fields::DSO | Fields::IP | Fields::ADDR) == Fields::DSO {
-            let spot = self.resolver.resolve(sample.stamp.task, sample.ip);
+            let spot = self.lookups.resolver.resolve(sample.stamp.task, sample.ip);
             self.script.places.write_source_file(&mut self.draft.text, &spot);
         }
         // A return lines up with its call.
         let indent = 4 * (sample.depth.unwrap_or(0) + usize::from(sample.flags.contains(Flags::RETURN)));
-        let (name, address) = self.function_of(sample, layout);
+        let (name, address) = self.lookups.function_of(sample, layout);
         let out = &mut self.draft.text;
         let start = out.len();
         if address != Address::NONE {

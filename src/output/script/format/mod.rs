@@ -6,6 +6,7 @@ pub mod head;
 pub mod instruction;
 pub mod layout;
 pub mod line;
+pub mod lookups;
 pub mod notes;
 pub mod places;
 pub mod records;

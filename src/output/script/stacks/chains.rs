@@ -9,7 +9,7 @@ use crate::analysis::AddrLocation;
 use crate::dso::{Dso, InlineFrame, Line};
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
-use crate::output::script::format::line::Lines;
+use crate::output::script::format::lookups::Lookups;
 use crate::output::text::Text;
 use crate::output::unwinding;
 use crate::synth::{Sample, context};
@@ -17,16 +17,18 @@ use crate::synth::{Sample, context};
 /// When the text of all frames outgrows this, it is dropped and rendered again.
 const MOST_TEXT: usize = 16 << 20;
 
+/// Where the lines of one frame lie in the cache.
 #[derive(Clone)]
-struct Rendered {
+struct RenderedFrame {
     text: Range<usize>,
     ends_chain: bool,
 }
 
+/// The lines of the frames that have been printed.
 #[derive(Default)]
-pub struct FrameText {
+pub struct FrameCache {
     /// By generation, address, whether that is said to be in user space, and fields.
-    known: FxHashMap<(u64, Address, bool, Fields), Rendered>,
+    known: FxHashMap<(u64, Address, bool, Fields), RenderedFrame>,
     text: Vec<u8>,
 }
 
@@ -64,28 +66,31 @@ impl Script<'_> {
     }
 }
 
-impl Lines<'_> {
-    pub fn write_callchain(&mut self, sample: &Sample<'_>, chain: &[u64], fields: Fields) {
-        if self.frames.text.len() > MOST_TEXT {
-            self.frames = FrameText::default();
+impl FrameCache {
+    pub fn write(
+        &mut self,
+        out: &mut Vec<u8>,
+        lookups: &mut Lookups<'_>,
+        sample: &Sample<'_>,
+        chain: &[u64],
+        fields: Fields,
+    ) {
+        if self.text.len() > MOST_TEXT {
+            *self = FrameCache::default();
         }
-        let generation = self.resolver.generation(sample.stamp.task);
-        self.draft.text.push(b'\n');
-        for (address, is_user) in self.script.frames_of(sample, chain) {
+        let generation = lookups.resolver.generation(sample.stamp.task);
+        out.push(b'\n');
+        for (address, is_user) in lookups.script.frames_of(sample, chain) {
             let key = (generation, address, is_user, fields);
-            let frame = self.frames.known.get(&key).cloned().unwrap_or_else(|| {
-                let (start, spot) = (self.frames.text.len(), self.resolver.resolve(sample.stamp.task, address));
+            let frame = self.known.get(&key).cloned().unwrap_or_else(|| {
+                let (start, spot) = (self.text.len(), lookups.resolver.resolve(sample.stamp.task, address));
                 // A walk along frame pointers that are none ends in any number at all, even a kernel's address.
-                let is_stray = is_user && spot.dso(self.script.session).is_some_and(Dso::is_kernel);
+                let is_stray = is_user && spot.dso(lookups.script.session).is_some_and(Dso::is_kernel);
                 let spot = if is_stray { AddrLocation::default() } else { spot };
-                let ends_chain = self.render_frame(address, &spot, fields);
-                self.frames
-                    .known
-                    .entry(key)
-                    .or_insert(Rendered { text: start..self.frames.text.len(), ends_chain })
-                    .clone()
+                let ends_chain = self.render_frame(lookups, address, &spot, fields);
+                self.known.entry(key).or_insert(RenderedFrame { text: start..self.text.len(), ends_chain }).clone()
             });
-            self.draft.text.extend_from_slice(&self.frames.text[frame.text]);
+            out.extend_from_slice(&self.text[frame.text]);
             if frame.ends_chain {
                 break;
             }
@@ -93,8 +98,14 @@ impl Lines<'_> {
     }
 
     /// Returns whether the chain ends here.
-    fn render_frame(&mut self, address: Address, spot: &AddrLocation<'_>, fields: Fields) -> bool {
-        let (script, out) = (self.script, &mut self.frames.text);
+    fn render_frame(
+        &mut self,
+        lookups: &mut Lookups<'_>,
+        address: Address,
+        spot: &AddrLocation<'_>,
+        fields: Fields,
+    ) -> bool {
+        let (script, out) = (lookups.script, &mut self.text);
         let (inlined, call) = script.inlined_at(spot);
         for InlineFrame { function, line, .. } in &inlined {
             out.push(b'\t');
@@ -118,7 +129,7 @@ impl Lines<'_> {
         match call {
             _ if !fields.contains(Fields::SRCLINE) => {}
             Some(line) => out.text(&format!("\n  {}", script.line_text(&line))),
-            None => self.source.write_line(out, "\n  ", spot.location),
+            None => lookups.source.write_line(out, "\n  ", spot.location),
         }
         out.push(b'\n');
         script.stops_at(spot.symbol.map(|symbol| symbol.name()))

@@ -5,10 +5,11 @@
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::runs::{ListedRun, Renderer, RunEnding, RunLabel, RunMark, RunStore, TextSpan};
+use super::runs::{ListedRun, RunEnding, RunLabel, RunMark, RunRenderer, RunStore, TextSpan};
+use crate::output::script::edits::Draft;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::layout::EventLayout;
-use crate::output::script::format::line::Lines;
+use crate::output::script::format::lookups::Lookups;
 use crate::output::text::Text;
 use crate::recording::BranchFlags;
 use crate::synth::Sample;
@@ -18,19 +19,12 @@ const MOST_BYTES: usize = 64 << 20;
 /// How far to list if the sample lies before the last branch's target.
 const BYTES_AHEAD: u64 = 128;
 
+/// The text of the runs that have been listed.
 #[derive(Default)]
-pub struct Runs {
+pub struct ListingCache {
     /// By generation, span and fields.
     known: FxHashMap<(u64, TextSpan, Fields), ListedRun>,
     store: RunStore,
-}
-
-impl Runs {
-    fn bytes(&self) -> usize {
-        self.known.len() * size_of::<(u64, TextSpan, Fields, ListedRun)>()
-            + self.store.text.len()
-            + size_of_val(&*self.store.marks)
-    }
 }
 
 /// What one sample's listing carries from run to run.
@@ -42,15 +36,34 @@ struct ListingProgress<'s> {
     cycles: u64,
 }
 
-impl Lines<'_> {
-    pub fn write_listing(&mut self, sample: &Sample<'_>, layout: &EventLayout, fields: Fields) {
-        let most = self.script.options.max_blocks.map_or(usize::MAX, |blocks| blocks.get().saturating_add(1));
+impl ListingCache {
+    fn bytes(&self) -> usize {
+        self.known.len() * size_of::<(u64, TextSpan, Fields, ListedRun)>()
+            + self.store.text.len()
+            + size_of_val(&*self.store.marks)
+    }
+
+    pub fn write(
+        &mut self,
+        draft: &mut Draft,
+        lookups: &mut Lookups<'_>,
+        sample: &Sample<'_>,
+        layout: &EventLayout,
+        fields: Fields,
+    ) {
+        let most = lookups.script.options.max_blocks.map_or(usize::MAX, |blocks| blocks.get().saturating_add(1));
         let entries = &sample.branches[..sample.branches.len().min(most)];
         let (Some(newest), Some(oldest)) = (entries.first(), entries.last()) else { return };
-        let (machine, generation) = (&self.script.session.machine, self.resolver.generation(sample.stamp.task));
+        let (machine, generation) = (&lookups.script.session.machine, lookups.resolver.generation(sample.stamp.task));
         let progress = &mut ListingProgress { sample, fields, generation, label: None, cycles: 0 };
-        self.draft.text.push(b'\n');
-        self.write_run(progress, TextSpan::new(oldest.from, oldest.from, RunEnding::First), oldest.flags);
+        draft.text.push(b'\n');
+        self.write_run(
+            draft,
+            lookups,
+            progress,
+            TextSpan::new(oldest.from, oldest.from, RunEnding::First),
+            oldest.flags,
+        );
 
         let mut older = entries.len() - 1;
         while older > 0 {
@@ -62,16 +75,18 @@ impl Lines<'_> {
                 older -= 1;
             }
             let span = TextSpan::new(start, entries[older].from, RunEnding::Branch);
-            self.write_run(progress, span, entries[older].flags);
+            self.write_run(draft, lookups, progress, span, entries[older].flags);
         }
 
         if newest.from != sample.ip && !newest.flags.abort() {
             let (start, flags) = (newest.to, BranchFlags::default());
             let end = if sample.ip < start { start + BYTES_AHEAD } else { sample.ip };
             let ending = RunEnding::Sample { is_at_end: end == sample.ip, stops_at_jumps: layout.has_every_branch };
-            let isa = sample.block.map(|block| self.script.session.graphs.region(block).isa);
-            if !self.write_run(progress, TextSpan { start, end, ending, isa }, flags) {
+            let isa = sample.block.map(|block| lookups.script.session.graphs.region(block).isa);
+            if !self.write_run(draft, lookups, progress, TextSpan { start, end, ending, isa }, flags) {
                 self.write_run(
+                    draft,
+                    lookups,
                     progress,
                     TextSpan { start: sample.ip, end: sample.ip, ending: RunEnding::Alone, isa },
                     flags,
@@ -82,19 +97,25 @@ impl Lines<'_> {
 
     /// `flags` are those of the branch that ends it. Returns whether there was code to list.
     #[inline]
-    fn write_run(&mut self, progress: &mut ListingProgress<'_>, span: TextSpan, flags: BranchFlags) -> bool {
-        let Lines { script, draft, resolver, source, runs, .. } = self;
+    fn write_run(
+        &mut self,
+        draft: &mut Draft,
+        lookups: &mut Lookups<'_>,
+        progress: &mut ListingProgress<'_>,
+        span: TextSpan,
+        flags: BranchFlags,
+    ) -> bool {
         let ListingProgress { sample, fields, generation, .. } = *progress;
         let key = (generation, span, fields);
-        let run = runs.known.get(&key).cloned().unwrap_or_else(|| {
-            if runs.bytes() > MOST_BYTES {
-                *runs = Runs::default();
+        let run = self.known.get(&key).cloned().unwrap_or_else(|| {
+            if self.bytes() > MOST_BYTES {
+                *self = ListingCache::default();
             }
-            let run = Renderer::new(script, resolver, source, sample.stamp.task, fields, &mut runs.store).render(span);
-            runs.known.insert(key, run.clone());
+            let run = RunRenderer::new(lookups, sample.stamp.task, fields, &mut self.store).render(span);
+            self.known.insert(key, run.clone());
             run
         });
-        let (RunStore { text, marks, .. }, mut copied) = (&runs.store, run.text.start as usize);
+        let (RunStore { text, marks, .. }, mut copied) = (&self.store, run.text.start as usize);
         for (at, mark) in &marks[run.marks.start as usize..run.marks.end as usize] {
             match mark {
                 RunMark::Label { label, .. } if progress.label != Some(*label) => {
@@ -107,7 +128,9 @@ impl Lines<'_> {
             match *mark {
                 RunMark::Label { end, .. } => copied = end,
                 RunMark::Verdict { instructions } => write_verdict(&mut draft.text, flags, instructions, progress),
-                RunMark::Source(location) => source.write_code(draft, sample.stamp.task.thread(), Some(location)),
+                RunMark::Source(location) => {
+                    lookups.source.write_code(draft, sample.stamp.task.thread(), Some(location))
+                }
             }
         }
         draft.text.extend_from_slice(&text[copied..run.text.end as usize]);

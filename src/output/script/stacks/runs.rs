@@ -10,6 +10,7 @@ use crate::machine::{DsoId, Location};
 use crate::output::disassembly::{Disassembler, code_before, write_bytes};
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
+use crate::output::script::format::lookups::Lookups;
 use crate::output::script::source::SourceFields;
 use crate::output::text::{Text, padded_hex};
 
@@ -77,7 +78,8 @@ pub struct ListedRun {
     pub has_code: bool,
 }
 
-pub struct Renderer<'r, 'a> {
+/// Renders one run into a store.
+pub struct RunRenderer<'r, 'a> {
     script: &'a Script<'a>,
     resolver: &'r mut Resolver<'a>,
     source: &'r mut SourceFields<'a>,
@@ -89,16 +91,14 @@ pub struct Renderer<'r, 'a> {
     store: &'r mut RunStore,
 }
 
-impl<'r, 'a> Renderer<'r, 'a> {
+impl<'r, 'a> RunRenderer<'r, 'a> {
     pub fn new(
-        script: &'a Script<'a>,
-        resolver: &'r mut Resolver<'a>,
-        source: &'r mut SourceFields<'a>,
+        Lookups { script, resolver, source }: &'r mut Lookups<'a>,
         task: Task,
         fields: Fields,
         store: &'r mut RunStore,
     ) -> Self {
-        Renderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, store }
+        RunRenderer { script, resolver, source, task, fields, label: None, labelled_until: Address::NONE, store }
     }
 
     pub fn render(mut self, span: TextSpan) -> ListedRun {
