@@ -19,7 +19,7 @@ use crate::output::unmatched::Unmatched;
 /// Show a function's instructions among its source lines, with exact counts and where its branches went
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool annotate -i perf.data handle_request")]
-pub struct Arguments {
+pub struct AnnotateArguments {
     /// The function, demangled or not [default: those that ran the most instructions]
     symbol: Option<String>,
     /// How many functions to show if none is named
@@ -42,7 +42,7 @@ pub struct Arguments {
     dsos: Vec<String>,
 }
 
-impl Arguments {
+impl AnnotateArguments {
     pub fn run(self) -> Result<()> {
         let session = self.input.open()?;
         require_trace(&session, " to count instructions from")?;

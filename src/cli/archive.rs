@@ -16,7 +16,7 @@ use crate::recording::files;
 /// Pack a recording with the files that it needs, so that -i reads it on any machine
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool archive -i perf.data -o run.tar")]
-pub struct Arguments {
+pub struct ArchiveArguments {
     /// The tar file to write, or - for standard output
     #[arg(short, long, value_name = "FILE", conflicts_with_all = ["raw_pt", "trace_id"])]
     output: PathBuf,
@@ -27,7 +27,7 @@ pub struct Arguments {
     input: InputOptions,
 }
 
-impl Arguments {
+impl ArchiveArguments {
     pub fn run(self) -> Result<()> {
         spare_terminal(&self.output, "an archive")?;
         let (recording, read) = files::noting(|| self.input.recording());

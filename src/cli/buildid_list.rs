@@ -10,12 +10,12 @@ use crate::output::sideband::write_build_ids;
 /// List the build IDs of the files in a recording
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool buildid-list -i perf.data")]
-pub struct Arguments {
+pub struct BuildidListArguments {
     #[command(flatten)]
     input: InputOptions,
 }
 
-impl Arguments {
+impl BuildidListArguments {
     pub fn run(self) -> Result<()> {
         let session = self.input.open()?;
         let mut text = Vec::new();

@@ -16,7 +16,7 @@ use crate::output::unmatched::{NameKind, Unmatched};
 /// Count the calls of a function, show how long they took, and why the slowest was slow
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool calls handle_request -i perf.data")]
-pub struct Arguments {
+pub struct CallsArguments {
     /// The function, as `unspool script` names it or as it is mangled
     function: String,
     /// How many of the slowest calls to list
@@ -62,7 +62,7 @@ pub fn why_no_calls(session: &Session, filter: &Filter, name: &str, calls: &Call
     }
 }
 
-impl Arguments {
+impl CallsArguments {
     pub fn run(self) -> Result<()> {
         let session = self.input.open()?;
         let (filter, name) = (self.filters.resolve(&session)?, self.function.trim());

@@ -23,7 +23,7 @@ use crate::output::unmatched::{NameKind, Unmatched};
 #[command(
     after_help = "Examples:\n  unspool diff old.data new.data\n  unspool diff good.data bad.data --first-divergence"
 )]
-pub struct Arguments {
+pub struct DiffArguments {
     /// The recording to compare with
     a: PathBuf,
     /// The recording whose changes are shown
@@ -54,7 +54,7 @@ fn thread_pair(text: &str) -> Result<[i32; 2], &'static str> {
     text.split_once(',').and_then(parse).ok_or("give a thread ID of A and one of B, such as 4000,4107")
 }
 
-impl Arguments {
+impl DiffArguments {
     pub fn run(self) -> Result<()> {
         let of_b = self.symfs_b.clone().map_or_else(|| self.decoding.clone(), |root| self.decoding.with_symfs(root));
         let sessions = [&self.decoding.open(&self.a)?, &of_b.open(&self.b)?];

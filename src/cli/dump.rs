@@ -16,7 +16,7 @@ use crate::recording::Stream;
 /// List the packets of a trace, with their offsets and bytes
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool dump -i perf.data -C 0")]
-pub struct Arguments {
+pub struct DumpArguments {
     /// List the sideband records first, as `script -D` does
     #[arg(long)]
     records: bool,
@@ -26,7 +26,7 @@ pub struct Arguments {
     cpus: CpuFilter,
 }
 
-impl Arguments {
+impl DumpArguments {
     pub fn run(self) -> Result<()> {
         dump(&self.input, &self.cpus, self.records)
     }

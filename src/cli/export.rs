@@ -17,7 +17,7 @@ use crate::output::unmatched::Unmatched;
 /// Write branches, calls and call paths to a SQLite database, with the tables and views of perf's export
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool export -i perf.data -o trace.db --last 10ms")]
-pub struct Arguments {
+pub struct ExportArguments {
     /// The database to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -27,7 +27,7 @@ pub struct Arguments {
     filters: ThreadFilters,
 }
 
-impl Arguments {
+impl ExportArguments {
     pub fn run(self) -> Result<()> {
         if is_stdout(&self.output) {
             bail!("cannot write to standard output: a database has to be a regular file");

@@ -18,7 +18,7 @@ use crate::synth::Itrace;
 /// Write a perf.data in which samples replace the trace, for perf, llvm-profgen and AutoFDO
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool inject -i perf.data -o lbr.data --itrace=i1000il --strip")]
-pub struct Arguments {
+pub struct InjectArguments {
     /// The new recording, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = "-")]
     output: PathBuf,
@@ -38,7 +38,7 @@ pub struct Arguments {
     filters: Filters,
 }
 
-impl Arguments {
+impl InjectArguments {
     pub fn run(self) -> Result<()> {
         spare_terminal(&self.output, "a recording")?;
         let mut itrace = Itrace::default();

@@ -21,7 +21,7 @@ use crate::synth::Itrace;
 /// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool profile -i perf.data --format bolt --binary ./server -o server.pa")]
-pub struct Arguments {
+pub struct ProfileArguments {
     /// A recording; several add up
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", num_args = 1..)]
     input: Vec<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Arguments {
     filters: Filters,
 }
 
-impl Arguments {
+impl ProfileArguments {
     pub fn run(mut self) -> Result<()> {
         self.input.iter().chain(&self.binary).for_each(|path| protect(path));
         if matches!(self.format, ProfileFormat::Pprof) {

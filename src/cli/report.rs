@@ -50,7 +50,7 @@ const TEXT_ONLY: [&str; 17] = [
 #[derive(Args)]
 #[command(after_help = "Examples:\n  unspool report -i perf.data --sort sym --percent-limit 1\n  \
     unspool report -i perf.data --html report.html")]
-pub struct Arguments {
+pub struct ReportArguments {
     /// Sample the trace with these letters, as `script` has them, instead of counting all of it
     #[arg(long, value_name = "LETTERS", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = Itrace::FOR_SAMPLING)]
@@ -110,7 +110,7 @@ pub struct Arguments {
     filters: Filters,
 }
 
-impl Arguments {
+impl ReportArguments {
     fn itrace(&self) -> Result<Option<Itrace>> {
         let mut itrace = Itrace::default();
         self.itrace.iter().try_for_each(|letters| itrace.add(letters))?;

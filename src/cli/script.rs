@@ -39,7 +39,7 @@ Which samples to make of the trace [default: cxwpoIe]
 /// Print a trace and its samples, with perf script's options and text
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool script -i perf.data --itrace=b -F tid,time,flags,ip,sym,addr --last 1ms")]
-pub struct Arguments {
+pub struct ScriptArguments {
     #[arg(long, value_name = "LETTERS", help = ITRACE_HELP, num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = Itrace::FOR_SCRIPT)]
     itrace: Vec<String>,
@@ -182,7 +182,7 @@ impl Shown {
     }
 }
 
-impl Arguments {
+impl ScriptArguments {
     /// The letters and fields that the `--*-trace` options stand for.
     fn shortcuts(&self) -> impl Iterator<Item = (&'static str, &'static str)> + Clone {
         let all = [

@@ -14,7 +14,7 @@ use crate::output::unmatched::Unmatched;
 /// Say what was recorded, count what ran, and list the gaps and the files needed
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool summary -i perf.data --json")]
-pub struct Arguments {
+pub struct SummaryArguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -24,7 +24,7 @@ pub struct Arguments {
     filters: TaskFilters,
 }
 
-impl Arguments {
+impl SummaryArguments {
     pub fn run(self) -> Result<()> {
         let (session, filter) = (self.input.open()?, self.filters.resolve()?);
         let summary = with_progress(&session, false, || Summary::new(&session, &filter));

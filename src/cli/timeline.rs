@@ -26,7 +26,7 @@ const MOST_TO_VIEW: u64 = 5_000_000;
 /// Write every call as a slice on its thread's track, for ui.perfetto.dev
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool timeline -i perf.data -o slow.pftrace --around handle_request")]
-pub struct Arguments {
+pub struct TimelineArguments {
     /// The file to write: Perfetto's protobuf, or Trace Event JSON if it ends in .json. - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
@@ -42,7 +42,7 @@ pub struct Arguments {
     filters: ThreadFilters,
 }
 
-impl Arguments {
+impl TimelineArguments {
     fn windows(&self, session: &Session, filter: &mut Filter) -> Result<Vec<RangeInclusive<u64>>> {
         let Some(name) = &self.around else {
             return Ok(filter.selection.times.iter().map(|range| range.start().0..=range.end().0).collect());

@@ -13,6 +13,7 @@ pub struct GapCount {
     pub stream: usize,
 }
 
+/// The totals and the gaps of one pass.
 #[derive(Clone, Debug, Default)]
 pub struct Health {
     pub instructions: u64,

@@ -18,6 +18,7 @@ pub struct Detail {
     pub cycles: bool,
 }
 
+/// The decoder of a stream, whichever hardware made it.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "segments keep their decoders in boxes")]
 pub enum AnyDecoder {

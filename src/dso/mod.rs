@@ -72,7 +72,6 @@ impl Dso {
             DsoOrigin::Anonymous { pid: Some(pid) } => format!("[JIT] tid {pid}"),
             _ => name.rsplit('/').next().unwrap_or(name).to_owned(),
         };
-        let (binary, symbols, lines, instruction_sets) = Default::default();
         Dso {
             name: name.to_owned(),
             short_name,
@@ -80,10 +79,10 @@ impl Dso {
             origin,
             root,
             finder: Arc::clone(finder),
-            binary,
-            symbols,
-            lines,
-            instruction_sets,
+            binary: Default::default(),
+            symbols: Default::default(),
+            lines: Default::default(),
+            instruction_sets: Default::default(),
             unwind: UnwindTables::default(),
             made_up: OnceLock::new(),
             wholes: OnceLock::new(),

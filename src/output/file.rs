@@ -52,7 +52,7 @@ fn stdout_file() -> io::Result<File> {
 }
 
 /// Where an output is while it is written.
-enum Draft {
+enum UnfinishedFile {
     /// In the final folder, with no name, so that nothing is left of it however the process ends.
     Unnamed,
     /// Beside the final path, on a file system that has no unnamed files.
@@ -65,13 +65,14 @@ enum Draft {
 pub struct OutputFile {
     path: PathBuf,
     out: TextOutput,
-    draft: Draft,
+    draft: UnfinishedFile,
 }
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<OutputFile, WriteError> {
         let real = if is_stdout(path) { path.into() } else { follow_links(path) };
-        let opened = if is_stdout(path) { stdout_file().map(|file| (file, Draft::InPlace)) } else { open(&real) };
+        let opened =
+            if is_stdout(path) { stdout_file().map(|file| (file, UnfinishedFile::InPlace)) } else { open(&real) };
         let (file, draft) = opened.map_err(|cause| WriteError { path: path.into(), cause })?;
         Ok(OutputFile { path: real, out: TextOutput::new(file), draft })
     }
@@ -100,9 +101,9 @@ impl OutputFile {
         // Code is opened when the trace first enters it, so there are more inputs by now.
         let spare_inputs = || path.metadata().iter().try_for_each(spare_input);
         let named = match draft {
-            Draft::Unnamed => spare_inputs().and_then(|()| link(out.get_ref(), &path)),
-            Draft::Named(temporary) => spare_inputs().and_then(|()| Ok(temporary.persist(&path)?)),
-            Draft::InPlace => Ok(()),
+            UnfinishedFile::Unnamed => spare_inputs().and_then(|()| link(out.get_ref(), &path)),
+            UnfinishedFile::Named(temporary) => spare_inputs().and_then(|()| Ok(temporary.persist(&path)?)),
+            UnfinishedFile::InPlace => Ok(()),
         };
         named.map_err(|cause| WriteError { path, cause })
     }
@@ -126,18 +127,18 @@ fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-fn open(path: &Path) -> io::Result<(File, Draft)> {
+fn open(path: &Path) -> io::Result<(File, UnfinishedFile)> {
     let old = match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return create_in(folder_of(path)),
         old => old?,
     };
     spare_input(&old)?;
     if !old.is_file() {
-        return Ok((File::options().write(true).open(path)?, Draft::InPlace));
+        return Ok((File::options().write(true).open(path)?, UnfinishedFile::InPlace));
     }
     let stdout = stdout_file()?;
     if identity(&stdout.metadata()?) == identity(&old) {
-        return Ok((stdout, Draft::InPlace));
+        return Ok((stdout, UnfinishedFile::InPlace));
     }
     let (file, draft) = create_in(folder_of(path))?;
     file.set_permissions(old.permissions())?;
@@ -148,17 +149,17 @@ fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn create_in(folder: &Path) -> io::Result<(File, Draft)> {
+fn create_in(folder: &Path) -> io::Result<(File, UnfinishedFile)> {
     let unnamed = rustix::fs::open(folder, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::from(0o666));
     if let Some(file) = unnamed.ok().map(File::from).filter(|file| path_in_proc(file).exists()) {
-        return Ok((file, Draft::Unnamed));
+        return Ok((file, UnfinishedFile::Unnamed));
     }
     let mut unfinished = UNFINISHED.lock();
     let temporary =
         tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
     let (file, path) = temporary?.into_parts();
     unfinished.push(path.to_path_buf());
-    Ok((file, Draft::Named(path)))
+    Ok((file, UnfinishedFile::Named(path)))
 }
 
 /// The path by which open(2) says to link a file that has no name.

@@ -74,11 +74,14 @@ pub struct View {
 }
 
 impl View {
-    /// Reads the file as Perfetto does: sorted by time, and otherwise in its own order.
     pub fn of(case: &Path, options: &str) -> View {
-        let file = written(case, &format!("timeline {options}"), "out.pftrace");
+        View::read(&written(case, &format!("timeline {options}"), "out.pftrace"))
+    }
+
+    /// Reads the file as Perfetto does: sorted by time, and otherwise in its own order.
+    pub fn read(file: &[u8]) -> View {
         let (mut names, mut tids, mut events) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for (_, packet) in Message::parse(&file).parts {
+        for (_, packet) in Message::parse(file).parts {
             let packet = Message::parse(packet);
             names.extend(
                 packet.child(12).and_then(|data| data.child(2)).map(|it| (it.numbers[&1], it.text(2).unwrap())),

@@ -12,6 +12,7 @@ use crate::decode::Session;
 use crate::machine::{DsoId, Location, Map};
 use crate::recording::SidebandIndex;
 
+/// What makes two pieces of code share a block graph.
 #[derive(PartialEq, Eq, Hash)]
 struct GraphKey {
     dso: DsoId,
@@ -21,6 +22,7 @@ struct GraphKey {
     version: Option<u32>,
 }
 
+/// Finds the block graph of mapped code, and makes it when it is first entered.
 #[derive(Default)]
 pub struct GraphRegistry {
     graphs: Mutex<FxHashMap<GraphKey, GraphId>>,

@@ -88,6 +88,7 @@ pub fn watched_address(session: &Session) -> Option<Address> {
     complete.then(|| session.machine.switch_address())?
 }
 
+/// The threads and code of one stream, as its decoder asks for them.
 pub struct StreamCode<'a> {
     session: &'a Session,
     trace: &'a Trace,

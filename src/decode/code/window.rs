@@ -2,7 +2,7 @@
 //!
 //! Only its addresses can tell. One that had the same code whenever it had any is decoded; any other is a gap.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Cause, Scope};
 
@@ -91,6 +91,7 @@ fn may_be_code(machine: &Machine, map: Map, address: Address) -> bool {
 #[derive(Default)]
 pub struct SidebandWindows(Mutex<Numbered>);
 
+/// The windows that have a generation, by number and the other way round.
 #[derive(Default)]
 struct Numbered {
     numbers: FxHashMap<(Task, SidebandWindow), u64>,
@@ -98,12 +99,8 @@ struct Numbered {
 }
 
 impl SidebandWindows {
-    fn lock(&self) -> MutexGuard<'_, Numbered> {
-        self.0.lock()
-    }
-
     pub fn generation(&self, task: Task, window: SidebandWindow) -> u64 {
-        let Numbered { numbers, windows } = &mut *self.lock();
+        let Numbered { numbers, windows } = &mut *self.0.lock();
         *numbers.entry((task, window)).or_insert_with(|| {
             windows.push(window);
             FIRST_GENERATION + windows.len() as u64 - 1
@@ -112,6 +109,6 @@ impl SidebandWindows {
 
     pub fn of(&self, scope: &Scope) -> Option<SidebandWindow> {
         let index = scope.generation.checked_sub(FIRST_GENERATION)?;
-        self.lock().windows.get(index as usize).copied()
+        self.0.lock().windows.get(index as usize).copied()
     }
 }

@@ -28,6 +28,7 @@ pub struct Mark {
     pub order: u64,
 }
 
+/// The thread and mode from a mark on. Marks share one until it changes.
 #[derive(Clone, Copy, PartialEq)]
 struct MarkContext {
     task: Task,
@@ -38,6 +39,7 @@ struct MarkContext {
 static SPARE: Mutex<Vec<(Vec<Step>, Vec<Mark>)>> = Mutex::new(Vec::new());
 const MOST_SPARE: usize = 16;
 
+/// The steps and marks of one segment, or a run of sideband records in the same form.
 pub struct Path {
     /// `None` for a path of sideband records.
     pub stream: Option<usize>,
@@ -57,8 +59,17 @@ pub struct Path {
 impl Path {
     fn empty(stream: Option<usize>) -> Path {
         let (steps, marks) = SPARE.lock().pop().unwrap_or_default();
-        let (events, contexts, targets) = Default::default();
-        Path { stream, steps, marks, events, contexts, targets, first_instruction: 0, pause_at: 0, room: 0 }
+        Path {
+            stream,
+            steps,
+            marks,
+            events: Default::default(),
+            contexts: Default::default(),
+            targets: Default::default(),
+            first_instruction: 0,
+            pause_at: 0,
+            room: 0,
+        }
     }
 
     /// Takes the index of each record, with its place among all marks.

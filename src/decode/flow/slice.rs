@@ -7,12 +7,14 @@ use std::hint::select_unpredictable;
 use crate::decode::schedule::merge::{Cut, PathPart};
 use crate::decode::{Path, Stretch};
 
+/// What comes next in a slice.
 pub enum SliceEntry<'a> {
     Flow(Stretch<'a>),
     /// The sideband record with this index.
     Record(usize),
 }
 
+/// The stretches and records of all streams between two times, in order.
 pub struct Slice {
     /// Slices are numbered from zero, without holes.
     pub number: u64,

@@ -15,10 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 /// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
 const PATIENCE: Duration = Duration::from_micros(500);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock()
-}
-
+/// The slices that wait for a turn or have waived it.
 #[derive(Default)]
 struct TurnState {
     /// Later slices that need no turn.
@@ -56,17 +53,17 @@ impl<T> InOrder<T> {
             thread::yield_now();
         }
         if ahead() != 0 {
-            let mut line = lock(&self.line);
+            let mut line = self.line.lock();
             line.sleepers += 1;
             self.moved.wait_while(&mut line, |_| ahead() != 0);
             line.sleepers -= 1;
         }
-        visit(&mut lock(&self.state))
+        visit(&mut self.state.lock())
     }
 
     /// Says that slice `number` is done with its turn or needs none. Never waits.
     pub fn pass(&self, number: u64) {
-        let line = &mut *lock(&self.line);
+        let line = &mut *self.line.lock();
         line.passed.insert(number);
         while line.passed.remove(&self.next.load(Ordering::Relaxed)) {
             self.next.fetch_add(1, Ordering::Release);
@@ -81,6 +78,7 @@ impl<T> InOrder<T> {
     }
 }
 
+/// The products that wait for those before them, and the emptied ones.
 struct ReorderState<T> {
     next: u64,
     waiting: BTreeMap<u64, (ThreadId, T)>,
@@ -103,7 +101,7 @@ impl<T: Default> ReorderState<T> {
 /// Delivers the product of each slice in order. Whoever brings the next one delivers it and all that waited for it, so
 /// other workers go on at once, unless too much is waiting: that is how a slow reader stalls the decode.
 pub struct ReorderBuffer<'a, T> {
-    belt: Mutex<ReorderState<T>>,
+    state: Mutex<ReorderState<T>>,
     moved: Condvar,
     #[expect(clippy::type_complexity)]
     deliver: Mutex<Box<dyn FnMut(&mut T) -> io::Result<()> + Send + 'a>>,
@@ -113,7 +111,7 @@ pub struct ReorderBuffer<'a, T> {
 impl<'a, T: Default> ReorderBuffer<'a, T> {
     /// `deliver` must leave the product empty, for it is used again.
     pub fn new(jobs: usize, deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> ReorderBuffer<'a, T> {
-        let belt = ReorderState {
+        let state = ReorderState {
             next: 0,
             waiting: BTreeMap::new(),
             spare: Vec::new(),
@@ -122,67 +120,72 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
             sleepers: 0,
         };
         let window = 2 * jobs as u64 + 2;
-        ReorderBuffer { belt: Mutex::new(belt), moved: Condvar::new(), deliver: Mutex::new(Box::new(deliver)), window }
+        ReorderBuffer {
+            state: Mutex::new(state),
+            moved: Condvar::new(),
+            deliver: Mutex::new(Box::new(deliver)),
+            window,
+        }
     }
 
     fn wait_until(&self, ready: impl Fn(&ReorderState<T>) -> bool) -> MutexGuard<'_, ReorderState<T>> {
-        let mut belt = lock(&self.belt);
-        belt.sleepers += 1;
-        self.moved.wait_while(&mut belt, |belt| !belt.failed && !ready(belt));
-        belt.sleepers -= 1;
-        belt
+        let mut state = self.state.lock();
+        state.sleepers += 1;
+        self.moved.wait_while(&mut state, |state| !state.failed && !ready(state));
+        state.sleepers -= 1;
+        state
     }
 
     /// Hands over the last or only product of slice `number`, and leaves an empty one in its place.
     /// Only the worker that meets a failure gets the error; products after it are dropped.
     pub fn finish(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let mut belt = self.wait_until(|belt| number < belt.next + self.window);
+        let mut state = self.wait_until(|state| number < state.next + self.window);
         let full = std::mem::take(product);
-        if belt.failed {
+        if state.failed {
             return Ok(());
         }
         let worker = thread::current().id();
-        belt.waiting.insert(number, (worker, full));
-        while !belt.busy
-            && let next = belt.next
-            && let Some((owner, mut due)) = belt.waiting.remove(&next)
+        state.waiting.insert(number, (worker, full));
+        while !state.busy
+            && let next = state.next
+            && let Some((owner, mut due)) = state.waiting.remove(&next)
         {
             let result;
-            (belt, result) = self.deliver(belt, &mut due, 1);
+            (state, result) = self.deliver(state, &mut due, 1);
             result?;
-            belt.spare.push((owner, due));
+            state.spare.push((owner, due));
         }
-        *product = belt.spare_for(worker, self.window as usize / 2);
+        *product = state.spare_for(worker, self.window as usize / 2);
         Ok(())
     }
 
     /// Delivers a part of what slice `number` makes, once all before it are delivered. It bounds a slice's memory.
     pub fn flush(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let belt = self.wait_until(|belt| number == belt.next && !belt.busy);
-        if belt.failed {
+        let state = self.wait_until(|state| number == state.next && !state.busy);
+        if state.failed {
             *product = T::default();
             return Ok(());
         }
-        self.deliver(belt, product, 0).1
+        self.deliver(state, product, 0).1
     }
 
     fn deliver<'b>(
         &'b self,
-        mut belt: MutexGuard<'b, ReorderState<T>>,
+        mut state: MutexGuard<'b, ReorderState<T>>,
         product: &mut T,
         advance: u64,
     ) -> (MutexGuard<'b, ReorderState<T>>, io::Result<()>) {
-        belt.busy = true;
-        drop(belt);
-        // A library's user may panic in here, and workers that wait for the belt must still come to an end.
-        let result = panic::catch_unwind(AssertUnwindSafe(|| lock(&self.deliver)(product)));
-        let mut belt = lock(&self.belt);
-        (belt.busy, belt.failed) = (false, !matches!(result, Ok(Ok(()))));
-        belt.next += advance;
-        if belt.sleepers != 0 {
+        state.busy = true;
+        drop(state);
+        // A library's user may panic in here, and workers that wait for their turn must still come to an end.
+        let result = panic::catch_unwind(AssertUnwindSafe(|| self.deliver.lock()(product)));
+        let mut state = self.state.lock();
+        (state.busy, state.failed) = (false, !matches!(result, Ok(Ok(()))));
+        state.next += advance;
+        if state.sleepers != 0 {
             self.moved.notify_all();
         }
-        (belt, result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
+        (state, result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
     }
 }
 

@@ -14,13 +14,14 @@ use super::queues::StreamQueues;
 use crate::decode::segment::SegmentSink;
 use crate::decode::{Path, Request, Session};
 
-/// A slice's output should stay in the cache, and yet outweigh the locking around it, which grows with the number of
-/// streams and workers. Waiting for a turn costs more, so slices that do that are as large as can be.
+/// The output of a slice should fit in a core's cache, but be large enough to pay for the locking, which grows with the
+/// number of streams and workers. Slices that wait for their turn get the largest size, since waiting costs more.
 const SLICE_BYTES: Range<usize> = 1 << 18..3 << 19;
 const BYTES_PER_PARTY: usize = 1 << 16;
 const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
 const RECORDS_PER_PATH: usize = 4096;
 
+/// A mark's order, and then its queue.
 pub type MergeKey = (u64, usize);
 
 /// Consecutive stretches of one path.
@@ -43,7 +44,7 @@ struct PathQueue {
     next: usize,
     /// No later path has an order below this.
     reached: u64,
-    /// How far the last path took `reached`.
+    /// How much the last path raised `reached`, as a forecast for the next.
     pace: u64,
 }
 
@@ -59,8 +60,8 @@ impl PathQueue {
         self.paths.front().map(|path| path.marks[self.next].order)
     }
 
-    /// How much of the first path the next `blocks` take, at least one stretch.
-    fn stride(&self, from: usize, blocks: usize) -> usize {
+    /// The mark of the first path that lies about `blocks` after the mark `from`, and at least one after it.
+    fn mark_after(&self, from: usize, blocks: usize) -> usize {
         let path = &self.paths[0];
         let goal = path.weight(from) + blocks;
         let (mut low, mut high) = (from + 1, path.len());
@@ -85,27 +86,28 @@ impl PathQueue {
     }
 }
 
+/// Hands out the flow of all streams in order of time.
 pub struct Merge<'a> {
     session: &'a Session,
     records: &'a [u32],
-    /// The records', and then one for each lane.
+    /// The records', and then one for each stream.
     queues: Vec<PathQueue>,
     slice_blocks: usize,
     handed_out: u64,
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(session: &'a Session, request: &'a Request, lanes: usize) -> Merge<'a> {
+    pub fn new(session: &'a Session, request: &'a Request, streams: usize) -> Merge<'a> {
         let start = |stream| match order::of_untimed_stream(session, stream) {
             Some(Untimed::Before(moment)) => 2 * u64::from(moment.0),
             _ => 0,
         };
-        let streams = (0..lanes).map(|stream| PathQueue { reached: start(stream), ..PathQueue::default() });
-        let shared = BYTES_PER_PARTY.saturating_mul(lanes + session.tuning.jobs);
+        let queues = (0..streams).map(|stream| PathQueue { reached: start(stream), ..PathQueue::default() });
+        let shared = BYTES_PER_PARTY.saturating_mul(streams + session.tuning.jobs);
         let bytes =
             if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, SLICE_BYTES.end) } else { SLICE_BYTES.end };
         let slice_blocks = (bytes / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
-        let queues = std::iter::once(PathQueue::default()).chain(streams).collect();
+        let queues = std::iter::once(PathQueue::default()).chain(queues).collect();
         Merge { session, records: &request.records, queues, slice_blocks, handed_out: 0 }
     }
 
@@ -118,13 +120,13 @@ impl<'a> Merge<'a> {
         }
     }
 
-    /// Takes a stride from whichever queue is earliest until the slice is full, and cuts all at the key then reached.
+    /// Takes a few blocks from whichever queue is earliest until the slice is full, and cuts all at the key then reached.
     /// A slice ends with the first path that runs out.
     fn cut(&mut self, horizon: MergeKey) -> Option<Cut> {
         let heads =
             self.queues.iter().enumerate().filter_map(|(index, queue)| Some(((queue.order()?, index), queue.next)));
         let mut heap: BinaryHeap<_> = heads.filter(|(key, _)| *key <= horizon).map(Reverse).collect();
-        let stride = (self.slice_blocks / heap.len().max(1)).clamp(self.slice_blocks / 64, self.slice_blocks / 2);
+        let few = (self.slice_blocks / heap.len().max(1)).clamp(self.slice_blocks / 64, self.slice_blocks / 2);
         let (mut blocks, mut limit) = (0, horizon);
         let mut ends: Vec<(usize, usize)> = Vec::new();
         while let Some(Reverse((key, from))) = heap.pop() {
@@ -134,7 +136,7 @@ impl<'a> Merge<'a> {
                 limit = key.min(horizon);
                 break;
             }
-            let end = queue.stride(from, stride);
+            let end = queue.mark_after(from, few);
             blocks += path.weight(end) - path.weight(from);
             ends.push((index, end));
             heap.push(Reverse(((path.marks[end].order, index), end)));
@@ -152,31 +154,33 @@ impl<'a> Merge<'a> {
 impl<'a, T: SegmentSink<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
     type Portion = Cut;
 
-    fn next(&mut self, lanes: &mut StreamQueues<'a, T>, jobs: usize) -> Next<'a, Cut> {
+    fn next(&mut self, streams: &mut StreamQueues<'a, T>, jobs: usize) -> Next<'a, Cut> {
         self.read_records();
-        let open = || lanes.all.iter().zip(&self.queues[1..]).enumerate().filter(|(_, (lane, _))| !lane.is_done());
+        let open =
+            || streams.all.iter().zip(&self.queues[1..]).enumerate().filter(|(_, (stream, _))| !stream.is_done());
         let laggard = open().map(|(index, (_, queue))| (queue.reached, index + 1)).min();
-        // The lane whose segments in flight are likely to end first.
-        let needed =
-            open().filter(|(_, (lane, _))| lane.is_stuck() || lane.has_more()).min_by_key(|(_, (lane, queue))| {
-                let ahead = if lane.is_stuck() { 0 } else { lane.in_flight() as u64 };
+        // The stream whose segments in flight are likely to end first.
+        let needed = open().filter(|(_, (stream, _))| stream.is_stuck() || stream.has_more()).min_by_key(
+            |(_, (stream, queue))| {
+                let ahead = if stream.is_stuck() { 0 } else { stream.in_flight() as u64 };
                 (queue.reached.saturating_add(queue.pace.saturating_mul(ahead)), ahead)
-            });
-        let needed = needed.filter(|(_, (lane, queue))| lane.in_flight() + queue.paths.len() < jobs + 2);
+            },
+        );
+        let needed = needed.filter(|(_, (stream, queue))| stream.in_flight() + queue.paths.len() < jobs + 2);
         let needed = needed.map(|(index, _)| index);
-        let in_flight: usize = lanes.all.iter().map(|lane| lane.in_flight()).sum();
+        let in_flight: usize = streams.all.iter().map(|stream| stream.in_flight()).sum();
 
         if let Some(cut) = self.cut(laggard.unwrap_or((u64::MAX, usize::MAX))) {
             return Next::Use(cut);
         }
         let Some((_, laggard)) = laggard else { return Next::Done };
-        let lane = &lanes.all[laggard - 1];
-        let urgent = (lane.is_stuck() || lane.in_flight() == 0).then_some(laggard - 1);
+        let stream = &streams.all[laggard - 1];
+        let urgent = (stream.is_stuck() || stream.in_flight() == 0).then_some(laggard - 1);
         let chosen = urgent.or(needed.filter(|_| in_flight < 2 * jobs));
-        chosen.and_then(|index| lanes.all[index].next_job()).map_or(Next::Wait, Next::Decode)
+        chosen.and_then(|index| streams.all[index].next_job()).map_or(Next::Wait, Next::Decode)
     }
 
-    fn changed(&mut self, lanes: &mut StreamQueues<'a, T>, lane: usize) {
-        lanes.all[lane].ready.drain(..).for_each(|path| self.queues[lane + 1].push(path.into()));
+    fn changed(&mut self, streams: &mut StreamQueues<'a, T>, stream: usize) {
+        streams.all[stream].ready.drain(..).for_each(|path| self.queues[stream + 1].push(path.into()));
     }
 }

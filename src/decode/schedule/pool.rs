@@ -7,6 +7,7 @@ use super::queues::{Job, StreamQueues};
 use crate::decode::Session;
 use crate::decode::segment::SegmentSink;
 
+/// What a worker is to do next.
 pub enum Next<'a, U> {
     Decode(Job<'a>),
     Use(U),
@@ -25,6 +26,7 @@ pub trait Schedule<'a, T>: Send {
     fn changed(&mut self, queues: &mut StreamQueues<'a, T>, queue: usize);
 }
 
+/// What the workers share under the lock.
 struct PoolState<'a, T, S, E> {
     queues: StreamQueues<'a, T>,
     schedule: S,
@@ -33,6 +35,7 @@ struct PoolState<'a, T, S, E> {
     sleepers: usize,
 }
 
+/// The workers of one pass.
 struct Pool<'a, T, S, E> {
     shared: Mutex<PoolState<'a, T, S, E>>,
     changed: Condvar,

@@ -13,6 +13,7 @@ use crate::decode::segment::plan::Plan;
 use crate::decode::segment::{DecodedSegment, Segment, SegmentSink, SegmentStart, StreamSource};
 use crate::decode::{Health, Request, Session};
 
+/// How far a segment that has been begun has come.
 enum SegmentProgress<T> {
     Running,
     Done(DecodedSegment<T>),
@@ -20,6 +21,7 @@ enum SegmentProgress<T> {
     Again,
 }
 
+/// A segment that has been begun and not accepted.
 struct SegmentSlot<T> {
     segment: Segment,
     progress: SegmentProgress<T>,
@@ -41,6 +43,7 @@ pub struct StreamQueue<'a, T> {
     pub ready: VecDeque<T>,
 }
 
+/// A segment that a worker is to decode.
 pub struct Job<'a> {
     source: StreamSource<'a>,
     number: usize,
@@ -48,6 +51,7 @@ pub struct Job<'a> {
     start: SegmentStart,
 }
 
+/// What a worker brings back from a [`Job`].
 pub struct Outcome<T> {
     pub queue: usize,
     number: usize,
@@ -111,10 +115,10 @@ impl<'a, T: SegmentSink<'a>> StreamQueue<'a, T> {
                 self.wary = true;
                 return;
             }
-            decoded.harvest.accept(self.instructions);
+            decoded.sink.accept(self.instructions);
             self.instructions += decoded.health.instructions;
             health.add(&decoded.health);
-            self.ready.push_back(decoded.harvest);
+            self.ready.push_back(decoded.sink);
             self.truth = Some(decoded.exit);
             if decoded.complete {
                 let bytes = slot.segment.end.min(self.source.len()).saturating_sub(slot.segment.start.unwrap_or(0));
@@ -126,6 +130,7 @@ impl<'a, T: SegmentSink<'a>> StreamQueue<'a, T> {
     }
 }
 
+/// The segments of all streams in one pass.
 pub struct StreamQueues<'a, T> {
     /// One for each stream.
     pub all: Vec<StreamQueue<'a, T>>,

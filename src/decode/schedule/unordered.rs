@@ -6,6 +6,7 @@ use super::pool::{Next, Schedule};
 use super::queues::StreamQueues;
 use crate::decode::segment::SegmentSink;
 
+/// Hands out the result of each segment as soon as it is accepted.
 pub struct Unordered<T> {
     /// The queues before it have had all their segments begun.
     current: usize,
@@ -36,8 +37,8 @@ impl<'a, T: SegmentSink<'a>> Schedule<'a, T> for Unordered<T> {
     type Portion = T;
 
     fn next(&mut self, queues: &mut StreamQueues<'a, T>, jobs: usize) -> Next<'a, T> {
-        if let Some(harvest) = self.accepted.pop_front() {
-            return Next::Use(harvest);
+        if let Some(sink) = self.accepted.pop_front() {
+            return Next::Use(sink);
         }
         while queues.all.get(self.current).is_some_and(|queue| !queue.has_more()) {
             self.current += 1;

@@ -40,6 +40,7 @@ pub trait SegmentSink<'a>: Sink + Send + Sized {
     fn accept(&mut self, instructions: u64);
 }
 
+/// Where a segment's decoder gets its state from.
 pub enum SegmentStart {
     /// From the state that the segment before ended in.
     Continue(Box<AnyDecoder>),
@@ -47,13 +48,14 @@ pub enum SegmentStart {
     Afresh { warm_up: bool },
 }
 
+/// A segment's result, with the states at its ends by which it is checked.
 pub struct DecodedSegment<T> {
     /// The state at the start, if that was a guess.
     pub entry: Option<Box<AnyDecoder>>,
     pub exit: Box<AnyDecoder>,
-    pub harvest: T,
+    pub sink: T,
     pub health: Health,
-    /// False if the harvest filled up before the segment's end.
+    /// False if the sink filled up before the segment's end.
     pub complete: bool,
 }
 
@@ -232,8 +234,8 @@ impl<'a> StreamSource<'a> {
         };
         let (graphs, first_position) = (&self.session.graphs, decoder.position());
         let first = decoder.cursor().now(graphs);
-        let harvest = T::open(self.session, self.stream, &first);
-        let mut watched = GapCounter { sink: harvest, stream: self.stream, health: Health::default() };
+        let sink = T::open(self.session, self.stream, &first);
+        let mut watched = GapCounter { sink, stream: self.stream, health: Health::default() };
         let (complete, last) = loop {
             let complete = self.run(&mut decoder, segment.end, targets, &mut watched) != Halt::Full;
             let now = decoder.cursor().now(graphs);
@@ -241,12 +243,12 @@ impl<'a> StreamSource<'a> {
                 break (complete, now);
             }
         };
-        let GapCounter { sink: mut harvest, mut health, .. } = watched;
-        harvest.close(self.session, &last);
+        let GapCounter { mut sink, mut health, .. } = watched;
+        sink.close(self.session, &last);
         (health.instructions, health.branches) =
             (last.instructions - first.instructions, last.branches - first.branches);
         self.release(first_position, decoder.position());
-        DecodedSegment { entry, exit: decoder, harvest, health, complete }
+        DecodedSegment { entry, exit: decoder, sink, health, complete }
     }
 
     /// Gives back the pages behind a decoder that has gone from `from` to `to`.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use super::{Segment, StreamSource};
 
+/// The segments of one stream that are yet to be begun.
 pub struct Plan {
     /// What is left, as segments of any length.
     spans: VecDeque<Segment>,

@@ -48,6 +48,7 @@ impl Selection {
     }
 }
 
+/// A span of the trace's own time.
 type TimeWindow = RangeInclusive<Ticks>;
 
 const WHOLE: Segment = Segment { start: None, end: u64::MAX, after_skip: false };
@@ -73,10 +74,10 @@ impl StreamSource<'_> {
                 Some((start, self.divide(start.unwrap_or(from), Ticks(window.end().0.saturating_add(1)), targets)?.1))
             });
             let Some((start, after)) = found else { return vec![WHOLE] };
-            // One seam more, since an estimate can put a branch before the time at the seam that it follows.
+            // An estimated time can date a branch before the seam that it follows, so the span ends one seam later.
             let end = after.and_then(|(seam, _)| self.next_sync(seam + 1..u64::MAX)).unwrap_or(u64::MAX);
             covered = after.map_or(Ticks(u64::MAX), |(_, time)| time);
-            // And one seam less, since an estimate can also run ahead.
+            // An estimate can also run ahead, so it starts one seam earlier.
             let start = start.and_then(|seam| self.previous_sync(seam, u64::MAX)).filter(|seam| *seam > from);
             match spans.last_mut() {
                 Some(last) if start.is_none() => last.end = end,

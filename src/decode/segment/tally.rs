@@ -6,6 +6,7 @@ use unspool_flow::{Event, Now, Sink, Step};
 use super::SegmentSink;
 use crate::decode::{Session, Stretch, Task};
 
+/// How much flow there was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FlowCounts {
     pub instructions: u64,

@@ -166,17 +166,16 @@ fn the_lines_of_a_module_are_relocated() {
     let (root, _) = build("-g -ffunction-sections -fno-stack-protector", "mv app.o app.ko");
     let finder = Arc::new(Finder::new(symfs(root.path())).unwrap());
     let name = "[kernel.kallsyms]".to_owned();
-    let (build_id, release, reference, vmlinux, kallsyms) = Default::default();
     let facts = KernelFacts {
         name,
-        build_id,
-        release,
-        reference,
+        build_id: Default::default(),
+        release: Default::default(),
+        reference: Default::default(),
         end: None,
         root: finder.host(),
         is_guest: false,
-        vmlinux,
-        kallsyms,
+        vmlinux: Default::default(),
+        kallsyms: Default::default(),
     };
     let origin = DsoOrigin::Module { kernel: Arc::new(Kernel::find(&finder, facts)), start: Address(0x1000) };
     let dso = Dso::new(&finder, finder.host(), "/app.ko", None, origin);

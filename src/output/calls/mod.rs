@@ -88,9 +88,17 @@ pub struct Calls<'a> {
 impl<'a> Calls<'a> {
     /// Takes the calls that begin within the times of `filter`, and keeps the `top` slowest.
     pub fn find(session: &'a Session, filter: &'a Filter, name: &'a str, top: usize) -> Calls<'a> {
-        let (durations, slowest) = Default::default();
-        let mut calls =
-            Calls { session, filter, name, top, count: 0, unfinished: 0, found_running: 0, durations, slowest };
+        let mut calls = Calls {
+            session,
+            filter,
+            name,
+            top,
+            count: 0,
+            unfinished: 0,
+            found_running: 0,
+            durations: Default::default(),
+            slowest: Default::default(),
+        };
         let (mut finder, mut lanes) = (CallFinder::new(session, name), Vec::<TrackCalls>::new());
         CallEvents::new(session, filter).watch(|tracks, happenings| {
             lanes.resize_with(tracks.len(), TrackCalls::default);

@@ -4,18 +4,10 @@ use std::io::{self, BufWriter, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use prost::encoding::{bytes, uint64};
+use prost::Message;
 
 use super::stacks::{Measure, Stacks};
 use crate::analysis::Numbering;
-
-const SAMPLE_TYPE: u32 = 1;
-const SAMPLE: u32 = 2;
-const MAPPING: u32 = 3;
-const LOCATION: u32 = 4;
-const FUNCTION: u32 = 5;
-const STRING_TABLE: u32 = 6;
-const DEFAULT_SAMPLE_TYPE: u32 = 14;
 
 const MEASURES: [(Measure, &str, &str); 4] = [
     (Measure::Instructions, "instructions", "count"),
@@ -24,11 +16,91 @@ const MEASURES: [(Measure, &str, &str); 4] = [
     (Measure::Cycles, "cycles", "count"),
 ];
 
-/// A message whose fields are all numbers.
-fn numbers(fields: &[(u32, u64)]) -> Vec<u8> {
-    let mut message = Vec::new();
-    fields.iter().for_each(|(tag, value)| uint64::encode(*tag, value, &mut message));
-    message
+/// A part of the profile. Parts that follow each other add up, so each is written when it is made.
+#[derive(Message)]
+struct PprofProfile {
+    #[prost(message, repeated, tag = 1)]
+    sample_types: Vec<ValueType>,
+    #[prost(message, repeated, tag = 2)]
+    samples: Vec<PprofSample>,
+    #[prost(message, repeated, tag = 3)]
+    mappings: Vec<PprofMapping>,
+    #[prost(message, repeated, tag = 4)]
+    locations: Vec<PprofLocation>,
+    #[prost(message, repeated, tag = 5)]
+    functions: Vec<PprofFunction>,
+    #[prost(string, repeated, tag = 6)]
+    strings: Vec<String>,
+    #[prost(uint64, tag = 14)]
+    default_sample_type: u64,
+}
+
+/// The name and unit of a measure. A `Label` has the same fields: its key and its text.
+#[derive(Message)]
+struct ValueType {
+    #[prost(uint64, tag = 1)]
+    name: u64,
+    #[prost(uint64, tag = 2)]
+    unit: u64,
+}
+
+/// One call stack and its weights.
+#[derive(Message)]
+struct PprofSample {
+    #[prost(uint64, repeated, tag = 1)]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = 2)]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = 3)]
+    labels: Vec<ValueType>,
+}
+
+/// A file. With `has_functions`, pprof does not look for it.
+#[derive(Message)]
+struct PprofMapping {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 5)]
+    filename: u64,
+    #[prost(uint64, tag = 6)]
+    build_id: u64,
+    #[prost(bool, tag = 7)]
+    has_functions: bool,
+}
+
+/// A frame.
+#[derive(Message)]
+struct PprofLocation {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 2)]
+    mapping: u64,
+    #[prost(message, repeated, tag = 4)]
+    lines: Vec<PprofLine>,
+}
+
+/// A line of a function.
+#[derive(Message)]
+struct PprofLine {
+    #[prost(uint64, tag = 1)]
+    function: u64,
+    #[prost(uint64, tag = 2)]
+    line: u64,
+}
+
+/// A function and where it starts in the source.
+#[derive(Message)]
+struct PprofFunction {
+    #[prost(uint64, tag = 1)]
+    id: u64,
+    #[prost(uint64, tag = 2)]
+    name: u64,
+    #[prost(uint64, tag = 3)]
+    system_name: u64,
+    #[prost(uint64, tag = 4)]
+    filename: u64,
+    #[prost(uint64, tag = 5)]
+    start_line: u64,
 }
 
 struct PprofWriter<W> {
@@ -41,10 +113,8 @@ impl<W: Write> PprofWriter<W> {
         self.strings.number(text.into()).into()
     }
 
-    fn field(&mut self, tag: u32, message: Vec<u8>) -> io::Result<()> {
-        let mut field = Vec::new();
-        bytes::encode(tag, &message, &mut field);
-        self.out.write_all(&field)
+    fn part(&mut self, part: PprofProfile) -> io::Result<()> {
+        self.out.write_all(&part.encode_to_vec())
     }
 
     /// A frame has a function and a location, both with its number plus one as their ID.
@@ -53,17 +123,18 @@ impl<W: Write> PprofWriter<W> {
         for (frame, id) in stacks.frames.values.iter().zip(1..).filter(|(frame, _)| !frame.mangled.is_empty()) {
             let (source, line) = frame.source.as_ref().map_or(("", 0), |(path, line)| (path, u64::from(*line)));
             let [name, system_name, filename] = [&frame.name, &frame.mangled, source].map(|text| self.string(text));
-            self.field(FUNCTION, numbers(&[(1, id), (2, name), (3, system_name), (4, filename), (5, line)]))?;
             let mapping = frame.file.clone().map_or(0, |file| u64::from(files.number(file)) + 1);
-            let mut location = numbers(&[(1, id), (2, mapping)]);
-            bytes::encode(4, &numbers(&[(1, id), (2, line)]), &mut location);
-            self.field(LOCATION, location)?;
+            self.part(PprofProfile {
+                functions: vec![PprofFunction { id, name, system_name, filename, start_line: line }],
+                locations: vec![PprofLocation { id, mapping, lines: vec![PprofLine { function: id, line }] }],
+                ..Default::default()
+            })?;
         }
         for (file, id) in files.values.iter().zip(1..) {
             let filename = self.string(&file.path);
             let build_id = self.string(&file.build_id.map(|it| it.to_string()).unwrap_or_default());
-            // The last says that it has functions, so that pprof does not look for the file.
-            self.field(MAPPING, numbers(&[(1, id), (5, filename), (6, build_id), (7, 1)]))?;
+            let mappings = vec![PprofMapping { id, filename, build_id, has_functions: true }];
+            self.part(PprofProfile { mappings, ..Default::default() })?;
         }
         Ok(())
     }
@@ -72,22 +143,17 @@ impl<W: Write> PprofWriter<W> {
         let measures: Vec<_> = MEASURES.into_iter().filter(|(measure, ..)| measure.of(&stacks.total) != 0).collect();
         for (measure, name, unit) in &measures {
             let [name, unit] = [name, unit].map(|text| self.string(text));
-            self.field(SAMPLE_TYPE, numbers(&[(1, name), (2, unit)]))?;
-            if *measure == default {
-                self.out.write_all(&numbers(&[(DEFAULT_SAMPLE_TYPE, name)]))?;
-            }
+            let (sample_types, default_sample_type) =
+                (vec![ValueType { name, unit }], if *measure == default { name } else { 0 });
+            self.part(PprofProfile { sample_types, default_sample_type, ..Default::default() })?;
         }
         let key = self.string("comm");
         for (stack, weight) in stacks.iter() {
             let Some((&comm, frames)) = stack.split_last() else { continue };
             let locations: Vec<_> = frames.iter().map(|frame| u64::from(*frame) + 1).collect();
             let values: Vec<_> = measures.iter().map(|(measure, ..)| measure.of(weight)).collect();
-            let label = numbers(&[(1, key), (2, self.string(&stacks.frames.values[comm as usize].name))]);
-            let mut sample = Vec::new();
-            uint64::encode_packed(1, &locations, &mut sample);
-            uint64::encode_packed(2, &values, &mut sample);
-            bytes::encode(3, &label, &mut sample);
-            self.field(SAMPLE, sample)?;
+            let labels = vec![ValueType { name: key, unit: self.string(&stacks.frames.values[comm as usize].name) }];
+            self.part(PprofProfile { samples: vec![PprofSample { locations, values, labels }], ..Default::default() })?;
         }
         Ok(())
     }
@@ -100,8 +166,7 @@ pub fn write(out: &mut impl Write, stacks: &Stacks, default: Measure) -> io::Res
     writer.string("");
     writer.frames(stacks)?;
     writer.samples(stacks, default)?;
-    std::mem::take(&mut writer.strings.values)
-        .into_iter()
-        .try_for_each(|text| writer.field(STRING_TABLE, text.into()))?;
+    let strings = std::mem::take(&mut writer.strings.values);
+    writer.part(PprofProfile { strings, ..Default::default() })?;
     writer.out.into_inner()?.finish().map(drop)
 }

@@ -126,8 +126,15 @@ pub struct ReportProfile<'a> {
 
 impl<'a> ReportProfile<'a> {
     pub fn new(event: &str, source: ProfileSource, has_stacks: bool) -> ReportProfile<'a> {
-        let (total, subjects, nodes) = Default::default();
-        ReportProfile { event: event.into(), source, has_stacks, total, subjects, nodes, cut_at: None }
+        ReportProfile {
+            event: event.into(),
+            source,
+            has_stacks,
+            total: Default::default(),
+            subjects: Default::default(),
+            nodes: Default::default(),
+            cut_at: None,
+        }
     }
 
     /// Returns the index of the new node.

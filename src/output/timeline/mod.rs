@@ -52,7 +52,7 @@ impl<'a> Timeline<'a> {
             reorder.finish(slice.number, bytes)
         })?;
         drop(reorder);
-        let (mut items, mut bytes) = Default::default();
+        let (mut items, mut bytes) = (Vec::new(), Vec::new());
         activations.finish(|tracks, happenings| selector().select(tracks, happenings, &mut items));
         self.encode(&mut items, &mut bytes);
         bytes.extend(tail.bytes());

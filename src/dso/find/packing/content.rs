@@ -6,7 +6,7 @@ use crate::recording::{Bytes, access};
 
 /// What a file is taken for.
 #[derive(Clone, Copy)]
-pub enum Content {
+pub enum PackedContent {
     Program,
     Kcore,
     Kallsyms,
@@ -14,13 +14,13 @@ pub enum Content {
     PerfMap,
 }
 
-impl Content {
+impl PackedContent {
     /// That of a file that `perf record --kcore` makes.
-    pub fn of_kernel_copy(name: &str) -> Option<Content> {
+    pub fn of_kernel_copy(name: &str) -> Option<PackedContent> {
         match name {
-            "kcore" => Some(Content::Kcore),
-            "kallsyms" => Some(Content::Kallsyms),
-            "modules" => Some(Content::Modules),
+            "kcore" => Some(PackedContent::Kcore),
+            "kallsyms" => Some(PackedContent::Kallsyms),
+            "modules" => Some(PackedContent::Modules),
             _ => None,
         }
     }
@@ -29,13 +29,15 @@ impl Content {
     pub fn keep(self, bytes: Bytes) -> Option<Bytes> {
         let is_number = |word: &[u8]| hexadecimal(word).is_some();
         match self {
-            Content::Program => access::is_program(&bytes).then_some(bytes),
-            Content::Kcore => Elf::has_magic(&bytes).then_some(bytes),
-            Content::Kallsyms => lines(bytes, |words| matches!(words, [address, [_], _, ..] if is_number(address))),
-            Content::Modules => {
+            PackedContent::Program => access::is_program(&bytes).then_some(bytes),
+            PackedContent::Kcore => Elf::has_magic(&bytes).then_some(bytes),
+            PackedContent::Kallsyms => {
+                lines(bytes, |words| matches!(words, [address, [_], _, ..] if is_number(address)))
+            }
+            PackedContent::Modules => {
                 lines(bytes, |words| matches!(words, [_, size, _, _, _, at] if is_number(size) && is_number(at)))
             }
-            Content::PerfMap => {
+            PackedContent::PerfMap => {
                 lines(bytes, |words| matches!(words, [start, size, _, ..] if is_number(start) && is_number(size)))
             }
         }

@@ -5,7 +5,7 @@ mod content;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use self::content::Content;
+use self::content::PackedContent;
 use super::debug_file;
 use super::search::{Root, Search};
 use crate::dso::dwarf::Companions;
@@ -36,7 +36,7 @@ pub enum ArchivePlace {
 impl Packed {
     /// What may be packed of a file in a recording's `kcore_dir`.
     pub fn kernel_copy(path: &Path, bytes: Bytes) -> Option<Bytes> {
-        Content::of_kernel_copy(path.file_name()?.to_str()?)?.keep(bytes)
+        PackedContent::of_kernel_copy(path.file_name()?.to_str()?)?.keep(bytes)
     }
 }
 
@@ -76,13 +76,13 @@ impl Dso {
     pub fn packed(&self) -> Vec<Packed> {
         let binary = self.binary().ok();
         let code = binary.map(|binary| binary.elf.as_ref().map_or(&binary.code, |elf| &elf.bytes).clone());
-        let code = if self.is_jit_dump() { code } else { code.and_then(|code| Content::Program.keep(code)) };
+        let code = if self.is_jit_dump() { code } else { code.and_then(|code| PackedContent::Program.keep(code)) };
         let own: Vec<_> = match &self.origin {
             DsoOrigin::Image(_) | DsoOrigin::KernelGenerated { .. } => return Vec::new(),
             DsoOrigin::Kernel(kernel) => self.packed_kernel(kernel),
             DsoOrigin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),
             DsoOrigin::Anonymous { .. } => {
-                let names = self.perf_map().and_then(|path| Content::PerfMap.keep(TextFile::read(&path).ok()?.0));
+                let names = self.perf_map().and_then(|path| PackedContent::PerfMap.keep(TextFile::read(&path).ok()?.0));
                 names.map(|names| self.by_path(&self.name, names)).into_iter().collect()
             }
             _ => code.map(|code| self.by_build_id("elf", &self.name, code)).into_iter().collect(),
@@ -142,10 +142,12 @@ impl Dso {
             KernelCode::Vmlinux { binary, .. } => Some(self.by_build_id("elf", place::VMLINUX, binary.code.clone())),
             KernelCode::Absent(_) => None,
         };
-        let names = kernel.kallsyms().and_then(|(list, _)| Some((&list.path, Content::Kallsyms.keep(list.bytes())?)));
+        let names =
+            kernel.kallsyms().and_then(|(list, _)| Some((&list.path, PackedContent::Kallsyms.keep(list.bytes())?)));
         let names = names.into_iter().flat_map(|(path, names)| {
             let modules = kernel.facts.is_guest.then(|| TextFile::read(&path.with_file_name("modules")).ok()).flatten();
-            let modules = modules.and_then(|text| Some(self.by_path("proc/modules", Content::Modules.keep(text.0)?)));
+            let modules =
+                modules.and_then(|text| Some(self.by_path("proc/modules", PackedContent::Modules.keep(text.0)?)));
             let cached = self.build_id.map(|id| self.cached(id, "kallsyms", names.clone()));
             [Some(self.by_path(place::KALLSYMS, names)), cached, modules].into_iter().flatten()
         });

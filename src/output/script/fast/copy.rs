@@ -56,7 +56,8 @@ impl LineBatch<'_> {
         let space = out.spare_capacity_mut();
         let (bytes, stop) = match () {
             #[cfg(target_arch = "x86_64")]
-            // SAFETY: the processor has these instructions. Those that slow down for wide vectors lack VBMI2.
+            // SAFETY: the processor has these instructions. It is asked for VBMI2 because older ones lower
+            // their clock for 64-byte vectors.
             () if is_x86_feature_detected!("avx512vbmi2") => unsafe { self.fill_with_avx512(space, tails, first) },
             #[cfg(target_arch = "x86_64")]
             // SAFETY: the processor has AVX2.
