@@ -63,9 +63,7 @@ impl Options {
     pub fn open(self, path: impl AsRef<Path>) -> Result<Trace, Error> {
         let open = || {
             anyhow::Ok(Session::new(
-                crate::threads::install(self.tuning.jobs, || {
-                    Recording::open_with(path.as_ref(), &self.search.folders())
-                })?,
+                crate::threads::install(self.tuning.jobs, || Recording::open(path.as_ref(), &self.search.folders()))?,
                 self.search,
                 self.tuning,
             )?)

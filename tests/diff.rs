@@ -215,7 +215,7 @@ fn a_condition_that_goes_two_ways_is_shown_with_its_source() {
     let (fresh, stale) = (calls[0], calls[137]);
     let common = fresh.iter().zip(stale).take_while(|(a, b)| a == b).count();
 
-    let verdict = diff(good.path(), bad.path(), "--first-divergence");
+    let verdict = diff(good.path(), bad.path(), "--first-divergence --source-map .=.");
     for wanted in [
         format!("part ways after {} instructions\n", 137 * fresh.len() + common),
         format!("both ran:\n    look_up+{:#x} (demo.c:44)  je ", fresh[common - 1].offset),

@@ -127,8 +127,9 @@ fn a_recorded_stack_is_listed_with_what_the_hardware_said() {
 /// GNU objdump shows the same table and conditions.
 #[test]
 fn thumb_code_has_its_conditions_and_its_data_is_no_code() {
-    let listing = text(&trace("etm-thumb"), "annotate --all execute handle_request");
-    assert!(listing.contains("... 4 bytes of data") && !listing.contains(" 101a8:"), "{listing}");
+    let list = |function| text(&trace("etm-thumb"), &format!("annotate --all {function}"));
+    let listing = list("execute") + &list("handle_request");
+    assert!(listing.contains("... 8 bytes of data") && !listing.contains(" 101a8:"), "{listing}");
     assert!(listing.contains("10266:  moveq r0, r2") && listing.contains("10270:  movne r0, #1"), "{listing}");
     assert!(text(&trace("etm-thumb"), "script --insn-trace=disasm -F ip,disasm").contains("movne r0, #1"));
 }

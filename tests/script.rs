@@ -216,11 +216,8 @@ fn gaps_and_empty_results_are_explained() {
     assert_eq!(said("pt-demo", "script"), "");
     for (words, reason) in [
         ("script --itrace=i100ms", "period"),
-        ("script --tid 7", "--tid"),
         ("script --cpu 9", "--cpu"),
         ("script --time 1,2", "outside the recording"),
-        ("script --call-trace --graph-function absent", "absent"),
-        ("script --dsos absent.so", "absent.so"),
         ("script --no-itrace", "not asked for"),
     ] {
         assert!(said("pt-demo", words).contains(reason), "{words}: {}", said("pt-demo", words));

@@ -8,7 +8,7 @@ use clap::Args;
 use super::options::filters::{CodeFilters, Filters, TaskFilters, TimeFilters};
 use super::options::input::InputOptions;
 use super::options::matching::{self, require_trace};
-use super::outcome::{print, say, with_progress};
+use super::outcome::{print, with_progress};
 use crate::analysis::{EdgeCounts, Filter};
 use crate::decode::Session;
 use crate::output::annotate::{self, Extent, Listing};
@@ -65,8 +65,6 @@ impl AnnotateArguments {
         let extent = if self.all { Extent::All } else { Extent::Folded };
         let list = |function| Listing::new(session, &counts, function, extent, self.disassembler_style);
         let listings: Vec<_> = functions.into_iter().filter_map(list).map(|listing| listing.to_string()).collect();
-        print(listings.join("\n"))?;
-        session.sources.complaints().into_iter().for_each(say);
-        Ok(())
+        print(listings.join("\n"))
     }
 }

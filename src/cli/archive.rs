@@ -10,8 +10,6 @@ use super::options::input::InputOptions;
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::output::archive::Contents;
 use crate::output::file::{is_stdout, write_atomically};
-use crate::output::losses::printable;
-use crate::recording::files;
 
 /// Pack a recording with the files that it needs, so that -i reads it on any machine
 #[derive(Args)]
@@ -30,17 +28,16 @@ pub struct ArchiveArguments {
 impl ArchiveArguments {
     pub fn run(self) -> Result<()> {
         spare_terminal(&self.output, "an archive")?;
-        let (recording, read) = files::noting(|| self.input.recording());
-        let recording = recording?;
-        let mut contents = Contents::of_recording(&recording, read)?;
+        let recording = self.input.recording()?;
+        let mut contents = Contents::of_recording(&recording)?;
         let session = self.input.decoding.session(recording)?;
         with_progress(&session, false, || contents.add_code(&session, self.sources));
         write_atomically(&self.output, |file| contents.write(BufWriter::with_capacity(1 << 20, file)))?;
         for (name, size) in contents.listing() {
-            say(format_args!("{size:>10}  {}", printable(&name.to_string_lossy())));
+            say(format_args!("{size:>10}  {}", name.display()));
         }
         for path in &contents.left_out {
-            let path = printable(&path.to_string_lossy());
+            let path = path.display();
             say(format_args!(
                 "left out {path}, whose content is not what the recording takes it for; if it is needed, send it along"
             ));

@@ -54,6 +54,7 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    crate::recording::files::track_inputs();
     let result = if as_perf::stand_in::is_called_perf() { as_perf::stand_in::run() } else { parse().and_then(run) };
     result.unwrap_or_else(|error| outcome::exit_code(Err(error)))
 }

@@ -3,20 +3,21 @@
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::options::filters::Filters;
 use super::options::input::Decoding;
+use super::options::matching::{self, require_trace};
 use super::outcome::{say, spare_terminal, with_progress};
 use crate::analysis::{EdgeCounts, Filter};
 use crate::decode::Session;
 use crate::dso::Executable;
-use crate::output::emptiness;
+use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
 use crate::output::profile::{BinaryProfile, Empty, Finished, Identity, Measure, ProfileFormat, StackProfile};
+use crate::output::unmatched::Unmatched;
 use crate::recording::files::protect;
-use crate::synth::Itrace;
 
 /// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
 #[derive(Args)]
@@ -56,9 +57,9 @@ impl ProfileArguments {
                 "call stacks span all files, so --binary does not apply; select with --dsos"
             );
             let mut profile = StackProfile::new(self.format);
-            let verdict = self.for_each_input(|session, filter| {
+            let verdict = self.for_each_input(|session, filter, names| {
                 let has_run = with_progress(&session, false, || profile.add(&session, filter));
-                self.conclude(&session, filter, has_run)
+                self.conclude(&session, filter, names, has_run)
             })?;
             write(output, profile.finish(self.weight.unwrap_or(Measure::Instructions)))?;
             return verdict;
@@ -66,9 +67,9 @@ impl ProfileArguments {
         ensure!(self.weight.is_none(), "--weight applies to the formats folded and pprof only");
         let mut profile = BinaryProfile::new(self.format, self.binary.as_deref().map(identify).transpose()?);
         self.decoding.also_search(self.binary.clone());
-        let verdict = self.for_each_input(|session, filter| {
+        let verdict = self.for_each_input(|session, filter, names| {
             let counts = with_progress(&session, false, || EdgeCounts::new(&session, filter));
-            let verdict = self.conclude(&session, filter, counts.total() != 0);
+            let verdict = self.conclude(&session, filter, names, counts.total() != 0);
             match profile.add(&session, &counts) {
                 Some(dso) => profile.keep(session, dso),
                 None if self.input.len() > 1 => say(format_args!("{} adds nothing", session.recording.path.display())),
@@ -81,22 +82,26 @@ impl ProfileArguments {
     }
 
     /// The inner result is that of `--strict`, which still lets the profile be written.
-    fn for_each_input(&self, mut add: impl FnMut(Session, &Filter) -> Result<()>) -> Result<Result<()>> {
-        let mut verdict = Ok(());
+    fn for_each_input(
+        &self,
+        mut add: impl FnMut(Session, &Filter, &mut Unmatched) -> Result<()>,
+    ) -> Result<Result<()>> {
+        let (mut verdict, mut names) = (Ok(()), None);
         for path in &self.input {
             let session = self.decoding.open(path)?;
-            if session.recording.trace.is_none() {
-                bail!("{} has no trace to count; record with -e intel_pt//u or -e cs_etm//u", path.display());
-            }
+            require_trace(&session, " to count")?;
             let filter = self.filters.resolve(&session, false)?;
-            verdict = verdict.and(add(session, &filter));
+            verdict = verdict.and(add(session, &filter, names.get_or_insert_with(|| Unmatched::of(&filter))));
         }
+        // A name need only match in one of the recordings.
+        matching::report(&names.unwrap_or_default(), None)?;
         Ok(verdict)
     }
 
-    fn conclude(&self, session: &Session, filter: &Filter, has_run: bool) -> Result<()> {
-        if !has_run {
-            let reason = emptiness::explain(session, filter, &Itrace::parse("b")?, &[]);
+    fn conclude(&self, session: &Session, filter: &Filter, names: &mut Unmatched, has_run: bool) -> Result<()> {
+        *names = std::mem::take(names).cross_off(session);
+        if !has_run && !names.lists().iter().any(|list| list.is_whole) {
+            let reason = why_no_flow(session, filter, &[]);
             say(format_args!("nothing ran in {}: {reason}", session.recording.path.display()));
         }
         self.decoding.conclude(session)

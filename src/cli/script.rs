@@ -267,7 +267,6 @@ impl ScriptArguments {
         }
         let names = Unmatched::of(&options.filter).and(NameKind::Symbol, &options.graph_functions);
         review(&self.input.decoding, &session, names.and_optional(NameKind::Symbol, &options.stop_at), why_empty)?;
-        session.sources.complaints().into_iter().for_each(say);
         self.input.conclude(session)
     }
 }

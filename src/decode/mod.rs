@@ -31,7 +31,7 @@ pub use self::segment::seek::Selection;
 pub use self::segment::tally::{FlowCounts, Tally};
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
-use crate::recording::{Clock, Nanos, Recording, SidebandIndex, Stream, files};
+use crate::recording::{Clock, Nanos, Recording, SidebandIndex, Stream};
 use crate::threads::{self, ThreadPool};
 
 /// How the work is spread. Results never depend on it.
@@ -91,8 +91,8 @@ pub struct Session {
 
 impl Session {
     pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
-        let search = match files::archive_of(&recording.path) {
-            Some(archive) => search.within(archive),
+        let search = match recording.files.archive_of(&recording.path) {
+            Some(archive) => search.within(&recording.files, archive),
             None => search,
         };
         Machine::add_jit_moments(&mut recording, &search)?;

@@ -17,7 +17,7 @@ use super::jit::perf_map;
 use super::kernel::{Kernel, KernelCode, module};
 use super::problem::{Problem, Rejection};
 use super::symbols::{Symbol, elf_symbols};
-use crate::recording::{Bytes, access, files};
+use crate::recording::{Bytes, access};
 
 /// How many other paths of one build ID are tried.
 pub const MOST_PATHS: usize = 16;
@@ -59,7 +59,7 @@ pub enum DsoOrigin {
 impl Dso {
     pub(super) fn find_code(&self) -> Result<Binary, Problem> {
         let (name, finder) = (self.name.as_str(), &*self.finder);
-        let mut hunt = BinarySearch::new(name, self.build_id.as_ref());
+        let mut hunt = BinarySearch::new(&finder.files, name, self.build_id.as_ref());
         let (found, remedy) = match &self.origin {
             DsoOrigin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
             DsoOrigin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
@@ -86,8 +86,12 @@ impl Dso {
         // The process ID may be another's by now, so only a build ID makes this safe.
         let container = Root::Folder(format!("/proc/{pid}/root").into());
         let may_be_contained = self.root == Root::ThisMachine && self.build_id.is_some();
-        let contained =
-            || may_be_contained.then(|| container.resolve(&self.name)).flatten().filter(|path| files::exists(path));
+        let contained = || {
+            may_be_contained
+                .then(|| container.resolve(&self.name))
+                .flatten()
+                .filter(|path| self.finder.files.exists(path))
+        };
         // A file that is asked for by --symfs goes before the cache, whose copy may be stripped.
         let given = (self.root != Root::ThisMachine).then(|| hunt.by_path(&self.root, &self.name)).flatten();
         let binary = (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
@@ -112,7 +116,7 @@ impl Dso {
     pub(super) fn perf_map(&self) -> Option<PathBuf> {
         let DsoOrigin::Anonymous { pid: Some(_) } = self.origin else { return None };
         let mut places = self.root.resolve(&self.name).into_iter().chain(self.finder.named_like(self.name.as_ref()));
-        places.find(|path| files::exists(path))
+        places.find(|path| self.finder.files.exists(path))
     }
 
     /// The symbols, and a warning if they were damaged.
@@ -124,7 +128,7 @@ impl Dso {
                 elf_symbols::of_program(elf, debug.as_ref(), demangle)
             }),
             DsoOrigin::Anonymous { .. } => {
-                return self.perf_map().map(|path| perf_map::read(&path)).unwrap_or_default();
+                return self.perf_map().map(|path| perf_map::read(&self.finder.files, &path)).unwrap_or_default();
             }
             DsoOrigin::Jit(dump) => Some(dump.symbols(demangle)),
             DsoOrigin::Kernel(kernel) => Some(kernel.symbols()),

@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::path::Path;
 
-use crate::recording::{Bytes, files};
+use crate::recording::{Bytes, Files, files};
 
 /// The kallsyms of a large kernel has 20 MiB, and the perf map of a long-lived server a few hundred.
 const LIMIT: u64 = 1 << 30;
@@ -13,8 +13,8 @@ pub struct TextFile(pub Bytes);
 
 impl TextFile {
     /// Reads rather than maps, since files of `/proc` cannot be mapped.
-    pub fn read(path: &Path) -> io::Result<TextFile> {
-        if let Some(member) = files::member(path) {
+    pub fn read(files: &Files, path: &Path) -> io::Result<TextFile> {
+        if let Some(member) = files.member(path) {
             return member.map(TextFile);
         }
         let file = files::open_regular(path)?;

@@ -9,7 +9,7 @@ use super::files::machine_of;
 use super::timeline::Versions;
 use super::{DsoId, Machine, Maps, Space, SpaceId, System, SystemId, Thread, ThreadId};
 use crate::dso::{Dso, DsoOrigin, Finder, Root};
-use crate::recording::{BuildId, Comm, Recording, SidebandIndex, TaskRecord, files};
+use crate::recording::{BuildId, Comm, Recording, SidebandIndex, TaskRecord};
 
 /// The kernel writes this for a task that is being reaped, and perf for a field that it does not know.
 const UNKNOWN: i32 = -1;
@@ -46,7 +46,7 @@ impl<'a> MachineDraft<'a> {
     pub fn root(&self, system: SystemId) -> Root {
         let Some(pid) = self.machine.systems[system].machine_pid else { return self.finder.host() };
         let mount = self.finder.search.guest_mount.as_ref().map(|mount| mount.join(pid.to_string()));
-        mount.filter(|folder| files::is_folder(folder)).map_or(Root::Unknown, Root::Folder)
+        mount.filter(|folder| self.finder.files.is_folder(folder)).map_or(Root::Unknown, Root::Folder)
     }
 
     pub fn add_dso(&mut self, system: SystemId, name: &[u8], build_id: Option<BuildId>, origin: DsoOrigin) -> DsoId {

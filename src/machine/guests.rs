@@ -6,7 +6,7 @@ use super::draft::MachineDraft;
 use super::kernel_maps::add_module;
 use super::{Dated, HOST, Machine, Space, SystemId, ThreadId};
 use crate::dso::loaded_modules;
-use crate::recording::{Record, SidebandIndex, files};
+use crate::recording::{Record, SidebandIndex};
 
 /// The machine of a guest whose files were given without saying which guest they are for.
 const ANY_GUEST: i32 = 0;
@@ -80,7 +80,7 @@ pub(super) fn add_given_guests(draft: &mut MachineDraft<'_>) {
     processes.sort();
     for (pid, host_space) in processes.into_iter().map(|(&(_, pid), &space)| (pid, space)).collect::<Vec<_>>() {
         let is_mounted =
-            search.guest_mount.as_ref().is_some_and(|mount| files::is_folder(&mount.join(pid.to_string())));
+            search.guest_mount.as_ref().is_some_and(|mount| finder.files.is_folder(&mount.join(pid.to_string())));
         let system = match draft.machine.guests.systems.get(&pid) {
             Some(&system) => system,
             None if is_mounted => add_mounted_guest(draft, pid),
@@ -98,10 +98,11 @@ pub(super) fn add_given_guests(draft: &mut MachineDraft<'_>) {
 fn add_mounted_guest(draft: &mut MachineDraft<'_>, pid: i32) -> SystemId {
     let system = guest_system(draft, pid);
     let root = draft.root(system);
-    if root.resolve("/proc/kcore").is_some_and(|kcore| files::exists(&kcore)) {
+    if root.resolve("/proc/kcore").is_some_and(|kcore| draft.finder.files.exists(&kcore)) {
         return system;
     }
-    let (modules, warning) = root.resolve("/proc/modules").map(|path| loaded_modules(&path)).unwrap_or_default();
+    let (modules, warning) =
+        root.resolve("/proc/modules").map(|path| loaded_modules(&draft.finder.files, &path)).unwrap_or_default();
     draft.machine.warnings.extend(warning);
     let end = std::mem::replace(&mut draft.now, SidebandIndex(0));
     for (name, addresses) in modules {

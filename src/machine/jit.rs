@@ -113,7 +113,7 @@ fn replacements(dump: &JitDump) -> impl Iterator<Item = bool> {
 impl Machine {
     /// Gives `recording` a moment for each time at which JIT code replaces other code.
     pub fn add_jit_moments(recording: &mut Recording, search: &Search) -> Result<(), SearchError> {
-        let finder = Finder::new(search.clone())?;
+        let finder = Finder::new(search.clone(), &recording.files)?;
         let (mut seen, mut times) = (FxHashSet::default(), Vec::new());
         for (_, record) in recording.sideband.select(|kind| matches!(kind, kind::MMAP | kind::MMAP2)) {
             if let Body::Mmap(mmap) = record.body

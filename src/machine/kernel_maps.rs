@@ -15,7 +15,7 @@ use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{DsoOrigin, ENTRY_TRAMPOLINE, Kernel, KernelFacts};
-use crate::recording::{Body, BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, files, kind};
+use crate::recording::{Body, BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, access, kind};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
 const OUT_OF_LINE: u16 = 2;
@@ -210,8 +210,11 @@ fn given_kernel_files(draft: &MachineDraft<'_>, system: SystemId) -> (Option<Pat
     };
     // `perf inject --guest-data` puts a guest's copy beside the host's.
     let injected = draft.recording.path.join(format!("kcore_dir__{pid}/kallsyms"));
-    let own = [Some(injected), draft.root(system).resolve("/proc/kallsyms")].into_iter().flatten();
-    let kallsyms = own.filter(|path| files::exists(path)).chain(search.guest_kallsyms.clone());
+    let root = draft.root(system);
+    let mounted = root.resolve("/").zip(root.resolve("/proc/kallsyms"));
+    let own = [(draft.recording.path.clone(), injected)].into_iter().chain(mounted);
+    let own = own.filter(|(folder, list)| access::kernel_copy_lies_in(folder, list)).map(|(_, list)| list);
+    let kallsyms = own.filter(|path| draft.finder.files.exists(path)).chain(search.guest_kallsyms.clone());
     (search.guest_vmlinux.clone(), kallsyms.collect())
 }
 

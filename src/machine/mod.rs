@@ -135,7 +135,7 @@ impl Machine {
     ///
     /// Call [`Machine::add_jit_moments`] first, or JIT code that replaces other code does so too early.
     pub fn new(recording: &Recording, search: Search) -> Result<Machine, SearchError> {
-        Ok(builder::build(recording, Arc::new(Finder::new(search)?)))
+        Ok(builder::build(recording, Arc::new(Finder::new(search, &recording.files)?)))
     }
 
     fn system_of(&self, thread: Option<ThreadId>) -> &System {

@@ -15,7 +15,7 @@ use crate::decode::{Selection, Session, Stretch};
 use crate::dso::{ArchivePlace, Packed};
 use crate::machine::{DsoId, Location};
 use crate::recording::archive::place;
-use crate::recording::{Bytes, Recording, access, files};
+use crate::recording::{Bytes, Files, Recording, access};
 use crate::synth::{Itrace, Sample, Samples, Synth};
 
 /// Pages are given back after each part of this size, so that memory does not grow with the recording.
@@ -33,24 +33,22 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// `read` holds the files that were read to open the recording. They come first: a cut archive can be made up for
-    /// with code from elsewhere, but not with trace.
-    pub fn of_recording(recording: &Recording, mut read: BTreeMap<PathBuf, Bytes>) -> Result<Contents> {
+    /// Takes the files that were read to open the recording, so no code may have been looked for yet. They come first:
+    /// a cut archive can be made up for with code from elsewhere, but not with trace.
+    pub fn of_recording(recording: &Recording) -> Result<Contents> {
         let mut contents = Contents::default();
-        let path = &recording.path;
-        let is_folder = files::is_folder(path);
+        let (path, files) = (&recording.path, &recording.files);
+        let read = files.mapped();
+        let is_folder = files.is_folder(path);
         if !read.values().any(|bytes| bytes.starts_with(b"PERFILE2")) {
             let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-            let images =
-                recording.images.iter().filter_map(|image| Some((image.path.clone(), files::map(&image.path).ok()?)));
-            read.extend(images);
             for (file, bytes) in read {
                 let index = if recording.events.is_empty() { "snapshot.ini" } else { "trace.json" };
                 let name = if file == *path { Path::new(index) } else { name_below(folder, &file)? };
                 contents.add(Path::new(place::FOLDER).join(name), bytes);
             }
         } else if is_folder {
-            let copies = contents.kernel_copies(path)?;
+            let copies = contents.kernel_copies(files, path)?;
             for (file, bytes) in read.into_iter().chain(copies) {
                 contents.add(Path::new(place::PERF_DATA).join(name_below(path, &file)?), bytes);
             }
@@ -102,17 +100,17 @@ impl Contents {
     }
 
     /// What `perf record --kcore` and `perf inject --guest-data` put in a recording's folder.
-    fn kernel_copies(&mut self, recording: &Path) -> Result<BTreeMap<PathBuf, Bytes>> {
+    fn kernel_copies(&mut self, files: &Files, recording: &Path) -> Result<BTreeMap<PathBuf, Bytes>> {
         let is_copy = |path: &PathBuf| {
             path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"kcore_dir"))
                 && access::kernel_copy_lies_in(recording, &path.join("kallsyms"))
         };
-        let entries = files::entries(recording).with_context(|| format!("cannot read {}", recording.display()))?;
+        let entries = files.entries(recording).with_context(|| format!("cannot read {}", recording.display()))?;
         let paths =
             entries.into_iter().filter(is_copy).flat_map(|folder| access::KERNEL_COPIES.map(|name| folder.join(name)));
         let mut copies = BTreeMap::new();
-        for path in paths.filter(|path| files::is_file(path)).collect::<BTreeSet<_>>() {
-            let bytes = files::map(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        for path in paths.filter(|path| files.is_file(path)).collect::<BTreeSet<_>>() {
+            let bytes = files.map(&path).with_context(|| format!("cannot read {}", path.display()))?;
             match Packed::kernel_copy(&path, bytes) {
                 Some(bytes) => _ = copies.insert(path, bytes),
                 None => self.left_out.push(path),

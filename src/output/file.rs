@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use tempfile::TempPath;
 
 use super::terminal::TextOutput;
-use crate::recording::files;
+use crate::recording::files::{self, identity};
 
 /// Temporary files that are being written and could not do without a name.
 static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -123,10 +123,6 @@ fn spare_input(old: &Metadata) -> io::Result<()> {
     if files::is_input(old) { Err(io::Error::other("it is also an input; choose another name")) } else { Ok(()) }
 }
 
-fn identity(file: &Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
-}
-
 fn open(path: &Path) -> io::Result<(File, UnfinishedFile)> {
     let old = match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return create_in(folder_of(path)),
@@ -217,13 +213,14 @@ mod tests {
     fn a_private_file_stays_private() {
         let old = NamedTempFile::new().unwrap();
         write_atomically(old.path(), |file| file.write_all(b"new")).unwrap();
-        assert_eq!(old.path().metadata().unwrap().mode() & 0o777, 0o600);
+        assert_eq!(old.path().metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 
     #[test]
     fn an_input_is_never_replaced() {
         let input = NamedTempFile::new().unwrap();
         let early = OutputFile::create(input.path()).unwrap();
+        files::track_inputs();
         files::open_regular(input.path()).unwrap();
         assert!(early.finish().is_err() && OutputFile::create(input.path()).is_err());
     }

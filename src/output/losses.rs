@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use unspool_flow::{Address, Cause};
 
+use super::terminal::printable;
 use crate::decode::{GapCount, Session};
+use crate::dso;
 use crate::machine::DsoId;
-use crate::recording::{Body, Stream, files, kind};
+use crate::recording::{Body, Bytes, Stream, kind};
 
 /// A cause's key in `summary --json`, what happened, and the remedy.
 pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
@@ -70,11 +72,6 @@ pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
 /// What `summary --json` calls a cause.
 pub fn key(cause: Cause) -> &'static str {
     explain(cause).0
-}
-
-/// Text from a recording must not drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
 }
 
 pub fn describe_stream(stream: &Stream) -> String {
@@ -159,7 +156,12 @@ impl Losses {
             let lost = count_of(lost_records, "record");
             lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
         }
-        lines.extend(files::changed().into_iter().map(|path| {
+        let is_gap = |record: &&Bytes| record.starts_with(&kind::AUXTRACE_ERROR.to_le_bytes());
+        if let count @ 1.. = session.recording.header.tool_records.iter().filter(is_gap).count() {
+            let gaps = count_of(count as u64, "gap");
+            lines.push(format!("{gaps}: the decode that made these samples lost flow; `perf script` prints where"));
+        }
+        lines.extend(session.recording.files.changed().into_iter().map(|path| {
             format!(
                 "{} changed while it was being read, so the result may be wrong; run again once nothing writes to it",
                 path.display()
@@ -174,6 +176,10 @@ impl Losses {
             .filter(|&(_, owner)| !health.gaps.contains_key(&Cause::NoCode { owner }));
         let problems = without_gaps.filter_map(|(dso, _)| dso.status().and_then(|_| dso.code().err()));
         lines.extend(problems.map(ToString::to_string));
+        let refutes_code = |cause| matches!(cause, Cause::Mismatch | Cause::EndlessLoop | Cause::UnknownInstruction);
+        let refutations = health.gaps.values().filter(|gaps| refutes_code(gaps.first.cause));
+        let mismatches: Vec<_> = refutations.map(|gaps| gaps.first.address).collect();
+        lines.extend(dso::doubts(&session.recording, session.machine.dsos(), &mismatches));
         lines.extend(session.machine.warnings());
         Losses { lines: lines.iter().map(|line| printable(line)).collect(), has_holes }
     }

@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use serde_json::{Value, json};
 
 use super::losses::{self, describe_stream};
+use super::terminal::printable;
 use crate::analysis::{Filter, Stamp};
 use crate::decode::{FlowCounts, Request, Session, Tally, Task};
 use crate::dso::{Dso, Problem, Status};
@@ -135,7 +136,7 @@ impl<'a> Summary<'a> {
             ("Gaps", self.gaps.values().sum::<u64>().to_string()),
         ];
         for (name, value) in facts.iter().filter(|(_, value)| !value.is_empty()) {
-            writeln!(out, "{name:<14}{}", losses::printable(value))?;
+            writeln!(out, "{name:<14}{}", printable(value))?;
         }
         self.gaps.iter().try_for_each(|(cause, count)| writeln!(out, "{:14}{count} {}", "", cause.replace('_', " ")))
     }
@@ -168,18 +169,13 @@ impl fmt::Display for Summary<'_> {
         }
         for (index, FlowCounts { instructions, branches }) in self.streams.iter().enumerate() {
             let name = describe_stream(&self.session.streams()[index]);
-            writeln!(out, "{instructions:14} {branches:13} {:12}  {}", self.bytes(index), losses::printable(&name))?;
+            writeln!(out, "{instructions:14} {branches:13} {:12}  {}", self.bytes(index), printable(&name))?;
         }
         if !self.threads.is_empty() {
             writeln!(out, "\n{:>14} {:>13} {:>12}  Thread", "Instructions", "Branches", "PID/TID")?;
         }
         for ThreadRow { pid, tid, comm, counts: FlowCounts { instructions, branches } } in &self.threads {
-            writeln!(
-                out,
-                "{instructions:14} {branches:13} {:>12}  {}",
-                format!("{pid}/{tid}"),
-                losses::printable(comm)
-            )?;
+            writeln!(out, "{instructions:14} {branches:13} {:>12}  {}", format!("{pid}/{tid}"), printable(comm))?;
         }
         let files = self.files();
         if !files.is_empty() {
@@ -190,7 +186,7 @@ impl fmt::Display for Summary<'_> {
                 Some(false) => "unverified".into(),
                 _ => status(dso).to_string(),
             };
-            writeln!(out, "{status:<12}{}", losses::printable(dso.path()))
+            writeln!(out, "{status:<12}{}", printable(dso.path()))
         })
     }
 }

@@ -6,7 +6,7 @@ use object::{Object, ObjectSegment};
 use unspool_flow::{Address, Offset};
 
 use super::io::input::InputFile;
-use super::{BuildId, Error};
+use super::{BuildId, Error, Files};
 
 /// A part of a file that is mapped for the whole recording.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +28,8 @@ pub(super) struct CodeFile {
 }
 
 impl CodeFile {
-    pub fn open(path: &Path) -> Result<CodeFile, Error> {
-        let bytes = InputFile::open_regular(path)?.bytes;
+    pub fn open(files: &Files, path: &Path) -> Result<CodeFile, Error> {
+        let bytes = InputFile::open_regular(files, path)?.bytes;
         let part = |start, (offset, len)| Image {
             pid: None,
             path: path.to_owned(),

@@ -28,6 +28,7 @@ pub use self::error::{Damage, Error};
 pub use self::image::Image;
 pub use self::io::bytes::Bytes;
 pub use self::io::cursor::{ByteCursor, Words};
+pub use self::io::files::Files;
 pub use self::io::{access, archive, files};
 pub use self::perf::file::header::{Header, feature};
 pub use self::perf::file::tracepoints::{Field, Tracepoint, Tracepoints};
@@ -60,32 +61,30 @@ pub struct Recording {
     pub kcore_dir: Option<PathBuf>,
     /// What could not be read.
     pub damage: Vec<Damage>,
+    /// What it was read from. Its code is read through them too.
+    pub files: Files,
 }
 
 impl Recording {
     /// Opens a perf.data file or directory, an LLDB bundle, a CoreSight snapshot or an archive of one.
-    /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Recording, Error> {
-        Recording::open_with(path, &[])
-    }
-
-    /// The same for a recording whose files may also lie in the folders that the user `named`.
-    pub fn open_with(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
-        let Some(archive) = archive::Archive::open(path)? else { return Recording::open_unpacked(path, named) };
-        let mut recording = Recording::open_unpacked(&archive.recording, named)?;
+    /// `-` is standard input. Its files may also lie in the folders that the user `named`.
+    pub fn open(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
+        let files = &Files::new(named);
+        let Some(archive) = archive::Archive::open(path, files)? else { return Recording::open_unpacked(path, files) };
+        let mut recording = Recording::open_unpacked(&archive.recording, files)?;
         recording.damage.splice(0..0, archive.damage);
         Ok(recording)
     }
 
-    fn open_unpacked(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
-        if let Some(index) = coresight::snapshot::index_of(path) {
-            return coresight::snapshot::read(path, &index, named);
+    fn open_unpacked(path: &Path, files: &Files) -> Result<Recording, Error> {
+        if let Some(index) = coresight::snapshot::index_of(path, files) {
+            return coresight::snapshot::read(path, &index, files);
         }
-        let input = io::input::Input::open(path, named)?;
+        let input = io::input::Input::open(path, files)?;
         if pt::bundle::is_bundle(&input.main) {
-            pt::bundle::read(path, &input.main, named)
+            pt::bundle::read(path, &input.main, files)
         } else {
-            perf::read(path, input)
+            perf::read(path, input, files)
         }
     }
 

@@ -55,6 +55,22 @@ fn an_archive_of_the_first_release_opens_whole() {
 }
 
 #[test]
+fn a_trace_of_the_library_owns_its_files() {
+    let folder = TempDir::new().unwrap();
+    let open = |name| unspool::Options::new().open(pack(&trace(name), &folder)).unwrap();
+    let is_mapped = || fs::read_to_string("/proc/self/maps").unwrap().contains(folder.path().to_str().unwrap());
+    // The second archive takes the name of the first before any code of that is read.
+    let traces = ["pt-demo", "etm-demo"].map(open);
+    for trace in &traces {
+        trace.count();
+        assert_eq!(trace.losses(), [""; 0]);
+    }
+    assert!(is_mapped());
+    drop(traces);
+    assert!(!is_mapped());
+}
+
+#[test]
 fn an_archive_has_the_same_bytes_every_way() {
     let folder = TempDir::new().unwrap();
     let archive = folder.path().join("a.tar");

@@ -10,7 +10,7 @@ use unspool_testkit::elf_file::{ElfFile, X86_64};
 use unspool_testkit::perf_data::PerfData;
 
 use super::case::{Case, TEXT_OFFSET};
-use crate::support::command::{on, refusal, run, trace};
+use crate::support::command::{on, refusal, run, trace, unspool};
 
 const PROGRAM: &str = "org 0x401000; main: call work; leave: jmp*; work: ret";
 const PACKETS: &str = "sync(main,100) tnt(T) pgd";
@@ -148,4 +148,13 @@ fn a_recording_that_is_overwritten_during_the_decode_is_named() {
     let output = child.wait_with_output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("perf.data changed while it was being read"));
     assert_eq!(output.status.code(), Some(3));
+}
+
+#[test]
+fn the_gaps_in_an_injected_file_are_counted() {
+    let mut case = Case::user(PROGRAM, PerfData::per_cpu());
+    case.trace("sync(leave,100) tip(0x9000) tip(leave) pgd");
+    run(&mut case.command("inject --itrace=be --strip -o samples.data")());
+    let read = run(unspool().args(["script", "--symfs", "root", "-i", "samples.data"]).current_dir(case.path("")));
+    assert!(read.err.contains("1 gap: the decode that made these samples lost flow"), "{}", read.err);
 }

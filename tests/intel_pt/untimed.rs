@@ -39,7 +39,7 @@ fn a_library_that_was_replaced_between_two_aux_records_is_a_gap() {
     case.map(1, "/b");
     case.trace(&format!("{FIRST_CALL} {SECOND_CALL}")).trace(SECOND_CALL);
     assert_eq!(case.flow(""), "main no-code@entry one two no-code@entry end two entry out end");
-    assert_eq!(case.places("")[5], "entry entry (/b)");
+    assert_eq!(case.places("")[7], "entry entry (/b)");
     assert!(case.complaints("").contains("2 gaps: an address had other code"));
 }
 

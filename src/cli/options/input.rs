@@ -10,7 +10,7 @@ use super::raw::RawOptions;
 use crate::cli::outcome::{Incomplete, say};
 use crate::decode::{Session, Tuning};
 use crate::dso::Search;
-use crate::output::losses::{Losses, printable};
+use crate::output::losses::Losses;
 use crate::recording::{self, Recording, files};
 
 /// More threads than any machine has cores.
@@ -147,7 +147,7 @@ impl Decoding {
     }
 
     fn recording(&self, path: &Path) -> Result<Recording, recording::Error> {
-        crate::threads::install(self.jobs(), || Recording::open_with(path, &self.search().folders()))
+        crate::threads::install(self.jobs(), || Recording::open(path, &self.search().folders()))
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {
@@ -159,7 +159,7 @@ impl Decoding {
 
     /// Says what the latest pass lost. Every command that has read a recording ends with it.
     pub fn conclude(&self, session: &Session) -> Result<()> {
-        session.sources.complaints().iter().for_each(|line| say(printable(line)));
+        session.sources.complaints().iter().for_each(say);
         let losses = Losses::of(session, session.progress().1 != 0);
         losses.lines.iter().for_each(say);
         if self.strict && losses.has_holes { Err(Incomplete.into()) } else { Ok(()) }

@@ -55,7 +55,8 @@ impl Faults {
         let abbreviations = self.note(".debug_abbrev", dwarf.abbreviations(&header))?;
         let mut entries = header.entries(&abbreviations);
         let root = self.note(ENTRIES, entries.next_dfs())?;
-        let root = self.note(ENTRIES, root.ok_or("a unit is empty"))?;
+        let root =
+            self.note(ENTRIES, root.filter(|root| root.offset() == header.root_offset()).ok_or("a unit has no root"))?;
         if let Some(AttributeValue::DebugLineRef(offset)) = root.attr_value(gimli::DW_AT_stmt_list) {
             self.note(".debug_line", dwarf.debug_line.program(offset, header.address_size(), None, None))?;
         }

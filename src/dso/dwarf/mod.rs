@@ -67,7 +67,8 @@ impl Companions {
         let beside = path.file_name().map(|name| self.found.with_file_name(name));
         let stated = self.root.resolve(self.recorded.parent().unwrap_or(Path::new("/")).join(path));
         let places = stated.into_iter().chain(beside).chain(self.finder.named_like(path));
-        places.filter_map(|place| binary::open_elf(&place))
+        let files = self.finder.files.clone();
+        places.filter_map(move |place| binary::open_elf(&files, &place))
     }
 
     pub fn open(&self, file: &Elf) -> anyhow::Result<Dwarf<DwarfReader>> {
@@ -85,7 +86,9 @@ impl Companions {
         let build_id = Some(BuildId::new(link.get(path.len() + 1..)?)).filter(|id| !id.is_empty())?;
         let by_id = debug_file::places_by_build_id(&self.finder, &self.root, &build_id);
         let by_path = self.places(Path::new(str::from_utf8(path).ok()?));
-        by_path.chain(by_id.iter().filter_map(|path| binary::open_elf(path))).find(|elf| elf.build_id == Some(build_id))
+        by_path
+            .chain(by_id.iter().filter_map(|path| binary::open_elf(&self.finder.files, path)))
+            .find(|elf| elf.build_id == Some(build_id))
     }
 
     pub fn package(&self) -> Option<DwarfPackage<DwarfReader>> {

@@ -68,7 +68,10 @@ impl Dso {
     pub fn end_of_data(&self, offset: Offset) -> Option<Offset> {
         let marks = &self.mapping_symbols()?.marks;
         let (earlier, later) = marks.split_at(marks.partition_point(|(start, _)| *start <= offset));
-        earlier.last()?.1.then(|| later.first().map_or(Offset(u64::MAX), |(start, _)| *start))
+        earlier
+            .last()?
+            .1
+            .then(|| later.iter().find(|(_, is_data)| !is_data).map_or(Offset(u64::MAX), |(start, _)| *start))
     }
 
     /// Whether [`isa_at`](Self::isa_at) can only go by the nearest function, as in a stripped 32-bit Arm file.

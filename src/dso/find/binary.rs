@@ -7,7 +7,7 @@ use super::search::{Finder, Root};
 use crate::dso::elf::Elf;
 use crate::dso::elf::compression::Compression;
 use crate::dso::problem::{Attempts, Problem, Rejection};
-use crate::recording::{BuildId, Bytes, files};
+use crate::recording::{BuildId, Bytes, Files};
 
 /// The kernel adds this to the name of a file that was removed or replaced before it was mapped or listed.
 const DELETED: &str = " (deleted)";
@@ -28,20 +28,21 @@ impl Binary {
 
 /// One search for one file.
 pub struct BinarySearch<'a> {
+    pub files: &'a Files,
     name: &'a str,
     build_id: Option<&'a BuildId>,
     attempts: Attempts,
 }
 
 impl<'a> BinarySearch<'a> {
-    pub fn new(name: &'a str, build_id: Option<&'a BuildId>) -> BinarySearch<'a> {
-        BinarySearch { name, build_id, attempts: Attempts::default() }
+    pub fn new(files: &'a Files, name: &'a str, build_id: Option<&'a BuildId>) -> BinarySearch<'a> {
+        BinarySearch { files, name, build_id, attempts: Attempts::default() }
     }
 
     /// Tries the build-ID cache and then the search folders.
     pub fn by_build_id(&mut self, finder: &Finder, leaf: &str) -> Option<Binary> {
         let build_id = self.build_id?;
-        let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| files::exists(path));
+        let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| finder.files.exists(path));
         let found = self.among(cached).or_else(|| self.among(finder.with_build_id(build_id)));
         self.attempts.absent.extend(finder.cache().map(Path::to_owned));
         self.attempts.absent.extend(finder.search.search_dirs.iter().cloned());
@@ -54,9 +55,10 @@ impl<'a> BinarySearch<'a> {
             // Whatever now has the name of a deleted file is another file, so the suffix stays.
             return self.among(root.resolve(path));
         };
+        let files = self.files;
         let undeleted = path.strip_suffix(DELETED).unwrap_or(path);
-        let others = [root.resolve_to(undeleted, build_id), root.resolve(path)].into_iter().flatten();
-        self.among(root.resolve(undeleted)).or_else(|| self.among(others.filter(|path| files::exists(path))))
+        let others = [root.resolve_to(files, undeleted, build_id), root.resolve(path)].into_iter().flatten();
+        self.among(root.resolve(undeleted)).or_else(|| self.among(others.filter(|path| files.exists(path))))
     }
 
     /// For files that carry no build ID of their own.
@@ -75,7 +77,7 @@ impl<'a> BinarySearch<'a> {
         if self.attempts.absent.contains(&path) || self.attempts.rejected.iter().any(|(tried, _)| *tried == path) {
             return None;
         }
-        match files::map(&path).and_then(|bytes| self.expand(&path, bytes)) {
+        match self.files.map(&path).and_then(|bytes| self.expand(&path, bytes)) {
             Ok(bytes) => return self.try_bytes(path, bytes),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 self.attempts.absent.push(path);
@@ -130,8 +132,8 @@ impl<'a> BinarySearch<'a> {
     }
 }
 
-pub fn open_elf(path: &Path) -> Option<Elf> {
-    Elf::parse(files::map(path).ok()?).ok()
+pub fn open_elf(files: &Files, path: &Path) -> Option<Elf> {
+    Elf::parse(files.map(path).ok()?).ok()
 }
 
 /// An ELF file that the user named.
@@ -140,7 +142,7 @@ pub struct Executable(pub Elf);
 
 impl Executable {
     pub fn open(path: &Path) -> io::Result<Executable> {
-        Elf::parse(files::map(path)?).map(Executable).map_err(|_| io::Error::other("it is no ELF file"))
+        Elf::parse(Files::default().map(path)?).map(Executable).map_err(|_| io::Error::other("it is no ELF file"))
     }
 
     pub fn build_id(&self) -> Option<BuildId> {

@@ -7,14 +7,15 @@ use object::Endian;
 use super::binary::{self, Binary};
 use super::search::{Finder, Root};
 use crate::dso::elf::{Elf, string_at};
-use crate::recording::{BuildId, files};
+use crate::recording::BuildId;
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
 /// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`.
 pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<Elf> {
     let elf = binary.elf.as_ref()?;
-    let mut files = places(finder, root, path, binary, elf).into_iter().filter_map(|place| binary::open_elf(&place));
+    let mut files =
+        places(finder, root, path, binary, elf).into_iter().filter_map(|place| binary::open_elf(&finder.files, &place));
     files.find(|debug| debug.section(wanted).is_some() && belongs(debug, elf))
 }
 
@@ -22,7 +23,7 @@ pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &
 pub fn fault(finder: &Finder, root: &Root, path: &str, binary: &Binary) -> Option<(PathBuf, String)> {
     let (elf, mut first) = (binary.elf.as_ref()?, None);
     for place in places(finder, root, path, binary, elf).into_iter().filter(|place| *place != binary.path) {
-        let Some(bytes) = files::map(&place).ok().filter(|bytes| Elf::has_magic(bytes)) else { continue };
+        let Some(bytes) = finder.files.map(&place).ok().filter(|bytes| Elf::has_magic(bytes)) else { continue };
         let fault = match Elf::parse(bytes) {
             Err(error) => format!("is damaged: {error}"),
             Ok(debug) => match debug.damage().or_else(|| debug.damage_of_symbols()) {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::dso::elf::Elf;
 use crate::dso::elf::compression::Compression;
-use crate::recording::{BuildId, access, files};
+use crate::recording::{BuildId, Files, access};
 
 #[derive(Clone, Debug)]
 pub struct Search {
@@ -73,6 +73,8 @@ pub struct SearchError {
 /// A checked [`Search`], which all files share.
 pub struct Finder {
     pub search: Search,
+    /// Those of the recording.
+    pub files: Files,
     cache: Option<PathBuf>,
     index: OnceLock<Index>,
 }
@@ -86,17 +88,22 @@ struct Index {
 }
 
 impl Finder {
-    pub fn new(search: Search) -> Result<Finder, SearchError> {
-        check("--symfs", &search.symfs, true)?;
-        check("--buildid-dir", &search.buildid_dir, true)?;
-        check("--search-dir", &search.search_dirs, true)?;
-        check("--guestmount", &search.guest_mount, true)?;
-        check("--vmlinux", &search.vmlinux, false)?;
-        check("--kallsyms", &search.kallsyms, false)?;
-        check("--guestvmlinux", &search.guest_vmlinux, false)?;
-        check("--guestkallsyms", &search.guest_kallsyms, false)?;
+    pub fn new(search: Search, files: &Files) -> Result<Finder, SearchError> {
+        check(files, "--symfs", &search.symfs, true)?;
+        check(files, "--buildid-dir", &search.buildid_dir, true)?;
+        check(files, "--search-dir", &search.search_dirs, true)?;
+        check(files, "--guestmount", &search.guest_mount, true)?;
+        check(files, "--vmlinux", &search.vmlinux, false)?;
+        check(files, "--kallsyms", &search.kallsyms, false)?;
+        check(files, "--guestvmlinux", &search.guest_vmlinux, false)?;
+        check(files, "--guestkallsyms", &search.guest_kallsyms, false)?;
         let default_cache = || Some(search.symfs.clone().or_else(std::env::home_dir)?.join(".debug"));
-        Ok(Finder { cache: search.buildid_dir.clone().or_else(default_cache), search, index: OnceLock::new() })
+        Ok(Finder {
+            cache: search.buildid_dir.clone().or_else(default_cache),
+            search,
+            files: files.clone(),
+            index: OnceLock::new(),
+        })
     }
 
     /// The root of the traced machine.
@@ -135,8 +142,8 @@ impl Finder {
             [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
         });
         // Before Linux 4.8 an entry was the file itself.
-        let paths = entries.map(|entry| if files::is_file(&entry) { entry } else { entry.join(leaf) });
-        paths.filter(|path| access::lies_in(bound, path) || access::has_build_id(path, build_id)).collect()
+        let paths = entries.map(|entry| if self.files.is_file(&entry) { entry } else { entry.join(leaf) });
+        paths.filter(|path| access::lies_in(bound, path) || access::has_build_id(&self.files, path, build_id)).collect()
     }
 
     pub fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
@@ -155,16 +162,16 @@ impl Finder {
     fn index(&self) -> &Index {
         self.index.get_or_init(|| {
             let mut index = Index::default();
-            self.search.files.iter().for_each(|path| index.add(path.clone()));
+            self.search.files.iter().for_each(|path| index.add(&self.files, path.clone()));
             let mut folders: Vec<_> = self.search.search_dirs.iter().rev().cloned().collect();
             while let Some(folder) = folders.pop() {
-                for path in sorted_entries(&folder) {
+                for path in self.files.entries(&folder).unwrap_or_default() {
                     // Links to folders are not followed, as they may form a loop.
                     if path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
                         folders.push(path);
                     } else if path.extension().is_none_or(|end| end != "map") || self.is_below_search_dir(&path) {
                         // Every other kind of file proves by its content what it is, so a link to it may lead out.
-                        index.add(path);
+                        index.add(&self.files, path);
                     }
                 }
             }
@@ -174,14 +181,14 @@ impl Finder {
 }
 
 impl Index {
-    fn add(&mut self, path: PathBuf) {
+    fn add(&mut self, files: &Files, path: PathBuf) {
         let name = path.file_name().unwrap_or_default().to_owned();
         let text = name.to_string_lossy();
         if Compression::of_module(&text).is_some()
             || [".dwo", ".dwp", ".dump", ".map"].iter().any(|end| text.ends_with(end))
         {
             self.by_name.entry(name).or_default().push(path);
-        } else if let Some(build_id) = files::glance(&path).ok().and_then(|bytes| Elf::parse(bytes).ok()?.build_id) {
+        } else if let Some(build_id) = files.glance(&path).ok().and_then(|bytes| Elf::parse(bytes).ok()?.build_id) {
             self.by_build_id.entry(build_id).or_default().push(path);
         }
     }
@@ -206,16 +213,10 @@ impl Root {
     }
 
     /// Follows links out of the folder too, but only to a file with this build ID.
-    pub fn resolve_to(&self, path: &str, build_id: &BuildId) -> Option<PathBuf> {
+    pub fn resolve_to(&self, files: &Files, path: &str, build_id: &BuildId) -> Option<PathBuf> {
         let Root::Folder(folder) = self else { return None };
-        Some(below(folder, Path::new(path))).filter(|path| access::has_build_id(path, build_id))
+        Some(below(folder, Path::new(path))).filter(|path| access::has_build_id(files, path, build_id))
     }
-}
-
-pub fn sorted_entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths = files::entries(folder).unwrap_or_default();
-    paths.sort();
-    paths
 }
 
 /// A short ID is written with or without its padding, depending on the version of perf.
@@ -233,11 +234,12 @@ fn below(folder: &Path, path: &Path) -> PathBuf {
 }
 
 fn check<'a>(
+    files: &Files,
     option: &'static str,
     paths: impl IntoIterator<Item = &'a PathBuf>,
     is_folder: bool,
 ) -> Result<(), SearchError> {
-    for path in paths.into_iter().filter(|path| files::archive_of(path).is_none()) {
+    for path in paths.into_iter().filter(|path| files.archive_of(path).is_none()) {
         let cause = match fs::metadata(path) {
             Err(cause) => cause,
             Ok(metadata) if is_folder && !metadata.is_dir() => io::Error::other("not a folder"),

@@ -16,7 +16,7 @@ use super::search::{Finder, Root};
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
 use crate::dso::text::TextFile;
 use crate::dso::{Dso, DsoOrigin, Line};
-use crate::recording::{Bytes, access, files};
+use crate::recording::{Bytes, Files, access};
 
 const FILES_KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MOST_NAMED: usize = 5;
@@ -58,8 +58,8 @@ struct SourceFile {
 
 impl SourceFile {
     /// `None` for a file that is not text.
-    fn read(path: &Path) -> Option<SourceFile> {
-        let text = TextFile::read(path).ok().filter(|text| memchr::memchr(0, &text.0).is_none())?;
+    fn read(files: &Files, path: &Path) -> Option<SourceFile> {
+        let text = TextFile::read(files, path).ok().filter(|text| memchr::memchr(0, &text.0).is_none())?;
         let starts = [0].into_iter().chain(memchr::memchr_iter(b'\n', text.body()).map(|newline| newline + 1));
         Some(SourceFile { line_starts: starts.filter(|&start| start < text.body().len()).collect(), text })
     }
@@ -150,14 +150,14 @@ impl SourceRequest {
         let targets = search.source_maps.iter().map(|(_, to)| to);
         let chosen: Vec<_> = targets.chain(root).chain(&search.symfs).chain(&search.search_dirs).collect();
         let mut lack = Lack::Missing;
-        for place in places.filter(|place| files::is_file(place)) {
+        for place in places.filter(|place| finder.files.is_file(place)) {
             // A folder that the user named in /proc is the root of a container.
             let holds = |folder: &&PathBuf| {
                 access::lies_in(folder, &place) && access::passes_proc(folder) == access::passes_proc(&place)
             };
             if !(self.is_own && !access::passes_proc(&place) || chosen.iter().any(holds)) {
                 lack = Lack::Withheld;
-            } else if let Some(file) = SourceFile::read(&place) {
+            } else if let Some(file) = SourceFile::read(&finder.files, &place) {
                 return Ok(file);
             }
         }
@@ -188,7 +188,8 @@ impl Dso {
         let places = self.finder.in_cache(&self.name, id, "debug").into_iter().chain(self.finder.with_build_id(id));
         let mut given = places.filter(|path| !self.finder.is_in_own_cache(path));
         given.any(|path| {
-            super::binary::open_elf(&path).is_some_and(|it| LINE_SECTIONS.iter().any(|name| it.section(name).is_some()))
+            super::binary::open_elf(&self.finder.files, &path)
+                .is_some_and(|it| LINE_SECTIONS.iter().any(|name| it.section(name).is_some()))
         })
     }
 }

@@ -14,7 +14,7 @@ use crate::dso::dwarf::lines::Line;
 use crate::dso::elf::string_at;
 use crate::dso::find::search::{Finder, Root};
 use crate::dso::symbols::Symbol;
-use crate::recording::{Bytes, files};
+use crate::recording::Bytes;
 
 const MAGIC: u32 = 0x4a69_5444;
 const HEADER_SIZE: usize = 40;
@@ -73,8 +73,9 @@ impl JitDump {
     pub fn find(finder: &Finder, root: &Root, recorded: &str) -> Result<JitDump, String> {
         let mut places = root.resolve(recorded).into_iter().chain(finder.named_like(recorded.as_ref()));
         let remedy = "pass the folder that holds it with --search-dir";
-        let path = places.find(|path| files::exists(path)).ok_or_else(|| format!("{recorded}: not found; {remedy}"))?;
-        let bytes = files::map(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        let path =
+            places.find(|path| finder.files.exists(path)).ok_or_else(|| format!("{recorded}: not found; {remedy}"))?;
+        let bytes = finder.files.map(&path).map_err(|error| format!("{}: {error}", path.display()))?;
         JitDump::parse(path.clone(), bytes)
             .ok_or_else(|| format!("{}: not a jitdump file of version 1", path.display()))
     }

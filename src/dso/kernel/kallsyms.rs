@@ -11,6 +11,7 @@ use unspool_flow::{Address, Offset};
 use crate::dso::symbols::elf_symbols::is_kernel_noise;
 use crate::dso::symbols::{self, Binding, Symbol};
 use crate::dso::text::{TextFile, hexadecimal, is_line_end, word};
+use crate::recording::{Bytes, Files};
 
 /// Names both the per-CPU copies of the system call entry and, in MMAP records, their mappings.
 pub const ENTRY_TRAMPOLINE: &str = "__entry_SYSCALL_64_trampoline";
@@ -62,7 +63,7 @@ impl<'a> KallsymsLine<'a> {
 }
 
 impl Kallsyms {
-    pub fn bytes(&self) -> crate::recording::Bytes {
+    pub fn bytes(&self) -> Bytes {
         self.text.0.clone()
     }
 
@@ -158,8 +159,10 @@ impl Kallsyms {
                 Some(())
             });
             let cut = self.sign_of_cut().map(|sign| {
-                // Neither the name of the last symbol nor its end is known, so it only ends the one before.
-                entries.last_mut().into_iter().for_each(|last| last.name.end = last.name.start);
+                // Where the symbols at the last address end is unknown, so they only end those before.
+                let end = entries.last().map(|last| last.address);
+                let last = entries.iter_mut().rev().take_while(|entry| Some(entry.address) == end);
+                last.for_each(|entry| entry.name.end = entry.name.start);
                 format!("it is cut short ({sign}), so later names are missing; copy /proc/kallsyms again")
             });
             entries.sort_by_key(|entry| entry.address);
@@ -179,9 +182,9 @@ fn group_by_module(text: &TextFile, entries: &[KallsymsEntry]) -> FxHashMap<Vec<
 }
 
 /// The name in brackets and the addresses of each module in a copy of `/proc/modules`, and any warning.
-pub fn loaded_modules(path: &Path) -> (Vec<(String, Range<Address>)>, Option<String>) {
+pub fn loaded_modules(files: &Files, path: &Path) -> (Vec<(String, Range<Address>)>, Option<String>) {
     let mut modules = Vec::new();
-    let Ok(text) = TextFile::read(path) else { return (modules, None) };
+    let Ok(text) = TextFile::read(files, path) else { return (modules, None) };
     let parsed = text.parse_lines("NAME SIZE USES USERS STATE ADDRESS", |mut line| {
         let [name, size, _, _, _, start] = [(); 6].map(|()| word(&mut line));
         let (start, size) = (hexadecimal(start?)?, str::from_utf8(size?).ok()?.parse().ok()?);

@@ -22,7 +22,7 @@ use super::find::search::{self, Finder, Root};
 use super::problem::{Problem, Rejection};
 use super::symbols::{Symbol, elf_symbols};
 use super::text::TextFile;
-use crate::recording::{BuildId, Bytes, files};
+use crate::recording::{BuildId, Bytes, Files, access};
 
 const REMEDY: &str = "record with `perf record --kcore`, or pass the kernel's vmlinux with -k";
 const GUEST_REMEDY: &str = "pass --guestkallsyms with the guest's kcore beside it, --guestvmlinux or --guestmount";
@@ -60,6 +60,7 @@ pub struct Kernel {
     kallsyms: OnceLock<Option<(Kallsyms, u64)>>,
     /// Lists that give only names. Most traces never enter the kernel, so these are not read until they are needed.
     spare_kallsyms: Vec<PathBuf>,
+    files: Files,
     /// What speaks against the lists that were given.
     doubts: Vec<String>,
     exports: OnceLock<FxHashMap<Vec<u8>, Address>>,
@@ -67,7 +68,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn find(finder: &Finder, facts: KernelFacts) -> Kernel {
-        let mut hunt = BinarySearch::new(&facts.name, facts.build_id.as_ref());
+        let mut hunt = BinarySearch::new(&finder.files, &facts.name, facts.build_id.as_ref());
         let mut lists = read_kallsyms(&mut hunt, &facts.kallsyms);
         let mut doubts = Vec::new();
         lists.retain(|list| {
@@ -86,12 +87,13 @@ impl Kernel {
         let code = code
             .unwrap_or_else(|| KernelCode::Absent(hunt.give_up(if facts.is_guest { GUEST_REMEDY } else { REMEDY })));
         let kallsyms = list.map_or_else(OnceLock::new, |list| Some(with_slide(&facts, list)).into());
-        Kernel { facts, code, kallsyms, spare_kallsyms, doubts, exports: OnceLock::new() }
+        Kernel { facts, code, kallsyms, spare_kallsyms, files: finder.files.clone(), doubts, exports: OnceLock::new() }
     }
 
     pub(super) fn kallsyms(&self) -> Option<&(Kallsyms, u64)> {
-        let read =
-            |path: &PathBuf| Some(with_slide(&self.facts, Kallsyms::new(path.clone(), TextFile::read(path).ok()?)));
+        let read = |path: &PathBuf| {
+            Some(with_slide(&self.facts, Kallsyms::new(path.clone(), TextFile::read(&self.files, path).ok()?)))
+        };
         self.kallsyms.get_or_init(|| self.spare_kallsyms.iter().find_map(read)).as_ref()
     }
 
@@ -233,11 +235,12 @@ fn linked_address(vmlinux: &Elf, name: &str) -> Option<u64> {
 }
 
 fn read_kallsyms(hunt: &mut BinarySearch, paths: &[PathBuf]) -> Vec<Kallsyms> {
+    let files = hunt.files;
     let read = |path: &PathBuf| {
         let refuse = |error| hunt.reject(path.clone(), Rejection::Unreadable(format!("cannot be read: {error}")));
-        Some(Kallsyms::new(path.clone(), TextFile::read(path).map_err(refuse).ok()?))
+        Some(Kallsyms::new(path.clone(), TextFile::read(files, path).map_err(refuse).ok()?))
     };
-    paths.iter().filter(|path| files::exists(path)).filter_map(read).collect()
+    paths.iter().filter(|path| files.exists(path)).filter_map(read).collect()
 }
 
 fn slide(facts: &KernelFacts, kallsyms: &Kallsyms) -> u64 {
@@ -252,7 +255,7 @@ fn with_slide(facts: &KernelFacts, kallsyms: Kallsyms) -> (Kallsyms, u64) {
 
 fn kcore(hunt: &mut BinarySearch, facts: &KernelFacts, kallsyms: &Kallsyms) -> Option<Binary> {
     let path = kallsyms.path.with_file_name("kcore");
-    if !kallsyms.path.ends_with("kallsyms") || !files::exists(&path) {
+    if !kallsyms.path.ends_with("kallsyms") || !hunt.files.exists(&path) {
         return None;
     }
     if slide(facts, kallsyms) != 0 {
@@ -264,11 +267,14 @@ fn kcore(hunt: &mut BinarySearch, facts: &KernelFacts, kallsyms: &Kallsyms) -> O
 
 /// What `perf buildid-cache --kcore` saved, newest first.
 fn cached_copies(finder: &Finder, facts: &KernelFacts) -> Vec<PathBuf> {
-    let (Some(cache), Some(build_id)) = (finder.cache(), &facts.build_id) else { return Vec::new() };
+    let (Some(cache), Some(bound), Some(build_id)) = (finder.cache(), finder.cache_bound(), &facts.build_id) else {
+        return Vec::new();
+    };
     let folders = search::spellings(build_id).map(|id| cache.join("[kernel.kcore]").join(id));
     folders
-        .flat_map(|folder| search::sorted_entries(&folder).into_iter().rev())
+        .flat_map(|folder| finder.files.entries(&folder).unwrap_or_default().into_iter().rev())
         .map(|copy| copy.join("kallsyms"))
+        .filter(|kallsyms| access::kernel_copy_lies_in(bound, kallsyms))
         .collect()
 }
 
@@ -285,7 +291,7 @@ fn kallsyms_by_build_id(finder: &Finder, facts: &KernelFacts) -> Vec<PathBuf> {
 fn vmlinux(hunt: &mut BinarySearch, finder: &Finder, facts: &KernelFacts) -> Option<KernelCode> {
     let binary = match &facts.vmlinux {
         Some(path) => hunt.among([path.clone()])?,
-        None => hunt.by_build_id(finder, "elf").or_else(|| hunt.among(installed(facts)))?,
+        None => hunt.by_build_id(finder, "elf").or_else(|| hunt.among(installed(&finder.files, facts)))?,
     };
     let linked = |name| linked_address(binary.elf.as_ref()?, name);
     let address_of = |name: &str| linked_address(binary.elf.as_ref()?, name).map(Address);
@@ -310,7 +316,7 @@ fn vmlinux(hunt: &mut BinarySearch, finder: &Finder, facts: &KernelFacts) -> Opt
 }
 
 /// Where distributions put a vmlinux. Without a build ID nothing would tell it from another build.
-fn installed(facts: &KernelFacts) -> Vec<PathBuf> {
+fn installed(files: &Files, facts: &KernelFacts) -> Vec<PathBuf> {
     let Some(build_id) = &facts.build_id else { return Vec::new() };
     let id = build_id.to_string();
     let mut paths =
@@ -325,5 +331,5 @@ fn installed(facts: &KernelFacts) -> Vec<PathBuf> {
             format!("/usr/lib/debug/lib/modules/{release}/vmlinux"),
         ]);
     }
-    paths.iter().filter_map(|path| facts.root.resolve(path)).filter(|path| files::exists(path)).collect()
+    paths.iter().filter_map(|path| facts.root.resolve(path)).filter(|path| files.exists(path)).collect()
 }

@@ -14,7 +14,7 @@ use crate::dso::find::binary::{Binary, BinarySearch};
 use crate::dso::find::search::Finder;
 use crate::dso::problem::Rejection;
 use crate::dso::symbols::{Symbol, elf_symbols};
-use crate::recording::{Bytes, files};
+use crate::recording::Bytes;
 
 pub const REMEDY: &str = "record with `perf record --kcore`, or pass a folder that holds the module with --search-dir";
 
@@ -36,7 +36,7 @@ pub fn find(hunt: &mut BinarySearch, finder: &Finder, kernel: &Kernel, path: &st
     let packed = Compression::OF_MODULES.iter().map(|(ending, _)| format!("{plain}{ending}"));
     let spellings: Vec<_> = [plain.clone()].into_iter().chain(packed).collect();
     let installed =
-        spellings.iter().filter_map(|path| kernel.facts.root.resolve(path)).filter(|path| files::exists(path));
+        spellings.iter().filter_map(|path| kernel.facts.root.resolve(path)).filter(|path| finder.files.exists(path));
     let searched = spellings.iter().flat_map(|path| finder.named_like(path.as_ref()));
     let binary = (hunt.by_build_id(finder, "elf"))
         .or_else(|| path.starts_with('/').then(|| hunt.by_path(&kernel.facts.root, path)).flatten())

@@ -19,7 +19,7 @@ fn program(id: &[u8]) -> ElfFile {
 
 #[test]
 fn an_option_that_names_nothing_is_an_error() {
-    let error = Finder::new(symfs("/no/such/root".as_ref())).err().unwrap();
+    let error = Finder::new(symfs("/no/such/root".as_ref()), &Default::default()).err().unwrap();
     assert!(error.to_string().starts_with("--symfs /no/such/root: No such file"), "{error}");
 }
 

@@ -11,7 +11,7 @@ use unspool_flow::{Address, Offset};
 use unspool_testkit::elf_file::{ElfFile, X86_64, write};
 
 use super::{recorded, symfs};
-use crate::dso::{Dso, DsoOrigin, Finder, Kernel, KernelFacts, Search, Sources};
+use crate::dso::{Dso, DsoOrigin, Finder, Kernel, KernelFacts, Line, Search, Sources};
 
 /// `marker` is the one instruction of line 2, inlined at line 7.
 const SOURCE: &str = r#"static inline __attribute__((always_inline)) void inner(void) {
@@ -162,9 +162,32 @@ fn a_cut_or_foreign_debug_file_is_named() {
 }
 
 #[test]
+fn sources_are_remapped_and_missing_ones_remembered() {
+    let (root, _) = build("-g", "true");
+    let checkout = tempdir().unwrap();
+    write(checkout.path().join("my checkout/a.c"), "\u{feff}one\r\n\r\nthree");
+    write(root.path().join("src/b.c"), "in symfs\n");
+    let source_maps = vec![("/build".into(), checkout.path().join("my checkout"))];
+    let (dso, sources) = (recorded(Search { source_maps, ..symfs(root.path()) }, "/app", None), Sources::default());
+    let text =
+        |file: &str, line| sources.line(&dso, &Line { file: file.into(), line, ..dso.line(marker(&dso)).unwrap() });
+    let lines = [0, 1, 2, 3, 4].map(|number| text("/build/a.c", number));
+    assert_eq!(lines.each_ref().map(Option::as_deref), [None, Some("one"), Some(""), Some("three"), None]);
+    assert_eq!(text("/src/b.c", 1).unwrap(), "in symfs");
+    fs::remove_file(root.path().join("src/b.c")).unwrap();
+    assert_eq!(text("/src/b.c", 1).unwrap(), "in symfs");
+    assert_eq!(text("/builder/a.c", 1), None);
+    let complaints = sources.complaints();
+    assert!(
+        matches!(&complaints[..], [line] if line.starts_with("cannot find the source /builder/a.c;")),
+        "{complaints:?}"
+    );
+}
+
+#[test]
 fn the_lines_of_a_module_are_relocated() {
     let (root, _) = build("-g -ffunction-sections -fno-stack-protector", "mv app.o app.ko");
-    let finder = Arc::new(Finder::new(symfs(root.path())).unwrap());
+    let finder = Arc::new(Finder::new(symfs(root.path()), &Default::default()).unwrap());
     let name = "[kernel.kallsyms]".to_owned();
     let facts = KernelFacts {
         name,

@@ -60,7 +60,7 @@ fn a_perf_map_has_names_with_spaces_and_the_later_line_wins() {
     let folder = tempdir().unwrap();
     let path = folder.path().join("perf-7.map");
     write(&path, "1000 20 old\r\n0x00002000 0x10 LazyCompile:~f a.js:1\r\n\r\n1000 10 new\r\n3000 10\r\n");
-    let (symbols, warning) = perf_map::read(&path);
+    let (symbols, warning) = perf_map::read(&Default::default(), &path);
     let symbols = Symbols::new(symbols);
     let names = [0x1000, 0x1010, 0x200f].map(|offset| symbols.find(Offset(offset)).unwrap().name());
     assert_eq!(names, ["new", "old", "LazyCompile:~f a.js:1"]);
@@ -72,5 +72,8 @@ fn modules_have_a_decimal_size_and_perhaps_taints() {
     let folder = tempdir().unwrap();
     write(folder.path().join("modules"), "kvm 4096 1 kvm_intel, Live 0xffffffffc0000000 (OE)\r\n");
     let addresses = Address(0xffff_ffff_c000_0000)..Address(0xffff_ffff_c000_1000);
-    assert_eq!(loaded_modules(&folder.path().join("modules")), (vec![("[kvm]".to_owned(), addresses)], None));
+    assert_eq!(
+        loaded_modules(&Default::default(), &folder.path().join("modules")),
+        (vec![("[kvm]".to_owned(), addresses)], None)
+    );
 }

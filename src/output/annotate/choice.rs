@@ -8,7 +8,7 @@ use crate::analysis::{EdgeCounts, Function, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::Symbol;
 use crate::machine::Location;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 const MOST_SUGGESTIONS: usize = 5;
 

@@ -11,7 +11,7 @@ use unspool_flow::{Address, Isa, Kind, Offset};
 
 pub use self::choice::{hottest, named};
 use super::disassembly::{Disassembler, Syntax, code_before};
-use super::losses::printable;
+use super::terminal::printable;
 use crate::analysis::{AddrLocation, EdgeCounts, FileCounts, Function, InstructionCount, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::{Dso, Line};

@@ -6,7 +6,7 @@ use std::fmt::{self, Write};
 use super::contrast::Contrast;
 use super::{Call, Calls};
 use crate::analysis::calls::CallEvents;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 const BAR: u64 = 40;
 

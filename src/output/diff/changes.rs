@@ -9,7 +9,7 @@ use crate::analysis::{CallTree, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum DiffMeasure {

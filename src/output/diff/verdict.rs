@@ -8,7 +8,7 @@ use crate::decode::Session;
 use crate::machine::{Location, ThreadId};
 use crate::output::annotate::{instruction_text, place_name, source_place};
 use crate::output::disassembly::Syntax;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 pub fn thread_name(session: &Session, thread: ThreadId) -> String {
     format!("{} {}", printable(divergence::name(session, thread)), session.machine.tid(thread))

@@ -4,7 +4,7 @@
 //! that are null or as the interface describes them.
 
 use std::ffi::{c_char, c_int};
-use std::ptr::{self, null, null_mut};
+use std::ptr::{null, null_mut};
 
 use unspool_flow::Address;
 
@@ -14,26 +14,26 @@ use super::context::FilterContext;
 pub const CALLBACKS: Callbacks =
     Callbacks { resolve_ip, resolve_addr, args, resolve_address, insn, srcline, attr, object_code, al_cleanup };
 
-unsafe fn context<'a>(handle: Handle) -> &'a mut FilterContext<'a> {
-    // SAFETY: the handle points to a context, which nothing else uses while the filter runs.
-    unsafe { &mut *handle.cast() }
+unsafe fn context<'a>(handle: Handle) -> &'a FilterContext<'a> {
+    // SAFETY: the handle points to a context, which outlives the call and is never borrowed mutably.
+    unsafe { &*handle.cast() }
 }
 
 unsafe extern "C" fn resolve_ip(handle: Handle) -> *const CPlace {
     // SAFETY: see the head of this file.
-    unsafe { context(handle) }.place_of_ip().map_or(null(), ptr::from_ref)
+    unsafe { context(handle) }.place_of_ip().unwrap_or(null())
 }
 
 unsafe extern "C" fn resolve_addr(handle: Handle) -> *const CPlace {
     // SAFETY: see the head of this file.
-    unsafe { context(handle) }.place_of_addr().map_or(null(), ptr::from_ref)
+    unsafe { context(handle) }.place_of_addr().unwrap_or(null())
 }
 
 unsafe extern "C" fn args(handle: Handle, count: *mut c_int) -> *mut *mut c_char {
     // SAFETY: see the head of this file.
     let (context, Some(count)) = (unsafe { (context(handle), count.as_mut()) }) else { return null_mut() };
     *count = context.argument_pointers.len() as c_int - 1;
-    context.argument_pointers.as_mut_ptr()
+    context.argument_pointers.as_ptr().cast_mut().cast()
 }
 
 unsafe extern "C" fn resolve_address(handle: Handle, address: u64, out: *mut CPlace) -> i32 {
@@ -52,9 +52,9 @@ unsafe extern "C" fn resolve_address(handle: Handle, address: u64, out: *mut CPl
 unsafe extern "C" fn insn(handle: Handle, length: *mut u32) -> *const u8 {
     // SAFETY: see the head of this file.
     let (context, Some(length)) = (unsafe { (context(handle), length.as_mut()) }) else { return null() };
-    let bytes = context.instruction().unwrap_or_default();
-    *length = bytes.len() as u32;
-    if bytes.is_empty() { null() } else { bytes.as_ptr() }
+    let bytes;
+    (bytes, *length) = context.instruction().unwrap_or((null(), 0));
+    bytes
 }
 
 unsafe extern "C" fn srcline(handle: Handle, number: *mut u32) -> *const c_char {
@@ -67,7 +67,7 @@ unsafe extern "C" fn srcline(handle: Handle, number: *mut u32) -> *const c_char 
 
 unsafe extern "C" fn attr(handle: Handle) -> *mut u64 {
     // SAFETY: see the head of this file.
-    unsafe { context(handle) }.attr().map_or(null_mut(), <[u64]>::as_mut_ptr)
+    unsafe { context(handle) }.attr().map_or(null_mut(), |words| words.as_ptr().cast_mut().cast())
 }
 
 unsafe extern "C" fn object_code(handle: Handle, address: u64, buffer: *mut u8, length: u32) -> i32 {

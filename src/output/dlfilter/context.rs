@@ -1,5 +1,6 @@
 //! What a filter can ask about the sample in hand.
 
+use std::cell::{Cell, RefCell};
 use std::ffi::{CString, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::{null, null_mut};
@@ -11,7 +12,7 @@ use unspool_flow::{Address, Isa};
 use super::abi::CPlace;
 use super::samples::FilterEvents;
 use crate::analysis::Resolver;
-use crate::decode::Task;
+use crate::decode::{Session, Task};
 
 /// The sample that the filter has been called for.
 #[derive(Clone, Copy)]
@@ -27,21 +28,24 @@ pub struct FilterSubject {
     pub is_filtered: bool,
 }
 
+/// The filter and its caller both hold it, so it is only ever shared. What changes lies in a cell, and a pointer that the
+/// filter was given stays good while it asks for more.
 pub struct FilterContext<'a> {
     /// `None` in `start` and `stop`.
-    pub subject: Option<FilterSubject>,
+    pub subject: Cell<Option<FilterSubject>>,
     pub events: FilterEvents,
     /// Ends with a null pointer.
-    pub argument_pointers: Vec<*mut c_char>,
+    pub argument_pointers: Vec<Cell<*mut c_char>>,
     /// Not `CString`s: a filter may split its arguments in place.
     _arguments: Vec<Vec<u8>>,
-    resolver: Resolver<'a>,
+    session: &'a Session,
+    resolver: RefCell<Resolver<'a>>,
     /// Names of the session, by where they lie. Filters keep these pointers from one sample to the next.
-    names: FxHashMap<(usize, usize), CString>,
-    source_files: FxHashMap<Arc<str>, CString>,
-    ip_place: CPlace,
-    addr_place: CPlace,
-    instruction: [u8; Isa::LONGEST],
+    names: RefCell<FxHashMap<(usize, usize), CString>>,
+    source_files: RefCell<FxHashMap<Arc<str>, CString>>,
+    ip_place: Cell<CPlace>,
+    addr_place: Cell<CPlace>,
+    instruction: Cell<[u8; Isa::LONGEST]>,
 }
 
 /// Up to the first zero byte, which is all that C would see.
@@ -50,29 +54,30 @@ pub fn c_string(text: &str) -> CString {
 }
 
 impl<'a> FilterContext<'a> {
-    pub fn new(resolver: Resolver<'a>, events: FilterEvents, arguments: &[OsString]) -> FilterContext<'a> {
+    pub fn new(session: &'a Session, events: FilterEvents, arguments: &[OsString]) -> FilterContext<'a> {
         let mut arguments: Vec<_> = arguments.iter().map(|argument| [argument.as_bytes(), &[0]].concat()).collect();
         let pointers = arguments.iter_mut().map(|argument| argument.as_mut_ptr().cast());
         FilterContext {
-            subject: None,
+            subject: Cell::new(None),
             events,
-            argument_pointers: pointers.chain([null_mut()]).collect(),
+            argument_pointers: pointers.chain([null_mut()]).map(Cell::new).collect(),
             _arguments: arguments,
-            resolver,
-            names: FxHashMap::default(),
-            source_files: FxHashMap::default(),
-            ip_place: CPlace::NOWHERE,
-            addr_place: CPlace::NOWHERE,
-            instruction: [0; Isa::LONGEST],
+            session,
+            resolver: RefCell::new(Resolver::new(session)),
+            names: RefCell::default(),
+            source_files: RefCell::default(),
+            ip_place: Cell::new(CPlace::NOWHERE),
+            addr_place: Cell::new(CPlace::NOWHERE),
+            instruction: Cell::new([0; Isa::LONGEST]),
         }
     }
 
-    fn name(&mut self, name: &'a str) -> *const c_char {
-        self.names.entry((name.as_ptr().addr(), name.len())).or_insert_with(|| c_string(name)).as_ptr()
+    fn name(&self, name: &'a str) -> *const c_char {
+        self.names.borrow_mut().entry((name.as_ptr().addr(), name.len())).or_insert_with(|| c_string(name)).as_ptr()
     }
 
-    pub fn place_of(&mut self, address: Address) -> Option<CPlace> {
-        let (session, spot) = (self.resolver.session, self.resolver.resolve(self.subject?.task, address));
+    pub fn place_of(&self, address: Address) -> Option<CPlace> {
+        let (session, spot) = (self.session, self.resolver.borrow_mut().resolve(self.subject.get()?.task, address));
         let mut place = CPlace {
             addr: spot.location.map_or(address.0, |at| at.offset.0),
             is_kernel_ip: session.machine.is_kernel(address).into(),
@@ -91,38 +96,45 @@ impl<'a> FilterContext<'a> {
         Some(place)
     }
 
-    pub fn place_of_ip(&mut self) -> Option<&CPlace> {
-        let FilterSubject { task, ip, is_filtered, .. } = self.subject?;
-        let machine = &self.resolver.session.machine;
+    pub fn place_of_ip(&self) -> Option<*const CPlace> {
+        let FilterSubject { task, ip, is_filtered, .. } = self.subject.get()?;
+        let machine = &self.session.machine;
         let comm = self.name(task.thread().map_or(":-1", |thread| machine.comm(thread, task.moment).value));
-        self.ip_place = CPlace { comm, filtered: is_filtered.into(), ..self.place_of(ip)? };
-        Some(&self.ip_place)
+        self.ip_place.set(CPlace { comm, filtered: is_filtered.into(), ..self.place_of(ip)? });
+        Some(self.ip_place.as_ptr())
     }
 
-    pub fn place_of_addr(&mut self) -> Option<&CPlace> {
-        self.addr_place = self.place_of(self.subject?.addr?)?;
-        Some(&self.addr_place)
+    pub fn place_of_addr(&self) -> Option<*const CPlace> {
+        self.addr_place.set(self.place_of(self.subject.get()?.addr?)?);
+        Some(self.addr_place.as_ptr())
     }
 
-    pub fn instruction(&mut self) -> Option<&[u8]> {
-        let FilterSubject { task, ip, length, .. } = self.subject?;
-        Some(self.resolver.instruction(task, ip, length, &mut self.instruction))
+    /// Its bytes and how many they are, if there are any.
+    pub fn instruction(&self) -> Option<(*const u8, u32)> {
+        let FilterSubject { task, ip, length, .. } = self.subject.get()?;
+        let mut bytes = [0; Isa::LONGEST];
+        let length = self.resolver.borrow_mut().instruction(task, ip, length, &mut bytes).len();
+        self.instruction.set(bytes);
+        (length != 0).then(|| (self.instruction.as_ptr().cast_const().cast(), length as u32))
     }
 
-    pub fn source_line(&mut self) -> Option<(*const c_char, u32)> {
-        let FilterSubject { task, ip, .. } = self.subject?;
-        let at = self.resolver.resolve(task, ip).location?;
-        let line = self.resolver.session.machine.dso(at.dso).line(at.offset)?;
-        Some((self.source_files.entry(line.file).or_insert_with_key(|file| c_string(file)).as_ptr(), line.line))
+    pub fn source_line(&self) -> Option<(*const c_char, u32)> {
+        let FilterSubject { task, ip, .. } = self.subject.get()?;
+        let at = self.resolver.borrow_mut().resolve(task, ip).location?;
+        let line = self.session.machine.dso(at.dso).line(at.offset)?;
+        Some((
+            self.source_files.borrow_mut().entry(line.file).or_insert_with_key(|file| c_string(file)).as_ptr(),
+            line.line,
+        ))
     }
 
-    pub fn attr(&mut self) -> Option<&mut [u64]> {
-        Some(self.events.attr(self.subject?.event))
+    pub fn attr(&self) -> Option<&[Cell<u64>]> {
+        Some(self.events.attr(self.subject.get()?.event))
     }
 
     /// Up to `length` bytes, as they were at the time of the sample.
-    pub fn code(&mut self, address: Address, length: u32) -> Option<Vec<u8>> {
-        let (machine, task) = (&self.resolver.session.machine, self.subject?.task);
+    pub fn code(&self, address: Address, length: u32) -> Option<Vec<u8>> {
+        let (machine, task) = (&self.session.machine, self.subject.get()?.task);
         let mapped = task.map(machine, address)?.end - address;
         let mut code = vec![0; mapped.min(length.into()).min(i32::MAX as u64) as usize];
         let read = task.read(machine, address, &mut code);

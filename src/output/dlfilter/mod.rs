@@ -87,10 +87,7 @@ impl<'a> Dlfilter<'a> {
         itrace: &Itrace,
         filter: &Filter,
     ) -> Result<Dlfilter<'a>, DlfilterError> {
-        let plugin = Plugin::load(
-            file,
-            FilterContext::new(Resolver::new(session), FilterEvents::new(session, itrace), arguments),
-        )?;
+        let plugin = Plugin::load(file, FilterContext::new(session, FilterEvents::new(session, itrace), arguments))?;
         let (sees_all, sees_last) = (plugin.early.is_some(), plugin.late.is_some());
         Ok(Dlfilter { session, filter: filter.clone(), plugin: InOrder::new(plugin), sees_all, sees_last })
     }

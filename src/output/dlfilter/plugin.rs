@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use libloading::os::unix::{Library, RTLD_NOW};
 
@@ -26,8 +27,8 @@ pub struct Plugin<'a> {
     pub late: Option<FilterEvent>,
     /// The filter's own, which `start` sets.
     data: *mut c_void,
-    /// Boxed, since a filter may keep the pointer that `start` got.
-    context: Box<FilterContext<'a>>,
+    /// Shared with the filter, which may keep the pointer that `start` got. It is never cloned.
+    context: Rc<FilterContext<'a>>,
     buffers: Buffers,
     capture: Capture,
     /// The first error that the filter returned. It is not called for samples after that.
@@ -66,7 +67,7 @@ impl<'a> Plugin<'a> {
                 late: library.get(b"filter_event").ok().map(|function| *function),
                 path,
                 data: null_mut(),
-                context: Box::new(context),
+                context: Rc::new(context),
                 buffers: Buffers::default(),
                 capture,
                 failure: None,
@@ -76,8 +77,8 @@ impl<'a> Plugin<'a> {
         if is_filter { Ok(plugin) } else { Err(DlfilterError::NoFilter(plugin.path)) }
     }
 
-    fn handle(&mut self) -> Handle {
-        (&raw mut *self.context).cast()
+    fn handle(&self) -> Handle {
+        Rc::as_ptr(&self.context).cast_mut().cast()
     }
 
     fn fail(&mut self, function: &'static str, status: c_int) {
@@ -96,7 +97,7 @@ impl<'a> Plugin<'a> {
     }
 
     pub fn stop(&mut self, printed: &mut Vec<u8>) {
-        self.context.subject = None;
+        self.context.subject.set(None);
         // SAFETY: the arguments are those of the interface.
         let status = self.stop.map_or(0, |stop| unsafe { stop(self.data, self.handle()) });
         self.capture.drain(printed);
@@ -109,14 +110,14 @@ impl<'a> Plugin<'a> {
     pub fn keeps(&mut self, session: &Session, sample: &Sample<'_>, selected: Selected, printed: &mut Vec<u8>) -> bool {
         let Some(event) = self.context.events.index_of(&sample.what) else { return true };
         let converted = self.context.events.convert(session, event, sample, &mut self.buffers);
-        self.context.subject = Some(FilterSubject {
+        self.context.subject.set(Some(FilterSubject {
             task: sample.stamp.task,
             ip: sample.ip,
             addr: (converted.addr_correlates_sym != 0).then_some(sample.addr),
             length: sample.length,
             event,
             is_filtered: selected == Selected::OtherTaskOrCode,
-        });
+        }));
         let keeps = self.passes("filter_event_early", self.early, &converted)
             && selected == Selected::Yes
             && self.passes("filter_event", self.late, &converted);

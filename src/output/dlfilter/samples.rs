@@ -1,5 +1,6 @@
 //! Our samples and events in the form that a filter sees.
 
+use std::cell::{Cell, OnceCell};
 use std::ffi::CString;
 use std::ptr::null;
 
@@ -21,7 +22,7 @@ struct EventDescription {
     name: CString,
     attr: Attr,
     /// Made on first use.
-    attr_words: Vec<u64>,
+    attr_words: OnceCell<Vec<Cell<u64>>>,
     /// That of its samples, unless they are recorded with their own.
     id: u64,
 }
@@ -39,8 +40,12 @@ pub struct Buffers {
 impl FilterEvents {
     pub fn new(session: &Session, itrace: &Itrace) -> FilterEvents {
         let recording = &session.recording;
-        let describe =
-            |Event { name, attr, .. }, id| EventDescription { name: c_string(&name), attr, attr_words: vec![], id };
+        let describe = |Event { name, attr, .. }, id| EventDescription {
+            name: c_string(&name),
+            attr,
+            attr_words: OnceCell::new(),
+            id,
+        };
         let traced = recording.trace.as_ref().and_then(|trace| recording.events.get(trace.event?)?.ids.first());
         let mut next = traced.map_or(SYNTHESIZED_IDS, |id| id.wrapping_add(SYNTHESIZED_IDS));
         let synthesized = SynthEvent::ALL.map(|event| {
@@ -73,14 +78,13 @@ impl FilterEvents {
         (index < self.0.len()).then_some(index)
     }
 
-    pub fn attr(&mut self, event: usize) -> &mut [u64] {
-        let EventDescription { attr, attr_words, .. } = &mut self.0[event];
-        if attr_words.is_empty() {
+    pub fn attr(&self, event: usize) -> &[Cell<u64>] {
+        let EventDescription { attr, attr_words, .. } = &self.0[event];
+        attr_words.get_or_init(|| {
             let bytes = attr.encode(attr.encoded_size());
-            attr_words.extend(bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)));
-            attr_words.resize(ATTR_WORDS, 0);
-        }
-        attr_words
+            let words = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+            words.chain(std::iter::repeat(0)).take(ATTR_WORDS).map(Cell::new).collect()
+        })
     }
 
     /// It points into `sample` and `buffers`.

@@ -4,7 +4,7 @@ mod attr;
 
 use std::ffi::CStr;
 
-use super::losses::printable;
+use super::terminal::printable;
 use crate::recording::{ByteCursor, Event, Recording};
 
 /// From number 1 on.

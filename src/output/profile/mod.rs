@@ -65,7 +65,7 @@ pub enum Empty {
 
 /// Keeps text from a recording on its line and in its field.
 fn one_line(text: &str, separator: char) -> String {
-    text.replace(|letter: char| letter.is_control() || letter == separator, "_")
+    text.replace(|letter: char| super::terminal::is_control(letter) || letter == separator, "_")
 }
 
 /// The ranges and branches of one binary.

@@ -11,7 +11,7 @@ use super::rows::Rows;
 use super::style::{FrameKey, GraphForm, GraphStyle, Order, Value};
 use super::table::percent;
 use crate::decode::Session;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 /// What is left to show of one stack: `left` frames, from the one at `depth`.
 #[derive(Clone, Copy)]

@@ -8,7 +8,7 @@ use unspool_flow::Address;
 use super::profile::{CodePoint, Subject};
 use crate::analysis::{Group, Grouping, UNKNOWN};
 use crate::decode::Session;
-use crate::output::losses::printable;
+use crate::output::terminal::{is_control, printable};
 use crate::recording::SidebandIndex;
 
 /// Which point of a sample a key looks at.
@@ -122,7 +122,7 @@ impl SortKey {
 
     pub fn cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> KeyCell<'a> {
         let cell = self.raw_cell(session, group, subject);
-        if cell.text.contains(char::is_control) { KeyCell { text: printable(&cell.text), ..cell } } else { cell }
+        if cell.text.contains(is_control) { KeyCell { text: printable(&cell.text), ..cell } } else { cell }
     }
 
     fn raw_cell<'a>(self, session: &'a Session, group: &Group<'a>, subject: &Subject) -> KeyCell<'a> {

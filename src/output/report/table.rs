@@ -8,7 +8,7 @@ use super::keys::SortKey;
 use super::profile::{ProfileSource, ReportProfile};
 use super::rows::{ReportRow, Rows};
 use crate::decode::Session;
-use crate::output::losses::printable;
+use crate::output::terminal::printable;
 
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }

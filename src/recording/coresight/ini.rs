@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use crate::recording::error::DamageLog;
 use crate::recording::io::access::Access;
-use crate::recording::io::files;
 use crate::recording::{Error, limits};
 
 const REMEDY: &str = "correct the file; docs/coresight.md describes a snapshot";
@@ -15,7 +14,7 @@ pub(super) struct Ini {
     pub len: usize,
     pub sections: Vec<IniSection>,
     /// That of the whole snapshot.
-    access: Access,
+    pub access: Access,
 }
 
 pub(super) struct IniSection {
@@ -39,7 +38,7 @@ impl Ini {
     }
 
     pub fn read(path: &Path, access: Access) -> Result<Ini, Error> {
-        let bytes = files::map(path).map_err(Error::io(path))?;
+        let bytes = access.files.map(path).map_err(Error::io(path))?;
         if bytes.len() as u64 > limits::INI_BYTES {
             let problem = format!("this is no regular file of at most {} bytes", limits::INI_BYTES);
             return Err(Error::refused(path, 0, problem, REMEDY));

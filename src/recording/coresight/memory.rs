@@ -11,7 +11,6 @@ use unspool_flow::{Address, Offset};
 
 use super::ini::{Ini, IniEntry, IniSection};
 use crate::recording::error::DamageLog;
-use crate::recording::io::files;
 use crate::recording::{Error, Image};
 
 const WORLDS: u8 = 16;
@@ -78,7 +77,7 @@ fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Option<
         }
     };
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
-    let in_file = files::map(&path).ok().map(|bytes| (bytes.len() as u64).saturating_sub(offset));
+    let in_file = core.access.files.map(&path).ok().map(|bytes| (bytes.len() as u64).saturating_sub(offset));
     let len = match (optional("length")?, in_file) {
         (0, Some(in_file)) => in_file,
         (0, None) => {

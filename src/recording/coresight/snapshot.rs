@@ -11,8 +11,7 @@ use super::split::{SourcePart, split};
 use super::{CoreSightSetup, TraceSource};
 use crate::recording::error::DamageLog;
 use crate::recording::io::access::Access;
-use crate::recording::io::files;
-use crate::recording::{Clock, Error, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
+use crate::recording::{Clock, Error, Files, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
 
 const INDEX: &str = "snapshot.ini";
 /// A DSTREAM probe ends each block of its capture with 8 bytes of its own.
@@ -20,9 +19,9 @@ const DSTREAM_BLOCK: usize = 512;
 const DSTREAM_DATA: usize = DSTREAM_BLOCK - 8;
 
 /// The `snapshot.ini` that `path` is or holds.
-pub(in crate::recording) fn index_of(path: &Path) -> Option<PathBuf> {
+pub(in crate::recording) fn index_of(path: &Path, files: &Files) -> Option<PathBuf> {
     let is_ini = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ini"));
-    Some(if is_ini && !path.is_dir() { path.to_owned() } else { path.join(INDEX) }).filter(|index| files::exists(index))
+    Some(if is_ini && !path.is_dir() { path.to_owned() } else { path.join(INDEX) }).filter(|index| files.exists(index))
 }
 
 /// A source of instruction trace.
@@ -47,8 +46,12 @@ struct SnapshotStreams {
     log: DamageLog,
 }
 
-pub(in crate::recording) fn read(path: &Path, index: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
-    let snapshot = Snapshot::open(&Ini::read(index, Access::beside(index, named))?)?;
+pub(in crate::recording) fn read(path: &Path, index: &Path, files: &Files) -> Result<Recording, Error> {
+    let access = Access::beside(index, files);
+    if index != path {
+        access.admit(INDEX)?;
+    }
+    let snapshot = Snapshot::open(&Ini::read(index, access)?)?;
     let mut found = SnapshotStreams { memories: Memories::default(), streams: Vec::new(), log: DamageLog::new(index) };
     let (sections, names) = snapshot.buffers()?;
     snapshot.check_names(&names, &mut found.log);
@@ -77,6 +80,7 @@ pub(in crate::recording) fn read(path: &Path, index: &Path, named: &[PathBuf]) -
         images: found.memories.images,
         kcore_dir: None,
         damage: found.log.finish(),
+        files: files.clone(),
     })
 }
 
@@ -225,11 +229,11 @@ fn describe(device: &Ini, profile: Profile) -> Result<Option<UnitDescription>, E
 /// The trace of each source in a buffer. One without frames holds only that of `only_id`.
 fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<SourcePart>, Error> {
     let (name, format) = (metadata.need(section, "file")?, metadata.need(section, "format")?);
-    let path = metadata.file(&name.value)?;
-    if files::exists(&path) && !files::is_file(&path) {
+    let (path, files) = (metadata.file(&name.value)?, &metadata.access.files);
+    if files.exists(&path) && !files.is_file(&path) {
         return Err(metadata.refuse(name, "this is no regular file"));
     }
-    let bytes = files::map(&path).map_err(Error::io(&path))?;
+    let bytes = files.map(&path).map_err(Error::io(&path))?;
     let frames = match format.value.to_lowercase().as_str() {
         "source_data" if bytes.is_empty() => return Ok(Vec::new()),
         "source_data" => return Ok(vec![SourcePart { buffer: 0, offset: 0, trace_id: only_id, bytes }]),

@@ -17,8 +17,7 @@ use std::{env, fs};
 
 use object::Object;
 
-use super::files;
-use crate::recording::{BuildId, Error};
+use crate::recording::{BuildId, Error, Files};
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -30,18 +29,18 @@ pub const KERNEL_COPIES: [&str; 3] = ["kallsyms", "kcore", "modules"];
 #[derive(Clone, Default)]
 pub struct Access {
     folder: PathBuf,
-    named: Vec<PathBuf>,
+    pub files: Files,
 }
 
 impl Access {
-    /// For the recording in `folder`. `named` are the folders that the user gave with options.
-    pub fn new(folder: &Path, named: &[PathBuf]) -> Access {
-        Access { folder: folder.to_owned(), named: named.to_vec() }
+    /// For the recording in `folder`.
+    pub fn new(folder: &Path, files: &Files) -> Access {
+        Access { folder: folder.to_owned(), files: files.clone() }
     }
 
     /// For the recording that `file` describes.
-    pub fn beside(file: &Path, named: &[PathBuf]) -> Access {
-        Access::new(file.parent().unwrap_or(file), named)
+    pub fn beside(file: &Path, files: &Files) -> Access {
+        Access::new(file.parent().unwrap_or(file), files)
     }
 
     /// Where to read the file that the recording calls `name`. The error says nothing of what is there.
@@ -61,13 +60,15 @@ impl Access {
 
     fn check(&self, path: PathBuf, build_id: Option<&BuildId>) -> Result<PathBuf, Error> {
         let refuse = |problem: &str, remedy| Error::Invalid { path: path.clone(), problem: problem.into(), remedy };
-        if files::archive_of(&self.folder).is_some() {
+        if self.files.archive_of(&self.folder).is_some() {
             let member = if path.starts_with(&self.folder) { Some(path.clone()) } else { self.member_for(&path) };
             let remedy = "put the file beside the recording, name it by a relative path, and make the archive again";
             return member.ok_or_else(|| refuse("it is not read, as it lies outside the archive", remedy));
         }
-        let mut folders = self.named.iter().chain([&self.folder]);
-        if folders.any(|folder| lies_in(folder, &path)) || build_id.is_some_and(|id| has_build_id(&path, id)) {
+        let mut folders = self.files.named_folders().iter().chain([&self.folder]);
+        if folders.any(|folder| lies_in(folder, &path))
+            || build_id.is_some_and(|id| has_build_id(&self.files, &path, id))
+        {
             return Ok(path);
         }
         let remedy = "copy it there, or name the folder that holds it with --search-dir";
@@ -78,7 +79,7 @@ impl Access {
     fn member_for(&self, path: &Path) -> Option<PathBuf> {
         let folders: Vec<_> = path.ancestors().collect();
         let ends = folders.into_iter().rev().filter_map(|folder| path.strip_prefix(folder).ok());
-        ends.filter(|end| end.is_relative()).map(|end| self.folder.join(end)).find(|member| files::is_file(member))
+        ends.filter(|end| end.is_relative()).map(|end| self.folder.join(end)).find(|member| self.files.is_file(member))
     }
 }
 
@@ -131,8 +132,8 @@ pub fn passes_proc(path: &Path) -> bool {
 }
 
 /// Only a recording that was made with a file knows its build ID, which so vouches for the file wherever it lies.
-pub fn has_build_id(path: &Path, wanted: &BuildId) -> bool {
-    let Ok(bytes) = files::glance(path) else { return false };
+pub fn has_build_id(files: &Files, path: &Path, wanted: &BuildId) -> bool {
+    let Ok(bytes) = files.glance(path) else { return false };
     let elf = object::File::parse(&*bytes).ok().filter(|_| is_program(&bytes));
     elf.and_then(|elf| elf.build_id().ok()?).is_some_and(|id| BuildId::new(id) == *wanted)
 }

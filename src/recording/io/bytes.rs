@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::{Deref, Range};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use memmap2::{Mmap, UncheckedAdvice};
 
@@ -19,20 +19,7 @@ pub struct Bytes {
     range: Range<usize>,
 }
 
-/// Tells whether some [`Bytes`] are still in use, without keeping them.
-pub struct WeakBytes(Weak<Storage>);
-
-impl WeakBytes {
-    pub fn is_in_use(&self) -> bool {
-        self.0.strong_count() != 0
-    }
-}
-
 impl Bytes {
-    pub fn downgrade(&self) -> WeakBytes {
-        WeakBytes(Arc::downgrade(&self.storage))
-    }
-
     #[expect(unsafe_code, reason = "mapping a file")]
     pub fn map(file: &File) -> io::Result<Bytes> {
         // SAFETY: the map is only read. If another process writes to the file we read other bytes, all of which

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::access::{self, Access};
 use super::files;
 use crate::recording::perf::file::layout::MAGIC;
-use crate::recording::{Bytes, Damage, Error, limits};
+use crate::recording::{Bytes, Damage, Error, Files, limits};
 
 pub struct InputFile {
     pub path: PathBuf,
@@ -25,36 +25,40 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn open(path: &Path, named: &[PathBuf]) -> Result<Input, Error> {
-        let access = Access::new(path, named);
+    pub fn open(path: &Path, files: &Files) -> Result<Input, Error> {
+        let access = Access::new(path, files);
         let file = match path.join("trace.json") {
-            _ if path == Path::new("-") || !files::is_folder(path) => path.to_owned(),
-            bundle if files::is_file(&bundle) && !files::exists(&path.join("data")) => access.admit("trace.json")?,
+            _ if path == Path::new("-") || !files.is_folder(path) => path.to_owned(),
+            bundle if files.is_file(&bundle) && !files.exists(&path.join("data")) => access.admit("trace.json")?,
             _ => return Input::open_directory(path, &access),
         };
-        Ok(Input { main: InputFile::open(&file, MAGIC)?, more: Vec::new(), kcore_dir: None, refused: Vec::new() })
+        Ok(Input {
+            main: InputFile::open(files, &file, MAGIC)?,
+            more: Vec::new(),
+            kcore_dir: None,
+            refused: Vec::new(),
+        })
     }
 
     fn open_directory(path: &Path, access: &Access) -> Result<Input, Error> {
-        if !files::is_file(&path.join("data")) {
+        let files = &access.files;
+        if !files.is_file(&path.join("data")) {
             let remedy = "name a perf.data file, or a directory that `perf record --kcore` or `--threads` made";
             return Err(Error::refused(path, 0, "this directory has no file called `data`", remedy));
         }
         let (mut numbered, mut refused, mut kcore_dir) = (Vec::new(), Vec::new(), None);
-        let mut entries = files::entries(path).map_err(Error::io(path))?;
-        entries.sort();
-        for file in entries {
+        for file in files.entries(path).map_err(Error::io(path))? {
             let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
             let lost = "it is not read, as a link leads out of the recording's folder";
             let mut refuse = |remedy| refused.push(Damage { file: file.clone(), offset: 0, lost: lost.into(), remedy });
             if let Some(number) = name.strip_prefix("data.").and_then(|number| number.parse::<u32>().ok()) {
                 match access.admit(name) {
-                    Ok(file) => numbered.extend(files::is_file(&file).then_some((number, file))),
+                    Ok(file) => numbered.extend(files.is_file(&file).then_some((number, file))),
                     Err(_) => refuse("copy the file there, or name the folder that holds it with --search-dir"),
                 }
             } else if name.starts_with("kcore_dir") && !access::kernel_copy_lies_in(path, &file.join("kallsyms")) {
                 refuse("copy the files there, or name its kallsyms with --kallsyms or --guestkallsyms");
-            } else if name == "kcore_dir" && files::is_folder(&file) {
+            } else if name == "kcore_dir" && files.is_folder(&file) {
                 kcore_dir = Some(file);
             }
         }
@@ -63,8 +67,8 @@ impl Input {
         }
         numbered.sort();
         Ok(Input {
-            main: InputFile::open_regular(&access.admit("data")?)?,
-            more: numbered.iter().map(|(_, file)| InputFile::open_regular(file)).collect::<Result<_, _>>()?,
+            main: InputFile::open_regular(files, &access.admit("data")?)?,
+            more: numbered.iter().map(|(_, file)| InputFile::open_regular(files, file)).collect::<Result<_, _>>()?,
             kcore_dir,
             refused,
         })
@@ -73,20 +77,20 @@ impl Input {
 
 impl InputFile {
     /// A file, a pipe or `-`. A pipe that does not start with `magic` may never end, so only its start is taken.
-    pub fn open(path: &Path, magic: &[u8]) -> Result<InputFile, Error> {
+    pub fn open(files: &Files, path: &Path, magic: &[u8]) -> Result<InputFile, Error> {
         if path == Path::new("-") {
             files::protect(Path::new("/dev/stdin"));
-            return spool(Path::new("standard input"), io::stdin().lock(), magic);
+            return spool(files, Path::new("standard input"), io::stdin().lock(), magic);
         }
-        if files::is_file(path) {
-            return InputFile::open_regular(path);
+        if files.is_file(path) {
+            return InputFile::open_regular(files, path);
         }
-        spool(path, File::open(path).map_err(Error::io(path))?, magic)
+        spool(files, path, File::open(path).map_err(Error::io(path))?, magic)
     }
 
     /// For a file that another names: opening a FIFO would wait for ever.
-    pub fn open_regular(path: &Path) -> Result<InputFile, Error> {
-        InputFile::new(path, files::map(path))
+    pub fn open_regular(files: &Files, path: &Path) -> Result<InputFile, Error> {
+        InputFile::new(path, files.map(path))
     }
 
     fn new(path: &Path, bytes: io::Result<Bytes>) -> Result<InputFile, Error> {
@@ -99,7 +103,7 @@ impl InputFile {
 }
 
 /// Copies a stream to a temporary file.
-fn spool(path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, Error> {
+fn spool(files: &Files, path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, Error> {
     let mut start = Vec::new();
     stream.by_ref().take(magic.len() as u64).read_to_end(&mut start).map_err(Error::io(path))?;
     if start != magic {
@@ -108,7 +112,7 @@ fn spool(path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, 
     let mut file = tempfile::tempfile().map_err(Error::spool(path))?;
     file.write_all(&start).map_err(Error::spool(path))?;
     io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(path))?;
-    InputFile::new(path, Bytes::map(&file).inspect(|bytes| files::note(path, bytes)))
+    InputFile::new(path, Bytes::map(&file).inspect(|bytes| files.hold(path, bytes)))
 }
 
 /// A temporary file for records that cannot be read in place, because they were compressed or had to be repaired.

@@ -15,9 +15,9 @@ use self::file::scan::{ScanEnding, Scanner};
 use self::records::kind;
 use super::error::{COPY_AGAIN, DamageLog};
 use super::io::input::{Input, InputFile};
-use super::{Body, CpuMode, Error, Recording, Sideband, feature};
+use super::{Body, CpuMode, Error, Files, Recording, Sideband, feature};
 
-pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
+pub(super) fn read(path: &Path, input: Input, files: &Files) -> Result<Recording, Error> {
     let Input { main, more, kcore_dir, refused } = input;
     let mut scanner = Scanner::new(DamageLog::new(&main.path));
     match DataLayout::read(&main, &mut scanner.events, &mut scanner.log)? {
@@ -46,7 +46,8 @@ pub(super) fn read(path: &Path, input: Input) -> Result<Recording, Error> {
     let trace =
         AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log)?;
     let (path, images, damage) = (path.to_owned(), Vec::new(), [refused, log.finish()].concat());
-    let mut recording = Recording { path, events, header, sideband, trace, images, kcore_dir, damage };
+    let mut recording =
+        Recording { path, events, header, sideband, trace, images, kcore_dir, damage, files: files.clone() };
     infer_features(&mut recording, trace_kind);
     Ok(recording)
 }

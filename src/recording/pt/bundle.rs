@@ -1,6 +1,6 @@
 //! LLDB's trace bundles: a JSON file that names raw Intel PT traces, context switches and modules.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use encoding_rs::UTF_8;
 use serde_json::Value;
@@ -15,7 +15,7 @@ use crate::recording::io::input::InputFile;
 use crate::recording::perf::file::layout::MAGIC;
 use crate::recording::perf::records::kind;
 use crate::recording::perf::write::encode::{Put, record};
-use crate::recording::{BuildId, Clock, CpuModel, Error, Image, Recording, Stream, Switches, Trace, limits, pt};
+use crate::recording::{BuildId, Clock, CpuModel, Error, Files, Image, Recording, Stream, Switches, Trace, limits, pt};
 
 const SEE_SCHEMA: &str = "`trace schema intel-pt` in LLDB shows what a bundle holds";
 /// Where an x86-64 kernel lies without KASLR.
@@ -85,7 +85,7 @@ struct BundleReader {
     log: DamageLog,
 }
 
-pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recording, Error> {
+pub fn read(path: &Path, file: &InputFile, files: &Files) -> Result<Recording, Error> {
     if file.bytes.len() > limits::BUNDLE_BYTES {
         return Err(Error::past_limit(&file.path, 0, limits::BUNDLE_BYTES, "bytes in a bundle's description"));
     }
@@ -111,7 +111,7 @@ pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recordin
     setup.switches = if per_cpu { Switches::CpuWide } else { Switches::None };
 
     let mut reader = BundleReader {
-        access: Access::beside(&file.path, named),
+        access: Access::beside(&file.path, files),
         streams: Vec::new(),
         images: Vec::new(),
         records: Vec::new(),
@@ -132,7 +132,11 @@ pub fn read(path: &Path, file: &InputFile, named: &[PathBuf]) -> Result<Recordin
     let trace = bare_trace(setup, reader.streams, clock.unwrap_or(Clock::IDENTITY));
     let trace =
         Trace { timed: per_cpu, per_cpu, traces_kernel: kernel.is_some(), traces_user: kernel.is_none(), ..trace };
-    Ok(Recording { images: reader.images, damage: reader.log.finish(), ..bare_recording(path, trace, reader.records) })
+    Ok(Recording {
+        images: reader.images,
+        damage: reader.log.finish(),
+        ..bare_recording(files, path, trace, reader.records)
+    })
 }
 
 fn read_clock(node: &JsonNode<'_>) -> Result<Clock, Error> {
@@ -145,7 +149,7 @@ fn read_clock(node: &JsonNode<'_>) -> Result<Clock, Error> {
 
 impl BundleReader {
     fn open(&self, name: &JsonNode<'_>) -> Result<InputFile, Error> {
-        InputFile::open_regular(&self.access.admit(name.path()?)?)
+        InputFile::open_regular(&self.access.files, &self.access.admit(name.path()?)?)
     }
 
     fn process(&mut self, process: &JsonNode<'_>) -> Result<(), Error> {
@@ -178,7 +182,11 @@ impl BundleReader {
 
     /// A module that cannot be used costs only the trace that runs in it.
     fn module(&mut self, path: &Path, pid: Option<i32>, start: Address, id: Option<BuildId>) {
-        let problem = match self.access.admit_code(path, id.as_ref()).and_then(|path| CodeFile::open(&path)) {
+        let problem = match self
+            .access
+            .admit_code(path, id.as_ref())
+            .and_then(|path| CodeFile::open(&self.access.files, &path))
+        {
             Ok(file) if id.zip(file.build_id).is_none_or(|(wanted, found)| wanted == found) => {
                 return self.images.extend(file.place(pid, start));
             }

@@ -9,8 +9,8 @@ use crate::recording::io::input::InputFile;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::sample_type::{CPU, IP, TID, TIME};
 use crate::recording::{
-    AddressFilter, Attr, Clock, CpuModel, Error, Hardware, Header, Join, Piece, PtSetup, Recording, Sideband, Stream,
-    Trace,
+    AddressFilter, Attr, Clock, CpuModel, Error, Files, Hardware, Header, Join, Piece, PtSetup, Recording, Sideband,
+    Stream, Trace,
 };
 
 /// A file of packets, and what the packets do not say.
@@ -33,12 +33,15 @@ pub struct RawPt {
 impl Recording {
     /// The trace has times if a ratio of its clocks is given.
     pub fn raw_pt(raw: RawPt) -> Result<Recording, Error> {
-        let mut images = Vec::new();
+        let (files, mut images) = (&Files::default(), Vec::new());
         for (path, address) in &raw.images {
-            images.extend(CodeFile::open(path)?.place(None, *address));
+            images.extend(CodeFile::open(files, path)?.place(None, *address));
         }
-        let file =
-            if raw.file.is_dir() { InputFile::open_regular(&raw.file)? } else { InputFile::open(&raw.file, b"")? };
+        let file = if raw.file.is_dir() {
+            InputFile::open_regular(files, &raw.file)?
+        } else {
+            InputFile::open(files, &raw.file, b"")?
+        };
         if file.bytes.starts_with(crate::recording::perf::file::layout::MAGIC) {
             return Err(Error::refused(&file.path, 0, "it is a perf.data, not bare trace", "pass it with -i"));
         }
@@ -56,7 +59,7 @@ impl Recording {
         let timed = clock.is_some() || setup.tsc_ctc_ratio.is_some();
         let trace =
             Trace { timed, traces_kernel: true, ..bare_trace(setup, vec![stream], clock.unwrap_or(Clock::IDENTITY)) };
-        Ok(Recording { images, ..bare_recording(&raw.file, trace, Vec::new()) })
+        Ok(Recording { images, ..bare_recording(files, &raw.file, trace, Vec::new()) })
     }
 }
 
@@ -95,7 +98,7 @@ pub fn bare_trace(setup: PtSetup, mut streams: Vec<Stream>, clock: Clock) -> Tra
 }
 
 /// Gives `trace` the event that perf would have. `records` end with a thread, then a time and a CPU if it has those.
-pub fn bare_recording(path: &Path, trace: Trace, records: Vec<u8>) -> Recording {
+pub fn bare_recording(files: &Files, path: &Path, trace: Trace, records: Vec<u8>) -> Recording {
     const SOME_PMU: u32 = 8;
     const SAMPLE_ID_ALL: u64 = 1 << 18;
     let attr = Attr {
@@ -115,5 +118,6 @@ pub fn bare_recording(path: &Path, trace: Trace, records: Vec<u8>) -> Recording 
         images: Vec::new(),
         kcore_dir: None,
         damage: Vec::new(),
+        files: files.clone(),
     }
 }

@@ -27,7 +27,7 @@ fn places(recording: &Recording) -> Vec<(Option<i32>, u64, u64, u64)> {
 
 fn open_bundle(folder: &TempDir, text: &str) -> Result<Recording, Error> {
     fs::write(folder.path().join("trace.json"), text).unwrap();
-    Recording::open(&folder.path().join("trace.json"))
+    Recording::open(&folder.path().join("trace.json"), &[])
 }
 
 #[test]

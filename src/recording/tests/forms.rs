@@ -90,10 +90,10 @@ fn a_directory_merges_its_files() {
     fs::write(folder.path().join("data.0"), data.at(1).comm("a").at(3).comm("c").take_records()).unwrap();
     let second = data.on(1).at(2).comm("b").take_records();
     fs::write(folder.path().join("data.1"), compress(&second, kind::COMPRESSED2, 99)).unwrap();
-    assert!(refusal(Recording::open(folder.path())).contains("no file called `data`"));
+    assert!(refusal(Recording::open(folder.path(), &[])).contains("no file called `data`"));
     fs::write(folder.path().join("data"), data.at(4).comm("d").file()).unwrap();
     fs::create_dir(folder.path().join("kcore_dir")).unwrap();
-    let recording = Recording::open(folder.path()).unwrap();
+    let recording = Recording::open(folder.path(), &[]).unwrap();
     assert_eq!(comms(&recording), "abcd");
     assert_eq!(recording.kcore_dir, Some(folder.path().join("kcore_dir")));
 }
@@ -102,7 +102,7 @@ fn a_directory_merges_its_files() {
 fn what_is_no_recording_is_named() {
     assert!(refusal(open(b"")).contains("empty"));
     assert!(refusal(open(b"2ELIFREP")).contains("big-endian"));
-    assert!(refusal(Recording::open("/dev/zero".as_ref())).contains("not a recording"));
+    assert!(refusal(Recording::open("/dev/zero".as_ref(), &[])).contains("not a recording"));
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn open_mutated(files: &[(String, Vec<u8>)], folder: &Path, random: &mut Random)
         }
     }
     files.iter().for_each(|(name, bytes)| fs::write(folder.join(name), bytes).unwrap());
-    Recording::open(folder)
+    Recording::open(folder, &[])
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn both_forms_keep_the_sideband_and_add_samples() {
         writer.append(&records).unwrap();
         writer.finish().unwrap();
     }
-    for copy in [Recording::open(file.path()).unwrap(), open(&pipe).unwrap()] {
+    for copy in [Recording::open(file.path(), &[]).unwrap(), open(&pipe).unwrap()] {
         assert!(copy.damage.is_empty() && copy.trace.is_none() && !copy.header.has_auxtrace());
         assert_eq!((&copy.header.build_ids, &copy.header.cpuid), (&source.header.build_ids, &source.header.cpuid));
         assert_eq!((copy.events[3].name.as_str(), copy.events[3].attr.config), ("instructions:u", 1));

@@ -15,7 +15,7 @@ use crate::dso::kernel::{Kernel, KernelCode};
 use crate::dso::text::TextFile;
 use crate::dso::{Dso, DsoOrigin, Sources};
 use crate::recording::archive::place;
-use crate::recording::{BuildId, Bytes, access, files};
+use crate::recording::{BuildId, Bytes, Files, access};
 
 /// A file for an archive.
 pub struct Packed {
@@ -42,8 +42,8 @@ impl Packed {
 
 impl Search {
     /// Puts the places of an archive first. The folders that they displace still supply what it lacks, by build ID.
-    pub fn within(mut self, archive: &Path) -> Search {
-        let held = |name: &str| Some(archive.join(name)).filter(|path| files::exists(path));
+    pub fn within(mut self, files: &Files, archive: &Path) -> Search {
+        let held = |name: &str| Some(archive.join(name)).filter(|path| files.exists(path));
         let below = |root: &str, name: &str| held(&format!("{root}/{name}"));
         // A root with nothing in it still keeps this machine's files out.
         let displaced = [self.symfs.replace(archive.join(place::HOST)), self.buildid_dir.take()];
@@ -82,7 +82,7 @@ impl Dso {
             DsoOrigin::Kernel(kernel) => self.packed_kernel(kernel),
             DsoOrigin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),
             DsoOrigin::Anonymous { .. } => {
-                let names = self.perf_map().and_then(|path| PackedContent::PerfMap.keep(TextFile::read(&path).ok()?.0));
+                let names = self.perf_map().and_then(|path| PackedContent::PerfMap.keep(self.text_at(&path)?));
                 names.map(|names| self.by_path(&self.name, names)).into_iter().collect()
             }
             _ => code.map(|code| self.by_build_id("elf", &self.name, code)).into_iter().collect(),
@@ -99,6 +99,10 @@ impl Dso {
     /// The source file that its debug data calls `path`, if that may be read.
     pub fn packed_source(&self, sources: &Sources, path: &Arc<str>) -> Option<Packed> {
         Some(self.by_path(&**path, sources.bytes(self, path)?))
+    }
+
+    fn text_at(&self, path: &Path) -> Option<Bytes> {
+        Some(TextFile::read(&self.finder.files, path).ok()?.0)
     }
 
     pub fn is_jit_dump(&self) -> bool {
@@ -145,9 +149,9 @@ impl Dso {
         let names =
             kernel.kallsyms().and_then(|(list, _)| Some((&list.path, PackedContent::Kallsyms.keep(list.bytes())?)));
         let names = names.into_iter().flat_map(|(path, names)| {
-            let modules = kernel.facts.is_guest.then(|| TextFile::read(&path.with_file_name("modules")).ok()).flatten();
+            let modules = kernel.facts.is_guest.then(|| self.text_at(&path.with_file_name("modules"))).flatten();
             let modules =
-                modules.and_then(|text| Some(self.by_path("proc/modules", PackedContent::Modules.keep(text.0)?)));
+                modules.and_then(|text| Some(self.by_path("proc/modules", PackedContent::Modules.keep(text)?)));
             let cached = self.build_id.map(|id| self.cached(id, "kallsyms", names.clone()));
             [Some(self.by_path(place::KALLSYMS, names)), cached, modules].into_iter().flatten()
         });

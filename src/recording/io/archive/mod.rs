@@ -1,6 +1,6 @@
 //! A tar file that holds a recording and the files that it needs.
 //!
-//! Nothing is unpacked. Once an archive is open, [`files`](super::files) finds its members in place, under paths such
+//! Nothing is unpacked. Once an archive is open, [`Files`] finds its members in place, under paths such
 //! as `run.tar/root/usr/bin/gzip`.
 
 mod members;
@@ -12,10 +12,9 @@ use tar::EntryType;
 
 use self::members::Member;
 pub use self::members::Members;
-use super::files;
 use crate::recording::error::COPY_AGAIN;
 use crate::recording::perf::file::layout::MAGIC;
-use crate::recording::{Bytes, Damage, Error, limits};
+use crate::recording::{Bytes, Damage, Error, Files, limits};
 
 /// The places in an archive. docs/commands/archive.md describes them.
 pub mod place {
@@ -45,14 +44,14 @@ pub struct Archive {
 
 impl Archive {
     /// `None` unless `path` is a tar file.
-    pub fn open(path: &Path) -> Result<Option<Archive>, Error> {
+    pub fn open(path: &Path, files: &Files) -> Result<Option<Archive>, Error> {
         let is_tar = |bytes: &Bytes| !bytes.starts_with(MAGIC) && bytes.get(257..262) == Some(b"ustar");
-        let Some(bytes) = files::map_unnoted(path).ok().filter(is_tar) else { return Ok(None) };
+        let Some(bytes) = files.map(path).ok().filter(is_tar) else { return Ok(None) };
         check_headers(path, &bytes)?;
         let (members, damage) = read_members(path, &bytes)?;
-        files::mount(path, members);
+        files.mount(path, members);
         let mut recordings = [place::PERF_DATA, place::FOLDER].into_iter().map(|name| path.join(name));
-        match recordings.find(|recording| files::exists(recording)) {
+        match recordings.find(|recording| files.exists(recording)) {
             Some(recording) => Ok(Some(Archive { recording, damage })),
             None => Err(damage.map_or_else(
                 || Error::refused(path, 0, "this archive has neither `perf.data` nor `recording/`", PACK_AGAIN),
