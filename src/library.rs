@@ -92,7 +92,8 @@ impl Context {
         self.0.cpu
     }
 
-    /// The time on perf's clock, if the trace has one.
+    /// The time on perf's clock, if the trace has one. Where `unspool summary` says that the clock has ticks at an
+    /// unknown rate, it counts those.
     pub fn nanoseconds(&self) -> Option<u64> {
         (self.0.time != Nanos(0)).then_some(self.0.time.0)
     }

@@ -19,6 +19,7 @@ use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
 use crate::output::timeline::{Timeline, TimelineFormat};
 use crate::output::unmatched::Unmatched;
+use crate::recording::ClockKind;
 
 /// About as many slices as Perfetto's page opens in a browser's memory.
 const MOST_TO_VIEW: u64 = 5_000_000;
@@ -30,7 +31,8 @@ pub struct TimelineArguments {
     /// The file to write: Perfetto's protobuf, or Trace Event JSON if it ends in .json. - is standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Leave out shorter calls, such as 1us. Where the trace has no time, a nanosecond is an instruction
+    /// Leave out shorter calls, such as 1us. A nanosecond stands for a tick of a clock whose rate is unknown, or for an
+    /// instruction where there is none
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     min_duration: Option<u64>,
     /// Only the time around the slowest call of this function
@@ -74,6 +76,9 @@ impl TimelineArguments {
         });
         review(&self.input.decoding, &session, names, why_empty)?;
         output.finish()?;
+        if session.clock_kind() == ClockKind::Ticks {
+            say("the rate of the trace's clock is unknown, so a nanosecond of the timeline stands for a tick");
+        }
         if slices > MOST_TO_VIEW {
             say(format_args!(
                 "{slices} slices may be too many for a viewer; try --min-duration, --around, --time or --last"

@@ -28,10 +28,11 @@ use self::schedule::queues::StreamQueues;
 use self::schedule::unordered::Unordered;
 use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
+use self::segment::tail::FlowStart;
 pub use self::segment::tally::{FlowCounts, Tally};
 use crate::dso::{Search, SearchError, Sources};
 use crate::machine::{DsoId, Location, Machine};
-use crate::recording::{Clock, Nanos, Recording, SidebandIndex, Stream};
+use crate::recording::{Clock, ClockKind, Nanos, Recording, SidebandIndex, Stream};
 use crate::threads::{self, ThreadPool};
 
 /// How the work is spread. Results never depend on it.
@@ -84,6 +85,8 @@ pub struct Session {
     pub threads: ThreadPool,
     registry: GraphRegistry,
     windows: SidebandWindows,
+    /// Once only the end of the flow is wanted: where each stream begins, if it has any of that.
+    starts: Mutex<Option<Vec<Option<FlowStart>>>>,
     health: Mutex<Health>,
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     progress: [AtomicU64; 2],
@@ -95,6 +98,7 @@ impl Session {
             Some(archive) => search.within(&recording.files, archive),
             None => search,
         };
+        recording.settle_clock();
         Machine::add_jit_moments(&mut recording, &search)?;
         Ok(Session {
             sources: Sources::default(),
@@ -106,6 +110,7 @@ impl Session {
             threads: ThreadPool::new(tuning.jobs),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
+            starts: Mutex::default(),
             health: Mutex::default(),
             progress: Default::default(),
         })
@@ -121,6 +126,11 @@ impl Session {
 
     pub fn clock(&self) -> Clock {
         self.recording.trace.as_ref().map_or(Clock::IDENTITY, |trace| trace.clock)
+    }
+
+    /// Samples alone are on perf's clock.
+    pub fn clock_kind(&self) -> ClockKind {
+        self.recording.trace.as_ref().map_or(ClockKind::Perf, |trace| trace.clock_kind)
     }
 
     #[inline]

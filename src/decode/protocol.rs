@@ -40,7 +40,9 @@ impl AnyDecoder {
     pub fn new(session: &Session, trace: &Trace, stream: usize, detail: Detail) -> AnyDecoder {
         match &trace.hardware {
             Hardware::IntelPt(setup) => AnyDecoder::Pt(PtDecoder::new(pt_config(session, trace, setup, detail))),
-            Hardware::CoreSight(setup) => AnyDecoder::CoreSight(setup.decoder(stream).with_cycles(detail.cycles)),
+            Hardware::CoreSight(setup) => AnyDecoder::CoreSight(
+                setup.decoder(stream).with_time(trace.has_timestamps()).with_cycles(detail.cycles),
+            ),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::analysis::Filter;
 use crate::decode::Session;
-use crate::output::text::Text;
+use crate::output::clock;
 use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
 use crate::recording::{Nanos, kind};
 use crate::synth::{Itrace, Period};
@@ -52,11 +52,7 @@ fn of_cpus(session: &Session, filter: &Filter) -> Option<String> {
 fn of_times(session: &Session, filter: &Filter) -> Option<String> {
     let ranges = Some(&filter.selection.times).filter(|ranges| !ranges.is_empty())?;
     let span = session.time_span()?;
-    let seconds = |time: &Nanos| {
-        let mut text = Vec::new();
-        text.time(*time, 0, true);
-        String::from_utf8_lossy(&text).into_owned()
-    };
+    let seconds = |time: &Nanos| clock::instant(session.clock_kind(), time.0);
     let overlaps = ranges.iter().any(|range| range.start() <= span.end() && span.start() <= range.end());
     (!overlaps).then(|| {
         format!(

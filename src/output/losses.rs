@@ -181,6 +181,7 @@ impl Losses {
         let mismatches: Vec<_> = refutations.map(|gaps| gaps.first.address).collect();
         lines.extend(dso::doubts(&session.recording, session.machine.dsos(), &mismatches));
         lines.extend(session.machine.warnings());
+        lines.extend(super::clock::fault(session.clock_kind()).filter(|_| decoded).map(String::from));
         Losses { lines: lines.iter().map(|line| printable(line)).collect(), has_holes }
     }
 }

@@ -3,6 +3,7 @@
 pub mod annotate;
 pub mod archive;
 pub mod calls;
+pub mod clock;
 pub mod diff;
 pub mod disassembly;
 pub mod dlfilter;

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::clock;
 use super::losses::{self, describe_stream};
 use super::terminal::printable;
 use crate::analysis::{Filter, Stamp};
@@ -104,6 +105,7 @@ impl<'a> Summary<'a> {
             "recording": {
                 "hardware": recording.trace.as_ref().map(|trace| trace.hardware.name()),
                 "mode": recording.trace.as_ref().map(mode),
+                "clock": clock::json(self.session),
                 "events": recording.events.iter().map(|event| &event.name).collect::<Vec<_>>(),
                 "command": header.cmdline, "host": header.hostname, "arch": header.arch, "cpu": header.cpu_description,
                 "kernel": header.os_release, "perf": header.perf_version,
@@ -123,6 +125,7 @@ impl<'a> Summary<'a> {
         let facts = [
             ("Recording", recording.path.display().to_string()),
             ("Trace", trace.unwrap_or("none".into())),
+            ("Clock", recording.trace.as_ref().map(clock::describe).unwrap_or_default()),
             ("Events", events.join(", ")),
             ("Command", header.cmdline.join(" ")),
             ("Host", host.join(", ")),

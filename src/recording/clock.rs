@@ -1,11 +1,37 @@
-//! Conversion between the trace's ticks and perf's nanoseconds, as `perf_event_mmap_page` defines it.
+//! The kinds of clock, and conversion between ticks and nanoseconds as `perf_event_mmap_page` defines it.
 
 use unspool_flow::Ticks;
 
 use super::Nanos;
 use super::io::cursor::ByteCursor;
 
-/// All arithmetic wraps: `zero` is usually negative, and damaged values must not panic.
+/// What a trace's times are worth. It decides the unit in which they are shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClockKind {
+    /// The counter that perf's clock is made from.
+    Perf,
+    /// Another counter, which the records tie to perf's clock.
+    Fitted {
+        /// By how many thousandths a duration may be too long, if the records set a limit.
+        excess: Option<u16>,
+    },
+    /// A counter whose rate is given, but that has nothing to do with any other clock.
+    Rated,
+    /// A counter whose rate is unknown. A [`Nanos`] then holds ticks.
+    Ticks,
+    /// The trace has timestamps, but they stand still.
+    Stopped,
+    None,
+}
+
+impl ClockKind {
+    /// The name of the unit of its times.
+    pub fn unit(self) -> &'static str {
+        if self == ClockKind::Ticks { "ticks" } else { "ns" }
+    }
+}
+
+/// Turns ticks into nanoseconds. All arithmetic wraps: `zero` is usually negative, and damaged values must not panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Clock {
     shift: u32,
@@ -25,6 +51,16 @@ impl Clock {
     pub fn new(shift: u64, mult: u64, zero: u64) -> Option<Clock> {
         let valid = shift <= 32 && (1..=u32::MAX.into()).contains(&mult);
         valid.then_some(Clock { shift: shift as u32, mult, zero, ..Clock::IDENTITY })
+    }
+
+    /// A clock whose tick takes no more than `nanoseconds`, and as nearly that as can be. `None` if there is none.
+    pub(super) fn with_tick(nanoseconds: f64) -> Option<Clock> {
+        (0..=32).rev().find_map(|shift| Clock::new(shift, (nanoseconds * (1_u64 << shift) as f64) as u64, 0))
+    }
+
+    /// The same rate, set so that it reads `time` at `ticks`.
+    pub(super) fn through(self, ticks: Ticks, time: Nanos) -> Clock {
+        Clock { zero: self.zero.wrapping_add(time.0.wrapping_sub(self.to_nanos(ticks).0)), ..self }
     }
 
     pub(super) fn from_time_conv(mut body: ByteCursor<'_>) -> Option<Clock> {
@@ -49,8 +85,12 @@ impl Clock {
         if time == Ticks(0) { Nanos(0) } else { self.to_nanos(time) }
     }
 
+    /// A time before the counter started gives zero.
     #[inline]
     pub fn to_ticks(self, time: Nanos) -> Ticks {
+        if time.0 < self.zero && self.zero < 1 << 63 {
+            return Ticks(0);
+        }
         Ticks(self.span_to_ticks(time.0.wrapping_sub(self.zero)))
     }
 

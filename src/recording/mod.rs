@@ -4,6 +4,7 @@ mod build_id;
 mod clock;
 mod coresight;
 mod error;
+mod fit;
 mod image;
 mod io;
 mod limits;
@@ -17,12 +18,14 @@ pub mod testing;
 #[cfg(test)]
 mod tests;
 mod time;
+mod timing;
 mod trace;
+mod turns;
 
 use std::path::{Path, PathBuf};
 
 pub use self::build_id::{BuildId, BuildIdEntry};
-pub use self::clock::Clock;
+pub use self::clock::{Clock, ClockKind};
 pub use self::coresight::CoreSightSetup;
 pub use self::error::{Damage, Error};
 pub use self::image::Image;
@@ -46,6 +49,7 @@ pub use self::pt::raw::RawPt;
 pub use self::pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
 pub use self::sideband::Sideband;
 pub use self::time::{Nanos, SidebandIndex};
+pub use self::timing::ClockStep;
 pub use self::trace::{Bound, Hardware, Join, Piece, Stream, Trace};
 
 pub struct Recording {
@@ -85,22 +89,6 @@ impl Recording {
             pt::bundle::read(path, &input.main, files)
         } else {
             perf::read(path, input, files)
-        }
-    }
-
-    /// Takes the trace's timestamps for readings of perf's clock, where the recording does not say that they are.
-    pub fn trust_timestamps(&mut self) {
-        if let Some(trace) = &mut self.trace {
-            trace.timed |= trace.has_time() && self.sideband.is_timed();
-        }
-    }
-
-    /// Decodes the trace as if it had no time.
-    pub fn ignore_timestamps(&mut self) {
-        let Some(trace) = &mut self.trace else { return };
-        trace.timed = false;
-        if let Hardware::CoreSight(setup) = &mut trace.hardware {
-            setup.timestamps = false;
         }
     }
 

@@ -2,14 +2,16 @@
 
 use unspool_flow::Ticks;
 
-use super::{Bytes, Clock, CoreSightSetup, PtSetup, SidebandIndex};
+use super::{Bytes, Clock, ClockKind, CoreSightSetup, PtSetup, SidebandIndex};
 
 pub struct Trace {
     pub hardware: Hardware,
     /// In the order of perf's queues.
     pub streams: Vec<Stream>,
     pub clock: Clock,
-    /// Whether the trace's time can be set against the sideband's. perf decodes other trace "timeless".
+    /// A reader says what the recording claims, and [`super::Recording::settle_clock`] checks that.
+    pub clock_kind: ClockKind,
+    /// Whether the trace's time is exact enough to look maps and threads up by. perf decodes other trace "timeless".
     pub timed: bool,
     pub per_cpu: bool,
     pub snapshot: bool,
@@ -27,12 +29,12 @@ impl Trace {
 
     /// Whether the trace has a clock, perf's or another, by which its streams can be merged.
     pub fn has_time(&self) -> bool {
-        self.timed || matches!(&self.hardware, Hardware::CoreSight(setup) if setup.timestamps)
+        self.timed || matches!(self.hardware, Hardware::CoreSight(_)) && self.has_timestamps()
     }
 
     /// Whether the trace has timestamps at all, even if only as times within each stream.
     pub fn has_timestamps(&self) -> bool {
-        self.has_time() || matches!(&self.hardware, Hardware::IntelPt(setup) if setup.tsc)
+        !matches!(self.clock_kind, ClockKind::None | ClockKind::Stopped)
     }
 
     /// Whether it can be decoded without its code, to the addresses that it states.

@@ -287,6 +287,13 @@ impl Graphs {
         self.find(site.place(), self.block(site).offset, count)
     }
 
+    /// What is left of a block after its first `count` instructions, as a block of its own. It must have more.
+    pub fn rest(&self, site: BlockRef, count: u8) -> Result<BlockRef, Cause> {
+        let block = self.block(site);
+        let (start, _) = block.instructions().nth(count.into()).ok_or(Cause::Mismatch)?;
+        self.find(site.place(), block.offset + start, block.shape.instructions() - count)
+    }
+
     /// The block at the end of an edge, unless no link may lead there.
     fn successor(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
         let block = self.block(site);

@@ -2,23 +2,23 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 
-use super::times::{TimeRanges, duration};
+use super::times::{Tail, TimeRanges, TimeUnit};
 use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
-use crate::recording::Nanos;
+use crate::recording::{ClockKind, Nanos};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Selecting")]
 pub struct TimeFilters {
-    /// Only these times: START,END in seconds, or a part of the trace such as 10%/2 or 0%-30%
+    /// Only these times: START,END in seconds or, such as 100t,200t, in ticks, or a part of the trace such as 10%/2 or 0%-30%
     #[arg(long, value_name = "RANGES", value_parser = TimeRanges::parse)]
     time: Option<TimeRanges>,
-    /// Only the end of the trace, such as 5ms
-    #[arg(long, value_name = "DURATION", value_parser = duration, conflicts_with = "time")]
-    last: Option<u64>,
+    /// Only what leads up to the last instruction: a time such as 5ms, instructions such as 1000i, or ticks such as 500t
+    #[arg(long, value_name = "LENGTH", value_parser = Tail::parse, conflicts_with = "time")]
+    last: Option<Tail>,
 }
 
 #[derive(Args, Clone, Default)]
@@ -92,20 +92,39 @@ pub fn names(lists: &[String]) -> Result<Vec<String>> {
 }
 
 impl TimeFilters {
-    /// With `relative`, times count from the start of the trace.
+    /// With `relative`, times count from the start of the trace. A number of instructions needs no times: the session
+    /// is told to leave out the others.
     pub fn resolve(&self, session: &Session, relative: bool) -> Result<Vec<RangeInclusive<Nanos>>> {
-        let ranges = match (&self.time, self.last) {
-            (None, None) => return Ok(Vec::new()),
-            _ if session.recording.trace.as_ref().is_some_and(|trace| !trace.timed && !trace.has_timestamps()) => None,
-            (Some(ranges), _) => ranges.resolve(relative, || session.time_span()),
-            (None, Some(last)) => {
-                session.time_span().map(|span| vec![Nanos(span.end().0.saturating_sub(last))..=Nanos(u64::MAX)])
+        let (path, kind) = (session.recording.path.display(), session.clock_kind());
+        let no_times =
+            || anyhow!("{path} has no times to select by; record with timestamps, or count instructions: --last 1000i");
+        let check = |unit: Option<TimeUnit>| match (kind, unit) {
+            (ClockKind::None | ClockKind::Stopped, _) => Err(no_times()),
+            (ClockKind::Ticks, Some(TimeUnit::Nanoseconds)) => {
+                bail!("the clock of {path} has an unknown rate, so give ticks: --time 100t,200t or --last 500t")
             }
+            (ClockKind::Ticks, _) | (_, None | Some(TimeUnit::Nanoseconds)) => Ok(()),
+            (_, Some(TimeUnit::Ticks)) => bail!("{path} has times and not ticks: give --time 1.5,1.6 or --last 5ms"),
         };
-        let path = session.recording.path.display();
-        ranges.ok_or_else(|| {
-            anyhow!("{path} has no times, so --time and --last cannot select from it; record with timestamps")
-        })
+        match (&self.time, self.last) {
+            (Some(ranges), _) => {
+                check(ranges.unit())?;
+                ranges.resolve(relative, || session.time_span()).ok_or_else(no_times)
+            }
+            (None, Some(Tail::Time(span, unit))) => {
+                check(Some(unit))?;
+                let end = session.time_of_last_instruction().ok_or_else(no_times)?;
+                Ok(vec![Nanos(end.0.saturating_sub(span))..=Nanos(u64::MAX)])
+            }
+            (None, Some(Tail::Instructions(_))) if session.recording.trace.is_none() => {
+                bail!("{path} has no trace, so --last cannot count instructions; give a time, such as 5ms")
+            }
+            (None, Some(Tail::Instructions(count))) => {
+                session.keep_last_instructions(count);
+                Ok(Vec::new())
+            }
+            (None, None) => Ok(Vec::new()),
+        }
     }
 }
 

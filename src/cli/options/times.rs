@@ -4,10 +4,38 @@ use std::ops::RangeInclusive;
 
 use crate::recording::Nanos;
 
+/// What a user's times count.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TimeUnit {
+    Nanoseconds,
+    Ticks,
+}
+
+/// The argument of `--last`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tail {
+    Time(u64, TimeUnit),
+    Instructions(u64),
+}
+
+impl Tail {
+    pub fn parse(text: &str) -> Result<Tail, String> {
+        let lower = text.trim().to_lowercase();
+        let count = |unit| lower.strip_suffix(unit)?.trim().parse().ok().filter(|count| *count != 0);
+        match (count('i'), count('t')) {
+            (Some(count), _) => Ok(Tail::Instructions(count)),
+            (_, Some(ticks)) => Ok(Tail::Time(ticks, TimeUnit::Ticks)),
+            _ => duration(text)
+                .map(|span| Tail::Time(span, TimeUnit::Nanoseconds))
+                .map_err(|why| format!("{why}; or give instructions, such as 1000i, or ticks, such as 1000t")),
+        }
+    }
+}
+
 /// The argument of `--time`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TimeRanges {
-    Absolute(Vec<RangeInclusive<Nanos>>),
+    Absolute(Vec<RangeInclusive<Nanos>>, TimeUnit),
     /// Parts of the trace's span, from 0 to 1.
     Shares(Vec<RangeInclusive<f64>>),
 }
@@ -19,9 +47,14 @@ impl TimeRanges {
         }
         // Spaces part ranges, but may also follow the comma inside one.
         let text = text.split(',').map(str::trim_start).collect::<Vec<_>>().join(",");
-        let mut ranges = text.split_whitespace().map(absolute).collect::<Result<Vec<_>, _>>()?;
+        let unit = if text.contains(['t', 'T']) { TimeUnit::Ticks } else { TimeUnit::Nanoseconds };
+        let mut ranges = text.split_whitespace().map(|range| absolute(range, unit)).collect::<Result<Vec<_>, _>>()?;
         ranges.sort_by_key(|range| *range.start());
-        if ranges.is_empty() { Err("give START,END in seconds".into()) } else { Ok(TimeRanges::Absolute(ranges)) }
+        if ranges.is_empty() { Err("give START,END in seconds".into()) } else { Ok(TimeRanges::Absolute(ranges, unit)) }
+    }
+
+    pub fn unit(&self) -> Option<TimeUnit> {
+        if let TimeRanges::Absolute(_, unit) = self { Some(*unit) } else { None }
     }
 
     /// The ranges in order. `span` gives that of the trace, which absolute times count from if `relative`.
@@ -31,7 +64,7 @@ impl TimeRanges {
         span: impl FnOnce() -> Option<RangeInclusive<Nanos>>,
     ) -> Option<Vec<RangeInclusive<Nanos>>> {
         match self {
-            TimeRanges::Absolute(ranges) => {
+            TimeRanges::Absolute(ranges, _) => {
                 let origin = if relative { span()?.start().0 } else { 0 };
                 let shift = |time: &Nanos| Nanos(time.0.saturating_add(origin));
                 Some(ranges.iter().map(|range| shift(range.start())..=shift(range.end())).collect())
@@ -51,10 +84,16 @@ impl TimeRanges {
     }
 }
 
-fn absolute(text: &str) -> Result<RangeInclusive<Nanos>, String> {
+fn absolute(text: &str, unit: TimeUnit) -> Result<RangeInclusive<Nanos>, String> {
     let (start, end) = text.split_once(',').ok_or(format!("`{text}` is not START,END; either may be left out"))?;
-    let time = |text: &str, default| if text.is_empty() { Ok(default) } else { scaled(text, 9) };
-    let (start, end) = (time(start, 0)?, Some(time(end, 0)?).filter(|end| *end != 0).unwrap_or(u64::MAX));
+    let time = |text: &str| match unit {
+        _ if text.is_empty() => Ok(0),
+        TimeUnit::Nanoseconds => scaled(text, 9),
+        TimeUnit::Ticks => {
+            text.trim_end_matches(['t', 'T']).parse().map_err(|_| format!("`{text}` is no number of ticks"))
+        }
+    };
+    let (start, end) = (time(start)?, Some(time(end)?).filter(|end| *end != 0).unwrap_or(u64::MAX));
     if start <= end { Ok(Nanos(start)..=Nanos(end)) } else { Err(format!("`{text}` ends before it starts")) }
 }
 

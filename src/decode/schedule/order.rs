@@ -34,8 +34,8 @@ pub fn of_untimed_stream(session: &Session, stream: usize) -> Option<Untimed> {
 }
 
 pub fn of_record(session: &Session, index: u32) -> u64 {
-    match &session.recording.trace {
-        Some(trace) if trace.timed => session.ticks(session.recording.sideband.time(index as usize)).0,
-        _ => 2 * u64::from(index) + 1,
+    match session.recording.has_common_time() {
+        true => session.ticks(session.recording.sideband.time(index as usize)).0,
+        false => 2 * u64::from(index) + 1,
     }
 }

@@ -2,12 +2,14 @@
 
 pub mod plan;
 pub mod seek;
+pub mod tail;
 pub mod tally;
 
 use std::ops::Range;
 
 use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Reads, Sink, Step, Steps, Targets};
 
+use self::tail::{FlowStart, KeptFlow};
 use super::code::scope::{StreamCode, watched_address};
 use super::protocol::AnyDecoder;
 use super::{Detail, Health, Session};
@@ -112,6 +114,8 @@ pub struct StreamSource<'a> {
     pub stream: usize,
     detail: Detail,
     watch: Option<Address>,
+    /// `None` if none of its flow is wanted.
+    start: Option<FlowStart>,
 }
 
 impl<'a> StreamSource<'a> {
@@ -124,7 +128,9 @@ impl<'a> StreamSource<'a> {
         let watch = watched_address(session);
         let streams = |trace: &'a Trace| (0..trace.streams.len()).map(move |stream| (trace, stream));
         let all = session.recording.trace.iter().flat_map(streams);
-        all.map(move |(trace, stream)| StreamSource { session, trace, stream, detail, watch })
+        let start =
+            |stream: usize| session.starts.lock().as_ref().map_or(Some(FlowStart::default()), |all| all[stream]);
+        all.map(move |(trace, stream)| StreamSource { session, trace, stream, detail, watch, start: start(stream) })
     }
 
     pub fn len(&self) -> u64 {
@@ -223,8 +229,14 @@ impl<'a> StreamSource<'a> {
         start: SegmentStart,
         targets: &mut Targets,
     ) -> DecodedSegment<T> {
+        let (own_start, mut kept) = (self.start.filter(|own| own.skip != 0 && own.seam == segment.start), None);
         let (mut decoder, entry) = match (start, segment.start) {
             (SegmentStart::Continue(decoder), _) => (decoder, None),
+            (SegmentStart::Afresh { .. }, _) if own_start.is_some() => {
+                let (decoder, now, flow) = self.begin_at(own_start.unwrap_or_default(), segment.end, targets);
+                kept = Some((now, flow));
+                (Box::new(decoder), None)
+            }
             (SegmentStart::Afresh { .. }, None) => (Box::new(self.decoder()), None),
             (SegmentStart::Afresh { warm_up }, Some(seam)) => {
                 let earlier = (warm_up || segment.after_skip).then(|| self.previous_sync(seam, Self::WARM_UP_REACH));
@@ -233,9 +245,15 @@ impl<'a> StreamSource<'a> {
             }
         };
         let (graphs, first_position) = (&self.session.graphs, decoder.position());
-        let first = decoder.cursor().now(graphs);
+        let (first, kept) = kept.unwrap_or_else(|| (decoder.cursor().now(graphs), Vec::new()));
         let sink = T::open(self.session, self.stream, &first);
         let mut watched = GapCounter { sink, stream: self.stream, health: Health::default() };
+        for flow in kept {
+            match flow {
+                KeptFlow::Step(step) => watched.step(step),
+                KeptFlow::Event(now, event) => watched.event(&now, event),
+            }
+        }
         let (complete, last) = loop {
             let complete = self.run(&mut decoder, segment.end, targets, &mut watched) != Halt::Full;
             let now = decoder.cursor().now(graphs);

@@ -56,8 +56,10 @@ const WHOLE: Segment = Segment { start: None, end: u64::MAX, after_skip: false }
 impl StreamSource<'_> {
     /// The spans of this stream that may hold something of `selection`, in order.
     pub fn spans(&self, selection: &Selection, targets: &mut Targets) -> Vec<Segment> {
-        if !selection.has_cpu(self.trace.streams[self.stream].cpu) {
-            return Vec::new();
+        match self.start.filter(|_| selection.has_cpu(self.trace.streams[self.stream].cpu)) {
+            None => return Vec::new(),
+            Some(start) if start.skip != 0 => return vec![Segment { start: start.seam, after_skip: true, ..WHOLE }],
+            Some(_) => {}
         }
         let Some(windows) = self.windows(selection) else { return vec![WHOLE] };
         let mut spans: Vec<Segment> = Vec::new();

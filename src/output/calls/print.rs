@@ -6,6 +6,7 @@ use std::fmt::{self, Write};
 use super::contrast::Contrast;
 use super::{Call, Calls};
 use crate::analysis::calls::CallEvents;
+use crate::output::clock;
 use crate::output::terminal::printable;
 
 const BAR: u64 = 40;
@@ -25,6 +26,7 @@ impl Calls<'_> {
         if !CallEvents::are_timed(self.session) {
             writeln!(out, "The trace has no time, so times are in instructions of the thread.")?;
         }
+        clock::caveat(self.session.clock_kind()).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
         self.write_distribution(&mut out)?;
         self.write_slowest(&mut out)?;
         if slowest.duration > typical.duration {
@@ -34,12 +36,7 @@ impl Calls<'_> {
     }
 
     fn duration(&self, span: u64) -> String {
-        let units = [(1_000_000_000, "s"), (1_000_000, "ms"), (1000, "us")];
-        match units.into_iter().find(|(size, _)| span >= *size) {
-            _ if !CallEvents::are_timed(self.session) => span.to_string(),
-            Some((size, unit)) => format!("{:.3} {unit}", span as f64 / size as f64),
-            None => format!("{span} ns"),
-        }
+        clock::duration(self.session.clock_kind(), span)
     }
 
     fn write_distribution(&self, out: &mut String) -> fmt::Result {
@@ -69,10 +66,7 @@ impl Calls<'_> {
     fn write_slowest(&self, out: &mut String) -> fmt::Result {
         writeln!(out, "\nSlowest:\n  {:>12} {:>13} {:>8} {:>9}  start", "duration", "instructions", "tid", "index")?;
         for Call { duration, start, tid, instructions, id } in self.slowest.iter().rev() {
-            let start = match CallEvents::are_timed(self.session) {
-                true => format!("{}.{:09}", start.0 / 1_000_000_000, start.0 % 1_000_000_000),
-                false => start.0.to_string(),
-            };
+            let start = clock::instant(self.session.clock_kind(), start.0);
             writeln!(out, "  {:>12} {instructions:13} {tid:8} {:9}  {start}", self.duration(*duration), id.index)?;
         }
         Ok(())

@@ -10,6 +10,7 @@ use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
 use crate::output::terminal::printable;
+use crate::recording::ClockKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum DiffMeasure {
@@ -118,9 +119,14 @@ impl<'a> Changes<'a> {
         changes
     }
 
-    /// Whether both recordings have times.
+    /// Whether both recordings have times, in one unit.
     pub fn is_timed(&self) -> bool {
-        self.totals.iter().all(|total| total.nanoseconds != 0)
+        let [one, other] = self.sessions.map(|session| session.clock_kind().unit());
+        one == other && self.totals.iter().all(|total| total.nanoseconds != 0)
+    }
+
+    fn is_in_ticks(&self) -> bool {
+        self.sessions[0].clock_kind() == ClockKind::Ticks
     }
 
     fn write_row(&self, out: &mut fmt::Formatter<'_>, weights: &[Weight; 2], name: &str) -> fmt::Result {
@@ -136,7 +142,10 @@ impl<'a> Changes<'a> {
         };
         write!(out, "{:>12} {ratio:>9} {a:12} {b:12} {:>10}", signed(instructions), signed(calls))?;
         if self.is_timed() {
-            write!(out, " {:>+12.3}", DiffMeasure::Time.change(weights) as f64 / 1e3)?;
+            match DiffMeasure::Time.change(weights) {
+                ticks if self.is_in_ticks() => write!(out, " {ticks:>+12}")?,
+                nanoseconds => write!(out, " {:>+12.3}", nanoseconds as f64 / 1e3)?,
+            }
         }
         writeln!(out, "  {}", printable(name))
     }
@@ -147,7 +156,8 @@ impl fmt::Display for Changes<'_> {
         for (name, session) in SIDES.iter().zip(self.sessions) {
             writeln!(out, "{name}: {}", session.recording.path.display())?;
         }
-        let time = if self.is_timed() { format!(" {:>12}", "Time (us)") } else { String::new() };
+        let heading = if self.is_in_ticks() { "Time (ticks)" } else { "Time (us)" };
+        let time = if self.is_timed() { format!(" {heading:>12}") } else { String::new() };
         writeln!(
             out,
             "\n{:>12} {:9} {:>12} {:>12} {:>10}{time}  Function",

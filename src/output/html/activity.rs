@@ -179,7 +179,7 @@ impl<'a> Activity<'a> {
         let start = first - first % width;
         json!({
             "width": width, "columns": grid.columns(width), "span": last - first, "groups": groups,
-            "start": format!("{}.{:09}", start / 1_000_000_000, start % 1_000_000_000),
+            "start": crate::output::clock::instant(session.clock_kind(), start),
         })
     }
 

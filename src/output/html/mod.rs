@@ -70,6 +70,7 @@ impl Page {
                 "files": summary["files"].as_array().into_iter().flatten().map(|file| json!({"path": file["path"], "status": file["status"], "verified": file["verified"]})).collect::<Value>(),
             },
             "timed": timed,
+            "inTicks": session.clock_kind() == crate::recording::ClockKind::Ticks,
             "filtered": filter.looks_at_stamps() || filter.looks_at_code(),
             "files": functions.files_json(),
             "functionCount": functions.count,

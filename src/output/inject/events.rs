@@ -23,7 +23,7 @@ impl InjectedEvents {
         let mut all = recording.events.clone();
         all.iter_mut().for_each(|event| adapt_recorded(&mut event.attr, itrace));
         let has_other_clock =
-            recording.sideband.is_timed() && recording.trace.as_ref().is_some_and(|trace| !trace.timed);
+            recording.sideband.is_timed() && recording.trace.is_some() && !recording.has_common_time();
         let places = SynthEvent::ALL.map(|kind| {
             kind.is_made(recording, itrace).then(|| {
                 let mut event = kind.describe(recording, itrace);

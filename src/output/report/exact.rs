@@ -6,6 +6,7 @@ use super::{Mode, ReportOptions};
 use crate::analysis::{CallTree, EdgeCounts, Filter, Function, WHOLE_FILE, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::machine::Location;
+use crate::recording::ClockKind;
 
 pub fn profile<'a>(session: &'a Session, options: &ReportOptions) -> ReportProfile<'a> {
     // Rows are filtered by code later, so that their shares stay those of the whole.
@@ -28,6 +29,7 @@ fn functions<'a>(session: &'a Session, options: &ReportOptions, filter: &Filter)
     for (group, tree) in CallTree::by_group(session, filter, SortKey::grouping(&options.keys), depth) {
         let first = profile.nodes.len() as u32;
         profile.cut_at = tree.cut_at;
+        profile.is_in_ticks = session.clock_kind() == ClockKind::Ticks;
         for node in tree.nodes {
             let subject = Subject::at(CodePoint::whole(node.function));
             profile.push(node.parent.map(|parent| first + parent), group, subject, Amount::exact(node.own));

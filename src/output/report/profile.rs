@@ -122,6 +122,8 @@ pub struct ReportProfile<'a> {
     pub nodes: Vec<ProfileNode>,
     /// The depth at which stacks were cut, if there were too many.
     pub cut_at: Option<usize>,
+    /// Its times are ticks of a clock whose rate is unknown.
+    pub is_in_ticks: bool,
 }
 
 impl<'a> ReportProfile<'a> {
@@ -134,6 +136,7 @@ impl<'a> ReportProfile<'a> {
             subjects: Default::default(),
             nodes: Default::default(),
             cut_at: None,
+            is_in_ticks: false,
         }
     }
 

@@ -45,6 +45,7 @@ fn figures(options: &ReportOptions, profile: &ReportProfile<'_>, children: bool)
     let (total, is_sampled) = (profile.total, matches!(profile.source, ProfileSource::Samples(_)));
     let width = |heading: &str, sum: u64| heading.len().max(sum.to_string().len());
     let counted = if profile.source == ProfileSource::Branches { "Branches" } else { "Instructions" };
+    let time = if profile.is_in_ticks { "Time (ticks)" } else { "Time (ns)" };
     let all = [
         (children, Figure::Children, "Children", 8),
         (true, Figure::Share, if children { "Self" } else { "Overhead" }, 8),
@@ -52,7 +53,7 @@ fn figures(options: &ReportOptions, profile: &ReportProfile<'_>, children: bool)
         (options.shows_period, Figure::Period, "Period", 12),
         (!is_sampled, Figure::Period, counted, width(counted, total.period)),
         (profile.source == ProfileSource::Functions, Figure::Calls, "Calls", width("Calls", total.calls)),
-        (total.nanoseconds != 0, Figure::Time, "Time (ns)", width("Time (ns)", total.nanoseconds)),
+        (total.nanoseconds != 0, Figure::Time, time, width(time, total.nanoseconds)),
         (total.cycles != 0, Figure::Cycles, "Cycles", width("Cycles", total.cycles)),
     ];
     all.into_iter().filter(|it| it.0).map(|(_, figure, heading, width)| (figure, heading, width)).collect()
@@ -78,7 +79,8 @@ fn write_totals(out: &mut impl Write, profile: &ReportProfile<'_>) -> io::Result
         )?,
         _ => writeln!(out, "# Exact count of {event}: {}", total.period)?,
     }
-    for (name, sum) in [("Time in the trace (ns)", total.nanoseconds), ("Cycles", total.cycles)] {
+    let time = if profile.is_in_ticks { "Time in the trace (ticks)" } else { "Time in the trace (ns)" };
+    for (name, sum) in [(time, total.nanoseconds), ("Cycles", total.cycles)] {
         if sum != 0 {
             writeln!(out, "# {name}: {sum}")?;
         }

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::fast::call_ret::{CallRetLines, TextPiece};
-use super::format::head::write_time;
+use super::format::head::{TimeStyle, write_time};
 use crate::machine::ThreadId;
 use crate::output::text::Text;
 use crate::recording::Nanos;
@@ -88,7 +88,7 @@ impl Draft {
     }
 
     /// Fills in settled edits. `spare` is an empty buffer, and another is left in its place.
-    pub fn fill_in(&mut self, nanoseconds: bool, spare: &mut Vec<u8>) {
+    pub fn fill_in(&mut self, style: TimeStyle, spare: &mut Vec<u8>) {
         let mut copied = 0;
         for (at, edit) in self.edits.drain(..) {
             if at < copied || matches!(edit, Edit::Gate { rule: Rule::Settled(true), .. }) {
@@ -99,7 +99,7 @@ impl Draft {
             match edit {
                 Edit::Pad(count) => spare.spaces(count),
                 Edit::Leaps { head, first, end } => self.call_rets.write(spare, head, first..end),
-                Edit::Time(time) => write_time(spare, time, nanoseconds),
+                Edit::Time(time) => write_time(spare, time, style),
                 Edit::Gate { end, .. } => copied = end,
             }
         }

@@ -17,7 +17,7 @@ use std::sync::OnceLock;
 use self::edits::Editor;
 pub use self::edits::Times;
 pub use self::format::fields::{BadFields, FieldChoices, Fields};
-use self::format::head::HeadStyle;
+use self::format::head::{HeadStyle, TimeStyle};
 use self::format::layout::{EventLayout, EventLayouts, Unprintable};
 use self::format::places::Places;
 pub use self::format::records::error_of;
@@ -28,6 +28,7 @@ use super::disassembly::Syntax;
 use crate::analysis::Filter;
 use crate::decode::{InOrder, ReorderBuffer, Selection, Session};
 use crate::output::dlfilter::Dlfilter;
+use crate::recording::ClockKind;
 use crate::synth::{Itrace, Synth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,7 +112,16 @@ impl<'a> Script<'a> {
     #[inline]
     fn style(&self, layout: &EventLayout) -> HeadStyle {
         let pads_comm = !(layout.has_callchain && layout.fields.contains(Fields::IP));
-        HeadStyle { fields: layout.fields, pads_comm, nanoseconds: self.options.nanoseconds }
+        HeadStyle { fields: layout.fields, pads_comm, time: self.time_style() }
+    }
+
+    #[inline]
+    fn time_style(&self) -> TimeStyle {
+        match self.session.clock_kind() {
+            ClockKind::Ticks => TimeStyle::Ticks,
+            _ if self.options.nanoseconds => TimeStyle::Nanoseconds,
+            _ => TimeStyle::Microseconds,
+        }
     }
 
     /// Writes the text to `out`, and returns how many bytes that was.

@@ -84,6 +84,7 @@ impl<'a, 'c> Printer<'a, 'c> {
 
     fn edit(&mut self, is_last: bool) {
         let (options, draft) = (&self.lines.script.options, &mut self.lines.draft);
+        let style = self.lines.script.time_style();
         let has_edits = !draft.edits.is_empty();
         if has_edits {
             self.editor.hold(self.slice, |editor| editor.settle(draft, options.times));
@@ -92,7 +93,7 @@ impl<'a, 'c> Printer<'a, 'c> {
             self.editor.pass(self.slice);
         }
         if has_edits {
-            draft.fill_in(options.nanoseconds, &mut self.spare);
+            draft.fill_in(style, &mut self.spare);
         }
     }
 

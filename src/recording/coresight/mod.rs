@@ -7,6 +7,7 @@ mod metadata;
 mod perf;
 pub(super) mod snapshot;
 mod split;
+mod timestamps;
 
 use std::collections::BTreeSet;
 
@@ -15,14 +16,13 @@ use unspool_flow::Ticks;
 
 use super::{Bytes, Hardware, Join, Piece, Recording, Stream, Trace};
 pub(super) use perf::trace;
+pub(super) use timestamps::TimestampSample;
 
 /// How the trace was made.
 #[derive(Clone, Default)]
 pub struct CoreSightSetup {
     /// One for each stream.
     pub sources: Vec<TraceSource>,
-    /// Whether the trace has timestamps, on whatever clock, and they are to be heeded.
-    pub timestamps: bool,
 }
 
 /// Where a stream came from.
@@ -82,7 +82,6 @@ impl Recording {
 impl CoreSightSetup {
     pub fn decoder(&self, stream: usize) -> CoreSight {
         let units = &self.sources[stream].units;
-        let decoder = CoreSight::new(units[0].1).with_changes(units[1..].iter().copied());
-        decoder.with_time(self.timestamps)
+        CoreSight::new(units[0].1).with_changes(units[1..].iter().copied())
     }
 }

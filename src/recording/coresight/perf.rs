@@ -10,7 +10,7 @@ use crate::recording::error::DamageLog;
 use crate::recording::perf::auxtrace::AuxData;
 use crate::recording::perf::records::kind;
 use crate::recording::starts::Starts;
-use crate::recording::{Body, Bytes, Clock, Error, Hardware, Join, Stream, Trace};
+use crate::recording::{Body, Bytes, Clock, ClockKind, Error, Hardware, Join, Stream, Trace};
 
 /// `None` if the recording has no intact description of a trace unit.
 pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Result<Option<Trace>, Error> {
@@ -32,9 +32,14 @@ pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Res
     let is_virtual = metadata.units.iter().all(|unit| unit.has_virtual_time) && data.header.clock.is_some();
     let event = attrs().position(|attr| attr.kind == metadata.pmu);
     Ok(Some(Trace {
-        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps }),
+        hardware: Hardware::CoreSight(CoreSightSetup { sources }),
         streams,
         clock: data.header.clock.unwrap_or(Clock::IDENTITY),
+        clock_kind: match (timestamps, is_virtual) {
+            (true, true) => ClockKind::Perf,
+            (true, false) => ClockKind::Ticks,
+            (false, _) => ClockKind::None,
+        },
         timed: timestamps && is_virtual && data.sideband.is_timed(),
         per_cpu,
         snapshot: metadata.snapshot,

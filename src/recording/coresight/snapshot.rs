@@ -11,7 +11,9 @@ use super::split::{SourcePart, split};
 use super::{CoreSightSetup, TraceSource};
 use crate::recording::error::DamageLog;
 use crate::recording::io::access::Access;
-use crate::recording::{Clock, Error, Files, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits};
+use crate::recording::{
+    Clock, ClockKind, Error, Files, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits,
+};
 
 const INDEX: &str = "snapshot.ini";
 /// A DSTREAM probe ends each block of its capture with 8 bytes of its own.
@@ -61,9 +63,10 @@ pub(in crate::recording) fn read(path: &Path, index: &Path, files: &Files) -> Re
     let (streams, sources): (_, Vec<TraceSource>) = found.streams.into_iter().unzip();
     let timestamps = sources.iter().any(|source| source.config_at(0).has_timestamps());
     let trace = Trace {
-        hardware: Hardware::CoreSight(CoreSightSetup { sources, timestamps }),
+        hardware: Hardware::CoreSight(CoreSightSetup { sources }),
         streams,
         clock: Clock::IDENTITY,
+        clock_kind: if timestamps { ClockKind::Ticks } else { ClockKind::None },
         timed: timestamps,
         per_cpu: true,
         snapshot: true,

@@ -15,7 +15,9 @@ use crate::recording::io::input::InputFile;
 use crate::recording::perf::file::layout::MAGIC;
 use crate::recording::perf::records::kind;
 use crate::recording::perf::write::encode::{Put, record};
-use crate::recording::{BuildId, Clock, CpuModel, Error, Files, Image, Recording, Stream, Switches, Trace, limits, pt};
+use crate::recording::{
+    BuildId, Clock, ClockKind, CpuModel, Error, Files, Image, Recording, Stream, Switches, Trace, limits, pt,
+};
 
 const SEE_SCHEMA: &str = "`trace schema intel-pt` in LLDB shows what a bundle holds";
 /// Where an x86-64 kernel lies without KASLR.
@@ -129,7 +131,7 @@ pub fn read(path: &Path, file: &InputFile, files: &Files) -> Result<Recording, E
             .get("processes")
             .invalid("a list of processes whose threads have an `iptTrace`, unless there are `cpus`"));
     }
-    let trace = bare_trace(setup, reader.streams, clock.unwrap_or(Clock::IDENTITY));
+    let trace = bare_trace(setup, reader.streams, clock.map(|clock| (clock, ClockKind::Perf)));
     let trace =
         Trace { timed: per_cpu, per_cpu, traces_kernel: kernel.is_some(), traces_user: kernel.is_none(), ..trace };
     Ok(Recording {

@@ -14,7 +14,7 @@ use super::io::cursor::{ByteCursor, until_nul};
 use super::perf::auxtrace::{AuxData, AuxInfo, INTEL_PT};
 use super::sample_type::{AUX, TIME};
 use super::starts::Starts;
-use super::{Attr, Clock, Hardware, Trace, streams};
+use super::{Attr, Clock, ClockKind, Hardware, Trace, streams};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PtSetup {
@@ -232,6 +232,12 @@ pub(super) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Trace {
     setup.derive_ratio(clock.unwrap_or(Clock::IDENTITY));
     let has_time_zero = word(word::HAS_TIME_ZERO) != Some(0);
     let timed = clock.is_some() && has_time_zero && setup.tsc && attrs().all(|attr| attr.samples(TIME));
+    let clock_kind = match clock {
+        _ if !setup.tsc => ClockKind::None,
+        Some(_) if has_time_zero => ClockKind::Perf,
+        Some(_) => ClockKind::Rated,
+        None => ClockKind::Ticks,
+    };
     let clock = clock.unwrap_or(Clock::IDENTITY);
 
     let snapshot = word(word::SNAPSHOT).is_some_and(|mode| mode != 0);
@@ -248,6 +254,7 @@ pub(super) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Trace {
         hardware: Hardware::IntelPt(setup),
         streams,
         clock,
+        clock_kind,
         timed,
         per_cpu,
         snapshot,

@@ -9,8 +9,8 @@ use crate::recording::io::input::InputFile;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::sample_type::{CPU, IP, TID, TIME};
 use crate::recording::{
-    AddressFilter, Attr, Clock, CpuModel, Error, Files, Hardware, Header, Join, Piece, PtSetup, Recording, Sideband,
-    Stream, Trace,
+    AddressFilter, Attr, Clock, ClockKind, CpuModel, Error, Files, Hardware, Header, Join, Piece, PtSetup, Recording,
+    Sideband, Stream, Trace,
 };
 
 /// A file of packets, and what the packets do not say.
@@ -26,7 +26,7 @@ pub struct RawPt {
     pub mtc_period: u8,
     /// EBX and EAX of CPUID 0x15.
     pub tsc_ctc_ratio: Option<(u32, u32)>,
-    /// The frequency of the TSC in units of 100 MHz. Without it, a tick counts as a nanosecond.
+    /// The frequency of the TSC in units of 100 MHz. Without it, times are in ticks.
     pub nominal_ratio: Option<u8>,
 }
 
@@ -57,8 +57,11 @@ impl Recording {
         // A tick takes 10 / ratio nanoseconds.
         let clock = nominal_ratio.and_then(|ratio| Clock::new(28, (10 << 28) / u64::from(ratio), 0));
         let timed = clock.is_some() || setup.tsc_ctc_ratio.is_some();
-        let trace =
-            Trace { timed, traces_kernel: true, ..bare_trace(setup, vec![stream], clock.unwrap_or(Clock::IDENTITY)) };
+        let trace = Trace {
+            timed,
+            traces_kernel: true,
+            ..bare_trace(setup, vec![stream], clock.map(|clock| (clock, ClockKind::Rated)))
+        };
         Ok(Recording { images, ..bare_recording(files, &raw.file, trace, Vec::new()) })
     }
 }
@@ -81,13 +84,15 @@ pub fn whole_stream(file: InputFile, cpu: Option<u32>, tid: Option<i32>) -> Stre
 }
 
 /// An untimed trace of user space, thread by thread.
-pub fn bare_trace(setup: PtSetup, mut streams: Vec<Stream>, clock: Clock) -> Trace {
+pub fn bare_trace(setup: PtSetup, mut streams: Vec<Stream>, clock: Option<(Clock, ClockKind)>) -> Trace {
+    let (clock, clock_kind) = clock.unwrap_or((Clock::IDENTITY, ClockKind::Ticks));
     streams.retain(|stream| !stream.pieces.is_empty());
     let hardware = Hardware::IntelPt(setup);
     Trace {
         hardware,
         streams,
         clock,
+        clock_kind,
         timed: false,
         per_cpu: false,
         snapshot: false,

@@ -5,7 +5,7 @@ mod packet;
 mod session;
 
 pub(crate) use fields::Fields;
-pub(crate) use packet::{Kind, Packet, State};
+pub(crate) use packet::{Kind, Packet, State, SyncReason};
 pub(crate) use session::{Session, classify};
 
 pub(crate) const SYNC_ZEROS: usize = 5;

@@ -85,7 +85,7 @@ class ActivityChart {
   rest() {
     this.cursor.remove();
     byId("activity-readout").textContent = [
-      report.timed ? `Time counts from ${report.activity.start} s.` : "",
+      report.timed ? `Time counts from ${report.activity.start}${report.inTicks ? "" : " s"}.` : "",
       this.lanes.some((lane) => lane.gaps.some(Boolean)) ? "Dashed lines mark gaps." : "",
       this.omitted ? `${counted(this.omitted, "quieter lane")} left out.` : "",
       "Point at a column, or use the arrow keys.",

@@ -34,6 +34,7 @@ const brief = new Intl.NumberFormat("en-US", { notation: "compact", maximumSigni
 
 /** @param {number} nanos */
 function duration(nanos) {
+  if (report.inTicks) return `${brief(nanos)} ticks`;
   const power = Math.min(3, Math.floor(Math.log10(Math.max(1, nanos)) / 3));
   return `${threeDigits(nanos / 1000 ** power)} ${["ns", "µs", "ms", "s"][power]}`;
 }

@@ -19,6 +19,8 @@ interface TraceReport {
   losses: string[];
   /** Whether the trace has times. */
   timed: boolean;
+  /** Times are ticks of a clock whose rate is unknown, and not nanoseconds. */
+  inTicks: boolean;
   /** Whether options selected a part of the recording. */
   filtered: boolean;
   /** Hottest first. */

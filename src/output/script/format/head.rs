@@ -10,13 +10,22 @@ use crate::recording::Nanos;
 
 const SECOND: u64 = 1_000_000_000;
 
+/// How a time is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TimeStyle {
+    Microseconds,
+    Nanoseconds,
+    /// A whole number of at least ten digits.
+    Ticks,
+}
+
 /// What the start of a line is to hold.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct HeadStyle {
     pub fields: Fields,
     /// A line that a call chain follows has its name unpadded.
     pub pads_comm: bool,
-    pub nanoseconds: bool,
+    pub time: TimeStyle,
 }
 
 /// perf forgets a thread once it has exited, unless the recording has a trace.
@@ -59,8 +68,11 @@ pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: He
     }
 }
 
-pub fn write_time(out: &mut Vec<u8>, time: Nanos, nanoseconds: bool) {
-    out.time(time, 5, nanoseconds);
+pub fn write_time(out: &mut Vec<u8>, time: Nanos, style: TimeStyle) {
+    match style {
+        TimeStyle::Ticks => out.text(&format!("{:6}{:09}", time.0 / SECOND, time.0 % SECOND)),
+        _ => out.time(time, 5, style == TimeStyle::Nanoseconds),
+    }
     out.text(": ");
 }
 
@@ -101,8 +113,8 @@ impl Head {
         (self.second, self.decimals) = (Nanos(stamp.time.0 - stamp.time.0 % SECOND), (0, 0));
         write_task(&mut self.bytes, session, stamp, style, "");
         if style.fields.contains(Fields::TIME) {
-            write_time(&mut self.bytes, stamp.time, style.nanoseconds);
-            let count = if style.nanoseconds { 9 } else { 6 };
+            write_time(&mut self.bytes, stamp.time, style.time);
+            let count = if style.time == TimeStyle::Microseconds { 6 } else { 9 };
             self.decimals = (self.bytes.len() - ": ".len() - count, count);
         }
         tail(&mut self.bytes);

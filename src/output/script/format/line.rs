@@ -58,7 +58,7 @@ impl<'a> LineWriter<'a> {
         head::write_task(&mut self.draft.text, script.session, stamp, style, misc);
         match script.options.times {
             _ if !layout.fields.contains(Fields::TIME) => {}
-            Times::Absolute => head::write_time(&mut self.draft.text, stamp.time, style.nanoseconds),
+            Times::Absolute => head::write_time(&mut self.draft.text, stamp.time, style.time),
             _ => self.draft.note(Edit::Time(stamp.time)),
         }
     }

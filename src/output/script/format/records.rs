@@ -14,7 +14,7 @@ use crate::output::script::missing::MissingFiles;
 use crate::output::script::{ScriptForm, json};
 use crate::output::sideband;
 use crate::output::text::Text;
-use crate::recording::{Body, Nanos, Record};
+use crate::recording::{Body, ClockKind, Nanos, Record};
 
 /// perf's number and words for a cause. Tools match on them.
 pub fn error_of(cause: Cause) -> (u8, &'static str) {
@@ -53,9 +53,10 @@ fn write_error(lines: &mut LineWriter<'_>, stamp: &Stamp, cause: Cause, address:
     let (session, out) = (lines.script.session, &mut lines.draft.text);
     out.text(" instruction trace error type 1 time ");
     match stamp.time {
-        time if time != Nanos(0) && session.recording.trace.as_ref().is_some_and(|trace| trace.timed) => {
-            out.time(time, 0, true)
-        }
+        time if time != Nanos(0) && session.recording.has_common_time() => match session.clock_kind() {
+            ClockKind::Ticks => out.decimal(time.0, 0),
+            _ => out.time(time, 0, true),
+        },
         // That of a record in a recording without times.
         Nanos(0) if cause == Cause::LostData => out.time(Nanos(u64::MAX), 0, true),
         _ => out.push(b'0'),
