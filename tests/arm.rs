@@ -3,6 +3,8 @@
 mod support;
 
 mod arm {
+    mod case;
+    mod clocks;
     mod untimed;
 }
 

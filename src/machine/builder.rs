@@ -56,12 +56,15 @@ impl<'a> MachineBuilder<'a> {
             },
             Body::Comm(comm) => draft.rename(system, &comm),
             Body::Fork(task) => draft.fork(system, &task),
-            Body::Exit(task) => draft.exit(system, &task),
+            Body::Exit(task) => {
+                draft.exit(system, &task);
+                draft.vacate(system, origin.cpu);
+            }
             Body::Switch(switch) => match switch.other {
                 // With the next thread known, the CPU is its from the moment the last one leaves.
                 Some((pid, tid)) if switch.out && system == HOST => draft.run(system, origin.cpu, pid, tid),
                 Some((pid, tid)) if switch.out => _ = draft.mention(system, pid, tid),
-                _ if switch.out => {}
+                _ if switch.out => draft.vacate(system, origin.cpu),
                 other => {
                     other.and_then(|(pid, tid)| draft.mention(system, pid, tid));
                     draft.run(system, origin.vcpu.or(origin.cpu), origin.pid, origin.tid);

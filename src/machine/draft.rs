@@ -136,6 +136,14 @@ impl<'a> MachineDraft<'a> {
         let thread = self.mention(system, pid, tid);
         if let Some(cpu) = cpu {
             self.machine.systems[system].running.entry(cpu).or_default().set(self.now, thread);
+            self.machine.systems[system].occupied.entry(cpu).or_default().set(self.now, true);
+        }
+    }
+
+    /// The thread on `cpu` leaves it, and no record says for which other.
+    pub fn vacate(&mut self, system: SystemId, cpu: Option<u32>) {
+        if let Some(cpu) = cpu {
+            self.machine.systems[system].occupied.entry(cpu).or_default().set(self.now, false);
         }
     }
 

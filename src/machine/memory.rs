@@ -16,6 +16,12 @@ impl Machine {
         execs[..execs.partition_point(|exec| *exec <= moment)].last().copied().unwrap_or_default()
     }
 
+    /// When the thread's process next becomes another program.
+    pub fn next_exec(&self, thread: ThreadId, moment: SidebandIndex) -> Option<SidebandIndex> {
+        let execs = &self.spaces[self.threads[thread.0 as usize].space.0 as usize].execs;
+        execs.get(execs.partition_point(|exec| *exec <= moment)).copied()
+    }
+
     /// The lowest address of the host's kernel.
     pub fn kernel_start(&self) -> Address {
         self.systems[super::HOST].kernel_start.unwrap_or(Address(1 << 63))

@@ -16,6 +16,7 @@ mod ranges;
 mod tests;
 mod timeline;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -76,6 +77,8 @@ struct System {
     machine_pid: Option<i32>,
     threads: FxHashMap<i32, Versions<ThreadId>>,
     running: FxHashMap<u32, Versions<Option<ThreadId>>>,
+    /// For each CPU, whether the thread in `running` is still there. Records that follow tasks leave holes.
+    occupied: FxHashMap<u32, Versions<bool>>,
     kernel: Option<(Arc<Kernel>, DsoId)>,
     /// The lowest kernel address, on a 32-bit system.
     kernel_start: Option<Address>,
@@ -153,6 +156,12 @@ impl Machine {
     /// The thread on a CPU of the host. `None` before the first record that says so, and for a task being reaped.
     pub fn running(&self, cpu: u32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
         self.running_in(HOST, cpu, moment)
+    }
+
+    /// The moments from which and until which no record puts a thread on a CPU of the host, if `moment` is among them.
+    pub fn vacancy(&self, cpu: u32, moment: SidebandIndex) -> Option<Range<SidebandIndex>> {
+        let occupied = self.systems[HOST].occupied.get(&cpu)?.at(moment);
+        (!occupied.value).then_some(occupied.since..occupied.until)
     }
 
     fn running_in(&self, system: SystemId, cpu: u32, moment: SidebandIndex) -> Dated<Option<ThreadId>> {

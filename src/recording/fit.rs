@@ -14,6 +14,9 @@ const DRIFT: f64 = 1e-3;
 /// to be known within this share.
 const MOST_DOUBT: f64 = 0.25;
 
+/// A record of one CPU may be this many nanoseconds off the trace of another. No other counter comes so close by chance.
+const MOST_SKEW: u64 = 100_000;
+
 /// A reading of the counter, and the times between which it was taken.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reading {
@@ -26,8 +29,10 @@ pub(super) struct Reading {
 
 /// Whether `clock` puts every reading in its window. It takes a window with both ends to tell.
 pub(super) fn agrees(clock: Clock, readings: &[Reading]) -> bool {
-    // A counter that is scaled and rounded may be a tick off.
-    let slack = clock.span_to_nanos(1).saturating_add(1);
+    let (first, last) =
+        (readings.iter().filter_map(|it| it.after).min(), readings.iter().filter_map(|it| it.before).max());
+    let span = first.zip(last).map_or(0, |(first, last)| last.0.saturating_sub(first.0));
+    let slack = (span / 20).min(MOST_SKEW).saturating_add(clock.span_to_nanos(1));
     let is_inside = |reading: &Reading| {
         let time = clock.to_nanos(reading.ticks).0;
         reading.after.is_none_or(|after| after.0 <= time.saturating_add(slack))

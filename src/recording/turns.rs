@@ -31,7 +31,8 @@ impl CpuTurns {
         for (index, record) in sideband.select(wanted) {
             let (now, origin) = (SidebandIndex(index as u32), record.origin);
             turns.has_switches |= matches!(record.body, Body::Switch(_));
-            let (tid, starts) = match (record.body, origin.cpu) {
+            let cpu = origin.cpu.or_else(|| sideband.place_of(origin.id)?.cpu);
+            let (tid, starts) = match (record.body, cpu) {
                 (Body::Exit(task), _) => {
                     latest.remove(&task.tid).into_iter().for_each(|(cpu, _)| turns.end(cpu, Some(task.tid), now));
                     continue;
@@ -46,7 +47,7 @@ impl CpuTurns {
                 (Body::ItraceStart { tid, .. }, _) => (tid, true),
                 _ => continue,
             };
-            let Some(cpu) = origin.cpu.or_else(|| sideband.place_of(origin.id)?.cpu) else { continue };
+            let Some(cpu) = cpu else { continue };
             let before = latest.insert(tid, (cpu, starts));
             // One turn has both records, in either order.
             if turns.open(cpu).is_some_and(|turn| turn.tid == tid) && !(starts && before == Some((cpu, true))) {

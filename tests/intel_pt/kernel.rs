@@ -173,3 +173,16 @@ fn a_switch_happens_where_the_flow_enters_switch_to() {
         assert_eq!(case.script("--itrace=i0nse -F comm,ip"), expected, "{packets}");
     }
 }
+
+#[test]
+fn a_trace_of_tasks_changes_threads_in_switch_to_and_starts_in_the_next_one() {
+    let mut case = kernel("out: call __switch_to; back: nop; leave: sysret; __switch_to: ret");
+    // Thread 8 takes over with tracing on. Later thread 7 comes back, and is traced before its record says so.
+    case.data.at(200).switch(true).task(7, 8).at(300).switch(false).at(400).switch(true);
+    case.data.task(7, 7).at(900).switch(false);
+    case.trace("sync(out,210) tnt(T) pgd tsc(890) pge(back) pgd");
+    assert_eq!(
+        case.script("--itrace=i0nse -F tid,ip -k vmlinux"),
+        ["7 out", "8 __switch_to", "8 back", "8 leave", "7 back", "7 leave"]
+    );
+}

@@ -119,3 +119,26 @@ fn a_disable_binds_to_the_branch_that_leaves_the_recorded_filters() {
         }
     }
 }
+
+#[test]
+fn code_after_an_exec_is_decoded_although_the_clock_has_stood_still() {
+    let source = "org 0x1000; exec: syscall; org 0x9000; entry: nop; exit: syscall";
+    for enabled_by_exec in [false, true] {
+        let mut case = Case::user(source, PerfData::per_cpu());
+        case.data.enable_on_exec = enabled_by_exec;
+        case.write("root/next", case.elf(X86_64, 1, 0).bytes());
+        case.data.at(500).exec("next").at(600);
+        case.map(1, "/next");
+        case.trace(if enabled_by_exec { "sync(off,100) pge(entry) pgd" } else { "sync(exec,100) pgd pge(entry) pgd" });
+        let flow = case.script("--itrace=i0nse -F comm,ip");
+        assert_eq!(flow, ["demo exec", "next entry", "next exit"][enabled_by_exec.into()..]);
+    }
+}
+
+#[test]
+fn the_end_of_a_trace_is_its_last_instruction_and_not_its_last_time() {
+    let mut case = Case::user("early: syscall; late: nop; fault: nop", PerfData::per_cpu());
+    let idle: String = (1..5).map(|step| format!("sync(off,{}) ", step * 100_000)).collect();
+    case.trace(&format!("sync(early,100) pgd tsc(5000) pge(late) fup(fault) pgd {idle}"));
+    assert_eq!(case.flow("--last 1us"), "late");
+}

@@ -80,11 +80,13 @@ impl Task {
     }
 }
 
-/// `__switch_to`, if the trace passes through it at every switch that the sideband has.
+/// `__switch_to`, if the sideband tells of every switch that the trace shows.
+///
+/// A trace that follows tasks shows those between two of them: the kernel then swaps their events, and leaves it on.
 pub fn watched_address(session: &Session) -> Option<Address> {
     let trace = session.recording.trace.as_ref().filter(|trace| trace.timed && trace.per_cpu && trace.traces_kernel)?;
     let Hardware::IntelPt(setup) = &trace.hardware else { return None };
-    let complete = matches!(setup.switches, Switches::Tracepoint | Switches::CpuWide) && !setup.sampling;
+    let complete = setup.switches != Switches::None && !setup.sampling;
     complete.then(|| session.machine.switch_address())?
 }
 
@@ -153,6 +155,34 @@ impl<'a> StreamCode<'a> {
         }
     }
 
+    /// Whether the records tell only of the traced threads, each time after it has come in.
+    fn follows_tasks(&self) -> bool {
+        matches!(&self.trace.hardware, Hardware::IntelPt(setup) if setup.switches == Switches::PerThread && !setup.sampling)
+    }
+
+    /// The thread of a flow that is picked up at `time`. The kernel starts a thread's trace before it writes the record
+    /// of the switch, so a CPU that seems to be vacant has the next thread already.
+    fn thread_at_start(&self, time: Ticks, cue: &TraceContext, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
+        let cpu = self.stream.cpu.filter(|_| self.trace.timed && self.follows_tasks());
+        let vacancy = cpu.and_then(|cpu| self.session.machine.vacancy(cpu, moment));
+        let is_early = |vacancy: &std::ops::Range<SidebandIndex>| {
+            // The kernel's trace also goes on for a little after a thread's last record, and may start anew there.
+            let (left, next) = (self.session.time_of(vacancy.start), self.session.time_of(vacancy.end));
+            self.trace.traces_kernel && time.0.saturating_sub(left.0) < next.0.saturating_sub(time.0) / 4
+        };
+        let next = vacancy.filter(|vacancy| vacancy.end != SidebandIndex::END && !is_early(vacancy));
+        self.thread_by_sideband(cue, next.map_or(moment, |vacancy| vacancy.end))
+    }
+
+    /// If `task` has nothing at `address` but the program that it is about to become has, the moment of that exec.
+    /// Without MTC packets, the clock can stand still for all the time that an exec takes.
+    fn exec_ahead(&self, task: Task, address: Address) -> Option<SidebandIndex> {
+        let machine = &self.session.machine;
+        let exec = machine.next_exec(task.thread().filter(|_| self.trace.timed)?, task.moment)?;
+        let has_code = |task: Task| task.map(machine, address).is_some();
+        (!has_code(task) && has_code(Task::new(task.thread(), exec))).then_some(exec)
+    }
+
     /// The thread that a pass through `__switch_to` at `time` switches to. Its record may seem to lie ahead.
     fn thread_after_switch(
         &self,
@@ -168,7 +198,8 @@ impl<'a> StreamCode<'a> {
         // The flow may have been picked up between the record and this pass, and then has the new thread already.
         let (last, next) = (self.session.time_of(running.since), self.session.time_of(running.until));
         let has_fine_time = matches!(&self.trace.hardware, Hardware::IntelPt(setup) if setup.mtc);
-        let is_last = has_fine_time && last <= time && time - last < next.0.saturating_sub(time.0);
+        let is_last =
+            has_fine_time && !self.follows_tasks() && last <= time && time - last < next.0.saturating_sub(time.0);
         if is_last { running } else { self.thread_by_sideband(cue, running.until) }
     }
 
@@ -183,8 +214,8 @@ impl<'a> StreamCode<'a> {
         let task = Task::of(current);
         let is_host = task.thread().is_some_and(|thread| self.session.machine.machine_pid(thread).is_none());
         match reason {
+            Reason::Resumed => self.thread_at_start(time, cue, moment),
             _ if self.watch.is_none() || !is_host => self.thread_by_sideband(cue, moment),
-            Reason::Resumed => self.thread_by_sideband(cue, moment),
             Reason::Watched => self.thread_after_switch(task, time, cue, moment),
             _ => Dated { value: task.thread(), ..self.thread_by_sideband(cue, moment) },
         }
@@ -203,9 +234,20 @@ impl Code for StreamCode<'_> {
         if self.trace.timed && *current != Scope::UNKNOWN {
             moment = moment.max(Task::of(current).moment);
         }
+        // No user code was traced before the exec that enabled the event, or before the stream's first start.
+        if self.trace.timed && !self.trace.traces_kernel && !self.trace.snapshot && !self.trace.is_sampled() {
+            moment = moment.max(self.stream.bounds.first().map_or(moment, |bound| bound.since));
+        }
         // A bare trace has no guests' files apart from its images.
         let in_guest = cue.guest && self.session.recording.images.is_empty();
         let mut thread = self.host_thread(current, reason, time, cue, moment);
+        if let Reason::Missed(address) = reason
+            && let Some(exec) = self.exec_ahead(Task::of(current), address)
+            && self.bound(cue.position).is_none_or(|bound| exec <= bound.moment)
+        {
+            let until = self.thread_by_sideband(cue, exec).until;
+            thread = Dated { value: Task::of(current).thread(), since: exec, until };
+        }
         moment = moment.max(thread.since);
         let window = self.window(cue.position, thread.value).filter(|_| !in_guest);
         if let Some(window) = window {
@@ -245,6 +287,9 @@ impl Code for StreamCode<'_> {
     }
 
     fn confirm(&mut self, scope: &Scope, address: Address) -> Result<(), Cause> {
+        if self.exec_ahead(Task::of(scope), address).is_some() {
+            return Err(Cause::Unmapped);
+        }
         let window = self.session.windows.of(scope);
         window.map_or(Ok(()), |window| window.confirm(&self.session.machine, Task::of(scope), address))
     }

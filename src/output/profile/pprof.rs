@@ -142,6 +142,7 @@ impl<W: Write> PprofWriter<W> {
     fn samples(&mut self, stacks: &Stacks, default: Measure) -> io::Result<()> {
         let measures: Vec<_> = MEASURES.into_iter().filter(|(measure, ..)| measure.of(&stacks.total) != 0).collect();
         for (measure, name, unit) in &measures {
+            let unit = if *measure == Measure::Time && stacks.is_in_ticks { &"ticks" } else { unit };
             let [name, unit] = [name, unit].map(|text| self.string(text));
             let (sample_types, default_sample_type) =
                 (vec![ValueType { name, unit }], if *measure == default { name } else { 0 });

@@ -79,10 +79,13 @@ pub struct Stacks {
     nodes: Numbering<(Option<u32>, u32)>,
     weights: Vec<Weight>,
     pub total: Weight,
+    /// Its times are ticks of a clock whose rate is unknown.
+    pub is_in_ticks: bool,
 }
 
 impl Stacks {
     pub fn add(&mut self, session: &Session, comm: &str, tree: &CallTree, has_sources: bool) {
+        self.is_in_ticks |= session.clock_kind() == crate::recording::ClockKind::Ticks;
         let root = self
             .nodes
             .number((None, self.frames.number(ProfileFrame { name: comm.into(), ..ProfileFrame::default() })));

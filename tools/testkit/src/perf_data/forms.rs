@@ -1,6 +1,6 @@
 //! Puts the events, features and records of a [`PerfData`] into the file form or the pipe form.
 
-use super::{Event, Fields, PerfData, SCHED_SWITCH_ID, config, fields};
+use super::{EteClock, Event, Fields, PerfData, SCHED_SWITCH_ID, config, fields};
 
 const ATTR_SIZE: u64 = 128;
 const PT_PMU: u32 = 8;
@@ -121,10 +121,18 @@ impl PerfData {
         data
     }
 
-    /// Version 2 of the header, with one CPU.
+    fn cpus(&self) -> u32 {
+        self.rings.iter().filter(|_| self.per_cpu).map(|ring| ring.0 + 1).max().unwrap_or(1)
+    }
+
+    /// Version 2 of the header. The units trace context IDs.
     fn ete_info(&self) -> Fields {
-        let header = fields().u64s(&[3, 2, u64::from(PT_PMU) << 32 | 1, self.snapshot.into()]);
-        header.u64s(&[0x5050_5050_5050_5050, 0, 9, 1, 0x10, 0x2800_0ea1, 0x4100_fff0, 0x488, 0, 0, 0x4770_5a13, 0])
+        let header = fields().u64s(&[3, 2, u64::from(PT_PMU) << 32 | u64::from(self.cpus()), self.snapshot.into()]);
+        let config = 0x41 | u64::from(self.ete_clock != EteClock::Absent) << 11;
+        (0..self.cpus().into()).fold(header, |header, cpu| {
+            let unit = header.u64s(&[0x5050_5050_5050_5050, cpu, 9, config, 0x10 + cpu, 0x2800_0ea1, 0x4100_fff0]);
+            unit.u64s(&[0x488, 0, 0, 0x4770_5a13, (self.ete_clock == EteClock::Perfs).into()])
+        })
     }
 
     fn pt_info(&self) -> Fields {
@@ -138,7 +146,7 @@ impl PerfData {
     }
 
     fn features(&self) -> Vec<(u64, Fields)> {
-        let cpus = self.rings.iter().filter(|_| self.per_cpu).map(|ring| ring.0 + 1).max().unwrap_or(1);
+        let cpus = self.cpus();
         let mut names = fields().u32s(&[self.events.len() as u32, ATTR_SIZE as u32]);
         for &event in &self.events {
             let ids = self.event_ids(event).0;

@@ -83,6 +83,16 @@ enum Event {
     Misses,
 }
 
+/// What an ETE's timestamps count.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EteClock {
+    Absent,
+    /// The counter of perf's clock, as the header says.
+    Perfs,
+    /// The header does not say.
+    Foreign,
+}
+
 /// Set the public fields before adding records.
 #[derive(Clone)]
 pub struct PerfData {
@@ -91,8 +101,9 @@ pub struct PerfData {
     pub timestamps: bool,
     pub traces_kernel: bool,
     pub snapshot: bool,
-    /// The trace is that of an ETE without timestamps, whose AUX records need flag 0x100.
+    /// The trace is that of an ETE, whose AUX records need flag 0x100.
     pub is_ete: bool,
+    pub ete_clock: EteClock,
     pub enable_on_exec: bool,
     /// Address filters, such as `filter 0x10/0x20@/demo`.
     pub filter: String,
@@ -125,6 +136,7 @@ impl PerfData {
             traces_kernel: false,
             snapshot: false,
             is_ete: false,
+            ete_clock: EteClock::Absent,
             enable_on_exec: false,
             filter: String::new(),
             cpuid: "GenuineIntel,6,143,8".to_owned(),
@@ -189,6 +201,11 @@ impl PerfData {
 
     pub fn exit(&mut self) -> &mut Self {
         self.record(4, 0, fields().u32s(&[self.pid, 1, self.tid, 1]).u64s(&[self.time]))
+    }
+
+    /// A TIME_CONV record, by which a tick takes so many nanoseconds.
+    pub fn time_conv(&mut self, nanoseconds: u64) -> &mut Self {
+        self.raw(&fields().u64s(&[0, nanoseconds, 0]).record(79, 0))
     }
 
     pub fn itrace_start(&mut self) -> &mut Self {
