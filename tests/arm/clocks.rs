@@ -22,7 +22,7 @@ fn a_foreign_clock_is_fitted_between_the_records() {
     let mut case = Case::new(EteClock::Foreign);
     case.data.at(1_000_000).itrace_start();
     case.piece(1_050_000, &five_calls(FAR, 1 << 22)).data.at(1_051_000).exit();
-    assert_eq!(clock(&case), json!({"kind": "fitted", "unit": "ns", "step": 7999, "excess": null}));
+    assert_eq!(clock(&case), json!({"kind": "fitted", "unit": "ns", "step": 2000, "excess": null}));
     assert!(case.durations().ends_with("max 8.000 us"), "{}", case.durations());
     assert!(case.run("calls work").out.contains("durations are upper bounds"));
     assert!(case.words("calls work --time 0.001020,0.001050").starts_with("work: 3 calls"));
@@ -67,7 +67,7 @@ fn a_clock_that_no_record_dates_is_shown_in_ticks() {
     data.task(7, 7).time_conv(20).mmap2(0x1000, 0x1000, 0x1000, "/app");
     case.data = data;
     case.piece(0, &five_calls(5_000_000_000, 100));
-    assert_eq!(clock(&case), json!({"kind": "ticks", "unit": "ticks", "step": 800, "excess": null}));
+    assert_eq!(clock(&case), json!({"kind": "ticks", "unit": "ticks", "step": 200, "excess": null}));
     assert!(case.durations().ends_with("max 800 ticks"), "{}", case.durations());
     assert_eq!(case.words("script --itrace=c -F time,sym,ip --time 5000000100t,5000000200t"), "5000000100: 1000 main");
     assert!(case.words("report -g").contains("Time (ticks)"));
