@@ -78,7 +78,7 @@ fn no_command_sends_a_control_character_to_a_terminal() {
         ("summary --json", REPLACED),
         ("annotate main", REPLACED),
         ("annotate odd", REPLACED),
-        ("calls main", REPLACED),
+        (&format!("calls {SYMBOL}"), REPLACED),
         ("report -g", REPLACED),
         ("report --html -", REPLACED),
         ("report --html /dev/stdout", REPLACED),
