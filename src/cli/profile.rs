@@ -1,7 +1,8 @@
 //! `unspool profile`.
 
 use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::rc::Rc;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -15,11 +16,11 @@ use crate::decode::Session;
 use crate::dso::Executable;
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
-use crate::output::profile::{BinaryProfile, Empty, Finished, Identity, Measure, ProfileFormat, StackProfile};
+use crate::output::profile::{BinaryProfile, Empty, Finished, GccVersion, Identity, Measure, ProfileFormat, StackProfile};
 use crate::output::unmatched::Unmatched;
 use crate::recording::files::protect;
 
-/// Write exact counts for BOLT, LLVM or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
+/// Write exact counts for BOLT, LLVM, GCC or AutoFDO, coverage for lcov, or call stacks for flame graphs and pprof
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool profile -i perf.data --format bolt --binary ./server -o server.pa")]
 pub struct ProfileArguments {
@@ -29,9 +30,12 @@ pub struct ProfileArguments {
     /// What will read the profile
     #[arg(long, ignore_case = true)]
     format: ProfileFormat,
-    /// The program or library to profile, matched by build ID [default: the program that ran most]
+    /// The program or library to profile, matched by build ID; may be repeated for lcov [default: the program that ran most]
     #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
+    binary: Vec<PathBuf>,
+    /// The GCC that will read the profile [default: the one that built the binary]
+    #[arg(long, value_name = "VERSION")]
+    gcc_version: Option<GccVersion>,
     /// What call stacks are weighed by [default: instructions]
     #[arg(long, ignore_case = true)]
     weight: Option<Measure>,
@@ -47,13 +51,19 @@ pub struct ProfileArguments {
 impl ProfileArguments {
     pub fn run(mut self) -> Result<()> {
         self.input.iter().chain(&self.binary).for_each(|path| protect(path));
-        if matches!(self.format, ProfileFormat::Pprof) {
-            spare_terminal(&self.output, "a pprof profile")?;
+        match self.format {
+            ProfileFormat::Pprof => spare_terminal(&self.output, "a pprof profile")?,
+            ProfileFormat::Gcc => spare_terminal(&self.output, "a profile for GCC")?,
+            _ => {}
         }
+        ensure!(
+            self.gcc_version.is_none() || self.format == ProfileFormat::Gcc,
+            "--gcc-version applies to the format gcc only"
+        );
         let output = OutputFile::create(&self.output)?;
         if self.format.has_stacks() {
             ensure!(
-                self.binary.is_none(),
+                self.binary.is_empty(),
                 "call stacks span all files, so --binary does not apply; select with --dsos"
             );
             let mut profile = StackProfile::new(self.format);
@@ -65,19 +75,31 @@ impl ProfileArguments {
             return verdict;
         }
         ensure!(self.weight.is_none(), "--weight applies to the formats folded and pprof only");
-        let mut profile = BinaryProfile::new(self.format, self.binary.as_deref().map(identify).transpose()?);
+        ensure!(
+            self.binary.len() <= 1 || self.format == ProfileFormat::Lcov,
+            "a compiler's profile is of one binary, so only the format lcov takes --binary more than once"
+        );
+        let mut profiles: Vec<_> =
+            identify(&self.binary)?.into_iter().map(|binary| BinaryProfile::new(self.format, Some(binary))).collect();
+        if profiles.is_empty() {
+            profiles.push(BinaryProfile::new(self.format, None));
+        }
         self.decoding.also_search(self.binary.clone());
         let verdict = self.for_each_input(|session, filter, names| {
             let counts = with_progress(&session, false, || EdgeCounts::new(&session, filter));
             let verdict = self.conclude(&session, filter, names, counts.total() != 0);
-            match profile.add(&session, &counts) {
-                Some(dso) => profile.keep(session, dso),
-                None if self.input.len() > 1 => say(format_args!("{} adds nothing", session.recording.path.display())),
-                None => {}
+            let session = Rc::new(session);
+            let has_run = profiles.iter_mut().fold(false, |has_run, profile| profile.add(&session, &counts) | has_run);
+            if !has_run && self.input.len() > 1 {
+                say(format_args!("{} adds nothing", session.recording.path.display()));
             }
             verdict
         })?;
-        write(output, profile.finish(self.format))?;
+        let profile = match self.format {
+            ProfileFormat::Lcov => BinaryProfile::finish_coverage(&profiles),
+            format => profiles[0].finish(format, self.gcc_version),
+        };
+        write(output, profile)?;
         verdict
     }
 
@@ -108,9 +130,17 @@ impl ProfileArguments {
     }
 }
 
-fn identify(path: &Path) -> Result<Identity> {
-    let file = Executable::open(path).with_context(|| format!("--binary {}", path.display()))?;
-    Ok(Identity::of_file(path, file))
+/// A binary that is named twice, as by a library and a link to it, counts once.
+fn identify(paths: &[PathBuf]) -> Result<Vec<Identity>> {
+    let mut binaries = Vec::<Identity>::new();
+    for path in paths {
+        let file = Executable::open(path).with_context(|| format!("--binary {}", path.display()))?;
+        let binary = Identity::of_file(path, file);
+        if !binaries.iter().any(|known| known.is_same_as(&binary)) {
+            binaries.push(binary);
+        }
+    }
+    Ok(binaries)
 }
 
 fn write(mut output: OutputFile, profile: Result<Finished<'_>, Empty>) -> Result<()> {
@@ -121,6 +151,6 @@ fn write(mut output: OutputFile, profile: Result<Finished<'_>, Empty>) -> Result
     };
     write(output.file()).map_err(|cause| output.error(cause))?;
     output.finish()?;
-    say(&profile.note);
+    profile.notes.iter().for_each(say);
     Ok(())
 }

@@ -23,6 +23,7 @@ use unspool_flow::Offset;
 
 pub use self::doubts::doubts;
 use self::dwarf::lines::Lines;
+pub use self::dwarf::lines::scopes::{FunctionCopy, InlineScope};
 pub use self::dwarf::lines::{InlineFrame, Line};
 use self::elf::Elf;
 use self::elf::instruction_sets::InstructionSets;
@@ -87,6 +88,13 @@ impl Dso {
             made_up: OnceLock::new(),
             wholes: OnceLock::new(),
         }
+    }
+
+    /// A file of this machine that the user named, and that is no part of the recording.
+    pub fn unrecorded(&self, path: &Path, build_id: Option<BuildId>) -> Dso {
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        let origin = DsoOrigin::File { other_paths: Vec::new(), pid: 0 };
+        Dso::new(&self.finder, Root::ThisMachine, &path.to_string_lossy(), build_id, origin)
     }
 
     /// Notes another path at which a file with this build ID was mapped, and may be found.

@@ -1,5 +1,7 @@
 //! Source lines and inlined functions, by link-time address.
 
+pub mod scopes;
+
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -9,6 +11,7 @@ use gimli::{AttributeValue, Dwarf, DwarfPackage, UnitOffset, UnitRef};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
+use self::scopes::FunctionCopies;
 use super::audit::{self, Misses};
 use super::discriminators::Discriminators;
 use super::object_files::ObjectFiles;
@@ -52,6 +55,7 @@ struct DebugData {
     companions: Companions,
     package: Option<DwarfPackage<DwarfReader>>,
     discriminators: Discriminators,
+    copies: FunctionCopies,
     files: FxHashSet<Arc<str>>,
     misses: Misses,
     /// The first error of a lookup, which does not say in which section it lies.
@@ -72,6 +76,7 @@ impl Lines {
             package: companions.package(),
             companions,
             discriminators: Discriminators::default(),
+            copies: FunctionCopies::default(),
             files: FxHashSet::default(),
             misses: Misses::default(),
             error: None,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use unspool_flow::Offset;
 
 use super::Companions;
+use super::lines::scopes::InlineScope;
 use super::lines::{InlineFrame, Line, Lines};
 use crate::dso::{Dso, DsoOrigin};
 
@@ -47,6 +48,16 @@ impl Dso {
         }
         let found = self.lines().zip(self.link_address(offset));
         found.map(|(lines, address)| lines.frames(address, self.finder.search.demangle)).unwrap_or_default()
+    }
+
+    /// The copies of functions that the instruction belongs to, outermost first. Empty without debug data.
+    pub fn scopes(&self, offset: Offset) -> Vec<InlineScope> {
+        self.lines().zip(self.link_address(offset)).map(|(lines, address)| lines.scopes(address)).unwrap_or_default()
+    }
+
+    /// How the compiler of the instruction names itself, such as `GNU C17 12.2.0 -O2`.
+    pub fn producer(&self, offset: Offset) -> Option<String> {
+        self.lines()?.producer(self.link_address(offset)?)
     }
 
     /// Every row of the line tables, with its link-time addresses. Rows of code that the linker dropped are left out.

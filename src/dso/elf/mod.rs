@@ -2,6 +2,7 @@
 
 pub mod compression;
 pub mod instruction_sets;
+mod pointers;
 
 use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, Rel, Rela, SectionHeader, Sym};

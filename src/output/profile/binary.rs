@@ -1,7 +1,7 @@
 //! Which binary a profile is for, and its counts over several recordings.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use unspool_flow::{Flags, Offset};
 
@@ -18,7 +18,7 @@ pub struct Identity {
     pub name: String,
     pub build_id: Option<BuildId>,
     /// The file of `--binary`.
-    file: Option<Executable>,
+    file: Option<(PathBuf, Executable)>,
 }
 
 impl Identity {
@@ -26,7 +26,7 @@ impl Identity {
         Identity {
             name: path.file_name().unwrap_or_default().to_string_lossy().into(),
             build_id: file.build_id(),
-            file: Some(file),
+            file: Some((path.into(), file)),
         }
     }
 
@@ -43,11 +43,23 @@ impl Identity {
         Some(Identity { name: dso.short_name().into(), build_id: dso.build_id().copied(), file: None })
     }
 
+    /// The file of `--binary`.
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_ref().map(|(path, _)| path.as_path())
+    }
+
+    pub fn is_same_as(&self, other: &Identity) -> bool {
+        match (self.build_id.zip(other.build_id), self.file.as_ref().zip(other.file.as_ref())) {
+            (Some((ours, its)), _) => ours == its,
+            (None, files) => files.is_some_and(|((_, ours), (_, its))| ours.0.code().eq(its.0.code())),
+        }
+    }
+
     /// Where a build ID is lacking, the code that was decoded has to be that of the given file.
     pub fn is(&self, dso: &Dso) -> bool {
         match (self.build_id.as_ref().zip(dso.build_id()), &self.file) {
             (Some((ours, its)), _) => ours == its,
-            (None, Some(file)) => dso.has_code_of(file) == Some(true),
+            (None, Some((_, file))) => dso.has_code_of(file) == Some(true),
             (None, None) => dso.short_name() == self.name,
         }
     }
@@ -82,8 +94,17 @@ fn add_all<K: Ord + Copy>(sums: &mut BTreeMap<K, u64>, more: impl Iterator<Item 
 }
 
 impl BinaryCounts {
-    /// Adds what coverage needs.
-    pub fn add_instructions(&mut self, dso: &Dso, file: &FileCounts) {
+    /// The jumps and calls that the instruction at `offset` made, by target.
+    pub fn targets(&self, offset: Offset) -> impl Iterator<Item = (Offset, u64)> {
+        let branches = self.branches.range((Some(offset), None)..(Some(offset + 1), None));
+        branches.filter_map(|(&(_, to), &count)| Some((to?, count)))
+    }
+
+    /// Adds what the formats need that count by source line.
+    pub fn add_instructions(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
+        let inside = |at: Option<Location>| at.filter(|at| at.dso == id).map(|at| at.offset);
+        let branches = file.branches_from(WHOLE_FILE).iter().filter(|it| it.is_ordinary());
+        add_all(&mut self.branches, branches.map(|branch| ((inside(branch.from), inside(branch.to)), branch.count)));
         let mut counted = None;
         for it in file.with_software_interrupts(dso) {
             let ran = self.instructions.entry(it.offset).or_default();
@@ -97,7 +118,7 @@ impl BinaryCounts {
         }
     }
 
-    /// Adds what compilers need.
+    /// Adds what the formats need that count by address.
     pub fn add_ranges(&mut self, id: DsoId, dso: &Dso, file: &FileCounts) {
         let inside = |at: Option<Location>| at.filter(|at| at.dso == id).map(|at| at.offset);
         let (ranges, incoming) = (file.ranges(dso), file.branches_to(WHOLE_FILE));

@@ -45,10 +45,11 @@ pub fn write_llvm(out: &mut impl Write, dso: &Dso, counts: &BinaryCounts) -> io:
     write_branches(out, counts, address, |_, to| to.is_some())
 }
 
-/// For `create_llvm_prof` and `create_gcov` with `--profiler=text`, from the first loadable segment.
+/// For `create_llvm_prof` with `--profiler=text`, by file offset.
 pub fn write_autofdo(out: &mut impl Write, dso: &Dso, counts: &BinaryCounts) -> io::Result<()> {
-    let base = dso.segments().first().map_or(0, |segment| segment.address);
-    let address = |at: Option<Offset>| at.map_or(0, |offset| linked(dso, offset).wrapping_sub(base));
+    // Our offsets in a kernel module count from its load address.
+    let in_file = |offset| dso.printed_offset(offset).filter(|_| dso.is_module()).map_or(offset.0, |(_, it)| it);
+    let address = |at: Option<Offset>| at.map_or(0, in_file);
     write_ranges(out, counts, address)?;
     // The ranges say all that samples of single addresses could.
     writeln!(out, "0")?;
@@ -76,4 +77,10 @@ fn write_branches(
     let mut branches = counts.branches.iter().filter(|((from, to), _)| is_wanted(*from, *to));
     writeln!(out, "{}", branches.clone().count())?;
     branches.try_for_each(|(&(from, to), count)| writeln!(out, "{:x}->{:x}:{count}", address(from), address(to)))
+}
+
+/// AutoFDO 0.19 counts from the first loadable segment. That is not the file offset in what lld links.
+pub fn misleads_old_autofdo(dso: &Dso) -> bool {
+    let first = dso.segments().first().map_or(0, |segment| segment.address);
+    dso.segments().iter().any(|segment| segment.executable && segment.address.wrapping_sub(first) != segment.offset.0)
 }

@@ -1,18 +1,23 @@
 //! Exact profiles for compilers and other tools, summed over recordings.
 
 mod binary;
+mod code;
 mod compilers;
-mod lcov;
+mod coverage;
+mod gcc;
 mod pprof;
 mod stacks;
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use self::binary::BinaryCounts;
 pub use self::binary::Identity;
-use self::lcov::Coverage;
+use self::coverage::Coverage;
+use self::gcc::GccProfile;
+pub use self::gcc::GccVersion;
 pub use self::stacks::Measure;
 use self::stacks::Stacks;
 use crate::analysis::{CallTree, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
@@ -26,8 +31,10 @@ pub enum ProfileFormat {
     Bolt,
     /// For llvm-profgen --unsymbolized-profile
     Llvm,
-    /// For create_llvm_prof or create_gcov with --profiler=text
+    /// For create_llvm_prof --profiler=text
     Autofdo,
+    /// For gcc -fauto-profile
+    Gcc,
     /// Line, function and branch coverage, for genhtml
     Lcov,
     /// A call stack a line, for flame graphs
@@ -42,7 +49,7 @@ impl ProfileFormat {
     }
 }
 
-/// Why a profile would be empty.
+/// Why there is no profile.
 #[derive(Debug, thiserror::Error)]
 pub enum Empty {
     #[error("no instruction ran")]
@@ -59,6 +66,8 @@ pub enum Empty {
     OtherCode { name: String, found: PathBuf },
     #[error("{0} has no line tables; build it with -g, or give its debug file with --search-dir")]
     NoLines(String),
+    #[error("{0} was not built by GCC 12 or later; say which GCC is to read the profile with --gcc-version")]
+    NoGcc(String),
     #[error("the trace has no {0}")]
     NoMeasure(&'static str),
 }
@@ -71,12 +80,12 @@ fn one_line(text: &str, separator: char) -> String {
 /// The ranges and branches of one binary.
 #[derive(Default)]
 pub struct BinaryProfile {
-    is_coverage: bool,
+    is_by_line: bool,
     /// `None` until the first recording has named its main program.
     identity: Option<Identity>,
     counts: BinaryCounts,
     /// The first recording in which it ran, which is kept to read it.
-    home: Option<(Session, DsoId)>,
+    home: Option<(Rc<Session>, DsoId)>,
     /// The instructions that ran in it, and in all.
     instructions: (u64, u64),
     others: BTreeSet<String>,
@@ -86,14 +95,16 @@ pub struct BinaryProfile {
 
 impl BinaryProfile {
     pub fn new(format: ProfileFormat, identity: Option<Identity>) -> BinaryProfile {
-        BinaryProfile { is_coverage: format == ProfileFormat::Lcov, identity, ..BinaryProfile::default() }
+        let is_by_line = matches!(format, ProfileFormat::Lcov | ProfileFormat::Gcc);
+        BinaryProfile { is_by_line, identity, ..BinaryProfile::default() }
     }
 
-    /// Returns the binary's file in this recording, if it ran there.
-    pub fn add(&mut self, session: &Session, counts: &EdgeCounts) -> Option<DsoId> {
+    /// Returns whether the binary ran in this recording.
+    pub fn add(&mut self, session: &Rc<Session>, counts: &EdgeCounts) -> bool {
         self.identity = self.identity.take().or_else(|| Identity::of_main_program(session, counts));
         self.instructions.1 += counts.total();
-        let (identity, mut found) = (self.identity.as_ref()?, None);
+        let Some(identity) = &self.identity else { return false };
+        let before = self.instructions.0;
         for (&id, file) in &counts.files {
             let dso = session.machine.dso(id);
             if !identity.is(dso) {
@@ -102,21 +113,16 @@ impl BinaryProfile {
                     self.other_build = Some((dso.build_id().map(ToString::to_string), dso.found_at().map(Into::into)));
                 }
             } else if file.total != 0 {
-                if self.is_coverage {
-                    self.counts.add_instructions(dso, file);
+                if self.is_by_line {
+                    self.counts.add_instructions(id, dso, file);
                 } else {
                     self.counts.add_ranges(id, dso, file);
                 }
                 self.instructions.0 += file.total;
-                found = Some(id);
+                self.home.get_or_insert_with(|| (Rc::clone(session), id));
             }
         }
-        found
-    }
-
-    /// Takes a recording for which [`add`](Self::add) returned `dso`, and frees it unless it is the first.
-    pub fn keep(&mut self, session: Session, dso: DsoId) {
-        self.home.get_or_insert((session, dso));
+        self.instructions.0 != before
     }
 
     fn dso(&self) -> Result<&Dso, Empty> {
@@ -136,17 +142,54 @@ impl BinaryProfile {
         }
     }
 
-    pub fn finish(&self, format: ProfileFormat) -> Result<Finished<'_>, Empty> {
-        let (dso, (inside, all)) = (self.dso()?, self.instructions);
+    fn share(&self, dso: &Dso) -> String {
+        let (inside, all) = self.instructions;
         let share = 100.0 * inside as f64 / all as f64;
-        let note = format!("{share:.2}% of the trace lay in {}: {inside} of {all} instructions", dso.path());
-        let content = match format {
-            ProfileFormat::Lcov => {
-                Content::Coverage(Coverage::new(dso, &self.counts).ok_or_else(|| Empty::NoLines(dso.path().into()))?)
+        format!("{share:.2}% of the trace lay in {}: {inside} of {all} instructions", dso.path())
+    }
+
+    /// A profile for a compiler. Without `gcc`, one for GCC is for the version that built the binary.
+    pub fn finish(&self, format: ProfileFormat, gcc: Option<GccVersion>) -> Result<Finished<'_>, Empty> {
+        let dso = self.dso()?;
+        let mut notes = vec![self.share(dso)];
+        if format == ProfileFormat::Autofdo && compilers::misleads_old_autofdo(dso) {
+            notes.push(format!(
+                "this profile needs AutoFDO 0.20 or later: 0.19 would misplace its counts, by the way {} is linked",
+                dso.short_name()
+            ));
+        }
+        if format != ProfileFormat::Gcc {
+            return Ok(Finished { format, content: Content::Ranges(dso, &self.counts), notes });
+        }
+        let version = gcc.or_else(|| GccVersion::of_binary(dso, &self.counts));
+        let profile = GccProfile::new(dso, &self.counts, version.unwrap_or(GccVersion::OLDEST));
+        let profile = profile.ok_or_else(|| Empty::NoLines(dso.path().into()))?;
+        notes.push(format!("the profile is for GCC {}", version.ok_or_else(|| Empty::NoGcc(dso.path().into()))?));
+        Ok(Finished { format, content: Content::Gcc(profile), notes })
+    }
+
+    /// The coverage of all the binaries together. One of them has to have run, and the others count as not covered.
+    pub fn finish_coverage(profiles: &[BinaryProfile]) -> Result<Finished<'_>, Empty> {
+        let ran = profiles.iter().map(BinaryProfile::dso).reduce(Result::or).unwrap_or(Err(Empty::NothingRan))?;
+        let (mut coverage, mut notes) = (Coverage::default(), Vec::new());
+        for profile in profiles {
+            let idle;
+            let dso = match (profile.dso(), profile.identity.as_ref().and_then(|it| Some((it.path()?, it.build_id)))) {
+                (Err(Empty::NotRun { .. }), Some((path, build_id))) => {
+                    idle = ran.unrecorded(path, build_id);
+                    &idle
+                }
+                (dso, _) => dso?,
+            };
+            if !coverage.add(dso, &profile.counts) {
+                return Err(Empty::NoLines(dso.path().into()));
             }
-            _ => Content::Ranges(dso, &self.counts),
-        };
-        Ok(Finished { format, content, note })
+            notes.push(profile.share(dso));
+        }
+        notes.extend((coverage.unread_tables != 0).then(|| {
+            format!("jump tables that could not be read: {}; only their arms that ran are listed", coverage.unread_tables)
+        }));
+        Ok(Finished { format: ProfileFormat::Lcov, content: Content::Coverage(coverage), notes })
     }
 }
 
@@ -180,7 +223,7 @@ impl StackProfile {
         match measure {
             _ if total.instructions == 0 => Err(Empty::NothingRan),
             _ if measure.of(total) != 0 => {
-                Ok(Finished { format: self.format, content: Content::Stacks(&self.stacks, measure), note })
+                Ok(Finished { format: self.format, content: Content::Stacks(&self.stacks, measure), notes: vec![note] })
             }
             Measure::Time => Err(Empty::NoMeasure("time; record with timestamps, or weigh by instructions")),
             Measure::Cycles => Err(Empty::NoMeasure("cycles; record with intel_pt/cyc/ or cs_etm/cycacc/")),
@@ -191,6 +234,7 @@ impl StackProfile {
 
 enum Content<'a> {
     Ranges(&'a Dso, &'a BinaryCounts),
+    Gcc(GccProfile),
     Coverage(Coverage),
     Stacks(&'a Stacks, Measure),
 }
@@ -199,8 +243,8 @@ enum Content<'a> {
 pub struct Finished<'a> {
     format: ProfileFormat,
     content: Content<'a>,
-    /// How much of the trace it holds.
-    pub note: String,
+    /// How much of the trace it holds, and what else the user should know.
+    pub notes: Vec<String>,
 }
 
 impl Finished<'_> {
@@ -209,7 +253,8 @@ impl Finished<'_> {
             (Content::Ranges(dso, counts), ProfileFormat::Bolt) => compilers::write_bolt(out, dso, counts),
             (Content::Ranges(dso, counts), ProfileFormat::Llvm) => compilers::write_llvm(out, dso, counts),
             (Content::Ranges(dso, counts), _) => compilers::write_autofdo(out, dso, counts),
-            (Content::Coverage(coverage), _) => coverage.write(out),
+            (Content::Gcc(profile), _) => profile.write(out),
+            (Content::Coverage(coverage), _) => coverage::lcov::write(out, coverage),
             (Content::Stacks(stacks, measure), ProfileFormat::Pprof) => pprof::write(out, stacks, *measure),
             (Content::Stacks(stacks, measure), _) => stacks.write_folded(out, *measure),
         }

@@ -51,7 +51,7 @@ impl ProfileFrame {
         let name = function.label(session).into_owned();
         let source = dso.zip(symbol).filter(|_| has_sources).and_then(|(dso, symbol)| {
             let outermost = dso.frames(symbol.start).pop()?;
-            outermost.line.map(|line| (line.file.to_string(), outermost.declared_at.unwrap_or(line.line)))
+            outermost.line.map(|line| (dso.source_path(&line.file), outermost.declared_at.unwrap_or(line.line)))
         });
         ProfileFrame {
             mangled: symbol.map_or(&*name, |symbol| symbol.mangled()).into(),
