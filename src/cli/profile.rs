@@ -16,7 +16,9 @@ use crate::decode::Session;
 use crate::dso::Executable;
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
-use crate::output::profile::{BinaryProfile, Empty, Finished, GccVersion, Identity, Measure, ProfileFormat, StackProfile};
+use crate::output::profile::{
+    BinaryProfile, Empty, Finished, GccVersion, Identity, Measure, ProfileFormat, StackProfile,
+};
 use crate::output::unmatched::Unmatched;
 use crate::recording::files::protect;
 

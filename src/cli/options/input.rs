@@ -9,7 +9,7 @@ use clap::Args;
 use super::raw::RawOptions;
 use crate::cli::outcome::{Incomplete, say};
 use crate::decode::{Session, Tuning};
-use crate::dso::Search;
+use crate::dso::{Search, SourceMap};
 use crate::output::losses::Losses;
 use crate::recording::{self, Recording, files};
 
@@ -86,17 +86,13 @@ struct CodeOptions {
     #[arg(long)]
     demangle: bool,
     /// Look for sources under NEW whose recorded paths start with OLD, and allow those under NEW to be read; may be repeated
-    #[arg(long, value_name = "OLD=NEW", value_parser = source_map)]
-    source_map: Vec<(PathBuf, PathBuf)>,
+    #[arg(long, value_name = "OLD=NEW")]
+    source_map: Vec<SourceMap>,
 }
 
 fn trace_id(text: &str) -> Result<u8, std::num::ParseIntError> {
     let text = text.trim().to_lowercase();
     text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16))
-}
-
-fn source_map(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    text.split_once('=').map(|(old, new)| (old.into(), new.into())).ok_or("give it as OLD=NEW")
 }
 
 impl Decoding {

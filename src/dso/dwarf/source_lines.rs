@@ -82,7 +82,7 @@ impl Dso {
             _ => address.and_then(|address| self.lines()?.as_by_binutils(address)),
         };
         match found {
-            Some((file, line)) if full_path => format!("{file}:{line}"),
+            Some((file, line)) if full_path => format!("{}:{line}", self.source_path(&file)),
             Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)),
             None => format!("{}[{:x}]", self.short_name, address.unwrap_or(offset.0)),
         }

@@ -4,5 +4,6 @@ pub mod binary;
 pub mod debug_file;
 pub mod packing;
 pub mod search;
+pub mod source_map;
 pub mod sources;
 pub mod vdso;

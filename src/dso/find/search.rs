@@ -26,7 +26,7 @@ pub struct Search {
     pub kallsyms: Option<PathBuf>,
     pub demangle: bool,
     /// Prefixes of source paths, each with its replacement.
-    pub source_maps: Vec<(PathBuf, PathBuf)>,
+    pub source_maps: Vec<super::source_map::SourceMap>,
     /// Holds the root of each guest, in a folder named after the hypervisor's process ID.
     pub guest_mount: Option<PathBuf>,
     pub guest_vmlinux: Option<PathBuf>,

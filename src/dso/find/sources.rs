@@ -143,11 +143,11 @@ impl SourceRequest {
     fn read(&self, finder: &Finder) -> Result<SourceFile, Lack> {
         let (path, search) = (Path::new(&*self.path), &finder.search);
         let root = if let Root::Folder(folder) = &self.root { Some(folder) } else { None };
-        let mapped = search.source_maps.iter().filter_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)));
+        let mapped = search.source_maps.iter().filter_map(|map| map.apply(&self.path));
         let below = |folder: &PathBuf| access::confine(folder, path);
         let places = mapped.chain(root.map(below)).chain([path.to_owned()]).chain(search.search_dirs.iter().map(below));
 
-        let targets = search.source_maps.iter().map(|(_, to)| to);
+        let targets = search.source_maps.iter().map(|map| &map.new);
         let chosen: Vec<_> = targets.chain(root).chain(&search.symfs).chain(&search.search_dirs).collect();
         let mut lack = Lack::Missing;
         for place in places.filter(|place| finder.files.is_file(place)) {

@@ -187,7 +187,10 @@ impl BinaryProfile {
             notes.push(profile.share(dso));
         }
         notes.extend((coverage.unread_tables != 0).then(|| {
-            format!("jump tables that could not be read: {}; only their arms that ran are listed", coverage.unread_tables)
+            format!(
+                "jump tables that could not be read: {}; only their arms that ran are listed",
+                coverage.unread_tables
+            )
         }));
         Ok(Finished { format: ProfileFormat::Lcov, content: Content::Coverage(coverage), notes })
     }

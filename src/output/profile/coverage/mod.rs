@@ -175,7 +175,8 @@ impl<'a> BinaryCoverage<'a> {
         let stays_inside = |jump: Offset, to: Offset| {
             dso.symbol(jump).zip(dso.symbol(to)).is_some_and(|(one, other)| one.index == other.index && to != one.start)
         };
-        let unread = jumps.keys().filter(|&&jump| !read.contains(&jump) && targets(jump).any(|it| stays_inside(jump, it.0)));
+        let unread =
+            jumps.keys().filter(|&&jump| !read.contains(&jump) && targets(jump).any(|it| stays_inside(jump, it.0)));
         let known = tables.len();
         tables.extend(unread.map(|&jump| JumpTable { jumps: vec![jump], arms: BTreeMap::new() }));
         for table in &tables {
@@ -184,7 +185,8 @@ impl<'a> BinaryCoverage<'a> {
                 *arms.entry(table.arms.get(&to).copied().unwrap_or(to)).or_default() += count;
             }
             // An interpreter has a copy of its jump after each arm. They are one branch, on a line that ran if any did.
-            let with_lines = table.jumps.iter().filter_map(|jump| Some((targets(*jump).next().is_none(), jumps.get(jump)?)));
+            let with_lines =
+                table.jumps.iter().filter_map(|jump| Some((targets(*jump).next().is_none(), jumps.get(jump)?)));
             if let Some((_, line)) = with_lines.min_by_key(|(never_ran, _)| *never_ran) {
                 let file = self.files.entry(Arc::clone(&line.file)).or_default();
                 file.branches.entry(line.line).or_default().push(arms.into_values().collect());

@@ -75,7 +75,9 @@ impl GcovBytes {
         let total: u64 = counts.iter().sum();
         let most_entries = functions.iter().map(|function| function.instance.entries).max();
         self.word(TAG_SUMMARY);
-        [total, counts.first().copied().unwrap_or(0), most_entries.unwrap_or(0)].into_iter().for_each(|it| self.counter(it));
+        [total, counts.first().copied().unwrap_or(0), most_entries.unwrap_or(0)]
+            .into_iter()
+            .for_each(|it| self.counter(it));
         [counts.len(), functions.len(), CUTOFFS.len()].into_iter().for_each(|it| self.counter(it as u64));
         let (mut equals, mut sum, mut least, mut lines) = (counts.chunk_by(u64::eq), 0, 0, 0);
         for cutoff in CUTOFFS {
@@ -110,10 +112,8 @@ impl GccProfile {
             match hottest {
                 // GCC takes this suffix off again, as that of its own renaming, and then goes by the file.
                 _ if namesakes.len() > 1 && self.version.file_version() >= 3 => {
-                    named.extend(namesakes.iter().enumerate().map(|(number, ((name, file), instance))| NamedFunction {
-                        name: format!("{name}.lto_priv.{number}"),
-                        file: file.as_deref(),
-                        instance,
+                    named.extend(namesakes.iter().enumerate().map(|(number, ((name, file), instance))| {
+                        NamedFunction { name: format!("{name}.lto_priv.{number}"), file: file.as_deref(), instance }
                     }));
                 }
                 // A name without a file matches in any, so a source may be renamed.

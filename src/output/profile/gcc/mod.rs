@@ -146,7 +146,8 @@ impl GccProfile {
         }
         let innermost = scopes.last()?;
         let key = line_key(innermost, version)?;
-        let (line, most) = (instance.lines.entry(key).or_default(), most.entry((innermost.copy.number, key)).or_default());
+        let (line, most) =
+            (instance.lines.entry(key).or_default(), most.entry((innermost.copy.number, key)).or_default());
         let more = counts.instructions.get(&offset).map_or(0, |ran| ran.count).saturating_sub(*most);
         line.count += more;
         *most += more;

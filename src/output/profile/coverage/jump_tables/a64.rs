@@ -47,7 +47,9 @@ pub fn step(values: &mut TrackedValues, code: &[u8], address: u64) -> Option<Tab
         }
         _ if is(0xffc0_0000, 0xf940_0000) && is_on_stack => values.get(slot),
         // Other branches and stores, and what writes to a vector register.
-        _ if is(0x1c00_0000, 0x1400_0000) || is(0x3ac0_0000, 0x3800_0000) || is(0x3a40_0000, 0x2800_0000) => return None,
+        _ if is(0x1c00_0000, 0x1400_0000) || is(0x3ac0_0000, 0x3800_0000) || is(0x3a40_0000, 0x2800_0000) => {
+            return None;
+        }
         _ if is(0x0c00_0000, 0x0c00_0000) => return None,
         // ADR and ADRP.
         _ if is(0x9f00_0000, 0x1000_0000) => Some(Address(address.wrapping_add_signed(distance))),

@@ -16,7 +16,8 @@ pub fn table(function: &FunctionCode<'_>, jump: &StaticInstruction) -> Option<Ju
 fn of_numbers(function: &FunctionCode<'_>, jump: &StaticInstruction) -> Option<BTreeMap<Offset, Offset>> {
     let dso = function.dso;
     // Before the table may lie padding, or the branch to the default case.
-    let (start, end) = [0, 2, 4].into_iter().find_map(|gap| Some((jump.end() + gap, dso.end_of_data(jump.end() + gap)?)))?;
+    let (start, end) =
+        [0, 2, 4].into_iter().find_map(|gap| Some((jump.end() + gap, dso.end_of_data(jump.end() + gap)?)))?;
     let address = dso.link_address(start)?;
     let layout = |address: u64, entry_size: u8| TableLayout {
         length: Some((end - start) / u64::from(entry_size)),
@@ -25,14 +26,18 @@ fn of_numbers(function: &FunctionCode<'_>, jump: &StaticInstruction) -> Option<B
     let targets = match (jump.isa, function.bytes(jump.offset)) {
         // TBB and TBH. A zero that pads the table leads into it, and so ends it.
         (Isa::T32, &[0xdf, 0xe8, index, 0xf0, ..]) => {
-            let targets = function.targets(TableLayout { base: address, shift: 1, ..layout(address, 1 + (index >> 4 & 1)) });
+            let targets =
+                function.targets(TableLayout { base: address, shift: 1, ..layout(address, 1 + (index >> 4 & 1)) });
             targets.into_iter().take_while(|target| *target >= end).collect()
         }
         _ => {
             let pointers = layout(address.next_multiple_of(4), 4);
             let distances = TableLayout { base: pointers.address, is_signed: true, ..pointers };
             // A literal pool after a tail call may hold one word that looks right.
-            [pointers, distances].map(|layout| function.targets(layout)).into_iter().find(|targets| targets.len() > 1)?
+            [pointers, distances]
+                .map(|layout| function.targets(layout))
+                .into_iter()
+                .find(|targets| targets.len() > 1)?
         }
     };
     Some(targets.into_iter().map(|target| (target, target)).collect::<BTreeMap<_, _>>()).filter(|arms| !arms.is_empty())

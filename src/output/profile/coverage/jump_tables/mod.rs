@@ -108,10 +108,12 @@ pub fn find(dso: &Dso, jumps: impl Iterator<Item = Offset>) -> Vec<JumpTable> {
     for symbol in holders.into_values() {
         let others = parts[symbol.stem()].iter().filter(|other| other.is_cold() != symbol.is_cold());
         let code = [&symbol].into_iter().chain(others).flat_map(|part| code::instructions(dso, part.start..part.end));
-        let function = FunctionCode { dso, pointers: &pointers, instructions: code.map(|it| (it.offset, it)).collect() };
+        let function =
+            FunctionCode { dso, pointers: &pointers, instructions: code.map(|it| (it.offset, it)).collect() };
         if function.instructions.values().any(|it| matches!(it.isa, Isa::A32 | Isa::T32)) {
             let jumps = function.instructions.range(symbol.start..symbol.end).map(|(_, it)| it);
-            tables.extend(jumps.filter(|it| is_indirect_jump(&it.decoded)).filter_map(|it| arm32::table(&function, it)));
+            tables
+                .extend(jumps.filter(|it| is_indirect_jump(&it.decoded)).filter_map(|it| arm32::table(&function, it)));
             continue;
         }
         for (layout, (jumps, targets)) in function.walk(symbol.start) {
@@ -158,7 +160,9 @@ impl FunctionCode<'_> {
                 if let Some(layout) = layout.filter(|_| is_indirect_jump(&decoded)) {
                     let (jumps, _) = tables.entry(layout).or_insert_with(|| {
                         let targets = self.targets(layout);
-                        paths.extend(targets.iter().collect::<BTreeSet<_>>().into_iter().map(|to| (*to, values.clone())));
+                        paths.extend(
+                            targets.iter().collect::<BTreeSet<_>>().into_iter().map(|to| (*to, values.clone())),
+                        );
                         (Vec::new(), targets)
                     });
                     jumps.push(at);
