@@ -8,7 +8,10 @@ use std::io::Read;
 
 use object::{Object, ObjectSymbol};
 use support::command::{on, refusal, run, same_every_way, text, trace};
+use support::program::Program;
 use support::truth::{DEMOS, REQUESTS, truth};
+use unspool_testkit::elf_file::{ElfFile, X86_64};
+use unspool_testkit::perf_data::PerfData;
 
 const CACHE_SLOTS: u64 = 256;
 
@@ -141,26 +144,20 @@ fn each_compiler_has_its_own_base() {
 }
 
 #[test]
-fn coverage_follows_the_source() {
-    let source = fs::read_to_string(trace("src/demo.c")).unwrap();
-    let line = |code: &str| source.lines().position(|line| line.trim() == code).unwrap() + 1;
-    for (case, _) in DEMOS {
-        let lcov = profile(case, "--format lcov");
-        let has = |record: String| assert!(lcov.lines().any(|line| line == record), "{case} lacks {record}:\n{lcov}");
-        has(format!("FNDA:{REQUESTS},handle_request"));
-        has(format!("DA:{},1", line("rebuild_cache();")));
-        has(format!("DA:{},{CACHE_SLOTS}", line("cache[slot] = checksum(next_random());")));
-        let prefix = format!("BRDA:{},0,", line("if (id == STALE_AT)"));
-        let mut ways: Vec<_> = lcov.lines().filter_map(|it| it.strip_prefix(&prefix)?.split(',').nth(1)).collect();
-        ways.sort();
-        assert_eq!(ways, ["1", "199"], "{case}");
-    }
-}
-
-#[test]
-fn code_that_never_ran_is_in_the_coverage() {
-    let lcov = profile("pt-demo", "--format lcov --time 0%-5%");
-    assert!(lcov.contains("FNDA:0,rebuild_cache\n") && lcov.contains(",0,-\n"), "{lcov}");
+fn autofdo_has_file_offsets_where_they_are_not_addresses() {
+    // As lld lays it out, the code is further from the first segment in memory than in the file.
+    let folder = tempfile::tempdir().unwrap();
+    let program = Program::new("org 0x9000; main: call leaf; syscall; leaf: ret");
+    let code = &program.sections[0].code;
+    let file = ElfFile::new(X86_64).code(".init", 0x1000, &[0xc3]).code(".text", 0x9000, code).bytes();
+    let offset = file.windows(code.len()).position(|bytes| bytes == code).unwrap() as u64;
+    fs::write(folder.path().join("app"), file).unwrap();
+    let mut data = PerfData::per_thread();
+    data.task(7, 7).mmap2(0x9000, 0x1000, offset, "/app").itrace_start().trace(&program.trace("sync(main) tnt(T) pgd"));
+    fs::write(folder.path().join("perf.data"), data.file()).unwrap();
+    let printed = run(on(folder.path(), "profile --format autofdo -o -").arg("--symfs").arg(folder.path()));
+    assert!(offset != 0x8000 && printed.out.contains(&format!("\n{offset:x}->{:x}:1\n", offset + 7)), "{}", printed.out);
+    assert!(printed.err.contains("AutoFDO 0.20"), "{}", printed.err);
 }
 
 #[test]

@@ -70,7 +70,7 @@ pub fn place_name(session: &Session, at: Location) -> String {
 
 /// Such as `demo.c:44`.
 pub fn source_place(line: &Line) -> String {
-    format!("{}:{}", line.file.rsplit('/').next().unwrap_or_default(), line.line)
+    format!("{}:{}", line.file.rsplit(['/', '\\']).next().unwrap_or_default(), line.line)
 }
 
 /// The instruction and its length, which is zero if the bytes are none. One that the kernel patched during the

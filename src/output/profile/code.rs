@@ -53,9 +53,14 @@ pub fn source_scopes(dso: &Dso, offset: Offset) -> Vec<InlineScope> {
     scopes
 }
 
+/// The index of the symbol of the function that `symbol` is, or is a cold part of.
+pub fn function_index(dso: &Dso, symbol: &Symbol) -> u32 {
+    dso.whole(symbol).unwrap_or(symbol).index
+}
+
 /// Whether a call of the function in the source enters at this symbol, and not at a part that was split off.
-pub fn is_entry(symbol: &Symbol) -> bool {
-    !symbol.is_cold() && !symbol.mangled().contains(".part.")
+pub fn is_entry(dso: &Dso, symbol: &Symbol) -> bool {
+    dso.whole(symbol).is_none() && !symbol.mangled().contains(".part.")
 }
 
 /// The mangled name of the function that `symbol` is or was cloned from, where the debug data has only a plain `name`.

@@ -51,7 +51,7 @@ impl Coverage {
             Some(start..Offset(start.0.saturating_add(addresses.end.checked_sub(addresses.start)?)))
         };
         let rows = dso.line_rows().filter_map(|(addresses, line)| Some((offsets(addresses)?, line)));
-        let mut rows: Vec<_> = rows.filter(|(_, line)| line.line != 0).collect();
+        let mut rows: Vec<_> = rows.collect();
         // Every unit that has an inline function describes the one copy that the linker kept.
         rows.sort_by_key(|(offsets, _)| offsets.start);
         let mut done = Offset(0);
@@ -89,6 +89,7 @@ enum CopyId {
 }
 
 /// What is known of one copy of a function.
+#[derive(Default)]
 struct CopyCoverage {
     /// The file and line of its declaration, and its name.
     declaration: Option<(Arc<str>, u32, String)>,
@@ -125,16 +126,23 @@ impl<'a> BinaryCoverage<'a> {
     fn add(&mut self, instruction: StaticInstruction, line: &Line) {
         let StaticInstruction { offset, decoded, .. } = instruction;
         let ran = self.counts.instructions.get(&offset).copied().unwrap_or_default();
-        let file = self.files.entry(Arc::clone(&line.file)).or_default();
-        let is_new_line = file.lines.insert(line.line, 0).is_none();
         // Only the trace shows that a Thumb instruction in an `it` block is conditional.
-        if ran.taken.is_some() || decoded.conditional && decoded.kind != Kind::Plain {
-            let taken = ran.taken.unwrap_or(0);
-            file.branches.entry(line.line).or_default().push(vec![taken, ran.count.saturating_sub(taken)]);
+        let is_conditional = ran.taken.is_some() || decoded.conditional && decoded.kind != Kind::Plain;
+        let is_indirect = jump_tables::is_indirect_jump(&decoded);
+        if (is_conditional || is_indirect)
+            && let Some(line) = self.line_of_branch(offset, ran.count, line)
+        {
+            if is_conditional {
+                let taken = ran.taken.unwrap_or(0);
+                let branches = &mut self.files.entry(Arc::clone(&line.file)).or_default().branches;
+                branches.entry(line.line).or_default().push(vec![taken, ran.count.saturating_sub(taken)]);
+            }
+            self.jumps.extend(is_indirect.then_some((offset, line)));
         }
-        if jump_tables::is_indirect_jump(&decoded) {
-            self.jumps.insert(offset, line.clone());
+        if line.line == 0 {
+            return;
         }
+        let is_new_line = self.files.entry(Arc::clone(&line.file)).or_default().lines.insert(line.line, 0).is_none();
         // Scopes are slow to look up. Of code that never ran, these instructions are enough to meet every function.
         let symbol = self.dso.symbol(offset);
         if ran.count != 0 || is_new_line || symbol.is_some_and(|symbol| symbol.start == offset) {
@@ -144,13 +152,23 @@ impl<'a> BinaryCoverage<'a> {
         }
     }
 
+    /// Clang gives no line to a branch that it made of several. That goes with the declaration of its function.
+    fn line_of_branch(&mut self, offset: Offset, count: u64, line: &Line) -> Option<Line> {
+        if line.line != 0 {
+            return Some(line.clone());
+        }
+        let copy = self.add_copies(offset, count, None, line);
+        let (file, line, _) = self.copies.get(&copy)?.declaration.as_ref()?;
+        Some(Line { file: Arc::clone(file), line: *line, discriminator: 0 })
+    }
+
     /// Notes the copies of functions that an instruction belongs to, and returns the innermost.
     fn add_copies(&mut self, offset: Offset, count: u64, symbol: Option<&Symbol>, line: &Line) -> CopyId {
         let scopes = code::source_scopes(self.dso, offset);
         let mut id = scopes.first().map_or(CopyId::Symbol(symbol.map(|it| it.index)), id_of);
-        let outermost = self.copies.entry(id).or_insert_with(CopyCoverage::new);
+        let outermost = self.copies.entry(id).or_default();
         outermost.note(scopes.first(), count);
-        if let Some(symbol) = symbol.filter(|symbol| symbol.start == offset && code::is_entry(symbol)) {
+        if let Some(symbol) = symbol.filter(|symbol| symbol.start == offset && code::is_entry(self.dso, symbol)) {
             let declared = || (Arc::clone(&line.file), line.line, symbol.mangled().to_owned());
             let (.., name) = outermost.declaration.get_or_insert_with(declared);
             outermost.linkage_name = code::missing_linkage_name(symbol, name).map(Into::into);
@@ -158,7 +176,7 @@ impl<'a> BinaryCoverage<'a> {
         }
         for scope in scopes.iter().skip(1) {
             id = id_of(scope);
-            let inlined = self.copies.entry(id).or_insert_with(CopyCoverage::new);
+            let inlined = self.copies.entry(id).or_default();
             // Nothing marks an entry into inlined code, so its first instruction that ran stands for it.
             inlined.entries = inlined.entries.filter(|entries| *entries != 0).or(Some(count));
             inlined.note(Some(scope), count);
@@ -228,10 +246,6 @@ fn id_of(scope: &InlineScope) -> CopyId {
 }
 
 impl CopyCoverage {
-    fn new() -> CopyCoverage {
-        CopyCoverage { declaration: None, linkage_name: None, entries: None, has_run: false }
-    }
-
     fn note(&mut self, scope: Option<&InlineScope>, count: u64) {
         self.has_run |= count != 0;
         let declaration = || {

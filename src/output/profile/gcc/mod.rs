@@ -112,9 +112,9 @@ impl GccProfile {
         let mut profile = GccProfile { version, functions: BTreeMap::new() };
         let mut most = FxHashMap::default();
         let has_run = |symbol: &&Symbol| counts.instructions.range(symbol.start..symbol.end).next().is_some();
-        let ran: FxHashSet<_> = dso.symbols().iter().filter(has_run).map(Symbol::stem).collect();
+        let ran: FxHashSet<_> = dso.symbols().iter().filter(has_run).map(|it| code::function_index(dso, it)).collect();
         // Lines that never ran are listed too, also in cold parts, so that GCC need not guess.
-        for symbol in dso.symbols().iter().filter(|symbol| ran.contains(symbol.stem())) {
+        for symbol in dso.symbols().iter().filter(|symbol| ran.contains(&code::function_index(dso, symbol))) {
             for instruction in code::instructions(dso, symbol.start..symbol.end) {
                 profile.add(dso, counts, symbol, instruction, &mut most);
             }
@@ -137,7 +137,7 @@ impl GccProfile {
         let outermost = &scopes.first().filter(|_| scopes.len() <= DEEPEST)?.copy;
         let key = (function_name(symbol, outermost, version)?, outermost.declared_in.clone());
         let mut instance = self.functions.entry(key).or_default();
-        if offset == symbol.start && code::is_entry(symbol) {
+        if offset == symbol.start && code::is_entry(dso, symbol) {
             instance.entries += counts.entries.get(&offset).copied().unwrap_or(0);
         }
         for pair in scopes.windows(2) {
@@ -183,7 +183,7 @@ fn function_name(symbol: &Symbol, copy: &FunctionCopy, version: GccVersion) -> O
 
 /// The name of the function that starts at `offset`.
 fn function_at(dso: &Dso, offset: Offset, version: GccVersion) -> Option<String> {
-    let symbol = dso.symbol(offset).filter(|symbol| symbol.start == offset && code::is_entry(symbol))?;
+    let symbol = dso.symbol(offset).filter(|symbol| symbol.start == offset && code::is_entry(dso, symbol))?;
     function_name(symbol, &dso.scopes(offset).first()?.copy, version)
 }
 

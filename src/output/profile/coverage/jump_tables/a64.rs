@@ -27,13 +27,15 @@ pub fn step(values: &mut TrackedValues, code: &[u8], address: u64) -> Option<Tab
                 0b100 => limit + 1,
                 _ => return None,
             };
-            values.set(ValuePlace::register(register), Some(Index(length)));
+            let slot = values.spilled.filter(|(spilled, _)| *spilled == register).map(|(_, slot)| slot);
+            slot.into_iter().chain([ValuePlace::register(register)]).for_each(|it| values.set(it, Some(Index(length))));
             return None;
         }
         // CMP and SUBS with a number.
         _ if is(0x7fc0_0000, 0x7100_0000) => {
             values.compared = Some((first, field(10, 12)));
-            None
+            values.set(ValuePlace::register(target), None);
+            return None;
         }
         // The same with a register.
         _ if is(0x7f00_0000, 0x6b00_0000) => {
@@ -43,6 +45,7 @@ pub fn step(values: &mut TrackedValues, code: &[u8], address: u64) -> Option<Tab
         // STR and LDR of 64 bits.
         _ if is(0xffc0_0000, 0xf900_0000) && is_on_stack => {
             values.set(slot, in_target);
+            values.spilled = Some((target, slot));
             return None;
         }
         _ if is(0xffc0_0000, 0xf940_0000) && is_on_stack => values.get(slot),
@@ -80,6 +83,7 @@ pub fn step(values: &mut TrackedValues, code: &[u8], address: u64) -> Option<Tab
         }
         _ => None,
     };
+    values.spilled.take_if(|(spilled, _)| *spilled == target);
     values.set(ValuePlace::register(target), result);
     None
 }

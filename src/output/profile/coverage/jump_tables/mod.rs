@@ -7,12 +7,12 @@ mod a64;
 mod arm32;
 mod x86;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 use unspool_flow::{Instruction, Isa, Kind, Offset};
 
-use crate::dso::{Dso, Symbol};
+use crate::dso::{Architecture, Dso, Symbol};
 use crate::output::profile::code::{self, StaticInstruction};
 
 /// No table is read past this many entries.
@@ -76,6 +76,8 @@ struct TrackedValues {
     known: Vec<(ValuePlace, TrackedValue)>,
     /// The register that the flags compare with a number, and that number.
     compared: Option<(usize, u64)>,
+    /// The register that was last put on the stack and has not changed since, and where it went.
+    spilled: Option<(usize, ValuePlace)>,
 }
 
 impl TrackedValues {
@@ -98,20 +100,19 @@ pub fn is_indirect_jump(instruction: &Instruction) -> bool {
 
 /// The tables of the functions that hold `jumps`.
 pub fn find(dso: &Dso, jumps: impl Iterator<Item = Offset>) -> Vec<JumpTable> {
-    let mut parts = FxHashMap::<&[u8], Vec<&Symbol>>::default();
-    dso.symbols().iter().for_each(|symbol| parts.entry(symbol.stem()).or_default().push(symbol));
-    let holders: BTreeMap<_, _> = jumps.filter_map(|jump| dso.symbol(jump)).map(|it| (it.index, it)).collect();
+    let mut parts = FxHashMap::<u32, Vec<&Symbol>>::default();
+    dso.symbols().iter().for_each(|symbol| parts.entry(code::function_index(dso, symbol)).or_default().push(symbol));
+    let holders: BTreeSet<_> = jumps.filter_map(|jump| Some(code::function_index(dso, dso.symbol(jump)?))).collect();
     let pointers = dso.relocated_pointers();
     let mut tables = Vec::new();
     // By address, with the jumps through it and the targets of its entries.
     let mut read = BTreeMap::<TableLayout, (BTreeSet<Offset>, Vec<Offset>)>::new();
-    for symbol in holders.into_values() {
-        let others = parts[symbol.stem()].iter().filter(|other| other.is_cold() != symbol.is_cold());
-        let code = [&symbol].into_iter().chain(others).flat_map(|part| code::instructions(dso, part.start..part.end));
+    for (symbol, parts) in holders.into_iter().filter_map(|index| dso.function(index).zip(parts.get(&index))) {
+        let code = parts.iter().flat_map(|part| code::instructions(dso, part.start..part.end));
         let function =
             FunctionCode { dso, pointers: &pointers, instructions: code.map(|it| (it.offset, it)).collect() };
-        if function.instructions.values().any(|it| matches!(it.isa, Isa::A32 | Isa::T32)) {
-            let jumps = function.instructions.range(symbol.start..symbol.end).map(|(_, it)| it);
+        if function.is_arm32() {
+            let jumps = function.instructions.values();
             tables
                 .extend(jumps.filter(|it| is_indirect_jump(&it.decoded)).filter_map(|it| arm32::table(&function, it)));
             continue;
@@ -146,10 +147,10 @@ impl FunctionCode<'_> {
     fn walk(&self, entry: Offset) -> BTreeMap<TableLayout, (Vec<Offset>, Vec<Offset>)> {
         let mut tables = BTreeMap::<TableLayout, (Vec<Offset>, Vec<Offset>)>::new();
         let mut left = self.instructions.clone();
-        let mut paths = vec![(entry, TrackedValues::default())];
+        let mut paths = VecDeque::from([(entry, TrackedValues::default())]);
         // What no branch reaches, such as a landing pad, starts with nothing known.
         while let Some((mut at, mut values)) =
-            paths.pop().or_else(|| Some((*left.first_key_value()?.0, TrackedValues::default())))
+            paths.pop_back().or_else(|| Some((*left.first_key_value()?.0, TrackedValues::default())))
         {
             while let Some(instruction) = left.remove(&at) {
                 let (decoded, address) = (instruction.decoded, self.dso.link_address(at).unwrap_or(at.0));
@@ -168,12 +169,17 @@ impl FunctionCode<'_> {
                     jumps.push(at);
                 }
                 if let Some(distance) = decoded.target.filter(|_| decoded.kind == Kind::Jump) {
-                    paths.push((Offset(at.0.wrapping_add_signed(distance.into())), values.clone()));
+                    paths.push_back((Offset(at.0.wrapping_add_signed(distance.into())), values.clone()));
                 }
                 if !decoded.conditional && matches!(decoded.kind, Kind::Jump | Kind::RegisterJump | Kind::Return) {
                     break;
                 }
                 at = instruction.end();
+                // If the callee never returns, what follows belongs to another path, which should get there first.
+                if decoded.kind == Kind::Call {
+                    paths.push_front((at, values));
+                    break;
+                }
             }
         }
         tables.retain(|_, (_, targets)| !targets.is_empty());
@@ -206,6 +212,6 @@ impl FunctionCode<'_> {
     }
 
     fn is_arm32(&self) -> bool {
-        self.dso.architecture() == Some(crate::dso::Architecture::Arm)
+        self.dso.architecture() == Some(Architecture::Arm)
     }
 }
