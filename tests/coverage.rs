@@ -65,7 +65,8 @@ fn branches(lcov: &str) -> BTreeMap<(u32, u32), Vec<&str>> {
 #[track_caller]
 fn assert_consistent(lcov: &str) {
     for file in lcov.split("TN:\n") {
-        let records = |kind| file.lines().filter_map(move |line| Some(line.strip_prefix(kind)?.split(',').collect::<Vec<_>>()));
+        let records =
+            |kind| file.lines().filter_map(move |line| Some(line.strip_prefix(kind)?.split(',').collect::<Vec<_>>()));
         let lines: BTreeMap<u32, bool> = records("DA:").map(|it| (it[0].parse().unwrap(), it[1] != "0")).collect();
         let entered: BTreeMap<&str, bool> = records("FNDA:").map(|it| (it[1], it[0] != "0")).collect();
         let mut functions = BTreeMap::<u32, (Option<u32>, bool)>::new();
@@ -107,7 +108,7 @@ fn coverage_follows_the_source() {
 #[test]
 fn a_part_of_a_run_is_consistent_and_has_the_code_that_never_ran() {
     let [start, middle] =
-        ["0%-5%", "20%-25%"].map(|time| text(&trace("pt-demo"), &format!("profile --format lcov -o - --time {time}")));
+        ["0%-5%", "10%-100%"].map(|time| text(&trace("pt-demo"), &format!("profile --format lcov -o - --time {time}")));
     assert!(start.contains("FNDA:0,rebuild_cache\n") && start.contains(",0,-\n"), "{start}");
     assert_consistent(&start);
     assert_consistent(&middle);
@@ -219,7 +220,10 @@ fn a_source_map_gives_the_paths_also_for_a_build_on_windows() {
     for old in ["/build/app", r"C:\build\app"] {
         let folder = build("app.c", "int f(void) { return 1; }", &format!("-shared -fdebug-prefix-map=/={old}/"));
         let lcov = unrun_coverage(&folder.path().join("app"), &format!("--source-map {old}=/moved"));
-        assert!(lcov.starts_with(&format!("SF:/moved{}/app.c\n", folder.path().canonicalize().unwrap().display())), "{lcov}");
+        assert!(
+            lcov.starts_with(&format!("SF:/moved{}/app.c\n", folder.path().canonicalize().unwrap().display())),
+            "{lcov}"
+        );
     }
 }
 

@@ -107,7 +107,7 @@ fn every_form_has_the_counts_of_the_source() {
             let distance = line("if (id == STALE_AT)") - line(" look_up(");
             assert_eq!(counts[&format!("look_up:{distance}")], REQUESTS, "{case}: {counts:?}");
             assert_eq!(sum(">encode_plain") + sum(">encode_checked"), REQUESTS, "{case}: {counts:?}");
-            assert!(counts.keys().any(|path| path.starts_with("rebuild_cache:") && path.contains("@next_random:")));
+            assert!(counts.keys().any(|path| path.contains("@system_call:")), "{case}: {counts:?}");
             assert_eq!(counts.keys().any(|path| path.contains('.')), !words.is_empty(), "{case}: {counts:?}");
         }
     }
@@ -123,7 +123,8 @@ fn gcc_reads_the_entries() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, profile("pt-demo", &format!("--gcc-version {version}"))).unwrap();
     let (option, source) = (format!("-fauto-profile={}", file.path().display()), trace("src/demo.c"));
-    let dump = printed(&["-O2", "-g", "-S", "-o/dev/null", "-fdump-ipa-afdo=stdout", &option, source.to_str().unwrap()]);
+    let dump =
+        printed(&["-O2", "-g", "-S", "-o/dev/null", "-fdump-ipa-afdo=stdout", &option, source.to_str().unwrap()]);
     // Up to GCC 15 a block shows its plain count.
     assert!(dump.contains(&format!("[count: {REQUESTS}]")) || dump.contains(&format!("head:{REQUESTS}\n")), "{dump}");
 }

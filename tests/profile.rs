@@ -156,7 +156,11 @@ fn autofdo_has_file_offsets_where_they_are_not_addresses() {
     data.task(7, 7).mmap2(0x9000, 0x1000, offset, "/app").itrace_start().trace(&program.trace("sync(main) tnt(T) pgd"));
     fs::write(folder.path().join("perf.data"), data.file()).unwrap();
     let printed = run(on(folder.path(), "profile --format autofdo -o -").arg("--symfs").arg(folder.path()));
-    assert!(offset != 0x8000 && printed.out.contains(&format!("\n{offset:x}->{:x}:1\n", offset + 7)), "{}", printed.out);
+    assert!(
+        offset != 0x8000 && printed.out.contains(&format!("\n{offset:x}->{:x}:1\n", offset + 7)),
+        "{}",
+        printed.out
+    );
     assert!(printed.err.contains("AutoFDO 0.20"), "{}", printed.err);
 }
 

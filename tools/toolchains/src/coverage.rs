@@ -34,7 +34,8 @@ fn items<'a>(value: &'a Value, key: &str) -> impl Iterator<Item = &'a Value> + u
 
 impl LineCoverage {
     pub fn of_gcov(workshop: &mut Workshop) -> Result<LineCoverage> {
-        let data: Vec<_> = workshop.sources.iter().map(|name| format!("gcov-{}", name.replace(".c", ".gcda"))).collect();
+        let data: Vec<_> =
+            workshop.sources.iter().map(|name| format!("gcov-{}", name.replace(".c", ".gcda"))).collect();
         data.iter().for_each(|name| _ = std::fs::remove_file(workshop.path(name)));
         workshop.build("gcc -O0 -g --coverage", "gcov")?;
         workshop.check("gcov")?;
@@ -60,7 +61,9 @@ impl LineCoverage {
             match (kind, &rest.split(',').collect::<Vec<_>>()[..]) {
                 ("SF", _) => file = file_name(rest),
                 ("FNDA", [count, name]) => entries.push((*name, count.parse()?)),
-                ("DA", [line, count]) => lines.entry((file.clone(), line.parse()?)).or_default().has_run = *count != "0",
+                ("DA", [line, count]) => {
+                    lines.entry((file.clone(), line.parse()?)).or_default().has_run = *count != "0"
+                }
                 ("BRDA", [line, _, _, count]) => {
                     let ways = &mut lines.entry((file.clone(), line.parse()?)).or_default().ways;
                     *ways = (ways.0 + 1, ways.1 + usize::from(!matches!(*count, "0" | "-")));

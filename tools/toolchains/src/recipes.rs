@@ -57,7 +57,8 @@ impl Recipe {
         let debug_info = workshop.run(&format!("readelf --debug-dump=info {}", outcome.program))?;
         let functions = truth.entries.beside(&outcome.entries, &debug_info);
         let unequal = functions.iter().filter(|(_, right, ours)| right != ours);
-        let unequal: Vec<_> = unequal.map(|(name, right, ours)| format!("{name}: {ours}, and for gcov {right}\n")).collect();
+        let unequal: Vec<_> =
+            unequal.map(|(name, right, ours)| format!("{name}: {ours}, and for gcov {right}\n")).collect();
         fs::write(workshop.path(&format!("{name}.differences")), unequal.concat())?;
         let branches = outcome.branches.map_or("|".into(), |(before, after)| {
             format!("{before} | {after} ({:+.1}%)", 100.0 * (after as f64 / before as f64 - 1.0))
@@ -103,7 +104,8 @@ impl Recipe {
             workshop.run(&format!("{convert} {plain} --output={name}.text"))?;
         }
         let entries = EntryCounts::of_llvm(&workshop.read(&format!("{name}.text"))?);
-        let after = workshop.build_and_record(&format!("{compiler} -fprofile-sample-use={name}.prof"), &format!("{name}-fast"))?;
+        let after = workshop
+            .build_and_record(&format!("{compiler} -fprofile-sample-use={name}.prof"), &format!("{name}-fast"))?;
         Ok(RecipeOutcome::optimised(program, entries, before, after))
     }
 }

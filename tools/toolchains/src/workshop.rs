@@ -41,9 +41,11 @@ fn cargo(arguments: &str) -> Result<Vec<u8>> {
 
 impl Workshop {
     pub fn new(options: &Comparison) -> Result<Workshop> {
-        let metadata: Value = serde_json::from_slice(&cargo("metadata --format-version 1 --filter-platform host-tuple")?)?;
+        let metadata: Value =
+            serde_json::from_slice(&cargo("metadata --format-version 1 --filter-platform host-tuple")?)?;
         let mut packages = metadata["packages"].as_array().into_iter().flatten();
-        let manifest = packages.find(|package| package["name"] == "lua-src").and_then(|it| it["manifest_path"].as_str());
+        let manifest =
+            packages.find(|package| package["name"] == "lua-src").and_then(|it| it["manifest_path"].as_str());
         let lua = Path::new(manifest.context("cargo does not list lua-src")?).with_file_name(LUA);
         let folder = absolute(&options.folder)?;
         fs::create_dir_all(&folder)?;
@@ -58,7 +60,8 @@ impl Workshop {
             Some(path) => absolute(path)?,
             None => {
                 cargo("build --release --bin unspool")?;
-                Path::new(metadata["target_directory"].as_str().context("cargo names no target")?).join("release/unspool")
+                Path::new(metadata["target_directory"].as_str().context("cargo names no target")?)
+                    .join("release/unspool")
             }
         };
         Ok(Workshop {
