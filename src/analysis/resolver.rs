@@ -29,19 +29,6 @@ impl<'a> AddrLocation<'a> {
     pub fn dso(&self, session: &'a Session) -> Option<&'a Dso> {
         self.location.map(|at| session.machine.dso(at.dso))
     }
-
-    /// Whether both are known to lie in one function, counting the parts that a compiler moved out as cold.
-    #[inline]
-    pub fn shares_function(&self, other: &AddrLocation<'_>) -> bool {
-        let (Some(ours), Some(theirs)) = (self.symbol, other.symbol) else { return false };
-        self.location.map(|at| at.dso) == other.location.map(|at| at.dso)
-            && (ours.index == theirs.index || (ours.is_cold() || theirs.is_cold()) && ours.stem() == theirs.stem())
-    }
-
-    /// Whether it is where calls enter a function.
-    pub fn is_entry(&self) -> bool {
-        self.symbol_offset() == Some(0) && !self.symbol.is_some_and(Symbol::is_cold)
-    }
 }
 
 pub struct Resolver<'a> {

@@ -1,6 +1,7 @@
 //! Whose a piece of the flow or a record is.
 
 use crate::decode::{Session, Stretch, Task};
+use crate::machine::ThreadId;
 use crate::recording::{self, Nanos, Record, SidebandIndex};
 
 /// Who, where and when.
@@ -47,5 +48,35 @@ impl Stamp {
             None => session.machine.thread(tid, moment),
         };
         Stamp { task: Task::new(thread.value, moment), pid, tid, cpu, time }
+    }
+}
+
+/// Whose call stack and branch history a piece of flow goes to.
+///
+/// A guest of which nothing is known is apart from the thread that runs it. Every CPU has an idle thread and they all
+/// have one number, so those are told apart by CPU, as is flow whose thread is unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ThreadKey {
+    runner: Option<ThreadId>,
+    is_guest: bool,
+    cpu: Option<u32>,
+}
+
+impl ThreadKey {
+    #[inline]
+    pub fn of(session: &Session, stamp: &Stamp) -> ThreadKey {
+        ThreadKey::new(session, stamp.task, stamp.cpu)
+    }
+
+    #[inline]
+    pub fn of_stretch(session: &Session, stretch: &Stretch<'_>) -> ThreadKey {
+        ThreadKey::new(session, stretch.task, session.streams()[stretch.stream].cpu)
+    }
+
+    #[inline]
+    fn new(session: &Session, task: Task, cpu: Option<u32>) -> ThreadKey {
+        let runner = task.runner();
+        let is_idle = runner.is_none_or(|thread| session.machine.tid(thread) <= 0);
+        ThreadKey { runner, is_guest: task.is_unknown_guest(), cpu: cpu.filter(|_| is_idle) }
     }
 }

@@ -15,8 +15,7 @@ use unspool_flow::{Address, BlockRef, Graphs, Ticks};
 use self::code::registry::GraphRegistry;
 pub use self::code::scope::Task;
 use self::code::window::SidebandWindows;
-use self::flow::flat_path::{FlatPath, Legs};
-pub use self::flow::flat_path::{FunctionCount, loops_to_entry};
+pub use self::flow::fact_table::FactTable;
 pub use self::flow::path::{Path, Stretch};
 pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
@@ -26,7 +25,7 @@ use self::schedule::merge::{self, Merge};
 use self::schedule::pool;
 use self::schedule::queues::StreamQueues;
 use self::schedule::unordered::Unordered;
-use self::segment::SegmentSink;
+pub use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
 use self::segment::tail::FlowStart;
 pub use self::segment::tally::{FlowCounts, Tally};
@@ -80,7 +79,7 @@ pub struct Session {
     pub machine: Machine,
     pub sources: Sources,
     pub graphs: Graphs,
-    pub legs: Legs,
+    pub facts: FactTable,
     pub tuning: Tuning,
     pub threads: ThreadPool,
     registry: GraphRegistry,
@@ -104,7 +103,7 @@ impl Session {
             sources: Sources::default(),
             machine: Machine::new(&recording, search)?,
             graphs: Graphs::new().ok_or(SessionError::NoAddressSpace)?,
-            legs: Legs::new().ok_or(SessionError::NoAddressSpace)?,
+            facts: FactTable::new().ok_or(SessionError::NoAddressSpace)?,
             recording,
             tuning,
             threads: ThreadPool::new(tuning.jobs),
@@ -219,17 +218,8 @@ impl Session {
         self.merge::<Path, W, E>(request, new_worker, visit)
     }
 
-    /// The same with [`FunctionCount`]s in place of steps.
-    pub fn for_each_outline<W: Send, E: Send>(
-        &self,
-        request: &Request,
-        new_worker: impl Fn() -> W + Sync,
-        visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
-    ) -> Result<Vec<W>, E> {
-        self.merge::<FlatPath<'_>, W, E>(request, new_worker, visit)
-    }
-
-    fn merge<'a, T: SegmentSink<'a> + Into<Path>, W: Send, E: Send>(
+    /// The same for paths that another sink makes.
+    pub fn merge<'a, T: SegmentSink<'a> + Into<Path>, W: Send, E: Send>(
         &'a self,
         request: &Request,
         new_worker: impl Fn() -> W + Sync,

@@ -178,6 +178,10 @@ impl Itrace {
         self.instructions || self.cycles
     }
 
+    pub fn follows_calls(&self) -> bool {
+        self.callchains || self.late_callchains || self.call_depth
+    }
+
     /// Whether nothing is asked of the trace.
     pub fn is_off(&self) -> bool {
         let events = self.transactions || self.payloads || self.power || self.counters || self.interrupts;

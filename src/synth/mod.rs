@@ -4,47 +4,82 @@
 //! digest; in its turn it copies the carried state that it needs and advances that by the digest; and then it makes
 //! its samples from the copy, in parallel with other slices.
 
+mod chain;
 mod events;
+mod histories;
 mod history;
 mod itrace;
 mod meter;
 mod pebs;
 mod sample;
 mod sampler;
-pub mod threads;
 
 use rustc_hash::FxHashMap;
 use unspool_flow::Flags;
 
+pub use self::chain::context;
 pub use self::events::SynthEvent;
+use self::histories::{Histories, HistoriesDigest};
 pub use self::itrace::{BadLetters, Itrace, Period};
 use self::meter::{Meter, Pace};
 use self::pebs::PebsEvents;
-pub use self::sample::{CallRetSample, Sample, SampleKind, Samples, context};
+pub use self::sample::{CallRetSample, Sample, SampleKind, Samples};
 use self::sampler::Sampler;
-use self::threads::{Digest, Threads};
-use crate::analysis::{FunctionEdges, Resolver};
-use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice};
+use crate::analysis::stack::{StackContext, Stacks, StacksDigest};
+use crate::analysis::{FunctionEdges, Stamp, ThreadKey};
+use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice, SliceEntry};
 use crate::recording::{Body, Hardware, kind};
 
 /// What slices hand on to each other.
 #[derive(Default)]
 struct Carried {
-    threads: Threads,
+    histories: Histories,
+    stacks: Stacks,
     meters: FxHashMap<usize, Meter>,
     /// How many more samples are to be dropped.
     skip: u64,
 }
 
-/// Buffers that one worker keeps from slice to slice.
+/// What one worker keeps from slice to slice.
 pub struct Scratch<'a> {
-    pub resolver: Resolver<'a>,
-    pub crossings: FunctionEdges<'a>,
+    context: StackContext<'a>,
+    edges: FunctionEdges<'a>,
+    buffers: SampleBuffers,
+}
+
+/// Room in which samples are put together.
+#[derive(Default)]
+struct SampleBuffers {
     call_rets: Vec<CallRetSample>,
     chosen: Vec<u32>,
     hits: Vec<u64>,
     callchain: Vec<u64>,
     branches: Vec<crate::recording::BranchEntry>,
+}
+
+/// How the branches of steps get to the sink.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum BranchRoute {
+    /// They make no samples.
+    Unsampled,
+    /// Each is a sample with no more than its addresses and flags, so a sink may take a stretch's at once.
+    Plain,
+    /// Only calls and returns are samples, with their depths, so a sink may take those in bulk.
+    CallRet,
+    OneByOne,
+}
+
+impl BranchRoute {
+    fn of(itrace: &Itrace) -> BranchRoute {
+        let has_all = !itrace.calls && !itrace.returns;
+        match (has_all, itrace.follows_calls()) {
+            _ if !itrace.branches => BranchRoute::Unsampled,
+            _ if itrace.ipc => BranchRoute::OneByOne,
+            (true, false) => BranchRoute::Plain,
+            (false, true) if itrace.skip == 0 => BranchRoute::CallRet,
+            _ => BranchRoute::OneByOne,
+        }
+    }
 }
 
 /// Makes the samples of one pass.
@@ -55,6 +90,9 @@ pub struct Synth<'a> {
     ticks: Option<Pace>,
     /// The flags of the branches that are breaks in the flow.
     breaks: Flags,
+    /// A branch is sampled if it has one of these flags.
+    wanted: Flags,
+    route: BranchRoute,
     /// How many branches a thread remembers.
     history: usize,
     /// They go with it to another CPU. Only times tell in which order it ran on them.
@@ -91,10 +129,17 @@ impl<'a> Synth<'a> {
         };
         let counts_cycles =
             trace.is_some_and(|trace| !matches!(&trace.hardware, Hardware::IntelPt(setup) if !setup.cyc));
+        let breaks = if has_breaks { Flags::TRACE_BEGIN | Flags::TRACE_END } else { Flags::empty() };
+        let when = |holds: bool, flags: Flags| if holds { flags } else { Flags::empty() };
+        let wanted = when(itrace.calls, Flags::CALL | Flags::ASYNC | Flags::TRACE_END | breaks)
+            | when(itrace.returns, Flags::RETURN | Flags::TRACE_BEGIN | breaks)
+            | when(itrace.branches && !itrace.calls && !itrace.returns, Flags::all());
         Synth {
             session,
+            wanted,
+            route: BranchRoute::of(&itrace),
             ticks: ticks.filter(|ticks| *ticks != 0).map(|ticks| Pace { ticks, is_fine }),
-            breaks: if has_breaks { Flags::TRACE_BEGIN | Flags::TRACE_END } else { Flags::empty() },
+            breaks,
             history: if itrace.branch_stacks || itrace.late_branch_stacks {
                 itrace.branch_stack_size + late
             } else {
@@ -109,9 +154,11 @@ impl<'a> Synth<'a> {
     }
 
     pub fn scratch(&self) -> Scratch<'a> {
-        let (call_rets, chosen, hits, callchain, branches) = Default::default();
-        let (resolver, crossings) = (Resolver::new(self.session), FunctionEdges::new(self.session));
-        Scratch { resolver, crossings, call_rets, chosen, hits, callchain, branches }
+        Scratch {
+            context: StackContext::new(self.session),
+            edges: FunctionEdges::new(self.session),
+            buffers: SampleBuffers::default(),
+        }
     }
 
     /// The pass that yields these samples within `selection`, and the records of the kinds that `shown` accepts.
@@ -163,14 +210,8 @@ impl<'a> Synth<'a> {
         }
     }
 
-    /// Whether every branch is a sample that has no more than its addresses and flags.
-    fn makes_plain_branches(&self) -> bool {
-        let Itrace { branches, calls, returns, ipc, skip, .. } = self.itrace;
-        branches && !calls && !returns && !ipc && skip == 0 && !self.follows_calls()
-    }
-
     fn follows_calls(&self) -> bool {
-        self.itrace.callchains || self.itrace.late_callchains || self.itrace.call_depth
+        self.itrace.follows_calls()
     }
 
     fn follows_threads(&self) -> bool {
@@ -189,28 +230,50 @@ impl<'a> Synth<'a> {
         !self.follows_threads() && !self.is_metered() && self.itrace.skip == 0
     }
 
+    /// What a slice does to the state of its threads. If calls are followed, it leaves the slice's edges in `edges`.
+    fn digest(&self, slice: &Slice, edges: &mut FunctionEdges<'_>) -> (HistoriesDigest, StacksDigest) {
+        let session = self.session;
+        let mut histories =
+            if self.history == 0 { HistoriesDigest::default() } else { HistoriesDigest::of(self, slice) };
+        let mut stacks = StacksDigest::default();
+        if self.follows_calls() {
+            edges.read(slice);
+            stacks = StacksDigest::of(session, slice, edges);
+        }
+        if self.itrace.late_callchains || self.itrace.late_branch_stacks {
+            for entry in slice.entries() {
+                let SliceEntry::Record(index) = entry else { continue };
+                let stamp = Stamp::of_record(session, index, &session.recording.sideband.record(index));
+                histories.include(ThreadKey::of(session, &stamp));
+                stacks.threads.insert(ThreadKey::of(session, &stamp));
+            }
+        }
+        (histories, stacks)
+    }
+
     /// Sends the samples of `slice` to `sink`. It has to be called for every slice of the pass.
     pub fn run(&self, slice: &Slice, scratch: &mut Scratch<'a>, sink: &mut impl Samples) {
         if self.carries_nothing() {
             return Sampler::new(self, &mut Carried::default(), scratch, sink).run(slice);
         }
-        let digest = Digest::of(self, slice, scratch);
+        let (histories, stacks) = self.digest(slice, &mut scratch.edges);
         let entry = self.carried.take(slice.number, |carried| {
             // What these carry on depends on each sample made, so making them is the only digest there is.
             if carried.skip != 0 || self.counts_cycles() || self.itrace.disjoint_stacks {
                 Sampler::new(self, carried, scratch, sink).run(slice);
                 return None;
             }
-            let threads = carried.threads.advance(digest, self.history, &mut scratch.resolver);
+            let histories = carried.histories.advance(histories, self.history);
+            let stacks = carried.stacks.advance(stacks, &mut scratch.context);
             let mut meters = FxHashMap::default();
             if let Some(ticks) = self.ticks {
                 for stretch in slice.stretches() {
                     let meter = carried.meters.entry(stretch.stream).or_default();
                     meters.entry(stretch.stream).or_insert(*meter);
-                    meter.skip(&stretch, ticks, &self.session.graphs, &mut scratch.hits);
+                    meter.skip(&stretch, ticks, &self.session.graphs, &mut scratch.buffers.hits);
                 }
             }
-            Some(Carried { threads, meters, skip: 0 })
+            Some(Carried { histories, stacks, meters, skip: 0 })
         });
         if let Some(mut entry) = entry {
             Sampler::new(self, &mut entry, scratch, sink).run(slice);

@@ -1,19 +1,12 @@
 //! Samples, and the sink that they go to.
 
-use unspool_flow::{Address, BlockRef, Cause, Flags, Note};
+use unspool_flow::{Address, BlockRef, Branch, Cause, Flags, Note};
 
-use crate::analysis::{FunctionEdges, Stamp};
+use crate::analysis::{FunctionId, Stamp};
 use crate::decode::Stretch;
 use crate::recording::{self, BranchEntry, Record};
 
-/// The marks in a call chain that say whose addresses follow.
-pub mod context {
-    pub const KERNEL: u64 = -128i64 as u64;
-    pub const USER: u64 = -512i64 as u64;
-    /// No address is this high.
-    pub const LOWEST: u64 = -4095i64 as u64;
-}
-
+/// What a sample is of.
 #[derive(Clone, Copy)]
 pub enum SampleKind<'a> {
     Branch,
@@ -27,6 +20,7 @@ pub enum SampleKind<'a> {
     Recorded(usize, &'a Record<'a>, &'a recording::RecordedSample<'a>),
 }
 
+/// One sample, made from the trace or recorded as such.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub stamp: &'a Stamp,
@@ -46,7 +40,9 @@ pub struct Sample<'a> {
     pub ipc: Option<(u64, u64)>,
     /// How many calls are open after it, if calls are followed and the thread has made a branch.
     pub depth: Option<usize>,
-    /// Innermost first, with [`context`] marks.
+    /// For a return through a thunk, the function that returns.
+    pub returning: Option<FunctionId>,
+    /// Innermost first, with [`context`](super::context) marks.
     pub callchain: Option<&'a [u64]>,
     /// Newest first.
     pub branches: &'a [BranchEntry],
@@ -68,9 +64,16 @@ impl<'a> Sample<'a> {
             block: None,
             ipc: None,
             depth: None,
+            returning: None,
             callchain: None,
             branches: &[],
         }
+    }
+
+    #[inline]
+    pub(super) fn of_branch(stamp: &'a Stamp, branch: &Branch, block: Option<BlockRef>) -> Sample<'a> {
+        let Branch { from, to, flags, length, .. } = *branch;
+        Sample { addr: to, flags, length, block, ..Sample::new(stamp, SampleKind::Branch, from) }
     }
 }
 
@@ -78,9 +81,9 @@ impl<'a> Sample<'a> {
 #[derive(Clone, Copy)]
 pub struct CallRetSample {
     pub is_return: bool,
-    /// The function that it is made in, and the one that it calls or returns from, as [`FunctionEdges`] numbers them.
-    pub source: u32,
-    pub function: u32,
+    /// The function that it is made in, and the one that it calls or returns from.
+    pub source: FunctionId,
+    pub function: FunctionId,
     /// The target of a call, or the address of a return.
     pub address: Address,
     /// How many calls are open after it.
@@ -108,5 +111,5 @@ pub trait Samples {
         false
     }
 
-    fn call_rets(&mut self, _stamp: &Stamp, _leaps: &[CallRetSample], _crossings: &FunctionEdges<'_>) {}
+    fn call_rets(&mut self, _stamp: &Stamp, _leaps: &[CallRetSample]) {}
 }

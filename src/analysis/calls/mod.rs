@@ -1,64 +1,62 @@
 //! Turns the flow into activations: each time that a function is entered and left, in each thread.
 //!
-//! A slice first boils its flow down to cues, in parallel with others. In its turn the cues move the threads' stacks
-//! and clocks on. What comes out, and in what order, depends on the flow alone and not on where slices are cut.
+//! A slice's edges are picked out in parallel with other slices. In its turn they move the threads' stacks and clocks
+//! on. What comes out, and in what order, depends on the flow alone and not on where slices are cut.
 //!
-//! The happenings of one track nest, and their times never fall, except as [`Start::ReturnedInto`] says.
+//! The events of one track nest, and their times never fall. The exception is [`Start::ReturnedInto`], which is dated
+//! back to just before all that it called, if there is room.
 
 mod clock;
-mod cues;
-mod nest;
 mod tracks;
 
 use std::borrow::Cow;
 use std::ops::Sub;
 
-use unspool_flow::Cause;
+use unspool_flow::{Address, Cause, Offset};
 
-use self::cues::StackEventReader;
 use self::tracks::Tracks;
-use super::{AddrLocation, Filter, FunctionEdges};
-use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice};
+use super::functions::CodeKind;
+pub use super::stack::{End, Start};
+use super::{AddrLocation, Filter, Function, FunctionEdges, FunctionId};
+use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice, Task};
 use crate::machine::{Location, ThreadId};
 use crate::recording::{SidebandIndex, kind};
 
-/// What an activation is of: a symbol or, in code that has none, the place where it was entered.
-#[derive(Clone, Copy)]
-pub struct Callee<'a>(AddrLocation<'a>);
+/// What an activation is of: a function or, in code that has none, the place where it was entered.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Callee {
+    pub id: FunctionId,
+    entered_at: Option<Offset>,
+}
 
-/// Equal for equal functions.
-pub type CalleeKey = Option<Location>;
+impl Callee {
+    #[inline(always)]
+    fn new(session: &Session, id: FunctionId, task: Task, address: Address) -> Callee {
+        let is_nameless = id.kind() == CodeKind::Loose && id.function(session).symbol.is_none();
+        Callee { id, entered_at: is_nameless.then(|| Some(session.locate(task, address)?.offset)).flatten() }
+    }
 
-impl<'a> Callee<'a> {
+    pub fn function(self, session: &Session) -> Function {
+        self.id.function(session)
+    }
+
+    /// Whether an activation that began so is a call of it.
     #[inline]
-    pub fn at(spot: AddrLocation<'a>) -> Callee<'a> {
-        let entry = |at: Location| Location { offset: spot.symbol.map_or(at.offset, |symbol| symbol.start), ..at };
-        Callee(AddrLocation { location: spot.location.map(entry), ..spot })
+    pub fn is_called_by(self, start: Start) -> bool {
+        matches!(start, Start::Call | Start::TailCall) || start == Start::Inside && self.entered_at.is_some()
     }
 
-    #[inline]
-    pub fn key(&self) -> CalleeKey {
-        self.0.location
+    pub fn entry(self, session: &Session) -> AddrLocation<'_> {
+        let entry = self.function(session).spot(session);
+        let location = entry.location.map(|at| Location { offset: self.entered_at.unwrap_or(at.offset), ..at });
+        AddrLocation { location, ..entry }
     }
 
-    pub fn entry(&self) -> AddrLocation<'a> {
-        self.0
-    }
-
-    pub fn name(&self, session: &Session) -> Cow<'a, str> {
-        match (self.0.symbol, self.0.location) {
-            (Some(symbol), _) => symbol.name().into(),
-            (None, Some(at)) => format!("{}+{:#x}", session.machine.dso(at.dso).short_name(), at.offset.0).into(),
-            (None, None) => "[unknown]".into(),
-        }
-    }
-
-    /// Whether `spot` may be a part of it. Within one file, code without symbols cannot be told apart.
-    fn holds(&self, spot: &AddrLocation<'_>) -> bool {
-        let file = |spot: &AddrLocation<'_>| spot.location.map(|at| at.dso);
-        match (self.0.symbol, spot.symbol) {
-            (None, None) => file(&self.0) == file(spot),
-            _ => self.0.shares_function(spot),
+    pub fn name(self, session: &Session) -> Cow<'_, str> {
+        let function = self.function(session);
+        match self.entered_at {
+            Some(offset) => format!("{}+{:#x}", function.file_name(session), offset.0).into(),
+            None => function.label(session),
         }
     }
 }
@@ -96,29 +94,30 @@ impl Sub for RunCounts {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    /// By a call, a trap or a signal.
-    Call,
-    /// By a jump from another function, which has ended.
-    TailCall,
-    /// It was running already: the trace began, went on after a gap, or switched stacks.
-    Found,
-    /// The outermost function known has returned to it. It is dated back to just before all that it called, if there
-    /// is room.
-    ReturnedInto,
+/// Time that passes in a call and is not its own, nor that of its callees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Wait {
+    OffCpu,
+    /// In a kernel that is not traced, or in other code that the trace leaves out. Where no record tells of switches,
+    /// that includes time off the CPU.
+    Untraced,
+    /// In the traced handler of an interrupt or exception.
+    Interrupt,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    Return,
-    TailCall,
-    /// By `longjmp`, an exception or an aborted transaction.
-    Unwound,
-    /// Its real end is not known: the trace ended, had a gap, or switched stacks.
-    Cut,
+impl Wait {
+    pub const ALL: [Wait; 3] = [Wait::OffCpu, Wait::Untraced, Wait::Interrupt];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Wait::OffCpu => "off the CPU",
+            Wait::Untraced => "untraced",
+            Wait::Interrupt => "in interrupts",
+        }
+    }
 }
 
+/// Something that happens to a thread at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallMark {
     Gap(Cause),
@@ -127,18 +126,26 @@ pub enum CallMark {
     Payload(u64),
     /// A multiple of the bus clock, and the CPU that runs at it.
     Frequency(u8, Option<u32>),
+    /// A return went here, which is not to its caller.
+    StrayReturn(Address),
 }
 
+/// What a [`CallEvent`] tells.
 #[derive(Clone, Copy)]
-pub enum CallEventKind<'a> {
-    Enter(Callee<'a>, Start),
+pub enum CallEventKind {
+    Enter(Callee, Start),
     /// Ends the innermost activation.
     Leave(End),
     Mark(CallMark),
+    /// An interrupt or exception begins, before its handler is entered.
+    Interrupted,
+    /// The activations that are open have waited so long, up to now. No time is in two waits of one thread.
+    Waited(Wait, u64),
 }
 
+/// One step in the life of a thread's activations.
 #[derive(Clone, Copy)]
-pub struct CallEvent<'a> {
+pub struct CallEvent {
     /// An index into the tracks that come with it.
     pub track: usize,
     /// In nanoseconds or, if the trace has no time, in instructions of the thread.
@@ -148,13 +155,10 @@ pub struct CallEvent<'a> {
     pub branch: u64,
     /// How far the sideband had got.
     pub moment: SidebandIndex,
-    pub act: CallEventKind<'a>,
+    pub kind: CallEventKind,
 }
 
-/// What one worker keeps from slice to slice.
-pub struct CallScratch<'a>(FunctionEdges<'a>, StackEventReader<'a>);
-
-/// Makes the activations of one pass.
+/// Makes the events of one pass.
 pub struct CallEvents<'a> {
     session: &'a Session,
     filter: &'a Filter,
@@ -165,7 +169,7 @@ pub struct CallEvents<'a> {
 impl<'a> CallEvents<'a> {
     /// Only the threads of `filter` count. Its times do not, since a stack is built from the start.
     pub fn new(session: &'a Session, filter: &'a Filter) -> CallEvents<'a> {
-        CallEvents { session, filter, counts_all: false, tracks: InOrder::new(Tracks::new(session)) }
+        CallEvents { session, filter, counts_all: false, tracks: InOrder::new(Tracks::new(session, filter)) }
     }
 
     /// Counts cycles too, and the branches of threads that were not asked for.
@@ -191,37 +195,31 @@ impl<'a> CallEvents<'a> {
         }
     }
 
-    pub fn scout(&self) -> CallScratch<'a> {
-        CallScratch(FunctionEdges::new(self.session), StackEventReader::new(self.session, self.filter))
-    }
-
     /// Shows `watch` what has become known with `slice`. It has to be called for every slice of the pass, and calls
-    /// `watch` for one slice at a time, in order.
-    pub fn run(&self, slice: &Slice, scout: &mut CallScratch<'a>, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
-        let CallScratch(crossings, reader) = scout;
-        crossings.read(slice);
-        reader.read(slice, crossings);
+    /// `watch` for one slice at a time, in order. `edges` is the worker's own.
+    pub fn run(&self, slice: &Slice, edges: &mut FunctionEdges<'a>, watch: impl FnOnce(&[Track], &[CallEvent])) {
+        edges.read(slice);
         self.tracks.take(slice.number, |tracks| {
-            tracks.follow(reader);
+            tracks.follow(slice, edges);
             tracks.show(watch);
         });
     }
 
     /// Ends all that is still open.
-    pub fn finish(self, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
+    pub fn finish(self, watch: impl FnOnce(&[Track], &[CallEvent])) {
         let mut tracks = self.tracks.into_inner();
         tracks.finish();
         tracks.show(watch);
     }
 
     /// Makes a whole pass, for a caller that has no work of its own to spread.
-    pub fn watch(self, watch: impl FnMut(&[Track], &[CallEvent<'a>]) + Send) {
+    pub fn watch(self, watch: impl FnMut(&[Track], &[CallEvent]) + Send) {
         let watch = InOrder::new(watch);
-        let visit = |scout: &mut CallScratch<'a>, slice: &Slice| {
-            self.run(slice, scout, |tracks, happenings| watch.take(slice.number, |watch| watch(tracks, happenings)));
+        let visit = |edges: &mut FunctionEdges<'a>, slice: &Slice| {
+            self.run(slice, edges, |tracks, events| watch.take(slice.number, |watch| watch(tracks, events)));
             Ok::<(), std::convert::Infallible>(())
         };
-        let Ok(_) = self.session.for_each_slice(&self.request(), || self.scout(), visit);
+        let Ok(_) = self.session.for_each_slice(&self.request(), || FunctionEdges::new(self.session), visit);
         self.finish(watch.into_inner());
     }
 }

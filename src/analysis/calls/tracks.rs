@@ -1,119 +1,147 @@
-//! Follows the cues of one slice after another through all threads.
+//! Follows one slice after another through all threads, and tells what their stacks go through.
 
 use rustc_hash::FxHashMap;
-use unspool_flow::Address;
+use unspool_flow::{Address, Event, Note, Ticks};
 
 use super::clock::ThreadClock;
-use super::cues::{SliceProgress, StackEvent, StackEventReader};
-use super::nest::OpenCalls;
-use super::{CallEvent, CallEventKind, CallEvents, CallMark, End, RunCounts, Track, timed_records};
-use crate::analysis::stack::ops::StackOp;
-use crate::analysis::{Resolver, Stamp};
-use crate::decode::Session;
-use crate::recording::{SidebandIndex, kind};
-use crate::synth::threads::Owner;
+use super::{
+    CallEvent, CallEventKind, CallEvents, CallMark, Callee, End, RunCounts, Start, Track, Wait, timed_records,
+};
+use crate::analysis::functions::{FunctionEdge, FunctionEdges, FunctionId, StretchEdges};
+use crate::analysis::stack::{CallStack, ParkedStacks, StackContext, StackObserver};
+use crate::analysis::{Filter, Stamp, ThreadKey};
+use crate::decode::{Session, Slice, SliceEntry, Stretch, Task};
+use crate::recording::{Body, SidebandIndex, kind};
 
-struct TrackState<'a> {
-    nest: OpenCalls<'a>,
-    clock: ThreadClock<'a>,
+/// All that is carried along for one [`Track`].
+struct TrackState {
+    stack: CallStack,
+    clock: ThreadClock,
     counts: RunCounts,
     stream: usize,
     moment: SidebandIndex,
-    /// The cue of a pre-empted branch, which waits for its exception.
-    preempted: Option<Box<StackEvent<'a>>>,
+    /// The time that its clock was last given.
+    ticks: Ticks,
     has_exited: bool,
     /// The last slice that it ran in, while it is in [`Tracks::recent`].
     slice: Option<u64>,
 }
 
+/// The threads of one pass.
 pub struct Tracks<'a> {
     session: &'a Session,
+    filter: &'a Filter,
+    context: StackContext<'a>,
+    parked: ParkedStacks,
     /// Switches are marked from records and not from the flow.
     has_switch_records: bool,
-    numbers: FxHashMap<Owner, usize>,
+    is_timed: bool,
+    numbers: FxHashMap<ThreadKey, usize>,
     tracks: Vec<Track>,
-    threads: Vec<TrackState<'a>>,
-    /// The track that ran last on each stream.
-    running: Vec<Option<usize>>,
+    threads: Vec<TrackState>,
+    /// The task that ran last on each stream, and its track if it was asked for.
+    running: Vec<Option<(Task, Option<usize>)>>,
     /// The track of the latest flow on any stream.
     latest: Option<usize>,
     /// The tracks whose buffers may have room to spare.
     recent: Vec<usize>,
     slices: u64,
     branches: u64,
-    dated: Vec<CallEvent<'a>>,
+    dated: Vec<CallEvent>,
 }
 
 impl<'a> Tracks<'a> {
-    pub fn new(session: &'a Session) -> Tracks<'a> {
-        let (numbers, tracks, threads, latest, recent, slices, branches, dated) = Default::default();
-        let has_switch_records = timed_records(session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]).next().is_some();
-        let running = vec![None; session.streams().len()];
+    pub fn new(session: &'a Session, filter: &'a Filter) -> Tracks<'a> {
         Tracks {
             session,
-            has_switch_records,
-            numbers,
-            tracks,
-            threads,
-            running,
-            latest,
-            recent,
-            slices,
-            branches,
-            dated,
+            filter,
+            context: StackContext::new(session),
+            parked: ParkedStacks::default(),
+            has_switch_records: timed_records(session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]).next().is_some(),
+            is_timed: CallEvents::are_timed(session),
+            numbers: FxHashMap::default(),
+            tracks: Vec::new(),
+            threads: Vec::new(),
+            running: vec![None; session.streams().len()],
+            latest: None,
+            recent: Vec::new(),
+            slices: 0,
+            branches: 0,
+            dated: Vec::new(),
         }
     }
 
-    pub fn follow(&mut self, StackEventReader { cues, resolver, .. }: &mut StackEventReader<'a>) {
-        let (mut current, mut done): (Option<usize>, _) = (None, SliceProgress::default());
-        let mut arrives_on = None;
-        let mut cues = cues.iter();
-        while let Some((progress, cue)) = cues.next() {
-            self.branches += progress.branches - done.branches;
-            // A copy, since reading the counts back from where they were just stored would stall.
-            let mut now = RunCounts::default();
-            if let Some(track) = current {
-                let counts = &mut self.threads[track].counts;
-                now.instructions = counts.instructions + (progress.instructions - done.instructions);
-                now.branches = counts.branches + (progress.branches - done.branches);
-                now.cycles = counts.cycles;
-                *counts = now;
-            }
-            done = *progress;
-            match (cue, current) {
-                (StackEvent::Thread(stamp, stream), _) => (current, arrives_on) = self.switch(stamp.as_ref(), *stream),
-                (&StackEvent::Switch(owner, time, mark), _) => self.recorded_switch(owner, time.0, mark),
-                (&StackEvent::Exit(owner), _) => self.exit(owner),
-                (StackEvent::Preempted, Some(track)) => {
-                    self.threads[track].preempted = cues.next().map(|it| Box::new(it.1))
-                }
-                (_, Some(track)) => {
-                    if self.threads[track].preempted.is_some() && matches!(cue, StackEvent::Move(..)) {
-                        self.take_preempted(track, now, resolver);
+    pub fn follow(&mut self, slice: &Slice, edges: &FunctionEdges<'_>) {
+        let mut stretches = 0;
+        for entry in slice.entries() {
+            match entry {
+                SliceEntry::Record(index) => self.record(index),
+                SliceEntry::Flow(stretch) => {
+                    if stretch.event.is_some() || stretch.instructions != 0 {
+                        self.stretch(&stretch, edges.of(stretches));
                     }
-                    self.step(track, now, cue, resolver);
-                    // After the thread's first cue, which dates it.
-                    if let Some(cpu) = arrives_on.take() {
-                        self.mark(track, CallMark::SwitchIn(cpu));
-                    }
+                    stretches += 1;
                 }
-                _ => {}
             }
         }
         self.shrink_idle();
     }
 
-    #[cold]
-    fn take_preempted(&mut self, track: usize, now: RunCounts, resolver: &mut Resolver<'a>) {
-        self.threads[track].preempted.take().into_iter().for_each(|cue| self.step(track, now, &cue, resolver));
+    #[inline(always)]
+    fn stretch(&mut self, stretch: &Stretch<'_>, edges: StretchEdges<'_>) {
+        let (track, arrives_on) = match self.running[stretch.stream] {
+            Some((task, track)) if task == stretch.task && self.is_still_on(track, stretch.stream) => (track, None),
+            _ => self.switch(stretch),
+        };
+        let own_branch = u64::from(matches!(stretch.event, Some(Event::Branch(_))));
+        let first_branch = self.branches + own_branch;
+        self.branches = first_branch + u64::from(edges.branches);
+        let Some(track) = track else { return };
+        self.recent.extend(self.threads[track].slice.replace(self.slices).is_none().then_some(track));
+
+        let TrackState { stack, clock, counts, moment, ticks, .. } = &mut self.threads[track];
+        counts.branches += own_branch;
+        if let Some(Event::Note(_, Note::Cycles { count, .. })) = stretch.event {
+            counts.cycles = counts.cycles.wrapping_add(*count);
+        }
+        let (session, start) = (self.session, *counts);
+        let now = CallEvent { track, time: 0, counts: start, branch: first_branch, moment: *moment, kind: NOTHING };
+        if std::mem::replace(ticks, stretch.time) != stretch.time {
+            let instructions = start.instructions + u64::from(stretch.starts_at_exit());
+            clock.read(CallEvent { time: session.nanos(stretch.time).0, ..now }, instructions, &mut self.dated);
+        }
+        let mut teller = EventTeller { session, task: stretch.task, clock, dated: &mut self.dated, start: now, now };
+        let rules = &mut self.context.rules(&mut self.parked);
+        arrives_on.into_iter().for_each(|cpu| teller.mark(CallMark::SwitchIn(cpu)));
+        if let Some(event) = stretch.event {
+            mark_of(session, stretch, event).into_iter().for_each(|mark| teller.mark(mark));
+            stack.follow_event(stretch, rules, &mut teller);
+            teller.clock.is_paused |= stack.is_away();
+            if matches!(event, Event::Gap(_)) && stack.is_away() {
+                teller.clock.skip_gap(start.instructions, teller.dated);
+            }
+        }
+        if stretch.instructions != 0 {
+            teller.clock.is_paused = false;
+            stack.arrive(stretch, edges.start, rules, &mut teller);
+            stack.follow(stretch, edges.edges, rules, &mut teller);
+            counts.instructions += stretch.instructions;
+            counts.branches += u64::from(edges.branches);
+        }
+    }
+
+    /// A clock of instructions has to know of every change of track, and any other only of those on one stream.
+    #[inline(always)]
+    fn is_still_on(&self, track: Option<usize>, stream: usize) -> bool {
+        (self.is_timed || self.latest == track) && track.is_none_or(|track| self.threads[track].stream == stream)
     }
 
     /// Frees the spare room of the threads that did not run in this slice. It changes no result, as it must not.
     fn shrink_idle(&mut self) {
         self.recent.retain(|track| {
-            let TrackState { nest, clock, slice, .. } = &mut self.threads[*track];
+            let TrackState { stack, clock, slice, .. } = &mut self.threads[*track];
             if slice.take_if(|slice| *slice != self.slices).is_some() {
-                nest.shrink();
+                stack.shrink();
                 clock.shrink();
             }
             slice.is_some()
@@ -121,11 +149,28 @@ impl<'a> Tracks<'a> {
         self.slices += 1;
     }
 
-    fn exit(&mut self, owner: Owner) {
-        if let Some(&track) = self.numbers.get(&owner) {
-            self.threads[track].has_exited = true;
-            self.date_if_gone(track);
+    fn record(&mut self, index: usize) {
+        let record = self.session.recording.sideband.record(index);
+        let thread = ThreadKey::of(self.session, &Stamp::of_record(self.session, index, &record));
+        let Some(&track) = self.numbers.get(&thread) else { return };
+        match (record.body, record.origin.cpu) {
+            (Body::Switch(switch), Some(cpu)) => {
+                let time = record.origin.time.0;
+                let mark = if switch.out { CallMark::SwitchOut(cpu) } else { CallMark::SwitchIn(cpu) };
+                self.threads[track].clock.switch(switch.out, time);
+                self.dated.push(CallEvent { time, ..self.event(track, CallEventKind::Mark(mark)) });
+            }
+            (Body::Exit(_), _) => {
+                self.threads[track].has_exited = true;
+                self.date_if_gone(track);
+            }
+            _ => {}
         }
+    }
+
+    fn event(&self, track: usize, kind: CallEventKind) -> CallEvent {
+        let TrackState { counts, moment, .. } = self.threads[track];
+        CallEvent { track, time: 0, counts, branch: self.branches, moment, kind }
     }
 
     /// No reading will come for what is waiting. Activations stay open, since a kernel runs on after the exit record.
@@ -137,36 +182,36 @@ impl<'a> Tracks<'a> {
         }
     }
 
-    /// Returns the track, and its CPU if it has to be marked as arriving there.
-    fn switch(&mut self, stamp: Option<&Stamp>, stream: usize) -> (Option<usize>, Option<u32>) {
-        let track = stamp.map(|stamp| self.track_of(stamp));
-        if let Some((track, stamp)) = track.zip(stamp) {
-            let thread = &mut self.threads[track];
-            thread.moment = stamp.task.moment;
-            self.recent.extend(thread.slice.replace(self.slices).is_none().then_some(track));
-        }
+    /// Returns the stretch's track, and its CPU if it has to be marked as arriving there.
+    #[inline(never)]
+    fn switch(&mut self, stretch: &Stretch<'_>) -> (Option<usize>, Option<u32>) {
+        let (stream, stamp) = (stretch.stream, Stamp::of_task(self.session, stretch.stream, stretch.task));
+        let track = self.filter.has_task(self.session, &stamp).then(|| self.track_of(&stamp));
         // A clock of instructions has no reading to wait for.
         let latest = std::mem::replace(&mut self.latest, track);
-        if let Some(left) = latest.filter(|_| latest != track && !CallEvents::are_timed(self.session)) {
+        if let Some(left) = latest.filter(|_| latest != track && !self.is_timed) {
             let TrackState { clock, counts, .. } = &mut self.threads[left];
             clock.run_on(counts.instructions, &mut self.dated);
         }
-        let last = std::mem::replace(&mut self.running[stream], track);
-        let cpu = self.session.streams()[stream].cpu.filter(|_| !self.has_switch_records);
+        let last = self.running[stream].replace((stretch.task, track)).and_then(|(_, track)| track);
+        let cpu = stamp.cpu.filter(|_| !self.has_switch_records);
         if let Some(last) = last.filter(|last| Some(*last) != track && self.threads[*last].stream == stream) {
-            self.threads[last].clock.is_paused = true;
-            cpu.into_iter().for_each(|cpu| self.mark(last, CallMark::SwitchOut(cpu)));
+            let mark = cpu.map(|cpu| self.event(last, CallEventKind::Mark(CallMark::SwitchOut(cpu))));
+            let TrackState { stack, clock, .. } = &mut self.threads[last];
+            mark.into_iter().for_each(|mark| clock.add(mark, &mut self.dated));
+            // The trace has shown all that it did until another thread ran.
+            clock.leave_cpu(!stack.is_away());
             self.date_if_gone(last);
         }
-        let has_moved = track.is_some_and(|track| std::mem::replace(&mut self.threads[track].stream, stream) != stream);
-        if let Some(track) = track.filter(|_| has_moved) {
-            self.threads[track].clock.is_paused = true;
-        }
-        (track, cpu.filter(|_| has_moved || last != track))
+        let Some(track) = track else { return (None, None) };
+        let thread = &mut self.threads[track];
+        let has_moved = std::mem::replace(&mut thread.stream, stream) != stream;
+        (thread.moment, thread.clock.is_paused) = (stretch.task.moment, thread.clock.is_paused || has_moved);
+        (Some(track), cpu.filter(|_| has_moved || last != Some(track)))
     }
 
     fn track_of(&mut self, stamp: &Stamp) -> usize {
-        *self.numbers.entry(Owner::of(stamp)).or_insert_with(|| {
+        *self.numbers.entry(ThreadKey::of(self.session, stamp)).or_insert_with(|| {
             let (number, Stamp { pid, tid, .. }) = (self.tracks.len(), *stamp);
             self.tracks.push(Track {
                 number,
@@ -175,14 +220,13 @@ impl<'a> Tracks<'a> {
                 tid,
                 cpu: stamp.cpu.filter(|_| tid <= 0),
             });
-            let clock = ThreadClock::new(CallEvents::are_timed(self.session));
             self.threads.push(TrackState {
-                nest: OpenCalls::default(),
-                clock,
+                stack: CallStack::default(),
+                clock: ThreadClock::new(self.is_timed),
                 counts: RunCounts::default(),
                 stream: usize::MAX,
                 moment: SidebandIndex(0),
-                preempted: None,
+                ticks: Ticks(0),
                 has_exited: false,
                 slice: None,
             });
@@ -190,77 +234,84 @@ impl<'a> Tracks<'a> {
         })
     }
 
-    fn recorded_switch(&mut self, owner: Owner, time: u64, mark: CallMark) {
-        if let Some(&track) = self.numbers.get(&owner) {
-            let TrackState { counts, moment, .. } = self.threads[track];
-            self.dated.push(CallEvent {
-                track,
-                time,
-                counts,
-                branch: self.branches,
-                moment,
-                act: CallEventKind::Mark(mark),
-            });
+    pub fn finish(&mut self) {
+        for track in 0..self.threads.len() {
+            let (now, task) = (self.event(track, NOTHING), Task::new(None, SidebandIndex(0)));
+            let (TrackState { stack, clock, .. }, dated) = (&mut self.threads[track], &mut self.dated);
+            stack.clear(
+                End::Cut,
+                End::Cut,
+                &mut EventTeller { session: self.session, task, clock, dated, start: now, now },
+            );
+            clock.run_on(now.counts.instructions, dated);
         }
     }
 
-    fn mark(&mut self, track: usize, mark: CallMark) {
-        let TrackState { clock, counts, moment, .. } = &mut self.threads[track];
-        let act = CallEventKind::Mark(mark);
-        clock.add(
-            CallEvent { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act },
-            &mut self.dated,
-        );
+    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[CallEvent])) {
+        watch(&self.tracks, &self.dated);
+        self.dated.clear();
+    }
+}
+
+fn mark_of(session: &Session, stretch: &Stretch<'_>, event: &Event) -> Option<CallMark> {
+    match *event {
+        Event::Gap(gap) => Some(CallMark::Gap(gap.cause)),
+        Event::Note(_, Note::Payload { value, .. }) => Some(CallMark::Payload(value)),
+        Event::Note(_, Note::Frequency(ratio)) => {
+            Some(CallMark::Frequency(ratio, session.streams()[stretch.stream].cpu))
+        }
+        _ => None,
+    }
+}
+
+/// The kind of an event that is only a pattern for others.
+const NOTHING: CallEventKind = CallEventKind::Leave(End::Cut);
+
+/// Hands what a stack goes through in one stretch to its thread's clock.
+struct EventTeller<'r> {
+    session: &'r Session,
+    task: Task,
+    clock: &'r mut ThreadClock,
+    dated: &'r mut Vec<CallEvent>,
+    /// The counts at the start of the stretch, and at the latest edge.
+    start: CallEvent,
+    now: CallEvent,
+}
+
+impl EventTeller<'_> {
+    #[inline(always)]
+    fn tell(&mut self, kind: CallEventKind) {
+        self.clock.add(CallEvent { kind, ..self.now }, self.dated);
+    }
+
+    fn mark(&mut self, mark: CallMark) {
+        self.tell(CallEventKind::Mark(mark));
+    }
+}
+
+impl StackObserver for EventTeller<'_> {
+    #[inline(always)]
+    fn reach(&mut self, _: &CallStack, edge: &FunctionEdge) {
+        self.now.counts.instructions = self.start.counts.instructions + u64::from(edge.instructions);
+        self.now.counts.branches = self.start.counts.branches + u64::from(edge.branches);
+        self.now.branch = self.start.branch + u64::from(edge.branches);
     }
 
     #[inline(always)]
-    fn step(&mut self, track: usize, now: RunCounts, cue: &StackEvent<'a>, resolver: &mut Resolver<'a>) {
-        let (TrackState { nest, clock, counts, moment, .. }, dated) = (&mut self.threads[track], &mut self.dated);
-        let (branch, moment) = (self.branches, *moment);
-        let tell = &mut |act| clock.add(CallEvent { track, time: 0, counts: now, branch, moment, act }, dated);
-        match *cue {
-            StackEvent::Call(back, callee) => nest.call(back, callee, tell),
-            StackEvent::Return { to, .. } if nest.return_to(to, tell) => {}
-            StackEvent::Return { from, to, task } => {
-                nest.apply(StackOp::Return { from, to, task }, to, task, resolver, tell)
-            }
-            StackEvent::Move(next, to, task) => {
-                nest.apply(next, to, task, resolver, tell);
-                clock.is_paused |= to == Address::NONE && next != StackOp::TransactionBegin;
-                if matches!(next, StackOp::Gap { .. }) {
-                    clock.skip_gap(now.instructions, dated);
-                }
-            }
-            StackEvent::Jump(target) => nest.jump(target, tell),
-            StackEvent::Here(at, task) => {
-                if nest.is_unknown() {
-                    nest.settle(None, at, task, resolver, tell);
-                }
-                clock.is_paused = false;
-            }
-            StackEvent::Clock(time, is_of_next) => clock.read(time.0, now.instructions + u64::from(is_of_next), dated),
-            StackEvent::Cycles(count) => counts.cycles = counts.cycles.wrapping_add(count),
-            StackEvent::Untraced => clock.is_paused = true,
-            StackEvent::Mark(mark) => tell(CallEventKind::Mark(mark)),
-            StackEvent::Thread(..)
-            | StackEvent::Switch(..)
-            | StackEvent::Exit(_)
-            | StackEvent::Preempted
-            | StackEvent::End => {}
-        }
+    fn enter(&mut self, function: FunctionId, start: Start, address: Address) {
+        self.tell(CallEventKind::Enter(Callee::new(self.session, function, self.task, address), start));
     }
 
-    pub fn finish(&mut self) {
-        for (track, TrackState { nest, clock, counts, moment, .. }) in self.threads.iter_mut().enumerate() {
-            let happening =
-                |act| CallEvent { track, time: 0, counts: *counts, branch: self.branches, moment: *moment, act };
-            nest.close(0, End::Cut, &mut |act| clock.add(happening(act), &mut self.dated));
-            clock.run_on(counts.instructions, &mut self.dated);
-        }
+    #[inline(always)]
+    fn leave(&mut self, end: End) {
+        self.tell(CallEventKind::Leave(end));
     }
 
-    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[CallEvent<'a>])) {
-        watch(&self.tracks, &self.dated);
-        self.dated.clear();
+    fn interrupt(&mut self, begins: bool) {
+        self.tell(if begins { CallEventKind::Interrupted } else { CallEventKind::Waited(Wait::Interrupt, 0) });
+    }
+
+    fn stray_return(&mut self, to: Address) {
+        self.mark(CallMark::StrayReturn(to));
     }
 }

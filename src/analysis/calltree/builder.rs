@@ -1,215 +1,150 @@
-//! Follows the crossings of a slice up and down one worker's tree.
+//! Follows the edges of a slice up and down one worker's tree.
 
-use std::ops::Range;
+use rustc_hash::FxHashMap;
+use unspool_flow::Address;
 
-use unspool_flow::{Event, Note, Step};
-
-use super::WHOLE_STACKS;
 use super::interpolate::TimeInterpolator;
 use super::tree::WorkerTree;
 use super::weights::NodeWeights;
-use crate::analysis::functions::edges::{BranchKind, FunctionEdge, FunctionEdges, StretchEdges};
+use crate::analysis::functions::{BlockFacts, FunctionEdge, FunctionEdges, FunctionId};
 use crate::analysis::group::GroupSorter;
-use crate::analysis::stack::CallStack;
-use crate::analysis::stack::ops::StackOp;
-use crate::analysis::{Filter, Function, Grouping, Resolver, Stamp};
-use crate::decode::{Session, Slice, Stretch, Task};
-use crate::recording::SidebandIndex;
-use crate::synth::threads::{Owner, Threads};
+use crate::analysis::stack::{CallStack, End, StackContext, StackObserver, Stacks, Start};
+use crate::analysis::{Filter, Grouping, ThreadKey};
+use crate::decode::{Session, Slice};
 
-/// A stack deeper than this may have lost its outermost frames, so only its innermost function is kept.
-const DEEPEST_KNOWN: usize = 2 * WHOLE_STACKS;
-const NO_FUNCTION: u32 = u32::MAX;
+/// The root, and then the node of each activation of a thread. Empty if it has to be worked out again from the stack.
+type TreePath = Vec<u32>;
 
-/// The nodes of the running thread's stack.
-#[derive(Default)]
-struct Position {
-    root: u32,
-    /// One for each frame of the stack, unless `is_stale`, with its function if that is the frame's own node.
-    callers: Vec<(u32, u32)>,
-    is_stale: bool,
-    /// [`NO_FUNCTION`] if `node` has to be looked up.
-    function: u32,
-    node: u32,
-}
-
+/// Builds one worker's tree.
 pub struct CallTreeBuilder<'a> {
     session: &'a Session,
     sorter: GroupSorter<'a>,
-    resolver: Resolver<'a>,
-    ledger: NodeWeights<'a>,
-    /// Whose stretch is being followed.
-    task: Task,
-    at: Position,
+    context: StackContext<'a>,
+    weights: NodeWeights<'a>,
 }
 
 impl<'a> CallTreeBuilder<'a> {
     pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping, depth: usize) -> CallTreeBuilder<'a> {
-        let (sorter, resolver) = (GroupSorter::new(session, filter, grouping), Resolver::new(session));
-        let (ledger, task) = (NodeWeights::new(session, depth), Task::new(None, SidebandIndex(0)));
-        CallTreeBuilder { session, sorter, resolver, ledger, task, at: Position::default() }
+        let (sorter, context) = (GroupSorter::new(session, filter, grouping), StackContext::new(session));
+        CallTreeBuilder { session, sorter, context, weights: NodeWeights::new(session, depth) }
     }
 
-    /// `threads` are as they were before the slice.
-    pub fn climb(
-        &mut self,
-        slice: &Slice,
-        crossings: &FunctionEdges<'_>,
-        mut threads: Threads,
-        spreads: &mut TimeInterpolator,
-    ) {
-        crossings.functions()[self.ledger.functions()..].iter().for_each(|function| self.ledger.introduce(*function));
-        let mut stack = None;
+    pub fn context(&mut self) -> &mut StackContext<'a> {
+        &mut self.context
+    }
+
+    /// `stacks` are as they were before the slice.
+    pub fn add(&mut self, slice: &Slice, edges: &FunctionEdges<'_>, mut stacks: Stacks, times: &mut TimeInterpolator) {
+        let mut paths = FxHashMap::<ThreadKey, TreePath>::default();
+        let mut current = None;
         for (index, stretch) in slice.stretches().enumerate() {
-            if self.sorter.turns_to(&stretch) || stack.is_none() {
-                let owner = Owner::of(&Stamp::of_task(self.session, stretch.stream, stretch.task));
-                stack = Some(&mut threads.get(owner).stack);
-                self.at.root = self.sorter.group().map_or(0, |group| self.ledger.tree.root(group));
-                self.task = stretch.task;
-                self.lose_position();
+            if self.sorter.turns_to(&stretch) || current.is_none() {
+                let thread = ThreadKey::of_stretch(self.session, &stretch);
+                let root = self.sorter.group().map_or(0, |group| self.weights.tree.root(group));
+                let path = paths.entry(thread).or_default();
+                if path.first() != Some(&root) {
+                    path.clear();
+                }
+                current = Some((stacks.of(thread, &mut self.context), path, root));
             }
-            let Some(stack) = stack.as_deref_mut() else { continue };
-            // A branch that an exception pre-empted is told just before its own instruction.
-            let is_early =
-                stretch.starts_at_exit() && matches!(stretch.event, Some(Event::Note(_, Note::Preempted(_))));
-            if !is_early {
-                self.follow_event(&stretch, stack);
+            let Some(((stack, rules), path, root)) = &mut current else { continue };
+            let edges = edges.of(index);
+            if !self.sorter.admits(&stretch) {
+                stack.follow_stretch(&stretch, edges, rules, &mut ());
+                path.clear();
+                continue;
             }
-            if stretch.instructions != 0 && self.sorter.admits(&stretch) {
-                self.ledger.turn_to(&stretch, spreads);
-                self.count(&stretch, crossings.route(index), stack);
-            } else if stretch.instructions != 0 {
-                self.lose_position();
-                crossings.route(index).crossings.iter().for_each(|crossing| self.cross(&stretch, crossing, stack));
+            let adder = &mut WeightAdder { weights: &mut self.weights, path, root: *root, code: edges.start, done: 0 };
+            stack.follow_event(&stretch, rules, adder);
+            if stretch.instructions == 0 {
+                continue;
             }
-            if is_early {
-                self.follow_event(&stretch, stack);
+            adder.weights.turn_to(&stretch, times);
+            stack.arrive(&stretch, edges.start, rules, adder);
+            stack.follow(&stretch, edges.edges, rules, adder);
+            // A call counts with the last instruction of the first block, which the next stretch may have.
+            let next_step = edges.edges.last().map_or(0, |edge| edge.index as usize + 1);
+            let is_whole = adder.code.straddles() || next_step < stretch.exits().len();
+            if stretch.instructions != u64::from(adder.done) {
+                adder.add(stack, stretch.instructions as u32, adder.code.enters() && is_whole);
             }
         }
-        self.ledger.balance();
+        self.weights.balance();
     }
 
     pub fn finish(self) -> WorkerTree<'a> {
-        self.ledger.finish()
+        self.weights.finish()
     }
+}
 
-    #[inline]
-    fn follow_event(&mut self, stretch: &Stretch<'_>, stack: &mut CallStack) {
-        if let Some(next) = StackOp::of_event(stretch, &mut self.resolver) {
-            stack.apply(next, &mut self.resolver);
-            self.lose_position();
-        }
-    }
+/// Gives the instructions of one stretch to the nodes of their stacks.
+struct WeightAdder<'r, 'a> {
+    weights: &'r mut NodeWeights<'a>,
+    path: &'r mut TreePath,
+    root: u32,
+    /// The code that has run since the last edge, and the instructions before that.
+    code: BlockFacts,
+    done: u32,
+}
 
-    fn lose_position(&mut self) {
-        (self.at.is_stale, self.at.function) = (true, NO_FUNCTION);
-    }
-
-    #[inline]
-    fn count(&mut self, stretch: &Stretch<'_>, route: StretchEdges<'_>, stack: &mut CallStack) {
-        let (mut leg, mut done) = (route.start, 0);
-        for crossing in route.crossings {
-            let instructions = crossing.instructions - std::mem::replace(&mut done, crossing.instructions);
-            if crossing.source.straddles() {
-                let step = stretch.exits()[crossing.index as usize];
-                let size = self.session.graphs.node(step.site()).shape().instructions();
-                let own = instructions.min(size.into());
-                self.count_leg(leg.function, (instructions - own).into(), leg.enters().into(), stack);
-                self.count_singly(step, size - own as u8..size, stack);
-            } else {
-                self.enter(leg.function, stack);
-                self.ledger.add(
-                    self.at.node,
-                    instructions.into(),
-                    i64::from(leg.enters()) - i64::from(crossing.source.loops()),
-                );
-            }
-            self.cross(stretch, crossing, stack);
-            leg = crossing.next;
-        }
-        // A call counts with the last instruction of the first block, which the next stretch may have.
-        let first = route.crossings.last().map_or(0, |crossing| crossing.index as usize + 1);
-        let enters = leg.enters() && stretch.exits().get(first).is_some_and(|step| step.as_filler().is_none());
-        let instructions = stretch.instructions - u64::from(done) - u64::from(route.straddling_tail);
-        self.count_leg(leg.function, instructions, enters.into(), stack);
-        if route.straddling_tail != 0 {
-            self.count_singly(stretch.steps_on()[stretch.exits().len()], 0..route.straddling_tail, stack);
-        }
-    }
-
+impl WeightAdder<'_, '_> {
+    /// Adds the instructions up to `end`, and returns the node of the running function.
     #[inline(always)]
-    fn count_leg(&mut self, function: u32, instructions: u64, calls: i64, stack: &CallStack) {
-        if instructions != 0 {
-            self.enter(function, stack);
-            self.ledger.add(self.at.node, instructions, calls);
+    fn add(&mut self, stack: &CallStack, end: u32, is_call: bool) -> u32 {
+        if self.path.is_empty() {
+            self.find_path(stack);
         }
+        let running = self.path[self.path.len() - 1];
+        // A part or a stub hangs from the function that runs it.
+        let node = if self.code.function() == stack.running() { running } else { self.child(self.code.function()) };
+        self.weights.add(node, (end - std::mem::replace(&mut self.done, end)).into(), is_call.into());
+        running
     }
 
-    #[cold]
-    fn count_singly(&mut self, step: Step, which: Range<u8>, stack: &CallStack) {
-        let parent = self.parent(stack);
-        (self.at.node, self.at.function) = (self.ledger.add_singly(parent, step, which), NO_FUNCTION);
-    }
-
-    /// Makes `function` the innermost of the stack.
+    /// The node of a callee of the innermost activation, or of the deepest that the tree keeps.
     #[inline(always)]
-    fn enter(&mut self, function: u32, stack: &CallStack) {
-        if function != self.at.function {
-            let parent = self.parent(stack);
-            (self.at.function, self.at.node) = (function, self.ledger.node(parent, function));
-        }
-    }
-
-    /// The node from which the innermost function hangs.
-    #[inline(always)]
-    fn parent(&mut self, stack: &CallStack) -> u32 {
-        let depth = stack.depth();
-        if depth <= DEEPEST_KNOWN && (self.at.is_stale || self.at.callers.len() != depth) {
-            self.find_callers(stack);
-        }
-        match depth.min(self.ledger.tree.depth).checked_sub(1) {
-            Some(deepest) if depth <= DEEPEST_KNOWN => self.at.callers[deepest].0,
-            _ => self.at.root,
-        }
+    fn child(&mut self, function: FunctionId) -> u32 {
+        let nodes = &self.path;
+        self.weights.node(nodes[(nodes.len() - 1).min(self.weights.tree.depth)], function.index() as u32)
     }
 
     #[inline(never)]
-    fn find_callers(&mut self, stack: &CallStack) {
-        let mut node = self.at.root;
-        self.at.callers.clear();
-        for site in stack.sites() {
-            if self.at.callers.len() < self.ledger.tree.depth {
-                let label = self.ledger.tree.functions.number(Function::of(&self.resolver.resolve(self.task, site)));
-                node = self.ledger.tree.child(node, label);
-            }
-            self.at.callers.push((node, NO_FUNCTION));
+    fn find_path(&mut self, stack: &CallStack) {
+        let functions: Vec<_> = stack.functions().collect();
+        self.path.push(self.root);
+        for function in functions.into_iter().rev() {
+            let node = self.child(function);
+            self.path.push(node);
         }
-        self.at.is_stale = false;
+    }
+}
+
+impl StackObserver for WeightAdder<'_, '_> {
+    #[inline(always)]
+    fn reach(&mut self, stack: &CallStack, edge: &FunctionEdge) {
+        let running = self.add(stack, edge.instructions, self.code.enters());
+        // The entry that it leads to is about to count as a call.
+        if edge.source.loops() {
+            let node = if edge.next.function() == stack.running() { running } else { self.child(edge.next.function()) };
+            self.weights.add(node, 0, -1);
+        }
+        self.code = edge.next;
     }
 
     #[inline(always)]
-    fn cross(&mut self, stretch: &Stretch<'_>, crossing: &FunctionEdge, stack: &mut CallStack) {
-        match crossing.way() {
-            BranchKind::Call => {
-                let function = if stack.depth() < self.ledger.tree.depth { self.at.function } else { NO_FUNCTION };
-                if !self.at.is_stale {
-                    self.at.callers.push((self.at.node, function));
-                }
-                self.at.is_stale |= stack.depth() > DEEPEST_KNOWN;
-                self.at.function = NO_FUNCTION;
-                stack.call(crossing.at);
-            }
-            BranchKind::Return if stack.return_to(crossing.to) => {
-                let caller = self.at.callers.pop().filter(|_| !self.at.is_stale);
-                (self.at.node, self.at.function) = caller.unwrap_or((0, NO_FUNCTION));
-            }
-            BranchKind::Jump | BranchKind::Onward => {}
-            BranchKind::Return | BranchKind::Other => {
-                if let Some(next) = crossing.as_move(stretch, &mut self.resolver) {
-                    stack.apply(next, &mut self.resolver);
-                    self.lose_position();
-                }
-            }
+    fn enter(&mut self, function: FunctionId, _: Start, _: Address) {
+        if !self.path.is_empty() {
+            let node = self.child(function);
+            self.path.push(node);
         }
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, _: End) {
+        self.path.pop();
+    }
+
+    fn doubt_changed(&mut self) {
+        self.path.clear();
     }
 }

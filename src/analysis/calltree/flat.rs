@@ -1,16 +1,18 @@
-//! Counts functions without their callers, from outlines.
+//! Counts functions without their callers, from flat paths.
 
 use std::convert::Infallible;
 use std::ops::Range;
 
 use unspool_flow::Step;
 
+use super::flat_path::{FlatPath, FunctionCount};
 use super::interpolate::{TICKS, TimeInterpolator};
 use super::tree::WorkerTree;
 use super::weights::NodeWeights;
+use crate::analysis::functions::FactReader;
 use crate::analysis::group::GroupSorter;
-use crate::analysis::{Filter, Function, Group, Grouping};
-use crate::decode::{FunctionCount, InOrder, Request, Selection, Session, Stretch};
+use crate::analysis::{Filter, Group, Grouping};
+use crate::decode::{InOrder, Request, Selection, Session, Stretch};
 
 /// Returns the tree of each worker.
 pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> Vec<WorkerTree<'a>> {
@@ -20,24 +22,24 @@ pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> V
     let carried = InOrder::new(TimeInterpolator::new(session));
     let new_worker =
         || (FlatCounter::new(session), GroupSorter::new(session, filter, grouping), TimeInterpolator::new(session));
-    let Ok(workers) = session.for_each_outline(&request, new_worker, |(adder, sorter, spreads), slice| {
-        spreads.read(slice);
-        carried.take(slice.number, |earlier| spreads.follow(earlier));
-        adder.meet_new_functions();
+    let Ok(workers) = session.merge::<FlatPath<'_>, _, _>(&request, new_worker, |(counter, sorter, times), slice| {
+        times.read(slice);
+        carried.take(slice.number, |earlier| times.follow(earlier));
+        counter.sums.resize(session.facts.functions(), FunctionSum::default());
         for stretch in slice.stretches() {
             if sorter.turns_to(&stretch) {
-                sorter.group().into_iter().for_each(|group| adder.turn_to(group));
+                sorter.group().into_iter().for_each(|group| counter.turn_to(group));
             }
             if stretch.instructions != 0 && sorter.admits(&stretch) {
-                adder.ledger.turn_to(&stretch, spreads);
-                adder.add(&stretch);
+                counter.weights.turn_to(&stretch, times);
+                counter.add(&stretch);
             }
         }
-        adder.post();
-        adder.ledger.balance();
+        counter.post();
+        counter.weights.balance();
         Ok::<(), Infallible>(())
     });
-    workers.into_iter().map(|(adder, ..)| adder.ledger.finish()).collect()
+    workers.into_iter().map(|(counter, ..)| counter.weights.finish()).collect()
 }
 
 /// What a function has run since it was last posted, which is within one slice.
@@ -54,9 +56,10 @@ impl FunctionSum {
     const HIGHEST_RATE: u64 = u32::MAX as u64;
 }
 
+/// One worker's sums by function.
 struct FlatCounter<'a> {
-    session: &'a Session,
-    ledger: NodeWeights<'a>,
+    facts: FactReader<'a>,
+    weights: NodeWeights<'a>,
     /// That of the current group. Without callers a tree is never cut, so nodes keep their numbers.
     root: u32,
     /// By function.
@@ -66,18 +69,17 @@ struct FlatCounter<'a> {
 
 impl<'a> FlatCounter<'a> {
     fn new(session: &'a Session) -> FlatCounter<'a> {
-        FlatCounter { session, ledger: NodeWeights::new(session, 0), root: 0, sums: Vec::new(), unposted: Vec::new() }
-    }
-
-    fn meet_new_functions(&mut self) {
-        for (dso, symbol) in self.session.legs.functions_from(self.sums.len()) {
-            self.ledger.introduce(Function { dso: Some(dso), symbol });
-            self.sums.push(FunctionSum::default());
+        FlatCounter {
+            facts: FactReader::new(session),
+            weights: NodeWeights::new(session, 0),
+            root: 0,
+            sums: Vec::new(),
+            unposted: Vec::new(),
         }
     }
 
     fn turn_to(&mut self, group: Group<'a>) {
-        let root = self.ledger.tree.root(group);
+        let root = self.weights.tree.root(group);
         if root != self.root {
             self.post();
             self.root = root;
@@ -87,8 +89,8 @@ impl<'a> FlatCounter<'a> {
     fn post(&mut self) {
         for function in self.unposted.drain(..) {
             let (sum, node) =
-                (std::mem::take(&mut self.sums[function as usize]), self.ledger.node(self.root, function));
-            let node = &mut self.ledger.tree.nodes[node as usize];
+                (std::mem::take(&mut self.sums[function as usize]), self.weights.node(self.root, function));
+            let node = &mut self.weights.tree.nodes[node as usize];
             node.instructions += sum.counts.rem_euclid(FunctionSum::CALL) as u64;
             node.calls += sum.counts.div_euclid(FunctionSum::CALL);
             node.spread[TICKS] = node.spread[TICKS].saturating_add(sum.ticks);
@@ -101,15 +103,15 @@ impl<'a> FlatCounter<'a> {
         if let Some(&begun) = stretch.starts_at_exit().then(|| exits.split_off_first()).flatten() {
             left -= self.add_one(begun, |size| size - 1..size);
         }
-        let rate = self.ledger.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE);
+        let rate = self.weights.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE);
         loop {
             if let Some(rate) = rate {
-                left -= add_legs(&mut self.sums, &mut self.unposted, &mut exits, rate);
+                left -= add_counts(&mut self.sums, &mut self.unposted, &mut exits, rate);
             }
             let Some(&step) = exits.split_off_first() else { break };
             left -= self.add_one(step, |size| 0..size);
         }
-        // The stretch may end just before the last instruction of one more block, which is then a leg by itself.
+        // The stretch may end just before the last instruction of one more block, which is then a count by itself.
         if let Some(&step) = stretch.steps_on().get(stretch.exits().len()).filter(|_| left != 0) {
             self.add_one(step, |_| 0..left as u32);
         }
@@ -118,21 +120,36 @@ impl<'a> FlatCounter<'a> {
     /// Adds those of a step's instructions that `which` picks by their number, and returns how many those are.
     #[inline(always)]
     fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
-        let Some(leg) = FunctionCount::of(step) else {
-            let which = which(self.session.graphs.node(step.site()).shape().instructions().into());
-            self.ledger.add_singly(self.root, step, which.start as u8..which.end as u8);
+        let Some(count) = FunctionCount::of(step) else {
+            let which = which(self.facts.block(step).instructions().into());
+            self.add_singly(step, which.clone());
             return which.len() as u64;
         };
-        let (which, node) = (which(leg.instructions()), self.ledger.node(self.root, leg.function()));
-        let calls = if which.end == leg.instructions() { leg.calls() } else { 0 };
-        self.ledger.add(node, which.len() as u64, calls.into());
+        let (which, node) = (which(count.instructions()), self.weights.node(self.root, count.function()));
+        let calls = if which.end == count.instructions() { count.calls() } else { 0 };
+        self.weights.add(node, which.len() as u64, calls.into());
         which.len() as u64
+    }
+
+    /// Adds some instructions of a step, each to its own function.
+    #[cold]
+    fn add_singly(&mut self, step: Step, which: Range<u32>) {
+        let (session, facts) = (self.facts.session, self.facts.block(step));
+        let instructions = (0..which.end).zip(self.facts.instructions(step.site())).skip(which.start as usize);
+        for (index, (_, function, enters)) in instructions {
+            let node = self.weights.node(self.root, function.index() as u32);
+            self.weights.add(node, 1, enters.into());
+            if facts.loops() && step.taken() && index + 1 == u32::from(facts.instructions()) {
+                let node = self.weights.node(self.root, function.whole(session).index() as u32);
+                self.weights.add(node, 0, -1);
+            }
+        }
     }
 }
 
-/// Takes the legs at the start of `steps`, and returns how many instructions they have.
+/// Takes the counts at the start of `steps`, and returns how many instructions they have.
 #[inline(never)]
-fn add_legs(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
+fn add_counts(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
     let (mut rest, mut total) = (*steps, 0);
     let mut add = |function: u32, instructions: u32, calls: i32| {
         let (sum, instructions) = (&mut sums[function as usize], u64::from(instructions));
@@ -151,9 +168,9 @@ fn add_legs(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[Ste
         rest = later;
     }
     while let [step, later @ ..] = rest
-        && let Some(leg) = FunctionCount::of(*step)
+        && let Some(count) = FunctionCount::of(*step)
     {
-        add(leg.function(), leg.instructions(), leg.calls());
+        add(count.function(), count.instructions(), count.calls());
         rest = later;
     }
     *steps = rest;

@@ -5,6 +5,7 @@
 
 pub mod builder;
 mod flat;
+mod flat_path;
 pub mod interpolate;
 mod tree;
 pub mod weights;
@@ -16,15 +17,15 @@ use std::ops::AddAssign;
 use self::builder::CallTreeBuilder;
 use self::interpolate::TimeInterpolator;
 use self::tree::WorkerTree;
+use super::stack::{Stacks, StacksDigest};
 use super::{Filter, Function, FunctionEdges, Group, Grouping};
 use crate::decode::{InOrder, Request, Session, Slice};
-use crate::synth::threads::{Digest, Threads};
-use crate::synth::{Itrace, Synth};
 
 pub const MOST_STACKS: usize = 4 << 20;
 /// The most callers that a stack can keep.
 pub const WHOLE_STACKS: usize = 1024;
 
+/// What a stack or a function has cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     pub instructions: u64,
@@ -55,6 +56,7 @@ pub struct CallNode {
     pub own: Weight,
 }
 
+/// Every distinct stack that ran.
 #[derive(Debug, Default)]
 pub struct CallTree {
     /// Depth first, with the callees of each node in order of function.
@@ -65,11 +67,11 @@ pub struct CallTree {
 
 /// Work that shares the tree's pass over the trace.
 pub trait SliceVisitor: Send {
-    fn ride(&mut self, slice: &Slice, crossings: &FunctionEdges<'_>);
+    fn visit(&mut self, slice: &Slice, edges: &FunctionEdges<'_>);
 }
 
 impl SliceVisitor for () {
-    fn ride(&mut self, _: &Slice, _: &FunctionEdges<'_>) {}
+    fn visit(&mut self, _: &Slice, _: &FunctionEdges<'_>) {}
 }
 
 impl CallTree {
@@ -87,45 +89,41 @@ impl CallTree {
     ) -> BTreeMap<Group<'a>, CallTree> {
         match depth {
             0 => CallTree::join(session, filter, flat::count(session, filter, grouping), 0),
-            _ => CallTree::with_riders(session, filter, grouping, depth, || ()).0(),
+            _ => CallTree::with_visitors(session, filter, grouping, depth, || ()).0(),
         }
     }
 
-    /// Also shows every slice to each worker's rider. Returns what joins the workers' trees, and the riders.
-    pub fn with_riders<'a, R: SliceVisitor>(
+    /// Also shows every slice to each worker's visitor. Returns what joins the workers' trees, and the visitors.
+    pub fn with_visitors<'a, R: SliceVisitor>(
         session: &'a Session,
         filter: &Filter,
         grouping: Grouping,
         depth: usize,
-        new_rider: impl Fn() -> R + Sync,
+        new_visitor: impl Fn() -> R + Sync,
     ) -> (impl FnOnce() -> BTreeMap<Group<'a>, CallTree>, Vec<R>) {
         let depth = depth.min(WHOLE_STACKS);
-        let synth = Synth::new(session, Itrace { call_depth: true, ..Itrace::default() });
         // A thread's stack is built on every CPU and from the start, so nothing is skipped.
         let request = Request { detail: TimeInterpolator::detail(session), ..Request::default() };
-        let carried = InOrder::new((Threads::default(), TimeInterpolator::new(session)));
+        let carried = InOrder::new((Stacks::default(), TimeInterpolator::new(session)));
         let new_worker = || {
-            (
-                CallTreeBuilder::new(session, filter, grouping, depth),
-                synth.scratch(),
-                TimeInterpolator::new(session),
-                new_rider(),
-            )
+            let builder = CallTreeBuilder::new(session, filter, grouping, depth);
+            (builder, FunctionEdges::new(session), TimeInterpolator::new(session), new_visitor())
         };
-        let Ok(workers) = session.for_each_slice(&request, new_worker, |(climber, scratch, spreads, rider), slice| {
-            let digest = Digest::of(&synth, slice, scratch);
-            spreads.read(slice);
-            let threads = carried.take(slice.number, |(threads, earlier)| {
-                spreads.follow(earlier);
-                threads.advance(digest, 0, &mut scratch.resolver)
+        let Ok(workers) = session.for_each_slice(&request, new_worker, |(builder, edges, times, visitor), slice| {
+            edges.read(slice);
+            times.read(slice);
+            let digest = StacksDigest::of(session, slice, edges);
+            let stacks = carried.take(slice.number, |(stacks, earlier)| {
+                times.follow(earlier);
+                stacks.advance(digest, builder.context())
             });
-            climber.climb(slice, &scratch.crossings, threads, spreads);
-            rider.ride(slice, &scratch.crossings);
+            builder.add(slice, edges, stacks, times);
+            visitor.visit(slice, edges);
             Ok::<(), Infallible>(())
         });
-        let (trees, riders): (Vec<_>, _) =
-            workers.into_iter().map(|(climber, .., rider)| (climber.finish(), rider)).unzip();
-        (move || CallTree::join(session, filter, trees, depth), riders)
+        let (trees, visitors): (Vec<_>, _) =
+            workers.into_iter().map(|(builder, .., visitor)| (builder.finish(), visitor)).unzip();
+        (move || CallTree::join(session, filter, trees, depth), visitors)
     }
 
     fn join<'a>(

@@ -12,10 +12,11 @@ use crate::decode::Session;
 /// The parent of a group's root.
 const NO_NODE: u32 = u32::MAX;
 
+/// One stack of one worker.
 #[derive(Clone, Copy, Default)]
 pub struct TreeNode {
     pub parent: u32,
-    /// The number of its function or, in a root, of its group.
+    /// The index of its function or, in a root, of its group.
     pub label: u32,
     pub instructions: u64,
     /// A loop to the entry takes back the call that it is about to count.
@@ -24,12 +25,12 @@ pub struct TreeNode {
     pub spread: [u64; 2],
 }
 
+/// The stacks that one worker has met, under a root for each group.
 #[derive(Default)]
 pub struct WorkerTree<'a> {
     /// Parents come before their children.
     pub nodes: Vec<TreeNode>,
     children: FxHashMap<(u32, u32), u32>,
-    pub functions: Numbering<Function>,
     groups: Numbering<Group<'a>>,
     /// How many callers a stack keeps.
     pub depth: usize,
@@ -94,11 +95,8 @@ impl<'a> WorkerTree<'a> {
         if other.depth < self.depth {
             self.cut(other.depth);
         }
-        let functions: Vec<_> = other.functions.values.iter().map(|it| self.functions.number(*it)).collect();
         let groups: Vec<_> = other.groups.values.iter().map(|it| self.groups.number(*it)).collect();
-        self.absorb(&other.nodes, |node| {
-            (if node.parent == NO_NODE { &groups } else { &functions })[node.label as usize]
-        });
+        self.absorb(&other.nodes, |node| if node.parent == NO_NODE { groups[node.label as usize] } else { node.label });
         while self.is_too_big() {
             self.cut(self.depth / 2);
         }
@@ -106,8 +104,9 @@ impl<'a> WorkerTree<'a> {
     }
 
     /// `depth` is the one that was asked for.
-    pub fn publish(mut self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
-        let functions = std::mem::take(&mut self.functions.values);
+    pub fn publish(self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
+        let functions: Vec<_> =
+            (0..session.facts.functions()).map(|number| Function::numbered(session, number)).collect();
         let passes: Vec<_> = functions.iter().map(|it| filter.has_linked(session, &it.spot(session))).collect();
         let own = |node: &TreeNode| if passes[node.label as usize] { weight(session, node) } else { Weight::default() };
 

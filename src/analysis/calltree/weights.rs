@@ -1,16 +1,13 @@
 //! Adds instructions to the nodes of one worker's tree, with their share of time and cycles.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::Step;
 
 use super::interpolate::{CYCLES, LateRate, TICKS, TimeInterpolator};
 use super::tree::WorkerTree;
-use crate::analysis::{AddrLocation, Function};
-use crate::decode::{Session, Stretch, loops_to_entry};
-use crate::machine::Location;
+use crate::analysis::Function;
+use crate::decode::{Session, Stretch};
 
 /// Instructions by node whose rate a later slice will tell.
 struct Debt {
@@ -21,23 +18,24 @@ struct Debt {
 
 /// The node of a function under a parent.
 #[derive(Clone, Copy)]
-struct Recent {
+struct RecentNode {
     key: (u32, u32),
     node: u32,
 }
 
-impl Recent {
-    const NONE: Recent = Recent { key: (u32::MAX, u32::MAX), node: 0 };
+impl RecentNode {
+    const NONE: RecentNode = RecentNode { key: (u32::MAX, u32::MAX), node: 0 };
     const SLOTS: usize = 1 << 14;
 }
 
+/// One worker's tree, and the rates at which its instructions take time and cycles.
 pub struct NodeWeights<'a> {
     session: &'a Session,
+    /// How many of the session's functions have been asked for their names.
+    named: usize,
     pub tree: WorkerTree<'a>,
-    /// The tree's label for each of the caller's numbers for a function.
-    labels: Vec<u32>,
     /// Direct-mapped.
-    recent: Box<[Recent; Recent::SLOTS]>,
+    recent: Box<[RecentNode; RecentNode::SLOTS]>,
     rates: [u64; 2],
     /// For each rate that is late, an index into `debts`.
     owed: [Option<usize>; 2],
@@ -47,49 +45,36 @@ pub struct NodeWeights<'a> {
 
 impl<'a> NodeWeights<'a> {
     pub fn new(session: &'a Session, depth: usize) -> NodeWeights<'a> {
-        let (labels, rates, owed, is_owing, debts) = Default::default();
         NodeWeights {
             session,
+            named: 0,
             tree: WorkerTree::new(depth),
-            labels,
-            recent: Box::new([Recent::NONE; _]),
-            rates,
-            owed,
-            is_owing,
-            debts,
+            recent: Box::new([RecentNode::NONE; _]),
+            rates: [0; 2],
+            owed: [None; 2],
+            is_owing: false,
+            debts: Vec::new(),
         }
-    }
-
-    /// How many functions have been [introduced](Self::introduce).
-    pub fn functions(&self) -> usize {
-        self.labels.len()
-    }
-
-    /// Gives a function the next of the caller's numbers.
-    pub fn introduce(&mut self, function: Function) {
-        // Every output shows the names of the functions that ran, and here they are demangled in parallel.
-        function.name(self.session);
-        self.labels.push(self.tree.functions.number(function));
     }
 
     #[inline(always)]
     pub fn node(&mut self, parent: u32, function: u32) -> u32 {
         let slot = function.wrapping_add(parent.wrapping_mul(0x9e37_79b1) >> 16) as usize;
-        let recent = &mut self.recent[slot % Recent::SLOTS];
+        let recent = &mut self.recent[slot % RecentNode::SLOTS];
         if recent.key != (parent, function) {
-            *recent = Recent { key: (parent, function), node: self.tree.child(parent, self.labels[function as usize]) };
+            *recent = RecentNode { key: (parent, function), node: self.tree.child(parent, function) };
         }
         recent.node
     }
 
     /// What is added from now on ran in this stretch.
     #[inline]
-    pub fn turn_to(&mut self, stretch: &Stretch<'_>, spreads: &mut TimeInterpolator) {
-        let rates = spreads.rates(stretch);
+    pub fn turn_to(&mut self, stretch: &Stretch<'_>, times: &mut TimeInterpolator) {
+        let rates = times.rates(stretch);
         self.rates = rates.map(|rate| rate.unwrap_or(0));
         self.is_owing = rates.contains(&None);
         for kind in [TICKS, CYCLES] {
-            self.owed[kind] = rates[kind].is_none().then(|| self.debt(spreads.late(stretch.stream, kind), kind));
+            self.owed[kind] = rates[kind].is_none().then(|| self.debt(times.late(stretch.stream, kind), kind));
         }
     }
 
@@ -110,21 +95,6 @@ impl<'a> NodeWeights<'a> {
         if self.is_owing {
             self.owe(index, instructions);
         }
-    }
-
-    /// Adds some instructions of a step, each to its own function under `parent`. Returns the node of the last.
-    #[cold]
-    pub fn add_singly(&mut self, parent: u32, step: Step, which: Range<u8>) -> u32 {
-        let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
-        let mut node = parent;
-        for (distance, _) in block.instructions().take(which.end.into()).skip(which.start.into()) {
-            let spot = AddrLocation::at(self.session, Some(Location { offset: start.offset + distance, ..start }));
-            let label = self.tree.functions.number(Function::of(&spot));
-            node = self.tree.child(parent, label);
-            let loops = distance == block.last() && loops_to_entry(self.session, step, spot.symbol);
-            self.add(node, 1, i64::from(spot.is_entry()) - i64::from(loops));
-        }
-        node
     }
 
     #[inline(never)]
@@ -154,10 +124,15 @@ impl<'a> NodeWeights<'a> {
 
     /// Ends a slice. It may renumber the nodes.
     pub fn balance(&mut self) {
+        // Every output shows the names of the functions that ran, and here they are demangled in parallel.
+        let functions = self.session.facts.functions();
+        for number in std::mem::replace(&mut self.named, functions)..functions {
+            Function::numbered(self.session, number).name(self.session);
+        }
         self.settle_debts();
         while self.tree.is_too_big() {
             let numbers = self.tree.cut(self.tree.depth / 2);
-            self.recent.fill(Recent::NONE);
+            self.recent.fill(RecentNode::NONE);
             for debt in &mut self.debts {
                 for (node, instructions) in std::mem::take(&mut debt.instructions) {
                     *debt.instructions.entry(numbers[node as usize]).or_default() += instructions;

@@ -75,6 +75,7 @@ pub struct EdgeCounter<'a> {
     sorter: GroupSorter<'a>,
     resolver: Resolver<'a>,
     skips_returns: bool,
+    skips_preempted: bool,
     /// By edge.
     slots: Vec<EdgeSlot>,
     /// Those that have a slot.
@@ -89,12 +90,27 @@ impl<'a> EdgeCounter<'a> {
     pub fn new(session: &'a Session, filter: &Filter, grouping: Grouping) -> EdgeCounter<'a> {
         let (slots, holders, group, sums, others) = Default::default();
         let (sorter, resolver) = (GroupSorter::new(session, filter, grouping), Resolver::new(session));
-        EdgeCounter { session, sorter, resolver, skips_returns: false, slots, holders, group, sums, others }
+        EdgeCounter {
+            session,
+            sorter,
+            resolver,
+            skips_returns: false,
+            skips_preempted: false,
+            slots,
+            holders,
+            group,
+            sums,
+            others,
+        }
     }
 
     /// Counts returns as if they were not taken, which is much quicker where functions have many callers.
     pub fn without_returns(self) -> EdgeCounter<'a> {
         EdgeCounter { skips_returns: true, ..self }
+    }
+
+    pub fn without_preempted(self) -> EdgeCounter<'a> {
+        EdgeCounter { skips_preempted: true, ..self }
     }
 
     pub fn add<'s>(&mut self, stretches: impl Iterator<Item = Stretch<'s>>) {
@@ -154,6 +170,7 @@ impl<'a> EdgeCounter<'a> {
     fn add_event(&mut self, stretch: &Stretch<'_>) {
         let mut locate = |address| self.resolver.resolve(stretch.task, address).location;
         match stretch.event {
+            Some(Event::Note(_, Note::Preempted(_))) if self.skips_preempted => {}
             Some(Event::Branch(branch) | Event::Note(_, Note::Preempted(branch))) => {
                 let Branch { from, to, flags, .. } = *branch;
                 let modes = Flags::IN_TX | Flags::INTERRUPTS_OFF | Flags::INTERRUPTS_TOGGLED;

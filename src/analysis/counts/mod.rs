@@ -6,12 +6,12 @@ mod ranges;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use unspool_flow::{Block, Flags, Isa, Offset};
+use unspool_flow::{Block, Flags, Isa, Kind, Offset};
 
 pub use self::counter::EdgeCounter;
 use super::{AddrLocation, Filter, Group, Grouping};
 use crate::decode::{Request, Session};
-use crate::dso::Symbol;
+use crate::dso::{Dso, Role, Symbol};
 use crate::machine::{DsoId, Location};
 
 /// No block spans more bytes than this.
@@ -122,19 +122,27 @@ impl FileCounts {
         self.branches_from(offset..offset + 1).iter().filter(|it| it.is_ordinary()).map(|it| it.count).sum()
     }
 
-    /// How often a function of this file was entered, by whatever means. A loop back to its start does not count.
-    pub fn entries(&self, symbol: &Symbol) -> u64 {
+    /// How often a function of this file was called, by the rule in `functions/facts.rs`.
+    pub fn entries(&self, dso: &Dso, symbol: &Symbol) -> u64 {
         let start = symbol.start..symbol.start + 1;
         let ran: u64 = self.instructions(start.clone()).iter().map(|instruction| instruction.count).sum();
-        let loops = |branch: &&BranchCount| {
-            let is_inside = |(from, to): (Location, Location)| {
-                from.dso == to.dso && (symbol.start..symbol.end).contains(&from.offset)
-            };
-            branch.is_ordinary()
-                && !branch.flags.contains(Flags::CALL)
-                && branch.from.zip(branch.to).is_some_and(is_inside)
+        let is_inside = |offset| {
+            let source = dso.function_with_span(offset).0;
+            source.is_some_and(|source| dso.whole(source).unwrap_or(source).index == symbol.index)
         };
-        ran.saturating_sub(self.branches_to(start).iter().filter(loops).map(|branch| branch.count).sum())
+        let loops = |branch: &&BranchCount| {
+            let from = branch.from.filter(|from| branch.is_ordinary() && Some(from.dso) == branch.to.map(|to| to.dso));
+            from.is_some_and(|from| self.is_direct_jump(from.offset) && is_inside(from.offset))
+        };
+        let looped: u64 = self.branches_to(start).iter().filter(loops).map(|branch| branch.count).sum();
+        if dso.role(symbol) == Role::Function { ran.saturating_sub(looped) } else { 0 }
+    }
+
+    fn is_direct_jump(&self, offset: Offset) -> bool {
+        let reach = Offset(offset.0.saturating_sub(LONGEST_BLOCK))..offset + 1;
+        let mut blocks = within(&self.blocks, &reach, |it| Some(it.block.offset)).iter().map(|it| it.block);
+        blocks
+            .any(|block| block.offset + block.last() == offset && block.shape.is(Kind::Jump) && block.shape.is_direct())
     }
 }
 
@@ -151,12 +159,26 @@ impl EdgeCounts {
     }
 
     pub fn by_group<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> BTreeMap<Group<'a>, EdgeCounts> {
+        EdgeCounts::count(session, filter, || EdgeCounter::new(session, filter, grouping))
+    }
+
+    /// Has the branches that `summary` counts and `script` prints. There, a branch that an exception pre-empts is one
+    /// with the exception, while a profile needs both.
+    pub fn as_sampled<'a>(
+        session: &'a Session,
+        filter: &Filter,
+        grouping: Grouping,
+    ) -> BTreeMap<Group<'a>, EdgeCounts> {
+        EdgeCounts::count(session, filter, || EdgeCounter::new(session, filter, grouping).without_preempted())
+    }
+
+    fn count<'a>(
+        session: &'a Session,
+        filter: &Filter,
+        new_counter: impl Fn() -> EdgeCounter<'a> + Sync,
+    ) -> BTreeMap<Group<'a>, EdgeCounts> {
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
-        let counters = session.for_each_path(
-            &request,
-            || EdgeCounter::new(session, filter, grouping),
-            |counter, path| counter.add(path.stretches()),
-        );
+        let counters = session.for_each_path(&request, new_counter, |counter, path| counter.add(path.stretches()));
         EdgeCounts::gather(session, filter, counters)
     }
 

@@ -1,13 +1,17 @@
 //! Adds up a batch of steps, and notes the sum so far at each that crosses, with one addition a step.
 
-use unspool_flow::Step;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use unspool_flow::{Graphs, Step};
+
+use super::FactReader;
 
 /// Few enough that no field of a sum overflows: a step has at most 128 instructions.
 pub const BATCH: usize = 255;
 const TAKEN: u32 = 1 << 15;
 const CROSSES: u32 = 1 << 23;
-/// It carries into the upper half, where no field is.
-const UNSEEN: u32 = 1 << 31;
+/// It carries into the upper half of a sum, which so counts the edges that are known.
+const SEEN: u32 = 1 << 31;
 
 /// What a batch has up to and including one of its steps, and the index of that.
 #[derive(Clone, Copy)]
@@ -30,55 +34,54 @@ impl BatchSum {
     }
 }
 
+/// Picks the steps that cross out of a batch, by the word that the table of facts has for each edge.
 pub struct EdgeFilter {
-    /// What each edge adds. Its length is a power of two, so that a mask can stand in for a check of the index.
-    edges: Vec<u32>,
-    sifted: Box<[BatchSum; BATCH + 1]>,
+    crossing: Box<[BatchSum; BATCH + 1]>,
     count: usize,
 }
 
 impl EdgeFilter {
     pub fn new() -> EdgeFilter {
-        // Fillers have edge 0, and add nothing.
-        EdgeFilter { edges: vec![0], sifted: Box::new([BatchSum(0, 0); _]), count: 0 }
-    }
-
-    pub fn make_room(&mut self, edges: usize) {
-        self.edges.resize(edges.next_power_of_two(), UNSEEN);
+        EdgeFilter { crossing: Box::new([BatchSum(0, 0); _]), count: 0 }
     }
 
     /// The sums at the steps of the last batch that cross.
     #[inline]
-    pub fn sifted(&self) -> &[BatchSum] {
-        &self.sifted[..self.count]
+    pub fn crossing(&self) -> &[BatchSum] {
+        &self.crossing[..self.count]
     }
 
-    /// Returns the sum of all. `look` says how many instructions a new edge has, and whether it crosses.
+    /// Returns the sum of the whole batch.
     #[inline]
-    pub fn sift(&mut self, batch: &[Step], mut look: impl FnMut(Step) -> (u8, bool)) -> BatchSum {
-        let mut sum = add_up(&self.edges, batch, &mut self.sifted);
-        if sum >= UNSEEN.into() {
-            for &step in batch {
-                if self.edges[step.edge()] == UNSEEN {
-                    let (instructions, crosses) = look(step);
-                    self.edges[step.edge()] =
-                        u32::from(instructions) + u32::from(step.taken()) * TAKEN + u32::from(crosses) * CROSSES;
-                }
+    pub fn filter(&mut self, batch: &[Step], facts: &mut FactReader<'_>) -> BatchSum {
+        let edges = &*facts.session.facts.edges;
+        let mut sum = add_up(edges, batch, &mut self.crossing);
+        if sum / u64::from(SEEN) != batch.len() as u64 {
+            for &step in batch.iter().filter(|step| edges[step.edge()].load(Ordering::Relaxed) == 0) {
+                edges[step.edge()].store(word_of(step, facts), Ordering::Relaxed);
             }
-            sum = add_up(&self.edges, batch, &mut self.sifted);
+            sum = add_up(edges, batch, &mut self.crossing);
         }
-        self.count = (sum as u32 / CROSSES) as usize;
+        self.count = (sum as u32 % SEEN / CROSSES) as usize;
         BatchSum(sum as u32, 0)
     }
 }
 
 #[inline(never)]
-fn add_up(edges: &[u32], batch: &[Step], sifted: &mut [BatchSum; BATCH + 1]) -> u64 {
-    let Some(mask) = edges.len().checked_sub(1) else { return 0 };
+fn word_of(step: Step, facts: &mut FactReader<'_>) -> u32 {
+    if step.as_filler().is_some() {
+        return SEEN;
+    }
+    let instructions = u32::from(facts.block(step).instructions());
+    SEEN + instructions + u32::from(step.taken()) * TAKEN + u32::from(facts.crosses(step)) * CROSSES
+}
+
+#[inline(never)]
+fn add_up(edges: &[AtomicU32; Graphs::MOST_EDGES], batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
     let (mut sum, mut index) = (0u64, 0);
     let mut add = |step: &Step| {
-        let slot = &mut sifted[usize::from((sum / u64::from(CROSSES)) as u8)];
-        sum += u64::from(edges[step.edge_within(mask)]);
+        let slot = &mut crossing[usize::from((sum / u64::from(CROSSES)) as u8)];
+        sum += u64::from(edges[step.edge_within(Graphs::MOST_EDGES - 1)].load(Ordering::Relaxed));
         *slot = BatchSum(sum as u32, index);
         index += 1;
     };

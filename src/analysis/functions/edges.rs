@@ -1,97 +1,60 @@
 //! Picks out the few steps of a slice after which the function or the call stack may be another.
 //!
-//! Which steps those are cannot be predicted, so they are sifted out without a branch, by a word for each edge. What
-//! is known of their blocks is then fetched in a loop of its own, in which the cache misses overlap.
+//! Which steps those are cannot be predicted, so they are filtered out without a branch, by a word for each edge. The
+//! facts of their blocks are then fetched in a loop of its own, in which the cache misses overlap.
 
-use unspool_flow::{Address, Graphs, Step};
+use unspool_flow::{Address, Step};
 
 use super::edge_filter::{BATCH, BatchSum, EdgeFilter};
-use super::facts::{Blocks, Facts};
-pub use super::facts::{BranchKind, Traits};
-use crate::analysis::stack::ops::{StackOp, Taken};
-use crate::analysis::{AddrLocation, Function, Resolver};
+use super::facts::known;
+use super::{BlockFacts, BranchKind, FactReader, FunctionId};
 use crate::decode::{Session, Slice, Stretch};
 
+/// A place where the flow passes to another function, or does something to the stack.
 #[derive(Clone, Copy)]
 pub struct FunctionEdge {
-    /// For a call, where it is to return to. Otherwise the address of the step's last instruction.
+    /// For a call, where it is to return to. Otherwise the address of the last instruction before it.
     pub at: Address,
-    /// For a call, a return or a jump, where it leads.
     pub to: Address,
-    /// Those of the step.
-    pub source: Traits,
-    /// Those of the step after it. They mean nothing unless it has a target or the stretch goes on.
-    pub next: Traits,
-    /// The step's place among the exits of its stretch.
+    /// The code before it, and the code after it.
+    pub source: BlockFacts,
+    pub next: BlockFacts,
+    /// The place of its step among the exits of its stretch. A step can have several edges.
     pub index: u32,
-    /// How many of each the stretch has up to and including the step.
+    /// How many of each the stretch has before it, counting its own branch.
     pub instructions: u32,
     pub branches: u32,
 }
 
 impl FunctionEdge {
-    #[inline]
-    pub fn way(&self) -> BranchKind {
-        self.source.way
-    }
-
-    pub fn taken(&self, session: &Session, stretch: &Stretch<'_>) -> Option<Taken> {
-        let index = self.index as usize;
-        stretch.exits()[index].taken().then(|| Taken::of_step(stretch, index, &session.graphs))
-    }
-
-    #[inline(never)]
-    pub fn as_move(&self, stretch: &Stretch<'_>, resolver: &mut Resolver<'_>) -> Option<StackOp> {
-        self.taken(resolver.session, stretch)?.as_move(stretch.task, resolver)
-    }
-
-    /// `before` is what precedes the batch in the stretch.
     #[inline(always)]
-    fn new(
-        graphs: &Graphs,
-        [step, next]: [Step; 2],
-        [source, target]: [&Facts; 2],
-        sum: BatchSum,
-        before: Totals,
-    ) -> FunctionEdge {
-        FunctionEdge {
-            at: graphs.origin(step.site()) + source.offset.wrapping_add(source.traits.at.into()),
-            to: graphs.origin(next.site()) + target.offset,
-            source: source.traits,
-            next: target.traits,
-            index: before.steps + sum.index(),
-            instructions: before.instructions.wrapping_add(sum.instructions()),
-            branches: before.branches + sum.branches(),
-        }
-    }
-
-    /// Whether its way is what its block's branch usually does. A call to the next instruction only fetches its address.
-    #[inline(always)]
-    fn is_usual(&self, step: Step) -> bool {
-        step.taken() & (self.at != self.to) & self.source.leads_plainly_to(self.next)
+    pub fn kind(&self) -> BranchKind {
+        self.source.kind()
     }
 }
 
 /// The way of one stretch through functions.
+///
+/// A branch is an edge of the stretch that has the branch. Code that only runs on into another function has no edge if
+/// the stretch ends there, since an interrupt may come first.
 #[derive(Clone, Copy)]
 pub struct StretchEdges<'r> {
-    /// Those of its first step.
-    pub start: Traits,
-    pub crossings: &'r [FunctionEdge],
+    /// The code that it starts in. It means nothing for a stretch without instructions.
+    pub start: BlockFacts,
+    pub edges: &'r [FunctionEdge],
     /// How many of its exits are taken.
     pub branches: u32,
-    /// If it ends inside a step that straddles functions, how many of that step's instructions it has.
-    pub straddling_tail: u8,
 }
 
 impl StretchEdges<'_> {
-    /// The number of the function that the stretch is in after so many instructions.
-    pub fn function_after(&self, instructions: u64) -> u32 {
-        let passed = self.crossings.partition_point(|crossing| u64::from(crossing.instructions) <= instructions);
-        self.crossings[..passed].last().map_or(self.start, |crossing| crossing.next).function
+    /// The function that the stretch is in after so many instructions.
+    pub fn function_after(&self, instructions: u64) -> FunctionId {
+        let passed = self.edges.partition_point(|edge| u64::from(edge.instructions) <= instructions);
+        self.edges[..passed].last().map_or(self.start, |edge| edge.next).function()
     }
 }
 
+/// What a stretch has up to some point.
 #[derive(Clone, Copy)]
 struct Totals {
     steps: u32,
@@ -100,123 +63,178 @@ struct Totals {
     branches: u32,
 }
 
-/// One worker's. It numbers functions in its own way.
+impl Totals {
+    /// With `steps` as the index of the step that `sum` ends in.
+    #[inline(always)]
+    fn plus(self, sum: BatchSum) -> Totals {
+        Totals {
+            steps: self.steps + sum.index(),
+            instructions: self.instructions.wrapping_add(sum.instructions()),
+            branches: self.branches + sum.branches(),
+        }
+    }
+}
+
+/// The edges of the slice that one worker is on.
 pub struct FunctionEdges<'a> {
-    session: &'a Session,
-    blocks: Blocks<'a>,
-    sieve: EdgeFilter,
+    facts: FactReader<'a>,
+    filter: EdgeFilter,
     found: Vec<FunctionEdge>,
-    /// For each stretch of the slice, its route without crossings, and where those end.
-    routes: Vec<(StretchEdges<'static>, u32)>,
+    /// For each stretch, its start, its taken exits, and where its edges end.
+    stretches: Vec<(BlockFacts, u32, u32)>,
 }
 
 impl<'a> FunctionEdges<'a> {
     pub fn new(session: &'a Session) -> FunctionEdges<'a> {
-        FunctionEdges {
-            session,
-            blocks: Blocks::new(session),
-            sieve: EdgeFilter::new(),
-            found: Vec::new(),
-            routes: Vec::new(),
-        }
+        let (facts, filter) = (FactReader::new(session), EdgeFilter::new());
+        FunctionEdges { facts, filter, found: Vec::new(), stretches: Vec::new() }
     }
 
-    /// By number.
-    pub fn functions(&self) -> &[Function] {
-        &self.blocks.functions.values
-    }
-
-    /// The first instruction of a function or, for code without symbols, the start of its file.
+    /// Those of the slice's stretch with this index.
     #[inline]
-    pub fn entry(&self, function: u32) -> AddrLocation<'a> {
-        self.blocks.entries[function as usize]
-    }
-
-    /// That of the slice's stretch with this index.
-    #[inline]
-    pub fn route(&self, stretch: usize) -> StretchEdges<'_> {
-        let first = stretch.checked_sub(1).map_or(0, |before| self.routes[before].1);
-        let (route, end) = self.routes[stretch];
-        StretchEdges { crossings: &self.found[first as usize..end as usize], ..route }
+    pub fn of(&self, stretch: usize) -> StretchEdges<'_> {
+        let first = stretch.checked_sub(1).map_or(0, |before| self.stretches[before].2);
+        let (start, branches, end) = self.stretches[stretch];
+        StretchEdges { start, edges: &self.found[first as usize..end as usize], branches }
     }
 
     pub fn read(&mut self, slice: &Slice) {
-        let edges = self.session.graphs.edges();
-        self.sieve.make_room(edges);
-        self.blocks.make_room(edges);
         self.found.clear();
-        self.routes.clear();
+        self.stretches.clear();
         for stretch in slice.stretches() {
-            let route = self.follow(&stretch);
-            self.routes.push((route, self.found.len() as u32));
+            let (start, branches) = match stretch.instructions {
+                0 => (BlockFacts::at(FunctionId::NONE, false), 0),
+                _ => self.follow(&stretch),
+            };
+            self.stretches.push((start, branches, self.found.len() as u32));
         }
     }
 
     #[inline]
-    fn follow(&mut self, stretch: &Stretch<'_>) -> StretchEdges<'static> {
-        let mut route = StretchEdges { start: Traits::UNSEEN, crossings: &[], branches: 0, straddling_tail: 0 };
-        if stretch.instructions == 0 {
-            return route;
-        }
+    fn follow(&mut self, stretch: &Stretch<'_>) -> (BlockFacts, u32) {
         let steps = stretch.steps_on();
-        let size = |step: Step| u32::from(self.session.graphs.node(step.site()).shape().instructions());
-        let earlier = if stretch.starts_at_exit() { size(steps[0]) - 1 } else { 0 };
+        let mut start = self.facts.block(steps[0]);
+        let earlier = if stretch.starts_at_exit() { u32::from(start.instructions()) - 1 } else { 0 };
+        if start.straddles() && earlier != 0 {
+            let last = self.facts.instructions(steps[0].site()).last();
+            start = last.map_or(start, |(_, function, enters)| start.rest(function, enters));
+        }
         let mut done = Totals { steps: 0, instructions: earlier.wrapping_neg(), branches: 0 };
         for batch in stretch.exits().chunks(BATCH) {
-            let sum = self.sieve.sift(batch, |step| self.blocks.edge(step));
-            self.gather(&steps[done.steps as usize..], done);
-            done.steps += batch.len() as u32;
-            done.instructions = done.instructions.wrapping_add(sum.instructions());
-            done.branches += sum.branches();
+            let sum = self.filter.filter(batch, &mut self.facts);
+            self.gather(stretch, done);
+            done = Totals { steps: done.steps + batch.len() as u32, ..done.plus(sum) };
         }
-        let tail = (stretch.instructions as u32).wrapping_sub(done.instructions);
-        if tail != 0 && self.blocks.facts(steps[done.steps as usize]).traits.straddles() {
-            route.straddling_tail = tail as u8;
+        // The stretch may end just before the last instruction of one more step.
+        if done.instructions != stretch.instructions as u32 && self.facts.block(steps[done.steps as usize]).straddles()
+        {
+            self.add_inner_edges(stretch, done);
         }
-        StretchEdges { start: self.blocks.facts(steps[0]).traits, branches: done.branches, ..route }
+        (start, done.branches)
     }
 
-    /// Makes crossings of the steps that were sifted out of the batch with which `steps` start.
+    /// Makes the edges of the steps that cross in the batch that `before` precedes.
     #[inline]
-    fn gather(&mut self, steps: &[Step], before: Totals) {
-        let (graphs, mut sums) = (&self.session.graphs, self.sieve.sifted());
+    fn gather(&mut self, stretch: &Stretch<'_>, before: Totals) {
+        let (session, steps) = (self.facts.session, stretch.steps_on());
+        let mut done = 0;
         loop {
-            sums = &sums[gather_usual(graphs, self.blocks.known(), steps, sums, before, &mut self.found)..];
-            let Some(&sum) = sums.split_off_first() else { return };
-            let step = steps[sum.index() as usize];
-            let next = steps.get(sum.index() as usize + 1).copied().unwrap_or(Step::filler(0));
-            let facts = [self.blocks.facts(step), self.blocks.facts(next)];
-            let mut crossing = FunctionEdge::new(graphs, [step, next], facts.each_ref(), sum, before);
-            if !crossing.is_usual(step) {
-                crossing.source = crossing.source.unusual(step.taken());
-            }
-            self.found.push(crossing);
+            done += gather_simple(session, steps, &self.filter.crossing()[done..], before, &mut self.found);
+            let Some(&sum) = self.filter.crossing().get(done) else { return };
+            self.add_rare(stretch, before.plus(sum));
+            done += 1;
         }
+    }
+
+    /// Adds the edges of a step that is not simple, or leads to code that is not known yet.
+    #[inline(never)]
+    fn add_rare(&mut self, stretch: &Stretch<'_>, after: Totals) {
+        let (session, steps) = (self.facts.session, &stretch.steps_on()[after.steps as usize..]);
+        let (step, block) = (steps[0], session.graphs.block(steps[0].site()));
+        let mut source = self.facts.block(step);
+        let Totals { steps: index, instructions, branches } = after;
+        let before_branch = branches - u32::from(step.taken());
+        if source.straddles() {
+            let instructions = instructions.wrapping_sub(source.instructions().into());
+            source = self.add_inner_edges(stretch, Totals { steps: index, instructions, branches: before_branch });
+        }
+        for kind in source.preludes() {
+            let (at, next) = (block.address + block.last(), source.rest(source.function(), false));
+            let source = source.left_by(kind);
+            self.found.push(FunctionEdge { at, to: at, source, next, index, instructions, branches: before_branch });
+        }
+        if !step.taken() {
+            if u64::from(instructions) == stretch.instructions {
+                return;
+            }
+            source = source.left_by(BranchKind::FallThrough);
+        }
+        let to = stretch.address(steps[1], &session.graphs);
+        let next = match steps[1].as_filler().map(|_| session.locate(stretch.task, to)) {
+            None => self.facts.block(steps[1]),
+            Some(None) => BlockFacts::at(FunctionId::UNKNOWN, false),
+            Some(Some(location)) => {
+                let (function, enters) = self.facts.function_at(location);
+                BlockFacts::at(function, enters)
+            }
+        };
+        let at = block.address + source.reach().into();
+        self.found.push(FunctionEdge { at, to, source, next, index, instructions, branches });
+    }
+
+    /// Adds an edge wherever the step after `before` runs into another function within the stretch. Returns the facts
+    /// of its last piece.
+    fn add_inner_edges(&mut self, stretch: &Stretch<'_>, before: Totals) -> BlockFacts {
+        let step = stretch.steps_on()[before.steps as usize];
+        let (mut source, start) = (self.facts.block(step), self.facts.session.graphs.start(step.site()));
+        let mut at = start;
+        for (passed, (distance, function, enters)) in (0..).zip(self.facts.instructions(step.site())) {
+            let (instructions, to) = (before.instructions.wrapping_add(passed), start + distance);
+            if function != source.function() {
+                let next = source.rest(function, enters);
+                if (1..stretch.instructions).contains(&instructions.into()) {
+                    let (source, Totals { steps: index, branches, .. }) =
+                        (source.left_by(BranchKind::FallThrough), before);
+                    self.found.push(FunctionEdge { at, to, source, next, index, instructions, branches });
+                }
+                source = next;
+            }
+            at = to;
+        }
+        source
     }
 }
 
-/// Adds crossings for as long as they are usual and their blocks known, and returns how many.
+/// Adds edges for as long as they are branches of simple blocks to known ones, and returns how many.
 #[inline(never)]
-fn gather_usual(
-    graphs: &Graphs,
-    blocks: &[Facts],
+fn gather_simple(
+    session: &Session,
     steps: &[Step],
     sums: &[BatchSum],
     before: Totals,
     found: &mut Vec<FunctionEdge>,
 ) -> usize {
-    let make = |sum: BatchSum| {
-        let ends @ [step, next] = *steps.get(sum.index() as usize..)?.first_chunk()?;
-        let facts = [blocks.get(step.edge() / 2)?, blocks.get(next.edge() / 2)?];
-        Some(FunctionEdge::new(graphs, ends, facts, sum, before)).filter(|crossing| crossing.is_usual(step))
+    let make = |sum: &BatchSum| {
+        let Totals { steps: index, instructions, branches } = before.plus(*sum);
+        let [step, following] = *steps.get(index as usize..)?.first_chunk()?;
+        let ((source, offset), (next, next_offset)) = (known(session, step), known(session, following));
+        (step.taken() & source.is_simple() & next.is_seen()).then(|| FunctionEdge {
+            at: session.graphs.origin(step.site()) + offset.wrapping_add(source.reach().into()),
+            to: session.graphs.origin(following.site()) + next_offset,
+            source,
+            next,
+            index,
+            instructions,
+            branches,
+        })
     };
     let start = found.len();
-    found.extend(sums.iter().copied().map_while(make));
+    found.extend(sums.iter().map_while(make));
     found.len() - start
 }
 
 #[cfg(test)]
 #[test]
-fn hot_types_stay_small() {
-    assert_eq!((size_of::<Facts>(), size_of::<FunctionEdge>()), (16, 48));
+fn an_edge_is_48_bytes() {
+    assert_eq!(size_of::<FunctionEdge>(), 48);
 }

@@ -1,186 +1,272 @@
-//! What one worker knows of each block that has run: its function, and what its branch does to a stack.
+//! What is known of each block that has run: its function, whether it is an entry, and what its branch does to a stack.
+//!
+//! Every count of calls follows one rule. A call is an execution of a function's first instruction, unless a direct
+//! jump from within that function led there. Parts and stubs are never called.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 
-use unspool_flow::{Flags, Kind, Offset, Step};
+use unspool_flow::{BlockRef, Flags, Kind, Offset, Step};
 
-use crate::analysis::{AddrLocation, Function, Numbering};
-use crate::decode::{Session, loops_to_entry};
+use super::effects::{StackEffect, loads_stack_pointer, stack_effect};
+use super::{CodeKind, Function, FunctionId};
+use crate::decode::Session;
 use crate::machine::{DsoId, Location};
 
-/// What a crossing does to the stack.
+/// What an edge does to the stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BranchKind {
-    /// A plain call.
     Call,
-    /// A plain return, which may or may not be to the caller.
     Return,
-    /// A jump that leaves the stack alone.
+    /// A direct jump, or a call whose return address is dropped.
     Jump,
+    IndirectJump,
     /// No branch is taken.
-    Onward,
-    /// [`Crossing::as_move`](super::edges::Crossing::as_move) has to tell.
-    Other,
+    FallThrough,
+    /// A call whose return address is overwritten, so that the next return is an indirect jump.
+    RetpolineCall,
+    /// A return to an address that was just stored.
+    StoredReturn,
+    /// No branch: the stack pointer is loaded from elsewhere.
+    LoadsStack,
+    /// No branch: `setjmp` or the like has been entered.
+    SavesContext,
+    /// A system call, a software interrupt, or the return from one.
+    Trap,
 }
 
-const ENTERS: u8 = 1;
-const STRADDLES: u8 = 1 << 1;
+const SEEN: u8 = 1;
+const ENTERS: u8 = 1 << 1;
 const LOOPS: u8 = 1 << 2;
-/// As a target, a block has the first until it is looked at, and the second if it is in the midst of a named function.
-/// As a source it minds the first always, and the second if it ends in an indirect jump.
-const IS_UNSEEN: u8 = 1 << 3;
-const IS_MIDST: u8 = 1 << 4;
+const STRADDLES: u8 = 1 << 3;
+const LOADS_STACK: u8 = 1 << 4;
+const SAVES_CONTEXT: u8 = 1 << 5;
 
+/// The functions that return twice, as ISO C and POSIX name them, without leading underscores.
+const CONTEXT_SAVERS: [&str; 3] = ["setjmp", "sigsetjmp", "getcontext"];
+
+/// The facts of a block in one word: its function in the low half, and then a byte each for the distance to
+/// [`FunctionEdge::at`](super::FunctionEdge::at), its instructions, its branch and its marks. A block ends once it
+/// spans 128 bytes, so all fit.
 #[derive(Clone, Copy)]
-#[repr(C, align(8))]
-pub struct Traits {
-    /// The number of the function in which the block starts.
-    pub function: u32,
-    /// From its start to [`Crossing::at`](super::edges::Crossing::at).
-    pub at: u8,
-    /// If its branch is taken.
-    pub way: BranchKind,
-    is: u8,
-    minds: u8,
-}
+pub struct BlockFacts(u64);
 
-impl Traits {
-    pub const UNSEEN: Traits = Traits { function: u32::MAX, at: 0, way: BranchKind::Other, is: IS_UNSEEN, minds: 0 };
+impl BlockFacts {
+    const KIND: u32 = 48;
+    const MARKS: u32 = 56;
 
-    /// It starts at the entry of its function, and stays within that.
+    /// For a place that is not known as the start of a block.
+    pub fn at(function: FunctionId, enters: bool) -> BlockFacts {
+        BlockFacts(function.0.into()).marked(SEEN, true).marked(ENTERS, enters)
+    }
+
+    /// The function in which it starts.
+    #[inline(always)]
+    pub fn function(self) -> FunctionId {
+        FunctionId(self.0 as u32)
+    }
+
+    #[inline(always)]
+    pub(super) fn reach(self) -> u8 {
+        (self.0 >> 32) as u8
+    }
+
+    #[inline(always)]
+    pub fn instructions(self) -> u8 {
+        (self.0 >> 40) as u8
+    }
+
+    /// What its branch does if it is taken.
+    #[inline(always)]
+    pub fn kind(self) -> BranchKind {
+        match (self.0 >> Self::KIND) as u8 {
+            0 => BranchKind::Call,
+            1 => BranchKind::Return,
+            2 => BranchKind::Jump,
+            3 => BranchKind::IndirectJump,
+            4 => BranchKind::FallThrough,
+            5 => BranchKind::RetpolineCall,
+            6 => BranchKind::StoredReturn,
+            7 => BranchKind::LoadsStack,
+            8 => BranchKind::SavesContext,
+            _ => BranchKind::Trap,
+        }
+    }
+
+    #[inline(always)]
+    fn marks(self) -> u8 {
+        (self.0 >> Self::MARKS) as u8
+    }
+
+    #[inline(always)]
+    pub(super) fn is_seen(self) -> bool {
+        self.marks() & SEEN != 0
+    }
+
+    /// Whether it is known, and its branch is all that it does.
+    #[inline(always)]
+    pub(super) fn is_simple(self) -> bool {
+        self.marks() & (SEEN | STRADDLES | LOADS_STACK | SAVES_CONTEXT) == SEEN
+    }
+
+    /// It starts at the entry of its function.
     #[inline(always)]
     pub fn enters(self) -> bool {
-        self.is & ENTERS != 0
+        self.marks() & ENTERS != 0
+    }
+
+    /// Its branch is a direct jump to the entry of the function that it is in, or is in a part of.
+    #[inline(always)]
+    pub fn loops(self) -> bool {
+        self.marks() & LOOPS != 0
     }
 
     /// It runs from one function into another, so its instructions have to be looked at one by one.
     #[inline(always)]
     pub fn straddles(self) -> bool {
-        self.is & STRADDLES != 0
+        self.marks() & STRADDLES != 0
     }
 
-    /// It jumps back to the entry of its own function.
+    /// What it does to the stack before its branch.
+    pub(super) fn preludes(self) -> impl Iterator<Item = BranchKind> {
+        let all = [(SAVES_CONTEXT, BranchKind::SavesContext), (LOADS_STACK, BranchKind::LoadsStack)];
+        all.into_iter().filter(move |(mark, _)| self.marks() & mark != 0).map(|(_, kind)| kind)
+    }
+
+    pub fn loads_stack(self) -> bool {
+        self.marks() & LOADS_STACK != 0
+    }
+
+    fn marked(self, mark: u8, holds: bool) -> BlockFacts {
+        let bits = u64::from(mark) << Self::MARKS;
+        BlockFacts(if holds { self.0 | bits } else { self.0 & !bits })
+    }
+
+    /// The same block, left in another way than by its branch.
+    pub(super) fn left_by(self, kind: BranchKind) -> BlockFacts {
+        BlockFacts(self.0 & !(0xff << Self::KIND) | (kind as u64) << Self::KIND).marked(LOOPS, false)
+    }
+
+    /// The rest of the block, from an instruction on that lies in `function`.
+    pub(super) fn rest(self, function: FunctionId, enters: bool) -> BlockFacts {
+        BlockFacts(self.0 & !u64::from(u32::MAX) | u64::from(function.0)).marked(ENTERS, enters)
+    }
+}
+
+/// The facts of a step's block as far as they are known, and where it starts in its file. A filler's are never known.
+#[inline(always)]
+pub(super) fn known(session: &Session, step: Step) -> (BlockFacts, u64) {
+    let blocks = &session.facts.blocks;
+    let [facts, offset] = &blocks[step.edge() / 2 % blocks.len()];
+    (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed))
+}
+
+/// Reads the session's table of facts, and fills in those that are missing.
+pub struct FactReader<'a> {
+    pub session: &'a Session,
+    /// The function last looked up, its entry, and code that is sure to be its. New blocks come in runs within one.
+    recent: (FunctionId, Offset, DsoId, Range<Offset>),
+}
+
+impl<'a> FactReader<'a> {
+    pub fn new(session: &'a Session) -> FactReader<'a> {
+        FactReader { session, recent: (FunctionId::NONE, Offset(0), DsoId(0), Offset(0)..Offset(0)) }
+    }
+
+    /// Not for a filler.
     #[inline(always)]
-    pub fn loops(self) -> bool {
-        self.is & LOOPS != 0
+    pub fn block(&mut self, step: Step) -> BlockFacts {
+        let facts = known(self.session, step).0;
+        if facts.is_seen() { facts } else { self.look_at(step.site()) }
     }
 
-    /// An indirect jump into the midst of another function may leave frames.
-    #[inline(always)]
-    pub fn leads_plainly_to(self, target: Traits) -> bool {
-        (self.minds & target.is == 0) | (self.function == target.function)
-    }
-
-    /// For a step whose branch is not taken, or does not do what it usually does.
-    pub fn unusual(self, taken: bool) -> Traits {
-        if taken {
-            Traits { way: BranchKind::Other, ..self }
-        } else {
-            Traits { way: BranchKind::Onward, is: self.is & !LOOPS, ..self }
+    /// The function that holds a place, and whether that is its entry.
+    pub fn function_at(&mut self, at: Location) -> (FunctionId, bool) {
+        if self.recent.2 != at.dso || !self.recent.3.contains(&at.offset) {
+            let (symbol, span) = self.session.machine.dso(at.dso).function_with_span(at.offset);
+            let function = Function { dso: Some(at.dso), symbol: symbol.map(|symbol| symbol.index) };
+            let entry = symbol.map_or(Offset(0), |symbol| symbol.start);
+            self.recent = (FunctionId::new(self.session, function), entry, at.dso, span);
         }
-    }
-}
-
-/// What is known of a block, at any load address.
-#[derive(Clone, Copy)]
-pub struct Facts {
-    pub offset: u64,
-    pub traits: Traits,
-}
-
-pub struct Blocks<'a> {
-    session: &'a Session,
-    facts: Vec<Facts>,
-    pub functions: Numbering<Function>,
-    /// The entry of each function, by number.
-    pub entries: Vec<AddrLocation<'a>>,
-    /// The function last looked up, and code that is sure to be its. New blocks come in runs within one.
-    recent: (DsoId, Range<Offset>, u32),
-}
-
-impl<'a> Blocks<'a> {
-    pub fn new(session: &'a Session) -> Blocks<'a> {
-        let (facts, functions, entries) = Default::default();
-        Blocks { session, facts, functions, entries, recent: (DsoId(0), Offset(0)..Offset(0), 0) }
+        let (function, entry, ..) = self.recent;
+        (function, function.kind() == CodeKind::Function && entry == at.offset)
     }
 
-    pub fn make_room(&mut self, edges: usize) {
-        self.facts.resize(edges / 2, Facts { offset: 0, traits: Traits::UNSEEN });
+    /// The same for each instruction of a block, with how far into the block it starts.
+    pub fn instructions(&mut self, block: BlockRef) -> impl Iterator<Item = (u64, FunctionId, bool)> {
+        let start = self.session.locate_block(block);
+        self.session.graphs.block(block).instructions().map(move |(distance, _)| {
+            let (function, enters) = self.function_at(Location { offset: start.offset + distance, ..start });
+            (distance, function, enters)
+        })
     }
 
-    /// By block, including those that have not been looked at.
-    #[inline]
-    pub fn known(&self) -> &[Facts] {
-        &self.facts
+    /// Whether the function or the stack may be another after a step.
+    pub(super) fn crosses(&mut self, step: Step) -> bool {
+        let facts = self.block(step);
+        !facts.is_simple()
+            || step.turns()
+            || self.destination(step.site(), step.taken()) != Some((facts.function(), false))
     }
 
-    /// A filler's stay unseen.
-    #[inline]
-    pub fn facts(&mut self, step: Step) -> Facts {
-        if self.facts[step.edge() / 2].traits.is & IS_UNSEEN != 0 && step.as_filler().is_none() {
-            self.facts[step.edge() / 2] = self.look_at(step);
-        }
-        self.facts[step.edge() / 2]
-    }
-
-    /// How many instructions a step has, and whether it may lead out of its function or to the entry of that.
-    #[inline(never)]
-    pub fn edge(&mut self, step: Step) -> (u8, bool) {
-        let (graphs, site, traits) = (&self.session.graphs, step.site(), self.facts(step).traits);
-        let shape = graphs.node(site).shape();
-        if traits.straddles() || step.taken() && !(shape.is_direct() && shape.is(Kind::Jump)) {
-            return (shape.instructions(), true);
-        }
-        let start = self.session.locate_block(site);
-        let target =
-            Location { offset: start.offset + (graphs.destination(site, step.taken()) - graphs.start(site)), ..start };
-        let stays = graphs.region(site).offsets.contains(&target.offset)
-            && self.function_at(target) == traits.function
-            && !self.spot(target, traits.function).is_entry();
-        (shape.instructions(), !stays)
-    }
-
-    fn spot(&self, at: Location, function: u32) -> AddrLocation<'a> {
-        AddrLocation { location: Some(at), ..self.entries[function as usize] }
-    }
-
-    fn function_at(&mut self, at: Location) -> u32 {
-        if self.recent.0 == at.dso && self.recent.1.contains(&at.offset) {
-            return self.recent.2;
-        }
-        let (symbol, span) = self.session.machine.dso(at.dso).symbol_with_span(at.offset);
-        let spot = AddrLocation { location: Some(at), symbol };
-        let (function, known) = (Function::of(&spot), self.entries.len());
-        let number = self.functions.number(function);
-        self.entries.extend((number as usize == known).then(|| function.spot(self.session)));
-        self.recent = (at.dso, span, number);
-        number
+    /// Where a direct branch or the end of a block leads, unless that depends on what else is mapped.
+    fn destination(&mut self, block: BlockRef, taken: bool) -> Option<(FunctionId, bool)> {
+        let (graphs, start) = (&self.session.graphs, self.session.locate_block(block));
+        let offset = start.offset + (graphs.destination(block, taken) - graphs.start(block));
+        graphs.region(block).offsets.contains(&offset).then(|| self.function_at(Location { offset, ..start }))
     }
 
     #[inline(never)]
-    fn look_at(&mut self, step: Step) -> Facts {
-        let (block, start) = (self.session.graphs.block(step.site()), self.session.locate_block(step.site()));
-        let function = self.function_at(start);
-        let first = self.spot(start, function);
-        let is_within = self.recent.1.contains(&(start.offset + block.last()));
-        let is_elsewhere =
-            |(distance, _)| self.function_at(Location { offset: start.offset + distance, ..start }) != function;
-        let straddles = !is_within && block.instructions().any(is_elsewhere);
-        let is_jump = block.shape.is(Kind::Jump) || block.shape.is(Kind::RegisterJump);
-        let way = match block.shape.flags() {
-            _ if straddles => BranchKind::Other,
-            _ if is_jump => BranchKind::Jump,
-            flags if flags == Flags::BRANCH | Flags::CALL => BranchKind::Call,
-            flags if flags == Flags::BRANCH | Flags::RETURN => BranchKind::Return,
-            _ => BranchKind::Other,
-        };
-        let bit = |holds: bool, bit: u8| if holds { bit } else { 0 };
-        let is = bit(first.is_entry() && !straddles, ENTERS)
-            | bit(straddles, STRADDLES)
-            | bit(!straddles && loops_to_entry(self.session, step.site().step(true), first.symbol), LOOPS)
-            | bit(first.symbol.is_some() && !first.is_entry(), IS_MIDST);
-        let minds = IS_UNSEEN | bit(is_jump && !block.shape.is_direct(), IS_MIDST);
-        let at = if way == BranchKind::Call { block.shape.size() } else { block.last() as u8 };
-        Facts { offset: block.offset.0, traits: Traits { function, at, way, is, minds } }
+    fn look_at(&mut self, at: BlockRef) -> BlockFacts {
+        let session = self.session;
+        let (block, start) = (session.graphs.block(at), session.locate_block(at));
+        let (function, enters) = self.function_at(start);
+        let is_within = self.recent.3.contains(&(start.offset + block.last()));
+        let straddles = !is_within && self.instructions(at).any(|(_, other, _)| other != function);
+        let last = if is_within { function } else { self.instructions(at).last().map_or(function, |last| last.1) };
+        let kind = branch_kind(session, at);
+        let is_jump = block.shape.is(Kind::Jump) && block.shape.is_direct();
+        let target = is_jump.then(|| self.destination(at, true)).flatten();
+        let loops = target.is_some_and(|(target, enters)| enters && target == last.whole(session));
+        // A kernel's own stacks are told apart by its threads and traps.
+        let loads_stack = !session.machine.dso(start.dso).is_kernel() && loads_stack_pointer(session, at);
+        let is_saver = |name: &str| CONTEXT_SAVERS.contains(&name.trim_start_matches('_'));
+        let saves_context =
+            enters && function.function(session).symbol(session).is_some_and(|it| is_saver(it.mangled()));
+
+        let is_call = matches!(kind, BranchKind::Call | BranchKind::RetpolineCall);
+        let reach = if is_call { block.shape.size().into() } else { block.last() };
+        let word = reach << 32 | u64::from(block.shape.instructions()) << 40;
+        let facts = BlockFacts(BlockFacts::at(function, enters).left_by(kind).0 | word)
+            .marked(LOOPS, loops)
+            .marked(STRADDLES, straddles)
+            .marked(LOADS_STACK, loads_stack)
+            .marked(SAVES_CONTEXT, saves_context);
+        let [shared, offset] = &session.facts.blocks[at.step(false).edge() / 2];
+        offset.store(block.offset.0, Ordering::Relaxed);
+        shared.store(facts.0, Ordering::Release);
+        facts
+    }
+}
+
+fn branch_kind(session: &Session, at: BlockRef) -> BranchKind {
+    let block = session.graphs.block(at);
+    let (shape, flags) = (block.shape, block.shape.flags() - Flags::BRANCH - Flags::CONDITIONAL);
+    if flags.is_empty() || shape.is(Kind::RegisterJump) {
+        let is_direct = shape.is_direct() || shape.flags().is_empty();
+        return if is_direct { BranchKind::Jump } else { BranchKind::IndirectJump };
+    }
+    if flags != Flags::CALL && flags != Flags::RETURN {
+        return BranchKind::Trap;
+    }
+    // A call to the next instruction only fetches its own address.
+    let fetches_address = shape.is_direct() && session.graphs.destination(at, true) == block.end();
+    match stack_effect(session, at) {
+        StackEffect::RetpolineCall => BranchKind::RetpolineCall,
+        StackEffect::DroppedCall => BranchKind::Jump,
+        StackEffect::StoredReturn => BranchKind::StoredReturn,
+        _ if flags == Flags::RETURN => BranchKind::Return,
+        _ if fetches_address => BranchKind::Jump,
+        _ => BranchKind::Call,
     }
 }

@@ -1,25 +1,29 @@
-//! The unit that profiles count by.
+//! Which function a block is in, and what its branch does.
 
-pub mod edge_filter;
-pub mod edges;
-pub mod effects;
-pub mod facts;
+mod edge_filter;
+mod edges;
+mod effects;
+mod facts;
+mod id;
 
 use std::borrow::Cow;
 
 use unspool_flow::{Address, Offset};
 
+pub use self::edges::{FunctionEdge, FunctionEdges, StretchEdges};
+pub use self::facts::{BlockFacts, BranchKind, FactReader};
+pub use self::id::{CodeKind, FunctionId};
 use super::{AddrLocation, Filter};
 use crate::decode::Session;
 use crate::dso::Symbol;
 use crate::machine::{DsoId, Location};
 
-/// A symbol of a file, or all of a file's code that has none.
+/// The unit that profiles count by: a symbol of a file, an unwind entry without one, or all of its code with neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Function {
     /// `None` only for a caller whose code is no longer mapped.
     pub dso: Option<DsoId>,
-    /// An index into the file's symbols.
+    /// For [`Dso::function`](crate::dso::Dso::function).
     pub symbol: Option<u32>,
 }
 
@@ -31,11 +35,25 @@ impl Function {
     }
 
     pub fn at(session: &Session, location: Location) -> Function {
-        Function::of(&AddrLocation::at(session, Some(location)))
+        let symbol = session.machine.dso(location.dso).function_with_span(location.offset).0;
+        Function { dso: Some(location.dso), symbol: symbol.map(|symbol| symbol.index) }
+    }
+
+    /// The one with this [index](FunctionId::index).
+    #[inline]
+    pub fn numbered(session: &Session, index: usize) -> Function {
+        let (dso, symbol) = session.facts.function(index);
+        Function { dso, symbol }
+    }
+
+    /// The function that it is a part of, or else itself.
+    pub fn whole(self, session: &Session) -> Function {
+        let whole = self.dso.zip(self.symbol(session)).and_then(|(dso, symbol)| session.machine.dso(dso).whole(symbol));
+        Function { symbol: whole.map(|symbol| symbol.index).or(self.symbol), ..self }
     }
 
     pub fn symbol(self, session: &Session) -> Option<&Symbol> {
-        session.machine.dso(self.dso?).symbols().get(self.symbol? as usize)
+        session.machine.dso(self.dso?).function(self.symbol?)
     }
 
     pub fn name(self, session: &Session) -> &str {

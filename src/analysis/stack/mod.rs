@@ -1,292 +1,445 @@
-//! One thread's call stack, inferred from its branches.
+//! Each thread's call stack, inferred from its branches. docs/call-stacks.md states the model.
 //!
-//! A trace shows no stack pointer. So a return is matched to a frame by its address, and where programs leave frames
-//! in other ways, by the function that it lands in.
+//! This file has what the edges alone decide: calls, their returns, and tail calls. All else becomes a [`StackOp`],
+//! which [`StackContext`] applies with the help of the binaries' tables.
 
-pub mod ops;
+mod context;
+mod digest;
+mod frame;
+mod ops;
+mod parked;
+mod rules;
+mod traps;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-use unspool_flow::Address;
+use unspool_flow::{Address, Branch};
 
-use self::ops::StackOp;
-use super::Resolver;
-use crate::decode::Task;
+pub use self::context::{ContextRules, StackContext};
+pub use self::digest::{Stacks, StacksDigest};
+pub use self::frame::{Opener, StackFrame};
+pub use self::ops::StackOp;
+use self::ops::Transfer;
+use self::parked::Candidate;
+pub use self::parked::ParkedStacks;
+use super::functions::{BlockFacts, BranchKind, CodeKind, FunctionEdge, FunctionId, StretchEdges};
+use crate::decode::{Session, Stretch, Task};
 use crate::recording::SidebandIndex;
-use crate::synth::context;
 
-/// Beyond this the outermost frames are forgotten.
-pub const USUAL_DEEPEST: usize = 4096;
-const MOST_PARKED: usize = 64;
-/// A retpoline's RET follows its call within this many bytes.
-const RETPOLINE: u64 = 32;
-/// A trap may return to its own instruction, to restart it, or to the one after.
-const TRAP_SLACK: u64 = 4;
-/// Parts of the names of functions that leave frames, or that call nameless helpers to do so.
-const UNWINDERS: [&str; 2] = ["longjmp", "_Unwind_"];
+/// At this depth the outer half of a stack is forgotten.
+const DEEPEST: usize = u16::MAX as usize;
 
+/// How an activation began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opener {
+pub enum Start {
+    /// At its entry: by a call, a trap or a signal, or as the first thing that a stack or a trace shows.
     Call,
-    Trap,
-    /// The kernel ran a signal handler before it went on with the thread.
-    Signal,
+    /// At its entry, by a jump from a function that has ended.
+    TailCall,
+    /// By a call or a jump that led past its entry, or into code whose entries are not known.
+    Inside,
+    /// It was running already: the trace began, went on after a gap, or switched stacks.
+    Found,
+    /// The outermost function known has returned to it.
+    ReturnedInto,
 }
 
+/// How an activation ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct StackFrame {
-    /// Where the caller goes on.
-    pub back: Address,
-    pub opener: Opener,
+pub enum End {
+    Return,
+    TailCall,
+    /// By `longjmp`, an exception or an aborted transaction.
+    Unwound,
+    /// Its real end is not known: the trace ended, had a gap, or switched stacks.
+    Cut,
 }
 
-impl StackFrame {
-    /// An address in the caller. A call that never returns can be the last instruction of its function.
-    pub fn site(&self) -> Address {
-        Address(self.back.0.wrapping_sub(u64::from(self.opener == Opener::Call)))
-    }
+/// Is told what a stack goes through. Activations nest: each [`leave`](Self::leave) ends the latest that is open.
+pub trait StackObserver {
+    /// The flow has got to an edge, which has not changed the stack yet.
+    #[inline(always)]
+    fn reach(&mut self, _stack: &CallStack, _edge: &FunctionEdge) {}
 
-    fn resumes_at(&self, address: Address) -> bool {
-        self.back == address || self.opener != Opener::Call && self.back.0.abs_diff(address.0) <= TRAP_SLACK
-    }
+    /// The edge has been followed.
+    #[inline(always)]
+    fn pass(&mut self, _stack: &CallStack, _edge: &FunctionEdge) {}
+
+    /// `address` is where it was entered, if that was seen.
+    #[inline(always)]
+    fn enter(&mut self, _function: FunctionId, _start: Start, _address: Address) {}
+
+    #[inline(always)]
+    fn leave(&mut self, _end: End) {}
+
+    /// An interrupt or exception has begun, or the latest has ended.
+    fn interrupt(&mut self, _begins: bool) {}
+
+    /// A return went neither to its caller nor to anywhere else that the model explains.
+    fn stray_return(&mut self, _to: Address) {}
+
+    /// Frames may have come into doubt, or out of it.
+    fn doubt_changed(&mut self) {}
 }
 
-type Frames = VecDeque<StackFrame>;
+impl StackObserver for () {}
 
+/// Deals with what the edges alone do not decide.
+pub trait StackRules {
+    fn session(&self) -> &Session;
+
+    fn apply(&mut self, stack: &mut CallStack, task: Task, op: StackOp, observer: &mut impl StackObserver);
+}
+
+/// Why a thread is where the trace does not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Away {
+    /// It has no frames to come back to.
+    Lost,
+    /// In an untraced handler, or in a kernel that turned tracing off. It is to go on at this address.
+    Trapped(Address),
+    /// In a call of code that a filter leaves out.
+    Called,
+    /// In such code, by a jump or a return.
+    Left,
+    /// In code that is missing, after which the trace is picked up wherever it next states an address.
+    Missing,
+}
+
+/// What few stacks ever need.
 #[derive(Clone, Default)]
-pub struct CallStack<const DEEPEST: usize = USUAL_DEEPEST> {
-    /// Outermost first.
-    frames: Frames,
-    /// Where the thread should go on, while an untraced handler runs.
-    suspended: Option<StackFrame>,
-    /// The stacks of coroutines that are not running, and those cut off by missing code; the latest last.
-    parked: VecDeque<Arc<Frames>>,
-    before_transaction: Option<Arc<Frames>>,
+struct RareState {
+    /// The stacks that an [`Opener::Resumed`] at the bottom stands for.
+    candidates: Vec<Candidate>,
+    /// The frames and the running function when a transaction began.
+    before_transaction: Option<(Arc<[StackFrame]>, FunctionId)>,
+    /// A branch that is told just before its own instruction, and waits for the exception that pre-empted it.
+    preempted: Option<Branch>,
     /// The thread's last exec.
-    image: SidebandIndex,
+    image: Option<SidebandIndex>,
 }
 
-impl<const DEEPEST: usize> CallStack<DEEPEST> {
+/// One thread's frames, and the function that runs above them.
+#[derive(Clone)]
+pub struct CallStack {
+    /// Outermost first.
+    frames: Vec<StackFrame>,
+    /// How many of them are no [level](Opener::is_level).
+    marks: usize,
+    /// The rules are told before it gets this many frames.
+    limit: usize,
+    /// The innermost activation. Parts and stubs leave it as it is, so after a call to a stub there is none yet.
+    running: FunctionId,
+    /// The function, part or stub that the thread is in.
+    code: FunctionId,
+    away: Option<Away>,
+    rare: RareState,
+}
+
+impl Default for CallStack {
+    fn default() -> CallStack {
+        let (running, code) = (FunctionId::NONE, FunctionId::NONE);
+        CallStack {
+            frames: Vec::new(),
+            marks: 0,
+            limit: DEEPEST,
+            running,
+            code,
+            away: Some(Away::Lost),
+            rare: RareState::default(),
+        }
+    }
+}
+
+impl CallStack {
+    /// How many calls are open.
+    #[inline]
     pub fn depth(&self) -> usize {
-        self.frames.len()
+        self.frames.len() - self.marks
+    }
+
+    #[inline]
+    pub fn running(&self) -> FunctionId {
+        self.running
+    }
+
+    /// Whether the trace does not show where the thread is.
+    pub fn is_away(&self) -> bool {
+        self.away.is_some()
     }
 
     pub fn shrink(&mut self) {
         self.frames.shrink_to_fit();
     }
 
-    /// An address in each caller, outermost first.
-    pub fn sites(&self) -> impl Iterator<Item = Address> {
-        self.frames.iter().map(StackFrame::site)
+    /// The frames that are not in doubt, innermost first. One that [is unknown](StackFrame::is_unknown) stands for
+    /// those that are.
+    pub fn certain_frames(&self) -> impl Iterator<Item = &StackFrame> {
+        frame::certain(&self.frames)
     }
 
-    #[inline]
-    pub fn call(&mut self, back: Address) {
-        self.push(StackFrame { back, opener: Opener::Call });
+    /// The call chain, innermost first. [`Address::NONE`] stands for frames that are in doubt.
+    pub fn return_addresses(&self) -> impl Iterator<Item = Address> {
+        self.certain_frames().filter_map(|frame| match frame.opener {
+            _ if frame.is_unknown() => Some(Address::NONE),
+            Opener::Detour => None,
+            opener => opener.is_level().then_some(frame.back),
+        })
     }
 
-    /// Closes the innermost frame if `to` is where its caller goes on, and says whether it did.
-    #[inline]
-    pub fn return_to(&mut self, to: Address) -> bool {
-        self.frames.pop_back_if(|frame| frame.back == to).is_some()
+    /// The activations, innermost first. [`FunctionId::UNKNOWN`] stands for those that were not seen or are in doubt.
+    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
+        let callers = self.certain_frames().flat_map(|frame| match frame.opener {
+            _ if frame.is_unknown() => [FunctionId::UNKNOWN, FunctionId::NONE],
+            Opener::Unseen => [FunctionId::UNKNOWN, frame.caller],
+            opener => [FunctionId::NONE, if opener.begins_activation() { frame.caller } else { FunctionId::NONE }],
+        });
+        [self.running].into_iter().chain(callers).filter(|function| *function != FunctionId::NONE)
     }
 
-    /// Counted from the outermost.
-    pub fn frame(&self, index: usize) -> StackFrame {
-        self.frames[index]
-    }
-
-    #[inline]
-    pub fn apply(&mut self, next: StackOp, resolver: &mut Resolver<'_>) {
-        match next {
-            StackOp::Call { back } => self.call(back),
-            StackOp::Return { to, .. } if self.return_to(to) => {}
-            _ => self.apply_rare(next, resolver),
+    /// Follows all of a stretch.
+    #[inline(always)]
+    pub fn follow_stretch(
+        &mut self,
+        stretch: &Stretch<'_>,
+        edges: StretchEdges<'_>,
+        rules: &mut impl StackRules,
+        observer: &mut impl StackObserver,
+    ) {
+        self.follow_event(stretch, rules, observer);
+        if stretch.instructions != 0 {
+            self.arrive(stretch, edges.start, rules, observer);
+            self.follow(stretch, edges.edges, rules, observer);
         }
     }
 
-    #[inline(never)]
-    fn apply_rare(&mut self, next: StackOp, resolver: &mut Resolver<'_>) {
-        match next {
-            StackOp::Call { .. } => self.apply(next, resolver),
-            StackOp::Trap { back } => self.push(StackFrame { back, opener: Opener::Trap }),
-            StackOp::Return { from, to, task } => self.return_elsewhere(from, to, task, resolver),
-            StackOp::TrapReturn { to, task } => self.return_from_trap(to, task, resolver),
-            StackOp::Escape { from, to, task } => self.escape(from, to, task, resolver),
-            StackOp::ReturnOut { to: Address::NONE } => self.frames.clear(),
-            StackOp::ReturnOut { to } => _ = self.unwind_to(to),
-            StackOp::Suspend { back } => self.suspended = Some(StackFrame { back, opener: Opener::Signal }),
-            StackOp::Resume { to, task } => self.resume(to, task, resolver),
-            StackOp::Gap { may_return: true } => {
-                self.park();
-                self.suspended = None;
+    /// Applies the event with which a stretch starts.
+    #[inline(always)]
+    pub fn follow_event(
+        &mut self,
+        stretch: &Stretch<'_>,
+        rules: &mut impl StackRules,
+        observer: &mut impl StackObserver,
+    ) {
+        if let Some(op) = stretch.event.and_then(StackOp::of_event) {
+            rules.apply(self, stretch.task, op, observer);
+        }
+    }
+
+    /// Goes to the first instruction of a stretch that has any. The thread may have run on into another function.
+    #[inline(always)]
+    pub fn arrive(
+        &mut self,
+        stretch: &Stretch<'_>,
+        start: BlockFacts,
+        rules: &mut impl StackRules,
+        observer: &mut impl StackObserver,
+    ) {
+        if start.function() != self.code || self.away.is_some() {
+            let op = StackOp::Arrive { to: stretch.first_address(&rules.session().graphs), code: start.function() };
+            rules.apply(self, stretch.task, op, observer);
+            self.code = start.function();
+        }
+    }
+
+    /// Follows some edges of a stretch. This is the one loop through which every command gets its stacks.
+    #[inline(always)]
+    pub fn follow(
+        &mut self,
+        stretch: &Stretch<'_>,
+        edges: &[FunctionEdge],
+        rules: &mut impl StackRules,
+        observer: &mut impl StackObserver,
+    ) {
+        for edge in edges {
+            observer.reach(self, edge);
+            if let Some(op) = self.cross(rules, stretch, edge, observer) {
+                rules.apply(self, stretch.task, op, observer);
             }
-            StackOp::Gap { may_return: false } => *self = CallStack { image: self.image, ..CallStack::default() },
-            StackOp::TransactionBegin => self.before_transaction = Some(Arc::new(self.frames.clone())),
-            StackOp::TransactionAbort => {
-                self.frames = self.before_transaction.take().map(Arc::unwrap_or_clone).unwrap_or_default()
+            observer.pass(self, edge);
+        }
+        self.code = edges.last().map_or(self.code, |edge| edge.next.function());
+    }
+
+    /// Returns what is left to do.
+    #[inline(always)]
+    fn cross(
+        &mut self,
+        rules: &mut impl StackRules,
+        stretch: &Stretch<'_>,
+        edge: &FunctionEdge,
+        observer: &mut impl StackObserver,
+    ) -> Option<StackOp> {
+        let FunctionEdge { at, to, next, .. } = *edge;
+        match edge.kind() {
+            BranchKind::Call => {
+                self.make_room(stretch, rules, observer);
+                self.push(at, Opener::Call);
+                self.begin(next, to, observer);
+                None
             }
-            StackOp::Reach(height) => self.keep_at_most(DEEPEST.saturating_sub(height)),
+            BranchKind::Return | BranchKind::StoredReturn => {
+                match self
+                    .frames
+                    .pop_if(|top| (top.opener == Opener::Call && top.back == to) | (top.opener == Opener::Retpoline))
+                {
+                    Some(StackFrame { opener: Opener::Call, caller, .. }) => {
+                        self.end(End::Return, observer);
+                        self.running = caller;
+                        // The call was the last instruction of its function.
+                        next.enters().then_some(StackOp::Transfer { to, by: Transfer::Jump })
+                    }
+                    Some(_) => self.jump(edge, Transfer::IndirectJump, observer),
+                    None if edge.kind() == BranchKind::Return => Some(StackOp::Transfer { to, by: Transfer::Return }),
+                    None => Some(StackOp::Transfer { to, by: Transfer::IndirectJump }),
+                }
+            }
+            BranchKind::Jump | BranchKind::FallThrough => self.jump(edge, Transfer::Jump, observer),
+            BranchKind::IndirectJump => self.jump(edge, Transfer::IndirectJump, observer),
+            BranchKind::RetpolineCall => {
+                self.make_room(stretch, rules, observer);
+                self.push(at, Opener::Retpoline);
+                None
+            }
+            BranchKind::LoadsStack => Some(StackOp::LoadStack),
+            BranchKind::SavesContext => Some(StackOp::SaveContext),
+            BranchKind::Trap => Some(StackOp::of_trap(stretch, edge, &rules.session().graphs)),
         }
     }
 
-    #[inline]
-    fn push(&mut self, frame: StackFrame) {
-        self.keep_at_most(DEEPEST - 1);
-        self.frames.push_back(frame);
-    }
-
-    #[inline]
-    fn keep_at_most(&mut self, depth: usize) {
-        if self.frames.len() > depth {
-            self.forget_outermost(self.frames.len() - depth);
-        }
-    }
-
-    #[cold]
-    fn forget_outermost(&mut self, count: usize) {
-        self.frames.drain(..count);
-    }
-
-    /// Closes the innermost frame that `closes` accepts, and all inside it.
-    fn unwind(&mut self, closes: impl FnMut(&StackFrame) -> bool) -> bool {
-        self.frames.iter().rposition(closes).map(|index| self.frames.truncate(index)).is_some()
-    }
-
-    fn unwind_to(&mut self, to: Address) -> bool {
-        self.unwind(|frame| frame.resumes_at(to))
-    }
-
-    /// Goes back to the innermost activation of the function that holds `to`.
-    fn unwind_into(&mut self, to: Address, task: Task, resolver: &mut Resolver<'_>) -> bool {
-        let target = resolver.resolve(task, to);
-        target.symbol.is_some()
-            && !target.is_entry()
-            && self.unwind(|f| resolver.resolve(task, f.site()).shares_function(&target))
-    }
-
-    fn park(&mut self) {
-        if !self.frames.is_empty() {
-            self.parked.push_back(Arc::new(std::mem::take(&mut self.frames)));
-            self.parked.drain(..self.parked.len().saturating_sub(MOST_PARKED));
-        }
-    }
-
-    /// Switches to the parked stack that was left last of those that wait at `to`.
-    fn unpark(&mut self, to: Address) -> bool {
-        // Coroutines yield through the same few functions, so the wrong one may have been taken to resume.
-        const SHARED_FRAMES: usize = 8;
-        let waits = |frames: &Arc<Frames>| frames.iter().rev().take(SHARED_FRAMES).any(|frame| frame.resumes_at(to));
-        let Some(frames) = self.parked.iter().rposition(waits).and_then(|index| self.parked.remove(index)) else {
-            return false;
+    #[inline(always)]
+    fn jump(&mut self, edge: &FunctionEdge, by: Transfer, observer: &mut impl StackObserver) -> Option<StackOp> {
+        let FunctionEdge { to, source, next, .. } = *edge;
+        let (is_direct, function) = (by == Transfer::Jump, next.function());
+        let stays = match next.enters() {
+            true => source.loops(),
+            false if is_direct => {
+                function == source.function() || matches!(function.kind(), CodeKind::Part | CodeKind::Stub)
+            }
+            false => function == source.function() && !source.loads_stack(),
         };
-        self.park();
-        self.frames = Arc::unwrap_or_clone(frames);
-        self.unwind_to(to)
+        if stays {
+            return None;
+        }
+        let is_switching = self.frames.last().is_some_and(|top| top.opener == Opener::Switch);
+        if self.running != FunctionId::EARLIER && !is_switching {
+            if next.enters() {
+                self.replace(function, true, to, observer);
+                return None;
+            }
+            if function.kind() == CodeKind::Stub || function == self.running && is_direct {
+                return None;
+            }
+        }
+        Some(StackOp::Transfer { to, by })
     }
 
-    fn escape(&mut self, from: Address, to: Address, task: Task, resolver: &mut Resolver<'_>) {
-        if self.unpark(to) || self.unwind_into(to, task, resolver) {
-            return;
+    #[inline(always)]
+    fn make_room(&mut self, stretch: &Stretch<'_>, rules: &mut impl StackRules, observer: &mut impl StackObserver) {
+        if self.frames.len() + 1 >= self.limit {
+            rules.apply(self, stretch.task, StackOp::Reach(1), observer);
         }
-        // An unwinder has gone to a frame from before the trace began. Any other such jump leaves no frame.
-        let is_unwinder = |at| {
-            let name = resolver.resolve(task, at).symbol.map_or("", |symbol| symbol.mangled());
-            UNWINDERS.iter().any(|part| name.contains(part))
+    }
+
+    #[inline(always)]
+    fn push(&mut self, back: Address, opener: Opener) {
+        self.frames.push(StackFrame { back, caller: self.running, opener, doubted: 0 });
+        self.marks += usize::from(!opener.is_level());
+    }
+
+    /// Begins the activation above a new frame. A call to a stub or a part has none until it gets to a function.
+    #[inline(always)]
+    fn begin(&mut self, code: BlockFacts, address: Address, observer: &mut impl StackObserver) {
+        self.running = FunctionId::NONE;
+        if code.enters() || !matches!(code.function().kind(), CodeKind::Part | CodeKind::Stub) {
+            self.running = code.function();
+            observer.enter(self.running, if code.enters() { Start::Call } else { Start::Inside }, address);
+        }
+    }
+
+    #[inline(always)]
+    fn end(&mut self, end: End, observer: &mut impl StackObserver) {
+        if std::mem::replace(&mut self.running, FunctionId::NONE) != FunctionId::NONE {
+            observer.leave(end);
+        }
+    }
+
+    /// `function` takes the place of the running one.
+    #[inline(always)]
+    fn replace(&mut self, function: FunctionId, enters: bool, address: Address, observer: &mut impl StackObserver) {
+        let start = match (enters, self.running) {
+            (false, _) => Start::Inside,
+            (true, FunctionId::NONE) => Start::Call,
+            (true, _) => Start::TailCall,
         };
-        if self.frames.iter().rev().take(3).map(StackFrame::site).chain([from]).any(is_unwinder) {
-            self.frames.clear();
-        }
+        self.end(End::TailCall, observer);
+        self.running = function;
+        observer.enter(function, start, address);
     }
 
-    /// A return that is not to the innermost caller.
-    fn return_elsewhere(&mut self, from: Address, to: Address, task: Task, resolver: &mut Resolver<'_>) {
-        let top = self.frames.back().copied();
-        if self.unwind_to(to) || top.is_some_and(|top| top.opener == Opener::Signal) {
-            // A handler returns to the code that asks the kernel to go on with the thread.
-            return;
-        }
-        if top.is_some_and(|top| from - top.back < RETPOLINE) {
-            self.frames.pop_back();
-        } else if !self.unpark(to) && !self.unwind_into(to, task, resolver) {
-            self.park();
-        }
-    }
-
-    fn return_from_trap(&mut self, to: Address, task: Task, resolver: &mut Resolver<'_>) {
-        if self.follow_exec(task, resolver) || self.unwind_to(to) {
-            return;
-        }
-        let Some(index) = self.frames.iter().rposition(|frame| frame.opener == Opener::Trap) else {
-            return self.frames.clear();
-        };
-        // In the kernel, an exception goes on at a fix-up; in user space, a thread that goes elsewhere has a signal.
-        let is_signal = !resolver.session.machine.is_kernel(to);
-        self.frames[index].opener = Opener::Signal;
-        self.frames.truncate(index + usize::from(is_signal));
-    }
-
-    fn resume(&mut self, to: Address, task: Task, resolver: &mut Resolver<'_>) {
-        let suspended = self.suspended.take();
-        if self.follow_exec(task, resolver) || suspended.is_some_and(|frame| frame.resumes_at(to)) || self.unwind_to(to)
+    /// Ends all but the outermost `kept` frames, and the activations above them. The innermost of those ends by
+    /// `first`, and the others by `rest`.
+    fn unwind(&mut self, kept: usize, mut first: End, mut rest: End, observer: &mut impl StackObserver) {
+        while self.frames.len() > kept
+            && let Some(frame) = self.frames.pop()
         {
-            return;
+            self.marks -= usize::from(!frame.opener.is_level());
+            if frame.opener.begins_activation() {
+                self.end(std::mem::replace(&mut first, rest), observer);
+                self.running = frame.caller;
+            }
+            match frame.opener {
+                Opener::Interrupt => observer.interrupt(false),
+                Opener::Unseen => observer.leave(End::Cut),
+                _ => {}
+            }
+            if frame.is_unknown() || frame.opener == Opener::Unseen {
+                // What lies below may have ended long ago.
+                (first, rest) = (End::Cut, End::Cut);
+                observer.doubt_changed();
+            }
         }
-        let Some(frame) = suspended else {
-            _ = self.frames.is_empty() && self.unpark(to);
-            return;
+    }
+
+    /// Ends every activation, as at the end of the trace.
+    pub fn clear(&mut self, first: End, rest: End, observer: &mut impl StackObserver) {
+        let last = match self.frames.iter().any(|frame| frame.opener.begins_activation()) {
+            _ if self.frames.iter().any(|frame| frame.doubted != 0) => End::Cut,
+            true => rest,
+            false => first,
         };
-        let target = resolver.resolve(task, to);
-        if target.symbol.is_none() || target.is_entry() {
-            self.push(frame);
-        } else if !resolver.resolve(task, frame.back).shares_function(&target) && !self.unwind_into(to, task, resolver)
-        {
-            // No handler starts in the middle of a function, so the thread has run where it was not traced.
-            self.park();
+        self.unwind(0, first, rest, observer);
+        self.end(last, observer);
+        self.rare.candidates.clear();
+    }
+
+    /// Puts back frames that the thread had before, with their callers as activations that are found running.
+    fn restore(&mut self, frames: &[StackFrame], running: FunctionId, observer: &mut impl StackObserver) {
+        for frame in frames {
+            if frame.opener.begins_activation() {
+                self.find(frame.caller, observer);
+                self.running = FunctionId::NONE;
+            }
+            match frame.opener {
+                Opener::Interrupt => observer.interrupt(true),
+                Opener::Unseen => observer.enter(FunctionId::UNKNOWN, Start::Found, Address::NONE),
+                _ => {}
+            }
+            self.frames.push(*frame);
+            self.marks += usize::from(!frame.opener.is_level());
         }
+        self.find(running, observer);
+        observer.doubt_changed();
     }
 
-    /// Returns whether the thread has become another program.
-    fn follow_exec(&mut self, task: Task, resolver: &Resolver<'_>) -> bool {
-        let image =
-            task.thread().map_or(SidebandIndex(0), |thread| resolver.session.machine.last_exec(thread, task.moment));
-        let changed = image != self.image;
-        if changed {
-            *self = CallStack { image, ..CallStack::default() };
+    /// `function` turns out to be the running one.
+    fn find(&mut self, function: FunctionId, observer: &mut impl StackObserver) {
+        if function != self.running {
+            self.end(End::Cut, observer);
+            self.running = function;
+            if function != FunctionId::NONE {
+                observer.enter(function, Start::Found, Address::NONE);
+            }
         }
-        changed
-    }
-
-    /// Writes the chain of a sample at `ip`, with at most `size` entries after the first mark.
-    pub fn write_chain(&self, ip: Address, size: usize, kernel_start: Address, chain: &mut Vec<u64>) {
-        write_chain(
-            std::iter::once(ip).chain(self.frames.iter().rev().map(|frame| frame.back)),
-            size,
-            kernel_start,
-            chain,
-        );
-    }
-
-    /// The same for a recorded sample, which the trace has run past: into the interrupt that took it, and further.
-    pub fn write_late_chain(&self, ip: Address, size: usize, kernel_start: Address, chain: &mut Vec<u64>) {
-        let callers = self.frames.iter().rev().map(|frame| frame.back);
-        let mut callers = callers.skip_while(|back| *back >= kernel_start && *back != ip).peekable();
-        callers.next_if_eq(&ip);
-        write_chain(std::iter::once(ip).chain(callers), size, kernel_start, chain);
-    }
-}
-
-fn write_chain(addresses: impl Iterator<Item = Address>, size: usize, kernel_start: Address, chain: &mut Vec<u64>) {
-    chain.clear();
-    let mut current = None;
-    for address in addresses {
-        let mark = if address >= kernel_start { context::KERNEL } else { context::USER };
-        let changes = current.replace(mark) != Some(mark);
-        if chain.len() + usize::from(changes) > size {
-            break;
-        }
-        chain.extend(changes.then_some(mark));
-        chain.push(address.0);
     }
 }

@@ -39,7 +39,7 @@ impl Task {
         (self.thread < Task::UNKNOWN_GUEST).then_some(ThreadId(self.thread))
     }
 
-    fn is_unknown_guest(self) -> bool {
+    pub fn is_unknown_guest(self) -> bool {
         (Task::UNKNOWN_GUEST..Task::NO_THREAD).contains(&self.thread)
     }
 

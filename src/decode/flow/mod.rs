@@ -1,5 +1,5 @@
 //! The decoded flow, in the forms that the later stages read.
 
-pub mod flat_path;
+pub mod fact_table;
 pub mod path;
 pub mod slice;

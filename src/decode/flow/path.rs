@@ -281,6 +281,22 @@ impl<'a> Stretch<'a> {
         }
     }
 
+    /// Where its first instruction lies, if it has any.
+    pub fn first_address(&self, graphs: &Graphs) -> Address {
+        let block = self.steps_on()[0].site();
+        if self.starts_at_exit() { graphs.exit(block) } else { graphs.start(block) }
+    }
+
+    /// The branch of the taken exit with this index.
+    #[inline(always)]
+    pub fn branch(&self, index: usize, graphs: &Graphs) -> Branch {
+        let steps = self.steps_on();
+        let (block, to) = (graphs.block(steps[index].site()), self.address(steps[index + 1], graphs));
+        let mut branch = Branch::new(block.address + block.last(), to, Flags::empty());
+        (branch.flags, branch.length) = (block.shape.flags() | self.mode, block.shape.size() - block.last() as u8);
+        branch
+    }
+
     /// The branch of the last exit, if the next event reports that and the step does not.
     pub fn last_branch(&self) -> Option<&'a Branch> {
         match self.path.events.get(self.path.marks[self.mark + 1].event as usize) {

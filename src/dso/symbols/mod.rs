@@ -11,7 +11,7 @@ use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
 
 use unspool_flow::Offset;
 
@@ -54,8 +54,6 @@ pub struct Symbol {
     name: OnceLock<Box<str>>,
     /// Its [`Role`](roles::Role), or zero until that is asked for.
     role: AtomicU8,
-    /// One more than the length of the [stem](Self::stem), times two, plus one if it is cold. Zero until it is asked for.
-    stem: AtomicU32,
     demangle: bool,
     pub(super) binding: Binding,
     pub(super) kind: SymbolKind,
@@ -74,7 +72,6 @@ impl Symbol {
             aliases: Vec::new(),
             name: OnceLock::new(),
             role: AtomicU8::new(0),
-            stem: AtomicU32::new(0),
             demangle,
             binding,
             kind,
@@ -92,27 +89,6 @@ impl Symbol {
     /// The name as the file has it.
     pub fn mangled(&self) -> &str {
         str::from_utf8(self.raw()).unwrap_or_else(|_| self.name())
-    }
-
-    /// Whether it is a part that a compiler moved out of a function.
-    #[inline]
-    pub fn is_cold(&self) -> bool {
-        self.stem_code() & 1 != 0
-    }
-
-    /// The mangled name of the function that it is, or is a cold part of.
-    pub fn stem(&self) -> &[u8] {
-        &self.text[..self.stem_code() as usize / 2 - 1]
-    }
-
-    #[inline]
-    fn stem_code(&self) -> u32 {
-        if self.stem.load(Relaxed) == 0 {
-            let cold = memchr::memmem::find(self.raw(), b".cold");
-            let length = cold.unwrap_or(self.raw().len()).min(1 << 30) as u32;
-            self.stem.store(2 * (length + 1) + u32::from(cold.is_some()), Relaxed);
-        }
-        self.stem.load(Relaxed)
     }
 
     /// Whether it stands for an unwind entry that no symbol covers. It is then named `FILE+0xOFFSET`.

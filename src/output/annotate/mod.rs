@@ -137,13 +137,15 @@ impl Listing {
             let mut found = (None, Offset(0)..Offset(0));
             ran.retain(|it| {
                 if !found.1.contains(&it.offset) {
-                    found = session.machine.dso(dso).symbol_with_span(it.offset);
+                    found = session.machine.dso(dso).function_with_span(it.offset);
                 }
                 found.0.is_none()
             });
         }
         let total: u64 = ran.iter().map(|it| it.count).sum();
-        let calls = symbol.map(|symbol| format!(", {} calls", file.entries(symbol))).unwrap_or_default();
+        let calls = symbol
+            .map(|symbol| format!(", {} calls", file.entries(session.machine.dso(dso), symbol)))
+            .unwrap_or_default();
         let (name, path) = (function.name(session), session.machine.dso(dso).path());
         let title = format!("{name} in {path}: {total} instructions ({}){calls}", share(total, counts.total()));
 

@@ -10,8 +10,11 @@ use std::ops::RangeInclusive;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::Filter;
-use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, CalleeKey, End, RunCounts, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, End, Track, Wait};
 use crate::decode::Session;
+
+/// Lengths of time, by [`Wait`].
+type Waits = [u64; Wait::ALL.len()];
 
 /// A call that was seen from start to end.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,6 +24,8 @@ pub struct Call {
     pub start: Reverse<u64>,
     pub tid: i32,
     instructions: u64,
+    /// The parts of its duration that are not its own, by [`Wait`].
+    waits: Waits,
     id: CallId,
 }
 
@@ -35,7 +40,7 @@ struct CallId {
 struct CallFinder<'a> {
     session: &'a Session,
     name: &'a str,
-    matches: FxHashMap<CalleeKey, bool>,
+    matches: FxHashMap<Callee, bool>,
     /// By track.
     begun: FxHashMap<usize, u64>,
 }
@@ -45,29 +50,39 @@ impl<'a> CallFinder<'a> {
         CallFinder { session, name, matches: FxHashMap::default(), begun: FxHashMap::default() }
     }
 
-    fn is_named(&mut self, function: &Callee<'_>) -> bool {
-        *self.matches.entry(function.key()).or_insert_with(|| {
+    fn is_named(&mut self, function: Callee) -> bool {
+        *self.matches.entry(function).or_insert_with(|| {
             function.name(self.session) == self.name
-                || function.entry().symbol.is_some_and(|symbol| symbol.mangled() == self.name)
+                || function.entry(self.session).symbol.is_some_and(|symbol| symbol.mangled() == self.name)
         })
     }
 
-    /// The call that `happening` begins, if it is one of the function.
+    /// The call that `event` begins, if it is one of the function.
     #[inline]
-    fn call_of(&mut self, happening: &CallEvent<'_>) -> Option<CallId> {
-        let CallEventKind::Enter(function, Start::Call | Start::TailCall) = &happening.act else { return None };
-        self.is_named(function).then(|| {
-            let begun = self.begun.entry(happening.track).or_default();
-            CallId { track: happening.track, index: std::mem::replace(begun, *begun + 1) }
+    fn call_of(&mut self, event: &CallEvent) -> Option<CallId> {
+        let CallEventKind::Enter(function, start) = event.kind else { return None };
+        (function.is_called_by(start) && self.is_named(function)).then(|| {
+            let begun = self.begun.entry(event.track).or_default();
+            CallId { track: event.track, index: std::mem::replace(begun, *begun + 1) }
         })
     }
 }
 
+/// A call of the function, with what its thread had done when it began.
+struct OpenCall {
+    id: CallId,
+    depth: usize,
+    start: u64,
+    instructions: u64,
+    waits: Waits,
+}
+
+/// Where one thread stands.
 #[derive(Default)]
 struct TrackCalls {
     depth: usize,
-    /// The open calls of the function: the depth, start and counts of each.
-    open: Vec<(usize, CallId, u64, RunCounts)>,
+    waits: Waits,
+    open: Vec<OpenCall>,
 }
 
 pub struct Calls<'a> {
@@ -83,6 +98,8 @@ pub struct Calls<'a> {
     /// How many calls took each time, and the first to do so.
     durations: BTreeMap<u64, (u64, Call)>,
     slowest: BTreeSet<Call>,
+    /// Those of all calls that have a duration.
+    waits: Waits,
 }
 
 impl<'a> Calls<'a> {
@@ -96,52 +113,55 @@ impl<'a> Calls<'a> {
             count: 0,
             unfinished: 0,
             found_running: 0,
-            durations: Default::default(),
-            slowest: Default::default(),
+            durations: BTreeMap::new(),
+            slowest: BTreeSet::new(),
+            waits: Waits::default(),
         };
-        let (mut finder, mut lanes) = (CallFinder::new(session, name), Vec::<TrackCalls>::new());
-        CallEvents::new(session, filter).watch(|tracks, happenings| {
-            lanes.resize_with(tracks.len(), TrackCalls::default);
-            for happening in happenings {
-                calls.see(happening, &tracks[happening.track], &mut lanes[happening.track], &mut finder);
+        let (mut finder, mut states) = (CallFinder::new(session, name), Vec::<TrackCalls>::new());
+        CallEvents::new(session, filter).watch(|tracks, events| {
+            states.resize_with(tracks.len(), TrackCalls::default);
+            for event in events {
+                calls.see(event, &tracks[event.track], &mut states[event.track], &mut finder);
             }
         });
         calls
     }
 
     #[inline]
-    fn see(&mut self, happening: &CallEvent<'_>, track: &Track, lane: &mut TrackCalls, finder: &mut CallFinder<'_>) {
-        let is_wanted = || self.filter.selection.has_time(crate::recording::Nanos(happening.time));
-        match &happening.act {
+    fn see(&mut self, event: &CallEvent, track: &Track, state: &mut TrackCalls, finder: &mut CallFinder<'_>) {
+        let is_wanted = || self.filter.selection.has_time(crate::recording::Nanos(event.time));
+        match event.kind {
             CallEventKind::Enter(function, start) => {
-                lane.depth += 1;
-                if let Some(id) = finder.call_of(happening).filter(|_| is_wanted()) {
-                    lane.open.push((lane.depth, id, happening.time, happening.counts));
+                state.depth += 1;
+                if let Some(id) = finder.call_of(event).filter(|_| is_wanted()) {
+                    let (start, instructions) = (event.time, event.counts.instructions);
+                    state.open.push(OpenCall { id, depth: state.depth, start, instructions, waits: state.waits });
                     self.count += 1;
-                } else if matches!(start, Start::Found | Start::ReturnedInto)
-                    && finder.is_named(function)
-                    && is_wanted()
-                {
+                } else if !function.is_called_by(start) && finder.is_named(function) && is_wanted() {
                     self.found_running += 1;
                 }
             }
             CallEventKind::Leave(end) => {
-                match lane.open.pop_if(|(depth, ..)| *depth == lane.depth) {
-                    Some(_) if *end == End::Cut => self.unfinished += 1,
-                    Some((_, id, start, counts)) => {
-                        let (duration, instructions) =
-                            (happening.time - start, (happening.counts - counts).instructions);
-                        self.add(Call { duration, start: Reverse(start), tid: track.tid, instructions, id });
+                match state.open.pop_if(|call| call.depth == state.depth) {
+                    // The trace ends before its first instruction.
+                    Some(call) if call.instructions == event.counts.instructions => self.count -= 1,
+                    Some(_) if end == End::Cut => self.unfinished += 1,
+                    Some(OpenCall { id, start, instructions, waits, .. }) => {
+                        let (duration, instructions) = (event.time - start, event.counts.instructions - instructions);
+                        let waits = std::array::from_fn(|wait| state.waits[wait] - waits[wait]);
+                        self.add(Call { duration, start: Reverse(start), tid: track.tid, instructions, waits, id });
                     }
                     None => {}
                 }
-                lane.depth -= 1;
+                state.depth -= 1;
             }
-            CallEventKind::Mark(_) => {}
+            CallEventKind::Waited(wait, span) => state.waits[wait as usize] += span,
+            _ => {}
         }
     }
 
     fn add(&mut self, call: Call) {
+        self.waits = std::array::from_fn(|wait| self.waits[wait].saturating_add(call.waits[wait]));
         self.durations.entry(call.duration).or_insert((0, call)).0 += 1;
         if self.slowest.len() < self.top || self.slowest.first().is_some_and(|fastest| call > *fastest) {
             self.slowest.insert(call);

@@ -5,7 +5,7 @@ use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
 use super::{Call, Calls};
-use crate::analysis::calls::CallEvents;
+use crate::analysis::calls::{CallEvents, Wait};
 use crate::output::clock;
 use crate::output::terminal::printable;
 
@@ -39,6 +39,11 @@ impl Calls<'_> {
         clock::duration(self.session.clock_kind(), span)
     }
 
+    /// The kinds of wait that any of the calls had.
+    fn waits(&self) -> impl Iterator<Item = Wait> {
+        Wait::ALL.into_iter().filter(|wait| self.waits[*wait as usize] != 0)
+    }
+
     fn write_distribution(&self, out: &mut String) -> fmt::Result {
         let total: u128 = self.durations.iter().map(|(span, (count, _))| u128::from(*span) * u128::from(*count)).sum();
         let mean = (total / u128::from(self.count - self.unfinished)) as u64;
@@ -47,6 +52,13 @@ impl Calls<'_> {
             [("min", at(0)), ("median", at(50)), ("mean", mean), ("90%", at(90)), ("99%", at(99)), ("max", at(100))];
         let figures = figures.map(|(label, span)| format!("{label} {}", self.duration(span)));
         writeln!(out, "\nDurations: {}", figures.join(", "))?;
+        if self.waits().next().is_some() {
+            let waited = self.waits.iter().map(|span| u128::from(*span)).sum();
+            let own = format!("own {}", self.duration(total.saturating_sub(waited) as u64));
+            let waits =
+                self.waits().map(|wait| format!(", {} {}", wait.name(), self.duration(self.waits[wait as usize])));
+            writeln!(out, "In all: {own}{}", waits.collect::<String>())?;
+        }
 
         // Buckets double in width; the first holds zero.
         let mut buckets = BTreeMap::new();
@@ -64,10 +76,19 @@ impl Calls<'_> {
     }
 
     fn write_slowest(&self, out: &mut String) -> fmt::Result {
-        writeln!(out, "\nSlowest:\n  {:>12} {:>13} {:>8} {:>9}  start", "duration", "instructions", "tid", "index")?;
-        for Call { duration, start, tid, instructions, id } in self.slowest.iter().rev() {
+        let mut titles: Vec<_> = self.waits().map(Wait::name).collect();
+        titles.splice(0..0, (!titles.is_empty()).then_some("own"));
+        let head = format!("  {:>12} {:>13} {:>8} {:>9}  {:20}", "duration", "instructions", "tid", "index", "start");
+        let more: String = titles.iter().map(|title| format!(" {title:>13}")).collect();
+        writeln!(out, "\nSlowest:\n{}", (head + &more).trim_end())?;
+        for Call { duration, start, tid, instructions, waits, id } in self.slowest.iter().rev() {
             let start = clock::instant(self.session.clock_kind(), start.0);
-            writeln!(out, "  {:>12} {instructions:13} {tid:8} {:9}  {start}", self.duration(*duration), id.index)?;
+            let row =
+                format!("  {:>12} {instructions:13} {tid:8} {:9}  {start:20}", self.duration(*duration), id.index);
+            let own = duration.saturating_sub(waits.iter().sum());
+            let spans = [own].into_iter().chain(self.waits().map(|wait| waits[wait as usize])).take(titles.len());
+            let more: String = spans.map(|span| format!(" {:>13}", self.duration(span))).collect();
+            writeln!(out, "{}", (row + &more).trim_end())?;
         }
         Ok(())
     }
@@ -82,7 +103,7 @@ impl Calls<'_> {
                 let time = if cost.calls == 0 { "-".into() } else { self.duration(cost.time) };
                 write!(out, " {time:>12} {:8}", cost.calls)?;
             }
-            writeln!(out, "  {}{}", "  ".repeat(path.depth), printable(&path.function.name(self.session)))?;
+            writeln!(out, "  {}{}", "  ".repeat(path.depth), printable(&path.step.name(self.session)))?;
         }
         Ok(())
     }

@@ -71,7 +71,7 @@ impl FilterBatch {
             SampleKind::Note(note) => HeldKind::Note(Box::new(note.clone())),
             SampleKind::Recorded(index, ..) => HeldKind::Recorded(index),
         };
-        let Sample { ip, addr, flags, period, weight, length, block, ipc, depth, .. } = *sample;
+        let Sample { ip, addr, flags, period, weight, length, block, ipc, depth, returning, .. } = *sample;
         let (stamp, what, callchain, branches) = (&*NO_STAMP, SampleKind::Branch, None, &[][..]);
         self.items.push(BatchItem::Sample(HeldSample {
             stamp: *sample.stamp,
@@ -88,6 +88,7 @@ impl FilterBatch {
                 block,
                 ipc,
                 depth,
+                returning,
                 callchain,
                 branches,
             },

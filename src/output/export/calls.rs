@@ -7,7 +7,7 @@ use super::names::{Names, TaskIds};
 use super::samples::SampleTables;
 use super::{insert_numbers, insertion, signed};
 use crate::analysis::Filter;
-use crate::analysis::calls::{CallEvent, CallEventKind, Callee, CalleeKey, End, RunCounts, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, Callee, End, RunCounts, Start, Track};
 use crate::decode::Task;
 
 const ROOT_PATH: u64 = 1;
@@ -32,7 +32,7 @@ pub struct CallTables<'a> {
     filter: &'a Filter,
     pub written: u64,
     begun: u64,
-    paths: FxHashMap<(u64, CalleeKey), u64>,
+    paths: FxHashMap<(u64, Callee), u64>,
     /// By track.
     open: Vec<Vec<OpenRow>>,
 }
@@ -48,13 +48,13 @@ impl<'a> CallTables<'a> {
         names: &mut Names<'_>,
         samples: &SampleTables,
         tracks: &[Track],
-        happenings: &[CallEvent<'_>],
+        events: &[CallEvent],
     ) -> Result<()> {
         let mut statement = connection.prepare(&insertion("calls", 14))?;
         self.open.resize_with(tracks.len(), Vec::new);
-        for &CallEvent { track, time, counts, branch, moment, act } in happenings {
+        for &CallEvent { track, time, counts, branch, moment, kind } in events {
             let sample = samples.id_of_branch(branch);
-            match act {
+            match kind {
                 CallEventKind::Enter(function, start) => {
                     let task = names.task(connection, Task::new(tracks[track].thread, moment))?;
                     let path = self.path(connection, names, self.innermost(track).1, function)?;
@@ -68,7 +68,7 @@ impl<'a> CallTables<'a> {
                     statement.execute(signed(call.columns(self.innermost(track), time, counts, sample, end)))?;
                     self.written += 1;
                 }
-                CallEventKind::Mark(_) => {}
+                _ => {}
             }
         }
         Ok(())
@@ -84,19 +84,13 @@ impl<'a> CallTables<'a> {
         times.is_empty() || times.iter().any(|range| start <= range.end().0 && range.start().0 <= end)
     }
 
-    fn path(
-        &mut self,
-        connection: &Connection,
-        names: &mut Names<'_>,
-        parent: u64,
-        function: Callee<'_>,
-    ) -> Result<u64> {
-        if let Some(known) = self.paths.get(&(parent, function.key())) {
+    fn path(&mut self, connection: &Connection, names: &mut Names<'_>, parent: u64, function: Callee) -> Result<u64> {
+        if let Some(known) = self.paths.get(&(parent, function)) {
             return Ok(*known);
         }
         let (id, [_, symbol, _]) =
-            (ROOT_PATH + 1 + self.paths.len() as u64, names.place(connection, function.entry())?);
-        self.paths.insert((parent, function.key()), id);
+            (ROOT_PATH + 1 + self.paths.len() as u64, names.place(connection, function.entry(names.session))?);
+        self.paths.insert((parent, function), id);
         insert_numbers(connection, "call_paths", [id, parent, symbol, 0]).map(|()| id)
     }
 }
@@ -111,7 +105,7 @@ impl OpenRow {
         end: End,
     ) -> [u64; 14] {
         let (call_id, start_flags) = match self.start {
-            Start::Call => (self.sample, 0),
+            Start::Call | Start::Inside => (self.sample, 0),
             Start::TailCall => (self.sample, JUMP),
             Start::Found | Start::ReturnedInto => (0, NO_CALL),
         };

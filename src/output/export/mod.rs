@@ -69,9 +69,9 @@ fn write_calls(
 ) -> rusqlite::Result<u64> {
     let (mut calls, mut result) = (CallTables::new(filter), Ok(()));
     let (tables, outcome) = (&mut calls, &mut result);
-    CallEvents::new(names.session, filter).counting_all().watch(move |tracks, happenings| {
+    CallEvents::new(names.session, filter).counting_all().watch(move |tracks, events| {
         if outcome.is_ok() {
-            *outcome = tables.insert(connection, names, samples, tracks, happenings);
+            *outcome = tables.insert(connection, names, samples, tracks, events);
         }
     });
     result.map(|()| calls.written)

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::{insert_numbers, insertion};
 use crate::analysis::AddrLocation;
-use crate::analysis::calls::Callee;
 use crate::decode::{Session, Task};
 use crate::machine::{DsoId, Location, ThreadId};
 use crate::recording::{Body, SidebandIndex};
@@ -131,11 +130,13 @@ impl<'a> Names<'a> {
         })
     }
 
-    /// The IDs of a file and a symbol, and the offset into that. As in perf, an address that has no symbol gets one
+    /// The IDs of a file and a symbol, and the offset into that. As in perf, an address that is in no function gets one
     /// of its own, called `unknown`.
     pub fn place(&mut self, connection: &Connection, spot: AddrLocation<'_>) -> Result<[u64; 3]> {
-        let Some(entry) = Callee::at(spot).key() else { return Ok([0; 3]) };
-        let dso = self.session.machine.dso(entry.dso);
+        let Some(at) = spot.location else { return Ok([0; 3]) };
+        let dso = self.session.machine.dso(at.dso);
+        let spot = AddrLocation { symbol: spot.symbol.or_else(|| dso.function_with_span(at.offset).0), ..spot };
+        let entry = Location { offset: spot.symbol.map_or(at.offset, |symbol| symbol.start), ..at };
         let dso_id = self.dsos.of(entry.dso, |id| {
             let (build_id, [id, host]) = (dso.build_id().map(ToString::to_string), [id, HOST].map(u64::cast_signed));
             insert(connection, "dsos", &[&id, &host, &dso.short_name(), &dso.name(), &build_id.unwrap_or_default()])

@@ -118,7 +118,7 @@ impl<'a> Activity<'a> {
     }
 
     #[inline]
-    pub fn add(&mut self, stretch: &Stretch<'_>, time: Nanos, route: StretchEdges<'_>, functions: &[Function]) {
+    pub fn add(&mut self, stretch: &Stretch<'_>, time: Nanos, edges: StretchEdges<'_>) {
         let (grid, timed) = (&mut self.grid, self.timed);
         let gaps = u64::from(matches!(stretch.event, Some(Event::Gap(_))));
         if stretch.instructions + gaps == 0 || timed && time == Nanos(0) {
@@ -135,7 +135,7 @@ impl<'a> Activity<'a> {
         grid.instructions += count;
         grid.thin_samples();
         for number in (first.next_multiple_of(grid.period)..first + count).step_by(grid.period as usize) {
-            let function = functions[route.function_after(number - first) as usize];
+            let function = edges.function_after(number - first).function(self.session);
             grid.samples.push(ActivitySample { source, position: position(number), number, function });
         }
     }

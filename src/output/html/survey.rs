@@ -28,14 +28,14 @@ struct Surveyor<'a, 'f> {
 }
 
 impl SliceVisitor for Surveyor<'_, '_> {
-    fn ride(&mut self, slice: &Slice, crossings: &FunctionEdges<'_>) {
+    fn visit(&mut self, slice: &Slice, edges: &FunctionEdges<'_>) {
         self.counter.add(slice.stretches());
         for (index, stretch) in slice.stretches().enumerate() {
             let stamp = Stamp::of_stretch(self.session, &stretch);
             if self.filter.has_stamp(self.session, &stamp) {
-                let route = crossings.route(index);
-                self.tallies[stretch.stream].add_stretch(&stretch, route.branches.into());
-                self.activity.add(&stretch, stamp.time, route, crossings.functions());
+                let edges = edges.of(index);
+                self.tallies[stretch.stream].add_stretch(&stretch, edges.branches.into());
+                self.activity.add(&stretch, stamp.time, edges);
             }
         }
     }
@@ -58,7 +58,7 @@ impl<'a> Survey<'a> {
             tallies: (0..session.streams().len()).map(Tally::empty).collect(),
         };
         let (join_trees, surveyors) =
-            CallTree::with_riders(session, filter, Grouping::default(), WHOLE_STACKS, new_surveyor);
+            CallTree::with_visitors(session, filter, Grouping::default(), WHOLE_STACKS, new_surveyor);
         let (mut activity, mut counters, mut tallies) = (Activity::new(session, timed), Vec::new(), Vec::new());
         for surveyor in surveyors {
             activity = activity.merge(surveyor.activity);

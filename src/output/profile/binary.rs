@@ -114,7 +114,7 @@ impl BinaryCounts {
             }
         }
         for symbol in dso.symbols().iter().filter(|symbol| self.instructions.contains_key(&symbol.start)) {
-            *self.entries.entry(symbol.start).or_default() += file.entries(symbol);
+            *self.entries.entry(symbol.start).or_default() += file.entries(dso, symbol);
         }
     }
 

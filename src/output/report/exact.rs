@@ -58,7 +58,7 @@ fn instructions<'a>(session: &'a Session, options: &ReportOptions, filter: &Filt
 fn branches<'a>(session: &'a Session, options: &ReportOptions, filter: &Filter) -> ReportProfile<'a> {
     let mut profile = ReportProfile::new("branches", ProfileSource::Branches, false);
     let is_exact = options.has_lines();
-    for (group, counts) in EdgeCounts::by_group(session, filter, SortKey::grouping(&options.keys)) {
+    for (group, counts) in EdgeCounts::as_sampled(session, filter, SortKey::grouping(&options.keys)) {
         for branch in counts.branches() {
             let ends = [branch.from, branch.to]
                 .map(|at| at.map_or_else(CodePoint::default, |at| point(session, at, is_exact)));

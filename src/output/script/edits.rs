@@ -30,11 +30,13 @@ pub enum Rule {
         file: u32,
         reports: u8,
     },
-    /// `--graph-function`: from a call of a named function until the stack is back at that depth.
+    /// `--graph-function`: from a call of a named function to its return.
     Graph {
         thread: Option<ThreadId>,
-        depth: usize,
+        /// The depth of the function that is called, or that returns.
+        level: usize,
         is_named: bool,
+        is_return: bool,
     },
     /// `srccode`: a line of source is shown when the thread comes to it from another.
     NewLine {
@@ -150,9 +152,14 @@ impl Editor {
                 left.checked_sub(1).map(|rest| *left = rest).is_some()
             }
             Rule::NewLine { thread, line } => self.source_lines.insert(thread, line) != Some(line),
-            Rule::Graph { thread, depth, is_named } => match self.graphs.get(&thread) {
-                Some(&entry) => depth > entry || self.graphs.remove(&thread).is_none(),
-                None => is_named && self.graphs.insert(thread, depth).is_none(),
+            Rule::Graph { thread, level, is_named, is_return } => match self.graphs.get(&thread) {
+                Some(&entry) if level > entry => true,
+                _ if is_return => self.graphs.remove(&thread) == Some(level),
+                // A call at the same depth shows that the last has ended.
+                _ => {
+                    self.graphs.remove(&thread);
+                    is_named && self.graphs.insert(thread, level).is_none()
+                }
             },
         }
     }

@@ -14,7 +14,7 @@ use super::format::layout::EventLayout;
 use super::format::line::{self, LineWriter};
 use super::format::records;
 use super::{Script, ScriptForm};
-use crate::analysis::{FunctionEdges, Stamp};
+use crate::analysis::Stamp;
 use crate::decode::{InOrder, ReorderBuffer, Slice, Stretch};
 use crate::recording::Record;
 use crate::synth::{CallRetSample, Sample, SampleKind, Samples};
@@ -164,7 +164,7 @@ impl Samples for Printer<'_, '_> {
     }
 
     #[inline]
-    fn call_rets(&mut self, stamp: &Stamp, call_rets: &[CallRetSample], crossings: &FunctionEdges<'_>) {
+    fn call_rets(&mut self, stamp: &Stamp, call_rets: &[CallRetSample]) {
         /// At the greatest depth, this many lines make a few megabytes.
         const AT_ONCE: usize = 256;
         let script = self.lines.script;
@@ -172,7 +172,7 @@ impl Samples for Printer<'_, '_> {
             let Some((layout, heads)) = &mut self.call_rets else { return };
             let (head, draft) = (heads.of(stamp), &mut self.lines.draft);
             head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
-            let (head, lines) = draft.call_rets.note(head, call_rets, crossings, script.places, layout.fields);
+            let (head, lines) = draft.call_rets.note(head, call_rets, script.session, script.places, layout.fields);
             draft.note(Edit::Leaps { head, first: lines.start, end: lines.end });
             self.bound_text();
         }

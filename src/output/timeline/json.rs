@@ -10,7 +10,7 @@ pub const HEAD: &str = r#"{"displayTimeUnit":"ns","traceEvents":[
 {"ph":"M","pid":0,"tid":0,"name":"process_sort_index","args":{"sort_index":0}}"#;
 pub const TAIL: &str = "\n]}\n";
 
-pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
+pub fn write(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
         SelectedItem::Track(track) => {
             let (process, thread) = names_of(session, &track);
@@ -47,10 +47,11 @@ fn open(out: &mut Vec<u8>, phase: &str, (pid, tid): (u64, u64), name: &str) {
     string(out, name);
 }
 
-/// Converters paste this file into a page's `<script>`, which a `<` could end.
+/// Converters paste this file into a page's `<script>`, which `</` or `<!` could end. Any other `<` stays, since
+/// Perfetto shows a `\u` escape as it is written.
 fn string(out: &mut Vec<u8>, text: &str) {
-    if text.contains('<') {
-        out.text(&serde_json::Value::from(text).to_string().replace('<', "\\u003c"));
+    if text.contains("</") || text.contains("<!") {
+        out.text(&serde_json::Value::from(text).to_string().replace("</", "<\\/").replace("<!", "<\\u0021"));
     } else {
         // Writing to memory cannot fail.
         let _ = serde_json::to_writer(out, text);

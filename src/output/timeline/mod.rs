@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use self::select::{SelectedItem, Selector};
 use super::losses::explain;
 use super::payloads;
-use crate::analysis::Filter;
 use crate::analysis::calls::{CallEvents, CallMark, Track};
+use crate::analysis::{Filter, FunctionEdges};
 use crate::decode::{ReorderBuffer, Session};
 use crate::recording::SidebandIndex;
 
@@ -41,26 +41,30 @@ impl<'a> Timeline<'a> {
         };
         out.write_all(&head)?;
         let activations = CallEvents::new(self.session, self.filter);
-        let selector = Mutex::new(Selector::new(&self.windows, self.min_duration));
+        let selector = Mutex::new(Selector::new(
+            &self.windows,
+            self.min_duration,
+            matches!(self.format, TimelineFormat::TraceEventJson),
+        ));
         let selector = || selector.lock();
         let deliver = |bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear());
         let reorder = ReorderBuffer::new(self.session.tuning.jobs, deliver);
-        let new_worker = || (activations.scout(), Vec::new(), Vec::new());
-        self.session.for_each_slice(&activations.request(), new_worker, |(scout, items, bytes), slice| {
-            activations.run(slice, scout, |tracks, happenings| selector().select(tracks, happenings, items));
+        let new_worker = || (FunctionEdges::new(self.session), Vec::new(), Vec::new());
+        self.session.for_each_slice(&activations.request(), new_worker, |(edges, items, bytes), slice| {
+            activations.run(slice, edges, |tracks, events| selector().select(tracks, events, items));
             self.encode(items, bytes);
             reorder.finish(slice.number, bytes)
         })?;
         drop(reorder);
         let (mut items, mut bytes) = (Vec::new(), Vec::new());
-        activations.finish(|tracks, happenings| selector().select(tracks, happenings, &mut items));
+        activations.finish(|tracks, events| selector().select(tracks, events, &mut items));
         self.encode(&mut items, &mut bytes);
         bytes.extend(tail.bytes());
         out.write_all(&bytes)?;
         Ok(selector().slices)
     }
 
-    fn encode(&self, items: &mut Vec<SelectedItem<'a>>, out: &mut Vec<u8>) {
+    fn encode(&self, items: &mut Vec<SelectedItem>, out: &mut Vec<u8>) {
         match self.format {
             TimelineFormat::Protobuf => items.iter().for_each(|item| perfetto::write(self.session, item, out)),
             TimelineFormat::TraceEventJson => items.iter().for_each(|item| json::write(self.session, item, out)),
@@ -94,6 +98,7 @@ fn describe(session: &Session, mark: CallMark) -> String {
         CallMark::Gap(cause) => format!("gap: {}", explain(cause).0.replace('_', " ")),
         CallMark::SwitchIn(cpu) => format!("switch in: CPU {cpu}"),
         CallMark::SwitchOut(cpu) => format!("switch out: CPU {cpu}"),
+        CallMark::StrayReturn(to) => format!("return to {:#x}, which is no caller", to.0),
         CallMark::Payload(value) => format!("ptwrite: {value:#x}"),
         CallMark::Frequency(ratio, cpu) => {
             let cpu = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();

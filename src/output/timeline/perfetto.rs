@@ -115,7 +115,7 @@ pub fn head() -> Vec<u8> {
 }
 
 #[inline]
-pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
+pub fn write(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
         SelectedItem::Begin { track, time, name } => write_edge(track, time, Some(name), out),
         SelectedItem::End { track, time, .. } => write_edge(track, time, None, out),
@@ -123,7 +123,7 @@ pub fn write(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
     }
 }
 
-fn write_rare(session: &Session, item: &SelectedItem<'_>, out: &mut Vec<u8>) {
+fn write_rare(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
         SelectedItem::Track(track) => {
             let ((pid, tid), (process_name, thread_name)) = (ids_of(&track), names_of(session, &track));

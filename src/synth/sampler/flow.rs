@@ -2,28 +2,50 @@
 
 use std::ops::Range;
 
-use unspool_flow::{Cause, Event, Flags};
+use unspool_flow::{Address, BlockRef, Branch, Cause, Event, Flags, Step};
 
-use crate::analysis::Stamp;
-use crate::analysis::functions::edges::BranchKind;
-use crate::analysis::stack::ops::{StackOp, Taken, choose};
+use super::call_ret::{CallRetCollector, ThunkReturn, shown_depth};
+use crate::analysis::stack::{CallStack, ContextRules, StackObserver};
+use crate::analysis::{FunctionId, Stamp, StretchEdges};
 use crate::decode::Stretch;
+use crate::synth::chain::write_chain;
+use crate::synth::history::{self, History};
 use crate::synth::meter::{Gauge, Meter, StreamPoint};
-use crate::synth::threads::Thread;
-use crate::synth::{CallRetSample, Sample, SampleKind, Samples, Scratch, Synth, history};
+use crate::synth::{BranchRoute, Sample, SampleBuffers, SampleKind, Samples, Synth};
+
+/// A thread's stack on its way through one stretch.
+pub struct StackFollower<'r, 'a> {
+    pub stack: &'r mut CallStack,
+    pub rules: ContextRules<'r, 'a>,
+    /// The edges that are still to come.
+    pub left: StretchEdges<'r>,
+}
+
+impl StackFollower<'_, '_> {
+    /// Follows the edges of the exits before `end`.
+    #[inline(always)]
+    fn advance(&mut self, stretch: &Stretch<'_>, end: usize, observer: &mut impl StackObserver) {
+        let edges = self.left.edges;
+        let count = match edges.last() {
+            Some(last) if (last.index as usize) < end => edges.len(),
+            _ => edges.iter().take_while(|edge| (edge.index as usize) < end).count(),
+        };
+        self.left.edges = &edges[count..];
+        self.stack.follow(stretch, &edges[..count], &mut self.rules, observer);
+    }
+}
 
 /// A sampler at work on one stretch.
 pub struct StretchSampler<'r, 'a, S> {
     pub synth: &'r Synth<'a>,
     pub stretch: &'r Stretch<'r>,
-    /// Its place among the stretches of its slice, and how many of its crossings are dealt with.
-    pub number: usize,
-    pub crossed: usize,
     pub stamp: &'r Stamp,
-    pub thread: &'r mut Thread,
+    /// `None` unless calls are followed.
+    pub stack: Option<StackFollower<'r, 'a>>,
+    pub history: &'r mut History,
     pub meter: &'r mut Meter,
     pub skip: &'r mut u64,
-    pub scratch: &'r mut Scratch<'a>,
+    pub buffers: &'r mut SampleBuffers,
     pub sink: &'r mut S,
 }
 
@@ -31,7 +53,7 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     #[inline]
     pub fn run(&mut self) {
         if self.synth.history != 0 && history::has_flow(self.stretch) && !self.synth.history_migrates {
-            self.thread.history.move_to(self.stretch.stream);
+            self.history.move_to(self.stretch.stream);
         }
         if let Some(event) = self.stretch.event {
             self.meter.observe(self.stretch);
@@ -39,6 +61,9 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
         }
         if self.stretch.instructions == 0 {
             return;
+        }
+        if let Some(StackFollower { stack, rules, left }) = &mut self.stack {
+            stack.arrive(self.stretch, left.start, rules, &mut ());
         }
         let graphs = &self.synth.session.graphs;
         let steps = self.stretch.steps_on();
@@ -58,14 +83,18 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
                 done = (index, before);
                 self.instruction(index, hit - before - 1, hit);
             }
-            self.scratch.hits = hits;
+            self.buffers.hits = hits;
         }
         self.exits(done.0..self.stretch.exits().len(), done.1);
+        // The step that the stretch ends in may run on into another function.
+        if let Some(follower) = self.stack.as_mut().filter(|follower| !follower.left.edges.is_empty()) {
+            follower.advance(self.stretch, usize::MAX, &mut ());
+        }
     }
 
     /// The instructions to sample, numbered from one along the stream.
     fn find_hits(&mut self) -> Vec<u64> {
-        let mut hits = std::mem::take(&mut self.scratch.hits);
+        let mut hits = std::mem::take(&mut self.buffers.hits);
         hits.clear();
         if let Some(ticks) = self.synth.ticks {
             self.meter.find_hits(self.stretch, ticks, &self.synth.session.graphs, &mut hits);
@@ -119,128 +148,77 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     /// Deals with the branches of these exits, which `before` instructions of the stream precede.
     #[inline]
     fn exits(&mut self, exits: Range<usize>, before: u64) {
-        let (synth, itrace, graphs) = (self.synth, &self.synth.itrace, &self.synth.session.graphs);
+        let (synth, graphs) = (self.synth, &self.synth.session.graphs);
         if exits.is_empty() {
             return;
         }
         if synth.history != 0 {
-            self.scratch.branches.clear();
-            history::collect(self.stretch, exits.clone(), graphs, synth.history, &mut self.scratch.branches);
-            self.thread.history.extend(&mut self.scratch.branches, synth.history);
+            self.buffers.branches.clear();
+            history::collect(self.stretch, exits.clone(), graphs, synth.history, &mut self.buffers.branches);
+            self.history.extend(&mut self.buffers.branches, synth.history);
         }
-        let all = itrace.branches && !itrace.calls && !itrace.returns;
-        let is_plain = all && !synth.follows_calls() && !itrace.ipc && *self.skip == 0;
-        let wants_turns = itrace.branches && !self.sink.takes_call_rets(self.stretch);
-        if synth.follows_calls() && !all && !wants_turns && !itrace.ipc && itrace.skip == 0 {
-            self.cross(exits.end);
-        } else if (itrace.branches || synth.follows_calls())
-            && !(is_plain && self.sink.branches(self.stretch, exits.clone()))
-        {
-            self.exits_one_by_one(exits, before, all);
+        match (synth.route, &mut self.stack) {
+            (BranchRoute::Plain, _) if *self.skip == 0 && self.sink.branches(self.stretch, exits.clone()) => {}
+            (BranchRoute::Unsampled, None) => {}
+            (BranchRoute::Unsampled, Some(follower)) => follower.advance(self.stretch, exits.end, &mut ()),
+            (BranchRoute::CallRet, Some(follower)) if self.sink.takes_call_rets(self.stretch) => {
+                let (stretch, stamp, sink, gathered) =
+                    (self.stretch, self.stamp, &mut *self.sink, &mut self.buffers.call_rets);
+                let mut collector =
+                    CallRetCollector { synth, stretch, stamp, gathered, sink, returning: ThunkReturn::default() };
+                follower.advance(stretch, exits.end, &mut collector);
+                collector.flush();
+            }
+            _ => self.exits_one_by_one(exits, before),
         }
     }
 
-    /// Follows the calls and returns among the exits before `end`.
-    fn cross(&mut self, end: usize) {
-        let itrace = &self.synth.itrace;
-        let (calls, returns) = (itrace.branches && itrace.calls, itrace.branches && itrace.returns);
-        loop {
-            let Scratch { crossings, call_rets, .. } = &mut *self.scratch;
-            let (stack, mut unusual) = (&mut self.thread.stack, None);
-            let due = crossings.route(self.number).crossings[self.crossed..].iter();
-            for crossing in due.take_while(|crossing| (crossing.index as usize) < end) {
-                self.crossed += 1;
-                let (source, is_return) = (crossing.source.function, crossing.way() == BranchKind::Return);
-                let (is_wanted, function, address) = match crossing.way() {
-                    BranchKind::Call => {
-                        stack.call(crossing.at);
-                        (calls, crossing.next.function, crossing.to)
-                    }
-                    BranchKind::Return if stack.return_to(crossing.to) => (returns, source, crossing.at),
-                    // Arm's jump to a register has the flags of a return.
-                    BranchKind::Jump if !(returns && self.stretch.exits()[crossing.index as usize].turns()) => continue,
-                    BranchKind::Onward => continue,
-                    _ => {
-                        unusual = Some(crossing.taken(self.synth.session, self.stretch));
-                        break;
-                    }
-                };
-                if is_wanted {
-                    call_rets.push(CallRetSample { is_return, source, function, address, depth: stack.depth() as u32 });
-                }
-            }
-            if !call_rets.is_empty() {
-                self.sink.call_rets(self.stamp, call_rets, crossings);
-                call_rets.clear();
-            }
-            let Some(taken) = unusual else { return };
-            taken.into_iter().for_each(|taken| self.branch(taken, StreamPoint::At(0)));
-        }
-    }
-
-    fn exits_one_by_one(&mut self, exits: Range<usize>, mut at: u64, all: bool) {
+    fn exits_one_by_one(&mut self, exits: Range<usize>, mut at: u64) {
         let (graphs, steps) = (&self.synth.session.graphs, self.stretch.steps_on());
-        let mut chosen = std::mem::take(&mut self.scratch.chosen);
+        let mut chosen = std::mem::take(&mut self.buffers.chosen);
         let mut counted = exits.start;
-        choose(steps, exits, all, &mut chosen);
-        for &index in &chosen {
+        choose(steps, exits.clone(), self.synth.wanted.contains(Flags::BRANCH), &mut chosen);
+        for index in chosen.iter().map(|index| *index as usize) {
             if self.synth.itrace.ipc {
-                let passed = &steps[std::mem::replace(&mut counted, index as usize + 1)..=index as usize];
+                let passed = &steps[std::mem::replace(&mut counted, index + 1)..=index];
                 at += passed.iter().map(|step| u64::from(graphs.node(step.site()).shape().instructions())).sum::<u64>();
             }
-            self.branch(Taken::of_step(self.stretch, index as usize, graphs), StreamPoint::At(at));
+            let mut returning = ThunkReturn::default();
+            self.stack.iter_mut().for_each(|follower| follower.advance(self.stretch, index + 1, &mut returning));
+            let branch = self.stretch.branch(index, graphs);
+            self.branch(&branch, Some(steps[index].site()), returning.0, StreamPoint::At(at));
         }
-        self.scratch.chosen = chosen;
+        self.stack.iter_mut().for_each(|follower| follower.advance(self.stretch, exits.end, &mut ()));
+        self.buffers.chosen = chosen;
     }
 
     #[inline]
-    fn branch(&mut self, taken: Taken, at: StreamPoint) {
-        let itrace = &self.synth.itrace;
-        if self.synth.follows_calls()
-            && let Some(next) = taken.as_move(self.stamp.task, &mut self.scratch.resolver)
-        {
-            self.thread.stack.apply(next, &mut self.scratch.resolver);
-        }
-        let breaks = self.synth.breaks;
-        let wanted = itrace.calls && taken.flags.intersects(Flags::CALL | Flags::ASYNC | Flags::TRACE_END | breaks)
-            || itrace.returns && taken.flags.intersects(Flags::RETURN | Flags::TRACE_BEGIN | breaks)
-            || itrace.branches && !itrace.calls && !itrace.returns;
-        if wanted && !self.skips() {
-            let ipc = self.read_meter(Gauge::Branches, at);
-            let sample = Sample::new(self.stamp, SampleKind::Branch, taken.from);
-            let depth = self.depth();
-            self.sink.sample(&Sample {
-                addr: taken.to,
-                flags: taken.flags,
-                length: taken.length,
-                block: taken.block,
-                ipc,
-                depth,
-                ..sample
-            });
+    fn branch(&mut self, branch: &Branch, block: Option<BlockRef>, returning: Option<FunctionId>, at: StreamPoint) {
+        let wanted = self.synth.wanted;
+        if (wanted.contains(Flags::BRANCH) || wanted.intersects(branch.flags)) && !self.skips() {
+            let (ipc, depth) = (self.read_meter(Gauge::Branches, at), self.depth());
+            self.sink.sample(&Sample { ipc, depth, returning, ..Sample::of_branch(self.stamp, branch, block) });
         }
     }
 
     fn event(&mut self, event: &Event) {
         let itrace = &self.synth.itrace;
+        if let Some(StackFollower { stack, rules, .. }) = &mut self.stack {
+            stack.follow_event(self.stretch, rules, &mut ());
+        }
         let ends_history = self.synth.ends_history(Some(event));
         if ends_history {
-            self.thread.history.clear();
+            self.history.clear();
         }
         if let Event::Branch(branch) = event {
-            let is_undone = itrace.disjoint_stacks && self.thread.history.undo_interruption(branch);
+            let is_undone = itrace.disjoint_stacks && self.history.undo_interruption(branch);
             if self.synth.history != 0 && !ends_history && !is_undone {
-                self.scratch.branches.clear();
-                self.scratch.branches.push(history::entry_of(branch));
-                self.thread.history.extend(&mut self.scratch.branches, self.synth.history);
+                self.buffers.branches.clear();
+                self.buffers.branches.push(history::entry_of(branch));
+                self.history.extend(&mut self.buffers.branches, self.synth.history);
             }
             let point = if branch.length == 0 { StreamPoint::After } else { StreamPoint::At };
-            return self.branch(Taken::of_event(branch), point(self.stretch.first_instruction));
-        }
-        if self.synth.follows_calls()
-            && let Some(next) = StackOp::of_event(self.stretch, &mut self.scratch.resolver)
-        {
-            self.thread.stack.apply(next, &mut self.scratch.resolver);
+            return self.branch(branch, None, None, point(self.stretch.first_instruction));
         }
         match event {
             Event::Gap(gap) if matches!(gap.cause, Cause::Unrecorded | Cause::LostData) => {}
@@ -258,7 +236,14 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
 
     #[inline]
     fn depth(&self) -> Option<usize> {
-        self.synth.follows_calls().then(|| self.thread.stack.depth())
+        self.stack.as_ref().map(|follower| shown_depth(follower.stack))
+    }
+
+    pub fn write_chain(&mut self, ip: Address) {
+        let (size, kernel_start) = (self.synth.itrace.callchain_size, self.synth.session.machine.kernel_start());
+        if let Some(follower) = &self.stack {
+            write_chain(follower.stack, ip, size, kernel_start, &mut self.buffers.callchain);
+        }
     }
 
     pub fn emit_with_stacks(&mut self, sample: Sample<'_>) {
@@ -271,15 +256,28 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     pub fn add_stacks_and_send(&mut self, sample: Sample<'_>) {
         let itrace = &self.synth.itrace;
         if itrace.callchains {
-            let kernel_start = self.synth.session.machine.kernel_start();
-            self.thread.stack.write_chain(sample.ip, itrace.callchain_size, kernel_start, &mut self.scratch.callchain);
+            self.write_chain(sample.ip);
         }
-        let history = self.thread.history.newest_first();
+        let history = self.history.newest_first();
         let branches = &history[..if itrace.branch_stacks { history.len().min(itrace.branch_stack_size) } else { 0 }];
-        let callchain = itrace.callchains.then_some(&self.scratch.callchain[..]);
+        let callchain = itrace.callchains.then_some(&self.buffers.callchain[..]);
         self.sink.sample(&Sample { depth: self.depth(), callchain, branches, ..sample });
         if itrace.disjoint_stacks {
-            self.thread.history.clear();
+            self.history.clear();
         }
+    }
+}
+
+/// Lists the indices of the taken steps in `exits`, leaving out direct jumps unless `all`.
+#[inline]
+fn choose(steps: &[Step], exits: Range<usize>, all: bool, chosen: &mut Vec<u32>) {
+    chosen.clear();
+    for (chunk, first) in steps[exits.clone()].chunks(64).zip((exits.start as u32..).step_by(64)) {
+        let mut mask = if all { Step::mask(chunk, Step::taken) } else { Step::mask(chunk, Step::turns) };
+        chosen.extend((0..mask.count_ones()).map(|_| {
+            let index = first + mask.trailing_zeros();
+            mask &= mask - 1;
+            index
+        }));
     }
 }

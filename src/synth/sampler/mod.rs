@@ -1,18 +1,21 @@
 //! Goes through a slice in order, and makes the samples that were asked for.
 
+mod call_ret;
 mod flow;
 mod notes;
 
 use unspool_flow::{Address, Cause};
 
-use self::flow::StretchSampler;
+use self::flow::{StackFollower, StretchSampler};
+use super::chain::write_late_chain;
+use super::history::History;
 use super::meter::Meter;
-use super::threads::{Owner, Thread};
-use super::{Carried, Sample, SampleKind, Samples, Scratch, Synth, context};
-use crate::analysis::Stamp;
+use super::{BranchRoute, Carried, Sample, SampleBuffers, SampleKind, Samples, Scratch, Synth, context};
+use crate::analysis::{Stamp, ThreadKey};
 use crate::decode::{Slice, SliceEntry};
 use crate::recording::{self, Attr, Body, Record, sample_type};
 
+/// Makes the samples of one slice.
 pub struct Sampler<'r, 'a, S> {
     synth: &'r Synth<'a>,
     carried: &'r mut Carried,
@@ -28,9 +31,14 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
     pub fn run(&mut self, slice: &Slice) {
         let (synth, session) = (self.synth, self.synth.session);
         let (follows_threads, is_metered) = (synth.follows_threads(), synth.is_metered());
-        let (mut no_thread, mut no_meter) = (Thread::default(), Meter::default());
-        let (mut stretches, is_plain) =
-            (0, synth.makes_plain_branches() && !follows_threads && !synth.itrace.has_periodic_samples());
+        let (mut no_history, mut no_meter) = (History::default(), Meter::default());
+        let (mut stretches, is_plain) = (
+            0,
+            synth.route == BranchRoute::Plain
+                && synth.itrace.skip == 0
+                && !follows_threads
+                && !synth.itrace.has_periodic_samples(),
+        );
         for entry in slice.entries() {
             let stretch = match entry {
                 SliceEntry::Flow(stretch) => stretch,
@@ -49,23 +57,17 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
                 continue;
             }
             let stamp = Stamp::of_stretch(session, &stretch);
-            let Carried { threads, meters, skip } = &mut *self.carried;
-            let thread = if follows_threads { threads.get(Owner::of(&stamp)) } else { &mut no_thread };
+            let Carried { histories, stacks, meters, skip } = &mut *self.carried;
+            let Scratch { context, edges, buffers } = &mut *self.scratch;
+            let thread = || ThreadKey::of(session, &stamp);
+            let stack = synth.follows_calls().then(|| {
+                let (stack, rules) = stacks.of(thread(), context);
+                StackFollower { stack, rules, left: edges.of(number) }
+            });
+            let history = if synth.history != 0 { histories.of(thread()) } else { &mut no_history };
             let meter = if is_metered { meters.entry(stretch.stream).or_default() } else { &mut no_meter };
-            let (scratch, sink) = (&mut *self.scratch, &mut *self.sink);
-            StretchSampler {
-                synth,
-                stretch: &stretch,
-                number,
-                crossed: 0,
-                stamp: &stamp,
-                thread,
-                meter,
-                skip,
-                scratch,
-                sink,
-            }
-            .run();
+            let (stretch, stamp, sink) = (&stretch, &stamp, &mut *self.sink);
+            StretchSampler { synth, stretch, stamp, stack, history, meter, skip, buffers, sink }.run();
         }
     }
 
@@ -90,7 +92,7 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
     ) {
         let (session, itrace) = (self.synth.session, &self.synth.itrace);
         let has = |field| record.origin.event.is_some_and(|event| session.recording.events[event].attr.samples(field));
-        let Scratch { callchain, branches, .. } = &mut *self.scratch;
+        let SampleBuffers { callchain, branches, .. } = &mut self.scratch.buffers;
         callchain.clear();
         callchain.extend(recorded.callchain.iter());
         branches.clear();
@@ -110,11 +112,12 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         let late_chain = itrace.late_callchains && !has(sample_type::CALLCHAIN);
         let kernel_start = session.machine.kernel_start();
         if late_chain {
-            let stack = &self.carried.threads.get(Owner::of(stamp)).stack;
-            stack.write_late_chain(recorded.ip, itrace.callchain_size, kernel_start, callchain);
+            let stack = self.carried.stacks.stack(ThreadKey::of(session, stamp));
+            write_late_chain(stack, recorded.ip, itrace.callchain_size, kernel_start, callchain);
         }
         if itrace.late_branch_stacks && !has(sample_type::BRANCH_STACK) {
-            let history = self.carried.threads.get(Owner::of(stamp)).history.before_sample(recorded.ip, kernel_start);
+            let history =
+                self.carried.histories.of(ThreadKey::of(session, stamp)).before_sample(recorded.ip, kernel_start);
             branches.extend(history.iter().take(itrace.branch_stack_size));
         }
         self.sink.sample(&Sample {

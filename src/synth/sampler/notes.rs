@@ -6,7 +6,7 @@ use super::StretchSampler;
 use crate::recording::sample_type;
 use crate::synth::meter::StreamPoint;
 use crate::synth::pebs::PebsRecord;
-use crate::synth::{Sample, SampleKind, Samples, Scratch};
+use crate::synth::{Sample, SampleBuffers, SampleKind, Samples};
 
 impl<S: Samples> StretchSampler<'_, '_, S> {
     pub fn note(&mut self, address: Address, note: &Note) {
@@ -58,21 +58,17 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
             if self.skips() {
                 continue;
             }
-            let Scratch { callchain, branches, .. } = &mut *self.scratch;
-            if itrace.callchains && attr.samples(sample_type::CALLCHAIN) {
-                self.thread.stack.write_chain(
-                    sample.ip,
-                    itrace.callchain_size,
-                    session.machine.kernel_start(),
-                    callchain,
-                );
-                sample.callchain = Some(callchain);
+            let has_chain = itrace.callchains && attr.samples(sample_type::CALLCHAIN);
+            if has_chain {
+                self.write_chain(sample.ip);
             }
+            let SampleBuffers { callchain, branches, .. } = &mut *self.buffers;
+            sample.callchain = has_chain.then_some(callchain);
             if itrace.late_branch_stacks || attr.samples(sample_type::BRANCH_STACK) {
                 branches.clear();
                 branches.extend(record.branches());
                 if branches.is_empty() && itrace.branch_stacks {
-                    branches.extend(self.thread.history.newest_first().iter().take(itrace.branch_stack_size));
+                    branches.extend(self.history.newest_first().iter().take(itrace.branch_stack_size));
                 }
                 sample.branches = branches;
             }

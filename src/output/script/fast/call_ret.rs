@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Flags};
 
 use super::branches::CACHEABLE;
-use crate::analysis::FunctionEdges;
+use crate::analysis::Function;
+use crate::decode::Session;
 use crate::machine::DsoId;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::flags::write_flags;
@@ -76,7 +77,7 @@ struct CallRetLine {
 
 #[derive(Default)]
 pub struct CallRetLines {
-    /// By the crossings' number for a function.
+    /// By the index of a function.
     labels: Vec<FunctionLabel>,
     texts: TextPieces,
     /// The leads of each file.
@@ -94,16 +95,17 @@ impl CallRetLines {
         &mut self,
         head: &Head,
         call_rets: &[CallRetSample],
-        crossings: &FunctionEdges<'_>,
+        session: &Session,
         places: Places<'_>,
         fields: Fields,
     ) -> (TextPiece, Range<u32>) {
-        while self.labels.len() < crossings.functions().len() {
-            self.add_label(crossings, places, fields);
+        let last = call_rets.iter().map(|it| it.source.index().max(it.function.index())).max().unwrap_or(0);
+        while self.labels.len() <= last {
+            self.add_label(session, places, fields);
         }
         let (first, labels, mut bytes) = (self.lines.len() as u32, &self.labels, 0);
         self.lines.extend(call_rets.iter().map(|call_ret| {
-            let (lead, name) = (labels[call_ret.source as usize].lead, labels[call_ret.function as usize].name);
+            let (lead, name) = (labels[call_ret.source.index()].lead, labels[call_ret.function.index()].name);
             // A return lines up with its call.
             let indent = 4 * (call_ret.depth + u32::from(call_ret.is_return));
             let width = indent + if name.len == 0 { ADDRESS_WIDTH as u32 } else { name.len };
@@ -116,8 +118,8 @@ impl CallRetLines {
     }
 
     #[inline(never)]
-    fn add_label(&mut self, crossings: &FunctionEdges<'_>, places: Places<'_>, fields: Fields) {
-        let entry = crossings.entry(self.labels.len() as u32);
+    fn add_label(&mut self, session: &Session, places: Places<'_>, fields: Fields) {
+        let entry = Function::numbered(session, self.labels.len()).spot(session);
         let mut lead = |kind: Flags| {
             self.texts.add(|out| {
                 if fields.contains(Fields::FLAGS) {
@@ -130,7 +132,9 @@ impl CallRetLines {
         };
         let file = entry.location.map(|at| at.dso);
         let lead = *self.leads.entry(file).or_insert_with(|| [lead(Flags::CALL), lead(Flags::RETURN)]);
-        let name = self.texts.add(|out| out.text(entry.symbol.map_or("", |symbol| symbol.name())));
+        let name = self
+            .texts
+            .add(|out| out.text(entry.symbol.filter(|symbol| !symbol.is_made_up()).map_or("", |symbol| symbol.name())));
         self.labels.push(FunctionLabel { name, lead });
     }
 

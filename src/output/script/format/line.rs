@@ -210,10 +210,12 @@ impl<'a> LineWriter<'a> {
     fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> usize {
         let name = self.lookups.function_of(sample, layout).0;
         let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
+        let is_return = sample.flags.contains(Flags::RETURN);
         self.draft.open_gate(Rule::Graph {
             thread: sample.stamp.task.thread(),
-            depth: sample.depth.unwrap_or(0),
+            level: sample.depth.unwrap_or(0) + usize::from(is_return),
             is_named,
+            is_return,
         })
     }
 

@@ -34,6 +34,11 @@ impl<'a> Lookups<'a> {
     /// The function that a branch enters or leaves, and the address in it.
     #[inline]
     pub fn function_of(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> (Option<&'a str>, Address) {
+        if let Some(function) = sample.returning {
+            let session = self.resolver.session;
+            let symbol = function.function(session).symbol(session).filter(|symbol| !symbol.is_made_up());
+            return (symbol.map(|symbol| symbol.name()), sample.ip);
+        }
         let (address, has_symbol) = match sample.flags {
             flags if flags.intersects(Flags::CALL | Flags::TRACE_BEGIN) => (sample.addr, layout.symbolises_addr),
             flags if flags.intersects(Flags::RETURN | Flags::TRACE_END) => (sample.ip, true),
