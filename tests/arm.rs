@@ -3,8 +3,10 @@
 mod support;
 
 mod arm {
+    mod breaks;
     mod case;
     mod clocks;
+    mod order;
     mod untimed;
 }
 

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use unspool_flow::{Address, BlockRef, Graphs, Ticks};
 
+use self::code::pauses::Pauses;
 use self::code::registry::GraphRegistry;
 pub use self::code::scope::Task;
 use self::code::window::SidebandWindows;
@@ -84,6 +85,7 @@ pub struct Session {
     pub threads: ThreadPool,
     registry: GraphRegistry,
     windows: SidebandWindows,
+    pauses: Option<Pauses>,
     /// Once only the end of the flow is wanted: where each stream begins, if it has any of that.
     starts: Mutex<Option<Vec<Option<FlowStart>>>>,
     health: Mutex<Health>,
@@ -97,16 +99,19 @@ impl Session {
             Some(archive) => search.within(&recording.files, archive),
             None => search,
         };
+        let threads = ThreadPool::new(tuning.jobs);
         recording.settle_clock();
+        recording.settle_order(&threads);
         Machine::add_jit_moments(&mut recording, &search)?;
         Ok(Session {
             sources: Sources::default(),
+            pauses: Pauses::of(&recording),
             machine: Machine::new(&recording, search)?,
             graphs: Graphs::new().ok_or(SessionError::NoAddressSpace)?,
             facts: FactTable::new().ok_or(SessionError::NoAddressSpace)?,
             recording,
             tuning,
-            threads: ThreadPool::new(tuning.jobs),
+            threads,
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
             starts: Mutex::default(),

@@ -1,6 +1,6 @@
 //! The one place that knows which decoder reads which hardware's trace.
 
-use unspool_coresight::CoreSight;
+use unspool_coresight::{Breaks, CoreSight};
 use unspool_flow::{Address, Chunk, Code, Cursor, Decoder, Graphs, Halt, Sink, Targets};
 use unspool_pt::{Config, Depth, Errata, PtDecoder};
 
@@ -41,10 +41,21 @@ impl AnyDecoder {
         match &trace.hardware {
             Hardware::IntelPt(setup) => AnyDecoder::Pt(PtDecoder::new(pt_config(session, trace, setup, detail))),
             Hardware::CoreSight(setup) => AnyDecoder::CoreSight(
-                setup.decoder(stream).with_time(trace.has_timestamps()).with_cycles(detail.cycles),
+                setup
+                    .decoder(stream)
+                    .with_time(trace.has_timestamps())
+                    .with_cycles(detail.cycles)
+                    .with_breaks(breaks(session)),
             ),
         }
     }
+}
+
+/// Only the recorder's command line tells whether a CoreSight trace had an address filter.
+fn breaks(session: &Session) -> Breaks {
+    let words = &session.recording.header.cmdline;
+    let is_filter = |word: &String| word.starts_with("--fil") || word == "--addr-filter";
+    if words.is_empty() || words.iter().any(is_filter) { Breaks::OffBranches } else { Breaks::Always }
 }
 
 fn pt_config(session: &Session, trace: &Trace, setup: &PtSetup, detail: Detail) -> Config {

@@ -78,7 +78,10 @@ pub fn describe(trace: &Trace) -> String {
         }
         ClockStep::SyncMarks => "read only at sync marks and where tracing is switched on".into(),
     });
-    [Some(name.into()), step, accuracy].into_iter().flatten().collect::<Vec<String>>().join("; ")
+    let cuts: usize = trace.streams.iter().map(|stream| stream.cuts.len()).sum();
+    let cuts =
+        (cuts != 0).then(|| format!("call stacks are cut at {cuts} places where nothing orders a thread's CPUs"));
+    [Some(name.into()), step, accuracy, cuts].into_iter().flatten().collect::<Vec<String>>().join("; ")
 }
 
 /// The same for `summary --json`.

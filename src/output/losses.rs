@@ -25,6 +25,12 @@ pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
             "trace was lost because its buffer was full",
             "record with a larger buffer (perf record -m,64M), with a filter, or in snapshot mode",
         ),
+        Cause::Dropped => (
+            "dropped",
+            "the recorder left a buffer of trace out of the file",
+            "record less, or give simpleperf a larger --user-buffer-size",
+        ),
+        Cause::Unrecorded => ("unrecorded", "the thread ran unseen", "record with timestamps, and without pauses"),
         Cause::BadPacket => (
             "bad_packet",
             "the trace is damaged",

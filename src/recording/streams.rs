@@ -62,7 +62,7 @@ pub(super) fn continuous(
         let Some((stream, offsets)) = rings.of(&buffer, log) else { continue };
         let join = match stream.pieces.last().zip(offsets.last()) {
             None => Join::Restarts,
-            Some((last, &offset)) if buffer.offset.saturating_sub(offset) > last.bytes.len() as u64 => Join::AfterLoss,
+            Some((last, &offset)) if buffer.offset.saturating_sub(offset) > last.bytes.len() as u64 => Join::AfterDrop,
             Some(_) => Join::Continues,
         };
         append(stream, &buffer, 0, join, None);
@@ -136,8 +136,13 @@ fn cut(pieces: Vec<Piece>, mut losses: Vec<u64>) -> Vec<Piece> {
     let stream_end = pieces.last().map_or(0, Piece::end);
     // What follows a loss at the very end is only padding.
     let mut losses = losses.into_iter().filter(|&loss| loss + 8 <= stream_end).peekable();
-    let mut result = Vec::with_capacity(pieces.len());
+    let mut result: Vec<Piece> = Vec::with_capacity(pieces.len());
     for mut piece in pieces {
+        // The loss before the padding has told of it.
+        let is_told = |last: &Piece| last.join == Join::AfterLoss && last.bytes.len() < 8;
+        if piece.join == Join::AfterDrop && result.last().is_some_and(is_told) {
+            piece.join = Join::AfterLoss;
+        }
         while let Some(loss) = losses.next_if(|&loss| loss < piece.end()) {
             let len = loss - piece.start;
             if len > 0 {

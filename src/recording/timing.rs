@@ -1,10 +1,11 @@
-//! Settles which clock a recording's trace has.
+//! Settles which clock a recording's trace has or, where it has none, in which order it ran.
 
 use unspool_pt::{Errata, Packet, Packets};
 
-use super::coresight::TimestampSample;
+use super::coresight::{TimestampSample, order_runs};
 use super::pt::overlap::first_psb;
 use super::{Clock, ClockKind, Hardware, PtSetup, Recording, Trace};
+use crate::threads::ThreadPool;
 
 /// A trace that has TSC packets has one in each PSB+, so within this many bytes of its first.
 const TSC_REACH: usize = 64 << 10;
@@ -42,6 +43,15 @@ impl Recording {
             Hardware::IntelPt(_) => return,
         };
         trace.timed &= trace.has_timestamps();
+    }
+
+    /// Orders the trace of several CPUs by the records, if it has no clock to do that by.
+    pub fn settle_order(&mut self, threads: &ThreadPool) {
+        let is_needed = |trace: &&mut Trace| trace.is_ordered_by_records() && trace.streams.len() > 1;
+        if let Some(Trace { hardware: Hardware::CoreSight(setup), streams, .. }) = self.trace.as_mut().filter(is_needed)
+        {
+            order_runs(streams, setup, &self.sideband, threads);
+        }
     }
 
     /// Whether the trace's times can be shown among those of the records, if only roughly.

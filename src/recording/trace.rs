@@ -37,6 +37,11 @@ impl Trace {
         !matches!(self.clock_kind, ClockKind::None | ClockKind::Stopped)
     }
 
+    /// Whether the trace of its CPUs is merged by the records around each part, for want of time.
+    pub fn is_ordered_by_records(&self) -> bool {
+        self.per_cpu && !self.has_time() && !self.is_sampled() && self.streams.iter().any(|it| !it.bounds.is_empty())
+    }
+
     /// Whether it can be decoded without its code, to the addresses that it states.
     pub fn has_quick_decode(&self) -> bool {
         matches!(self.hardware, Hardware::IntelPt(_))
@@ -93,6 +98,8 @@ pub struct Stream {
     pub pieces: Vec<Piece>,
     /// Sorted by `end`. Only the trace of a perf.data has any.
     pub bounds: Vec<Bound>,
+    /// In order, the positions after which a thread goes on that may have run on another CPU since it was last seen.
+    pub cuts: Vec<u64>,
 }
 
 impl Stream {
@@ -129,6 +136,8 @@ pub enum Join {
     Continues,
     /// Trace was lost in between.
     AfterLoss,
+    /// The recorder left out trace in between, and no record says so.
+    AfterDrop,
     /// It is the first piece, or a snapshot or sample that stands alone.
     Restarts,
 }

@@ -142,3 +142,20 @@ fn the_end_of_a_trace_is_its_last_instruction_and_not_its_last_time() {
     case.trace(&format!("sync(early,100) pgd tsc(5000) pge(late) fup(fault) pgd {idle}"));
     assert_eq!(case.flow("--last 1us"), "late");
 }
+
+/// The longest call of `work`, which makes a system call, where `between` happens while that is not traced.
+fn longest_call(between: impl Fn(&mut PerfData)) -> Option<String> {
+    let mut case = Case::user("main: call work; end: syscall; work: syscall; ret", PerfData::per_cpu());
+    let [first, second] =
+        ["sync(main,100) pgd pad pad pad", "sync(off,5000) pge(work+2) tip(end) pgd"].map(|it| case.program.trace(it));
+    between(case.data.at(200).trace(&first).at(300));
+    case.data.at(6000).trace(&second);
+    case.output("calls work").lines().find_map(|line| Some(line.split_once("max ")?.1.to_owned()))
+}
+
+#[test]
+fn no_call_lasts_across_a_pause_or_a_dropped_buffer() {
+    assert!(longest_call(|_| {}).is_some());
+    assert_eq!(longest_call(|data| _ = data.pause()), None);
+    assert_eq!(longest_call(|data| _ = data.aux(4096, 0).skip(4096)), None);
+}

@@ -7,7 +7,7 @@ use unspool_flow::{Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, I
 use crate::config::{Config, Unit};
 use crate::etm3::Etm3;
 use crate::etm4::Etm4;
-use crate::follow::{Follower, Rules, Trail, Wishes};
+use crate::follow::{Breaks, Follower, Rules, Trail, Wishes};
 use crate::protocol::{Foresight, Input, Protocol};
 use crate::ptm::Ptm;
 use crate::reader::{Fault, Reader, find_sync};
@@ -44,7 +44,7 @@ impl CoreSight {
     pub fn new(config: Config) -> CoreSight {
         CoreSight {
             units: Arc::new([(0, config)]),
-            wishes: Wishes { time: true, cycles: false },
+            wishes: Wishes { time: true, cycles: false, breaks: Breaks::Never },
             position: 0,
             phase: Phase::Starting,
             foresight: Foresight::default(),
@@ -67,6 +67,11 @@ impl CoreSight {
     /// Whether to report [`Note::Cycles`](unspool_flow::Note::Cycles), as is not the default.
     pub fn with_cycles(self, cycles: bool) -> CoreSight {
         CoreSight { wishes: Wishes { cycles, ..self.wishes }, ..self }
+    }
+
+    /// Where to take a pause in the trace for a break in the flow. The default is [`Breaks::Never`].
+    pub fn with_breaks(self, breaks: Breaks) -> CoreSight {
+        CoreSight { wishes: Wishes { breaks, ..self.wishes }, ..self }
     }
 
     fn config_at(&self, position: u64) -> Config {
@@ -169,12 +174,13 @@ impl Decoder for CoreSight {
         let mut input = Input { reader: Reader { bytes: chunk.bytes, at: at as usize }, start: chunk.start, foresight };
         follower.walker.cursor.cue.position = input.position();
         if at == 0 && chunk.join != Join::Continues {
-            follower.restart();
-            self.phase = Phase::Starting;
-            if chunk.join == Join::AfterLoss {
-                follower.lose(Cause::Unrecorded);
-                self.phase = Phase::Searching;
-            }
+            let loss = match chunk.join {
+                Join::AfterLoss => Some(Cause::Unrecorded),
+                Join::AfterDrop => Some(Cause::Dropped),
+                _ => None,
+            };
+            follower.restart(loss);
+            self.phase = if loss.is_some() { Phase::Searching } else { Phase::Starting };
         }
         loop {
             let halt = match &mut self.phase {

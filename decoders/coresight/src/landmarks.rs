@@ -18,6 +18,8 @@ pub enum Landmark {
     Sync,
     /// Tracing starts, or goes on after a pause.
     TraceOn,
+    /// Instructions ran. Of several in a row, only the first is listed.
+    Flow,
     /// An exception is taken.
     Exception,
     /// This thread runs from here on.
@@ -44,6 +46,7 @@ fn of_etm4(packet: etm4::Packet, field: ThreadField) -> Landmarks {
     let landmark = match packet {
         etm4::Packet::Sync => Some(Landmark::Sync),
         etm4::Packet::TraceOn => Some(Landmark::TraceOn),
+        etm4::Packet::Atoms(_) | etm4::Packet::SourceAddress(_) | etm4::Packet::Q { .. } => Some(Landmark::Flow),
         etm4::Packet::Exception { .. } => Some(Landmark::Exception),
         etm4::Packet::Timestamp { time, .. } => Some(Landmark::Time(time)),
         etm4::Packet::Context(Some(context)) | etm4::Packet::Address(_, Some(context)) => {
@@ -61,6 +64,9 @@ fn of_armv7(packet: armv7::Packet) -> Landmarks {
             [(reason != armv7::SyncReason::Periodic).then_some(Landmark::TraceOn), context_id.map(Landmark::Thread)]
         }
         armv7::Kind::Branch { exception: Some(_), .. } => [Some(Landmark::Exception), None],
+        armv7::Kind::Atoms(_) | armv7::Kind::Branch { .. } | armv7::Kind::WaypointUpdate(_) => {
+            [Some(Landmark::Flow), None]
+        }
         armv7::Kind::ContextId(id) => [Some(Landmark::Thread(id)), None],
         armv7::Kind::Timestamp(time) => [Some(Landmark::Time(time)), None],
         _ => [None; 2],
@@ -75,11 +81,16 @@ fn scan<P: Parser>(
 ) -> impl Iterator<Item = (usize, Landmark)> {
     let next_sync = move |from: usize| find_sync(&bytes[from..], zeros).map_or(bytes.len(), |found| from + found);
     let mut reader = Reader { bytes, at: next_sync(0) };
+    let mut is_flowing = false;
     let next = move || loop {
         let at = reader.peek().map(|_| reader.at)?;
         match parser.parse(&mut reader).map(&pick) {
             Ok([None, None]) => {}
-            Ok(found) => return Some(found.map(|landmark| Some((at, landmark?)))),
+            Ok([Some(Landmark::Flow), None]) if is_flowing => {}
+            Ok(found) => {
+                is_flowing = found[0] == Some(Landmark::Flow);
+                return Some(found.map(|landmark| Some((at, landmark?))));
+            }
             Err(Fault::Cut) => reader.at = bytes.len(),
             Err(Fault::Bad) => reader.at = next_sync(at + 1),
         }

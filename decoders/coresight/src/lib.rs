@@ -18,6 +18,6 @@ mod reader;
 
 pub use config::{Config, Etm3Registers, Etm4Registers, Profile, Unsupported};
 pub use decoder::CoreSight;
-pub use follow::Security;
+pub use follow::{Breaks, Security};
 pub use landmarks::{Landmark, landmarks};
 pub use listing::{Listed, packets};

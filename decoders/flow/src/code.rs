@@ -62,6 +62,11 @@ pub struct Scope {
     pub until: Ticks,
     /// The code has to be asked again when the flow comes here. It must be fenced.
     pub watch: Address,
+    /// The flow of a scope does not go on from that of one with another epoch, so the sink gets a gap between them.
+    /// It may change only for [`Reason::Resumed`] and [`Reason::Watched`].
+    pub epoch: u32,
+    /// Passed on to the sink. Without time, it can say how the flow of several streams is to be merged.
+    pub rank: u32,
 }
 
 impl Scope {
@@ -70,7 +75,7 @@ impl Scope {
 
     /// A scope that watches no address.
     pub const fn new(task: u64, generation: u64, until: Ticks) -> Scope {
-        Scope { task, generation, until, watch: Address(u64::MAX) }
+        Scope { task, generation, until, watch: Address(u64::MAX), epoch: 0, rank: 0 }
     }
 }
 

@@ -10,6 +10,8 @@ pub enum Join {
     Continues,
     /// Trace was dropped between them. The decoder waits for the next stated address.
     AfterLoss,
+    /// The same, where nothing else tells of the loss. The gap is a [`Cause::Dropped`](crate::Cause::Dropped).
+    AfterDrop,
     /// It is unrelated, and may start in the middle of a packet.
     Restarts,
 }

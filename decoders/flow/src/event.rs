@@ -152,7 +152,8 @@ pub enum Cause {
     BadPacket,
     /// The code cannot have made this trace.
     Mismatch,
-    /// The trace goes on in another snapshot or buffer, and what ran between the two was not kept.
+    /// What ran since the flow before was not traced or not kept: the trace was paused, or goes on in another
+    /// snapshot, or the thread may have run on another CPU in between.
     Unrecorded,
     /// A return is traced only as such, and its call fell into an earlier gap.
     UnknownCaller,
@@ -177,6 +178,8 @@ pub enum Cause {
     Elided,
     /// The address had different code at different times, and the trace does not tell at which of them it ran.
     Ambiguous,
+    /// The recorder had the trace, but did not write it.
+    Dropped,
 }
 
 impl Cause {

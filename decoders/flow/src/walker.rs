@@ -254,12 +254,17 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         let cursor = &mut *self.cursor;
         let scope = self.code.scope(&cursor.scope, reason, cursor.time, &cursor.cue);
         let moved = scope.generation != cursor.scope.generation;
+        let is_broken = scope.epoch != cursor.scope.epoch;
         cursor.scope = scope;
         if matches!(reason, Reason::Resumed | Reason::Watched) {
             cursor.asked_at = cursor.instructions;
         }
         if moved {
             cursor.site = cursor.site.stale();
+        }
+        if is_broken {
+            let position = cursor.cue.position;
+            self.event(Event::Gap(Gap { cause: Cause::Unrecorded, address: Address::NONE, position }));
         }
         moved
     }

@@ -233,8 +233,9 @@ impl<C: Code, S: Sink> Run<'_, C, S> {
             _ if self.state.flow == Flow::Unsynced && self.state.clock.now == Ticks(0) => {}
             Join::Continues if cut_short => self.on_error(ParseError::Invalid),
             Join::Continues => {}
-            Join::AfterLoss => {
-                self.walker.gap(Cause::Unrecorded, self.walker.address());
+            join @ (Join::AfterLoss | Join::AfterDrop) => {
+                let cause = if join == Join::AfterDrop { Cause::Dropped } else { Cause::Unrecorded };
+                self.walker.gap(cause, self.walker.address());
                 self.forget(Flow::Lost { missing_code: false });
                 self.state.last_ip = None;
                 self.state.deferral.has_lost_tnt = true;

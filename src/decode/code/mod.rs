@@ -1,5 +1,6 @@
 //! Which code a stream ran at each moment, and the block graphs that are made of it.
 
+pub mod pauses;
 pub mod registry;
 pub mod scope;
 pub mod window;

@@ -1,5 +1,8 @@
 //! Answers a decoder's questions from the machine: who is running on its stream, and what code they have.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
 use unspool_flow::{Address, Cause, Code, Isa, PlaceId, Reason, Scope, Ticks, TraceContext};
 
 use super::window::SidebandWindow;
@@ -98,6 +101,8 @@ pub struct StreamCode<'a> {
     /// In a snapshot, the process that stands for the memory of each [`TraceContext::world`].
     memories: &'a [i32],
     watch: Option<Address>,
+    /// Whether scopes carry the moment of their bound, by which the streams are merged.
+    is_ranked: bool,
 }
 
 impl<'a> StreamCode<'a> {
@@ -106,7 +111,14 @@ impl<'a> StreamCode<'a> {
             Hardware::CoreSight(setup) => &setup.sources[stream].memories[..],
             Hardware::IntelPt(_) => &[],
         };
-        StreamCode { session, trace, stream: &trace.streams[stream], memories, watch }
+        StreamCode {
+            session,
+            trace,
+            stream: &trace.streams[stream],
+            memories,
+            watch,
+            is_ranked: trace.is_ordered_by_records(),
+        }
     }
 
     fn bound(&self, position: u64) -> Option<&Bound> {
@@ -203,6 +215,19 @@ impl<'a> StreamCode<'a> {
         if is_last { running } else { self.thread_by_sideband(cue, running.until) }
     }
 
+    /// A number that changes wherever `task` may have run unseen.
+    fn epoch(&self, task: Task, moment: SidebandIndex, position: u64) -> u32 {
+        let Some(pauses) = &self.session.pauses else {
+            return self.stream.cuts.partition_point(|cut| *cut <= position) as u32;
+        };
+        if !self.trace.timed {
+            return position as u32;
+        }
+        // A thread that comes in may have run on a CPU whose trace was paused.
+        let tid = task.runner().map_or(-1, |thread| self.session.machine.tid(thread));
+        FxBuildHasher.hash_one((pauses.latest(self.stream.cpu, tid, moment), tid)) as u32
+    }
+
     fn host_thread(
         &self,
         current: &Scope,
@@ -276,6 +301,11 @@ impl Code for StreamCode<'_> {
             window.map_or_else(|| task.generation(machine), |it| self.session.windows.generation(task, it));
         let mut scope = Scope::new(task.pack(), generation, until);
         scope.watch = self.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
+        let may_break = matches!(reason, Reason::Resumed | Reason::Watched);
+        scope.epoch = if may_break { self.epoch(task, moment, cue.position) } else { current.epoch };
+        if self.is_ranked {
+            scope.rank = self.moment(time, cue.position).0;
+        }
         scope
     }
 

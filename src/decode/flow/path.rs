@@ -33,6 +33,7 @@ pub struct Mark {
 struct MarkContext {
     task: Task,
     mode: Flags,
+    rank: u32,
 }
 
 /// Fresh memory costs a page fault every 512 steps, so paths hand their buffers on.
@@ -120,7 +121,7 @@ impl Path {
 
     #[inline(always)]
     fn mark(&mut self, now: &Now, event: u32) {
-        let context = MarkContext { task: Task::of(&now.scope), mode: now.mode };
+        let context = MarkContext { task: Task::of(&now.scope), mode: now.mode, rank: now.scope.rank };
         if self.contexts.last() != Some(&context) {
             self.contexts.push(context);
         }
@@ -156,7 +157,8 @@ impl Path {
         let fixed = self.stream.and_then(|stream| crate::decode::schedule::order::of_untimed_stream(session, stream));
         let mut latest = 0;
         for mark in &mut self.marks {
-            let own = fixed.map_or(mark.order, |fixed| fixed.at(self.contexts[mark.context as usize].task));
+            let context = &self.contexts[mark.context as usize];
+            let own = fixed.map_or(mark.order, |fixed| fixed.at(context.task, context.rank));
             latest = own.max(latest);
             mark.order = latest;
         }

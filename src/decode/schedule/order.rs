@@ -10,13 +10,16 @@ pub enum Untimed {
     Before(SidebandIndex),
     /// Each part where its task was last changed.
     ByTask,
+    /// Each part before the first record that it is known to precede.
+    ByRank,
 }
 
 impl Untimed {
-    pub fn at(self, task: Task) -> u64 {
+    pub fn at(self, task: Task, rank: u32) -> u64 {
         let moment = match self {
             Untimed::Before(moment) => moment,
             Untimed::ByTask => task.moment,
+            Untimed::ByRank => SidebandIndex(rank),
         };
         2 * u64::from(moment.0)
     }
@@ -27,6 +30,8 @@ pub fn of_untimed_stream(session: &Session, stream: usize) -> Option<Untimed> {
     let trace = session.recording.trace.as_ref().filter(|trace| !trace.has_time())?;
     if trace.is_sampled() {
         return Some(Untimed::ByTask);
+    } else if trace.is_ordered_by_records() {
+        return Some(Untimed::ByRank);
     }
     let thread = trace.streams[stream].tid.and_then(|tid| session.machine.thread(tid, SidebandIndex::END).value);
     let exit = thread.and_then(|thread| session.machine.exit(thread));

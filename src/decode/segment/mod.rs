@@ -194,6 +194,7 @@ impl<'a> StreamSource<'a> {
             let join = match piece.join {
                 recording::Join::Continues => Join::Continues,
                 recording::Join::AfterLoss => Join::AfterLoss,
+                recording::Join::AfterDrop => Join::AfterDrop,
                 recording::Join::Restarts => Join::Restarts,
             };
             let chunk = Chunk::new(&piece.bytes, piece.start, join, piece.reference);

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use unspool_coresight::frames::FRAME;
+use unspool_flow::Ticks;
 
 use crate::recording::error::DamageLog;
 use crate::recording::perf::auxtrace::AuxBuffer;
 use crate::recording::perf::records::kind;
 use crate::recording::streams::RingFinder;
-use crate::recording::{Aux, Body, Bytes, Sideband, SidebandIndex};
+use crate::recording::{Aux, Body, Bytes, Join, Sideband, SidebandIndex};
 
-/// What a sink wrote between being started and being stopped.
+/// What a sink wrote between being started and being stopped. It is empty if it only marks a hole.
 pub(super) struct Fragment {
     pub bytes: Bytes,
     pub file_offset: u64,
@@ -28,7 +29,8 @@ pub(super) struct Fragment {
     pub since: SidebandIndex,
     /// `None` if no AUX record of the ring says.
     pub is_raw: Option<bool>,
-    pub ends_in_loss: bool,
+    /// How the next trace of its sink follows, if some is missing in between.
+    pub hole: Option<Join>,
 }
 
 /// The buffers of a ring, by offset, each with how much of it fragments have taken.
@@ -59,8 +61,21 @@ fn fragment(buffer: &AuxBuffer, range: Range<u64>, moments: Range<SidebandIndex>
         moment: moments.end,
         since: moments.start,
         is_raw,
-        ends_in_loss: false,
+        hole: None,
     }
+}
+
+/// Notes that trace of a ring is missing here. Other CPUs may share its sink, so that cannot wait for its next trace.
+fn add_hole(fragments: &mut Vec<Fragment>, ring: u32, cpu: Option<u32>, hole: Join) {
+    if fragments.last().is_some_and(|last| last.hole.is_some() && (last.ring, last.ring_cpu) == (ring, cpu)) {
+        return;
+    }
+    let buffer =
+        AuxBuffer { bytes: Vec::new().into(), file_offset: 0, offset: 0, reference: Ticks(0), ring, tid: None, cpu };
+    fragments.push(Fragment {
+        hole: Some(hole),
+        ..fragment(&buffer, 0..0, SidebandIndex(0)..SidebandIndex(0), Some(false))
+    });
 }
 
 impl Ring {
@@ -87,6 +102,7 @@ impl Ring {
 /// In the order in which they were made. Unless `snapshot`, trace that no record tells of is kept too.
 pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, log: &mut DamageLog) -> Vec<Fragment> {
     let finder = RingFinder::new(buffers.iter().map(|buffer| (buffer.ring, buffer.cpu, buffer.tid)));
+    let is_per_cpu = buffers.iter().any(|buffer| buffer.cpu.is_some());
     let mut rings = BTreeMap::<u32, Ring>::new();
     buffers.into_iter().for_each(|buffer| rings.entry(buffer.ring).or_default().buffers.push((buffer, 0)));
     rings.values_mut().for_each(|ring| ring.buffers.sort_by_key(|(buffer, _)| buffer.offset));
@@ -95,11 +111,25 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
     let (mut missing, mut first_missing, mut last_cpu) = (0, None, None);
     for (index, record) in sideband.select(|kind| matches!(kind, kind::AUX | kind::AUX_OUTPUT_HW_ID)) {
         last_cpu = record.origin.cpu.or(last_cpu);
-        let Body::Aux(aux @ Aux { size: 1.., .. }) = record.body else { continue };
+        let Body::Aux(aux) = record.body else { continue };
         let moment = SidebandIndex(index as u32);
-        let mut ring = finder.find(&record.origin, sideband).and_then(|ring| rings.get_mut(&ring));
+        let number = finder.find(&record.origin, sideband);
+        let mut ring = number.and_then(|ring| rings.get_mut(&ring));
+        let cpu = record.origin.cpu.or_else(|| sideband.place_of(record.origin.id)?.cpu).filter(|_| is_per_cpu);
+        let mut add_hole = |hole| add_hole(&mut fragments, number.unwrap_or(u32::MAX), cpu, hole);
+        if aux.size == 0 {
+            // Linux writes it when there is no room to start, and then keeps the event off until perf has made some.
+            aux.is_lossy().then(|| add_hole(Join::AfterLoss));
+            continue;
+        }
         let since = ring.as_mut().map_or(SidebandIndex(0), |ring| std::mem::replace(&mut ring.last_record, moment));
-        let Some(((place, range), ring)) = ring.and_then(|ring| Some((ring.find(aux)?, ring))) else {
+        let found = ring.as_ref().and_then(|ring| ring.find(aux));
+        let is_whole = found.as_ref().is_some_and(|(_, range)| range.end - range.start >= aux.size);
+        // A snapshot keeps only the newest trace, and simpleperf drops a buffer for which its own queue has no room.
+        if found.is_none() || snapshot && !is_whole {
+            add_hole(if snapshot || aux.is_lossy() { Join::AfterLoss } else { Join::AfterDrop });
+        }
+        let Some(((place, range), ring)) = found.zip(ring) else {
             missing += 1;
             first_missing.get_or_insert(sideband.offset(index));
             continue;
@@ -114,8 +144,9 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
         let range = range.start.max(*taken)..range.end;
         if !range.is_empty() {
             *taken = range.end;
-            let (cpu, ends_in_loss) = (buffer.cpu.or(last_cpu), aux.is_lossy());
-            fragments.push(Fragment { cpu, ends_in_loss, ..fragment(buffer, range, since..moment, ring.is_raw) });
+            let ends_in_loss = aux.is_lossy() || aux.has_filled_trbe();
+            let (cpu, hole) = (buffer.cpu.or(last_cpu), ends_in_loss.then_some(Join::AfterLoss));
+            fragments.push(Fragment { cpu, hole, ..fragment(buffer, range, since..moment, ring.is_raw) });
         }
     }
     for ring in rings.values().filter(|ring| !snapshot || ring.is_raw.is_none()) {
@@ -137,8 +168,6 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
 
 #[cfg(test)]
 mod tests {
-    use unspool_flow::Ticks;
-
     use super::*;
 
     fn ring(spans: &[(u64, usize)]) -> Ring {

@@ -64,6 +64,12 @@ impl Metadata {
         self.units.iter().find(|unit| Some(unit.cpu) == cpu)
     }
 
+    /// Old kernels do not say which sink a CPU has.
+    pub fn may_share_sink(&self, one: u32, other: u32) -> bool {
+        let [one, other] = [one, other].map(|cpu| self.of_cpu(Some(cpu)).and_then(|unit| unit.sink));
+        one == other
+    }
+
     /// The unit that has `trace_id` in the sink that `cpu` writes to.
     pub fn of_id(&self, trace_id: u8, cpu: Option<u32>) -> Option<&TraceUnit> {
         let sink = self.of_cpu(cpu).and_then(|unit| unit.sink);

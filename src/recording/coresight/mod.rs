@@ -4,6 +4,7 @@ mod fragments;
 mod ini;
 mod memory;
 mod metadata;
+mod order;
 mod perf;
 pub(super) mod snapshot;
 mod split;
@@ -15,6 +16,7 @@ use unspool_coresight::{Config, CoreSight};
 use unspool_flow::Ticks;
 
 use super::{Bytes, Hardware, Join, Piece, Recording, Stream, Trace};
+pub(super) use order::order_runs;
 pub(super) use perf::trace;
 pub(super) use timestamps::TimestampSample;
 

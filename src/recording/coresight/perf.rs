@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::fragments::{self, Fragment};
 use super::metadata::{Metadata, TraceUnit};
-use super::split::split;
+use super::split::{SourcePart, split};
 use super::{CoreSightSetup, TraceSource};
 use crate::recording::error::DamageLog;
 use crate::recording::perf::auxtrace::AuxData;
@@ -85,8 +85,8 @@ fn read_metadata(data: &AuxData<'_>, log: &mut DamageLog) -> Option<(Metadata, u
 struct OpenStream {
     stream: Stream,
     source: TraceSource,
-    /// Whether trace was lost after its last piece.
-    has_loss: bool,
+    /// How its next piece will follow, if trace is missing after the last.
+    hole: Option<Join>,
 }
 
 struct Streams<'a> {
@@ -105,40 +105,55 @@ impl Streams<'_> {
         let is_ete = |unit: &TraceUnit| unit.config.is_ok_and(|config| config.protocol() == "ETE");
         let is_raw = |fragment: &Fragment| fragment.is_raw.unwrap_or_else(|| own_unit(fragment).is_some_and(is_ete));
         let frames = |fragment: &Fragment| fragment.bytes.slice(0..if is_raw(fragment) { 0 } else { usize::MAX });
-        let mut parts = split(&fragments.iter().map(frames).collect::<Vec<_>>())?.into_iter().peekable();
+        let parts = split(&fragments.iter().map(frames).collect::<Vec<_>>())?;
+        let is_others = |part: &SourcePart| {
+            let fragment = &fragments[part.buffer];
+            metadata
+                .of_id(part.trace_id, fragment.cpu)
+                .zip(fragment.ring_cpu)
+                .is_some_and(|(unit, cpu)| unit.cpu != cpu)
+        };
+        let shares_sinks = parts.iter().any(is_others);
+        let mut parts = parts.into_iter().peekable();
         for (index, fragment) in fragments.iter().enumerate() {
-            let mut touched = Vec::new();
-            if is_raw(fragment) {
-                touched
-                    .extend(own_unit(fragment).and_then(|unit| self.append(fragment, unit, fragment.bytes.clone(), 0)));
+            if let Some(unit) = own_unit(fragment).filter(|_| is_raw(fragment)) {
+                self.append(fragment, unit, fragment.bytes.clone(), 0);
             }
             while let Some(part) = parts.next_if(|part| part.buffer == index) {
                 match metadata.of_id(part.trace_id, fragment.cpu) {
-                    Some(unit) => touched.extend(self.append(fragment, unit, part.bytes, part.offset)),
+                    Some(unit) => self.append(fragment, unit, part.bytes, part.offset),
                     None => drop(self.unknown_ids.insert(part.trace_id)),
                 }
             }
-            for key in touched.into_iter().filter(|_| fragment.ends_in_loss) {
-                self.streams.entry(key).and_modify(|open| open.has_loss = true);
-            }
+            self.add_hole(fragment, shares_sinks);
         }
         Ok(())
     }
 
-    /// Returns the key of the stream, unless the unit's trace cannot be decoded.
-    fn append(&mut self, fragment: &Fragment, unit: &TraceUnit, bytes: Bytes, offset: usize) -> Option<u32> {
-        let config = unit.config.ok()?;
+    /// Notes that trace is missing after `fragment` from its sink, and so from every stream that writes to it.
+    fn add_hole(&mut self, fragment: &Fragment, shares_sinks: bool) {
+        let Some(hole) = fragment.hole else { return };
+        let own = fragment.ring_cpu.unwrap_or(fragment.ring);
+        for (&key, open) in self.streams.range_mut(if shares_sinks { 0..=u32::MAX } else { own..=own }) {
+            if key == own || self.metadata.may_share_sink(key, own) {
+                open.hole.get_or_insert(hole);
+            }
+        }
+    }
+
+    /// Does nothing if the unit's trace cannot be decoded.
+    fn append(&mut self, fragment: &Fragment, unit: &TraceUnit, bytes: Bytes, offset: usize) {
+        let Ok(config) = unit.config else { return };
         let cpu = fragment.ring_cpu.map(|_| unit.cpu);
         let key = cpu.unwrap_or(fragment.ring);
-        let OpenStream { stream, source, has_loss } = self.streams.entry(key).or_insert_with(|| OpenStream {
+        let OpenStream { stream, source, hole } = self.streams.entry(key).or_insert_with(|| OpenStream {
             stream: Stream { cpu, tid: fragment.tid, trace_id: cpu.map(|_| unit.trace_id), ..Stream::default() },
             source: TraceSource::starting_with(config),
-            has_loss: false,
+            hole: None,
         });
-        let join = if std::mem::take(has_loss) { Join::AfterLoss } else { Join::Restarts };
+        let join = hole.take().unwrap_or(Join::Restarts);
         source.append(stream, config, bytes, fragment.file_offset + offset as u64, join);
         // Where CPUs share a sink, the record before may be another ring's.
         self.starts.add_bound(stream, stream.end(), fragment.since..fragment.moment);
-        Some(key)
     }
 }

@@ -35,7 +35,8 @@ impl Session {
                 match reason {
                     SyncReason::Periodic => follower.forget_returns(),
                     SyncReason::Overflow => follower.lose(Cause::Overflow),
-                    SyncReason::TraceOn | SyncReason::DebugExit => drop(follower.pause()),
+                    SyncReason::TraceOn => follower.resume(self.sync.is_some()),
+                    SyncReason::DebugExit => drop(follower.pause()),
                 }
                 if reason != SyncReason::Periodic || self.sync.is_some() {
                     let upcoming = input.upcoming_time(parser);

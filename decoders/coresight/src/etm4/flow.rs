@@ -160,7 +160,7 @@ impl Etm4 {
             }
             Packet::TraceOn => {
                 self.awaited = None;
-                follower.pause();
+                follower.resume(self.restating.is_some());
                 follower.foresee(element.upcoming);
             }
             Packet::Overflow => follower.lose(Cause::Overflow),

@@ -4,7 +4,7 @@
 
 use unspool_flow::{Address, BlockRef, Branch, Cause, Code, Event, Flags, Isa, Kind, Note, Offset, Sink};
 
-use super::{Context, Due, Follower, Held, Target};
+use super::{Breaks, Context, Due, Follower, Held, Target};
 
 pub(super) const EXCEPTION_RETURN: Flags = Flags::BRANCH.union(Flags::RETURN).union(Flags::INTERRUPT);
 
@@ -223,6 +223,25 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.end(Flags::TRACE_END, Address::NONE)
     }
 
+    /// Tracing goes on after a pause. `anew` says that it does with an A-sync, as when the trace unit was switched on.
+    pub fn resume(&mut self, anew: bool) {
+        self.cut();
+        // A kernel stops its own trace in the scheduler, and goes on from there once it has switched it on again.
+        let is_switched = anew && self.walker.cursor.cue.world & 3 != 0;
+        let is_break = self.trail.held.filter(|held| held.exit.is_empty() && !is_switched).is_some_and(|held| {
+            let shape = self.walker.graphs.node(held.site).shape();
+            match self.rules.breaks {
+                Breaks::Never => false,
+                Breaks::OffBranches => !held.taken || shape.is_conditional(),
+                Breaks::Always => true,
+            }
+        });
+        let address = self.pause();
+        if is_break {
+            self.gap(Cause::Unrecorded, address);
+        }
+    }
+
     /// Some trace is missing, or makes no sense.
     #[cold]
     pub fn lose(&mut self, cause: Cause) {
@@ -231,9 +250,12 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         self.gap(cause, address);
     }
 
-    /// What follows has nothing to do with the trace so far.
-    pub fn restart(&mut self) {
-        self.pause();
+    /// What follows has nothing to do with the trace so far, after which more may have been lost.
+    pub fn restart(&mut self, loss: Option<Cause>) {
+        match loss {
+            Some(cause) => self.lose(cause),
+            None => self.resume(true),
+        }
         let trail = &mut *self.trail;
         (trail.context, trail.mode, trail.upcoming, trail.restated) = (Context::default(), Flags::empty(), None, None);
     }

@@ -41,6 +41,21 @@ impl Security {
     }
 }
 
+/// Where tracing that stops without an exception is a break in the flow, and so a [`Cause::Unrecorded`] gap.
+///
+/// A strobed trace unit stops anywhere, and the program runs on unseen. An address filter stops it at a branch out of
+/// the range, and all that runs within the range is seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Breaks {
+    /// Nowhere.
+    Never,
+    /// Unless it stops at a call, a return or a jump that has no condition: there may be an address filter.
+    OffBranches,
+    /// Everywhere: there is no address filter.
+    Always,
+}
+
 /// The settings that bear on following the code.
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
@@ -48,6 +63,7 @@ pub(crate) struct Rules {
     barriers: bool,
     return_stack: bool,
     cycles: bool,
+    breaks: Breaks,
     pub time: bool,
 }
 
@@ -56,15 +72,16 @@ pub(crate) struct Rules {
 pub(crate) struct Wishes {
     pub time: bool,
     pub cycles: bool,
+    pub breaks: Breaks,
 }
 
 impl Rules {
-    pub fn new(config: Config, Wishes { time, cycles }: Wishes) -> Rules {
+    pub fn new(config: Config, Wishes { time, cycles, breaks }: Wishes) -> Rules {
         let (waits, barriers, return_stack) = match config.0 {
             Unit::Etm4(config) => (config.traces_waits, false, config.return_stack),
             Unit::Etm3(config) | Unit::Ptm(config) => (false, config.traces_barriers, config.return_stack),
         };
-        Rules { waits, barriers, return_stack, cycles, time: time && config.has_timestamps() }
+        Rules { waits, barriers, return_stack, cycles, breaks, time: time && config.has_timestamps() }
     }
 
     /// Whether an atom stands for an instruction of this kind: a P0 instruction in ETMv4's words, a waypoint in PTM's.

@@ -39,8 +39,11 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
 
     /// All instructions before the one at `end` ran, and none of them is a waypoint.
     pub fn run_before(&mut self, end: Address) {
-        let count =
-            |block: &Block| block.count_before(end).or((block.end() == end).then(|| block.shape.instructions()));
+        let count = |block: &Block| {
+            let whole = (block.end() == end).then(|| block.shape.instructions());
+            // An M-profile core that interrupts a 32-bit instruction gives the address of its second half.
+            block.count_before(end).or(whole).or_else(|| block.count_before(Address(end.0.wrapping_sub(2))))
+        };
         match self.next_instruction() {
             Some((address, _)) if address < end => {
                 self.run_until(count, |follower, block| follower.is_straight_before(block, end));

@@ -23,7 +23,7 @@ pub fn error_of(cause: Cause) -> (u8, &'static str) {
         _ if cause.is_lack_of_code() => (5, "Failed to get instruction"),
         Cause::Mismatch | Cause::UnknownCaller => (6, "Trace doesn't match instruction"),
         Cause::Overflow => (7, "Overflow packet"),
-        Cause::LostData => (8, "Lost trace data"),
+        Cause::LostData | Cause::Dropped => (8, "Lost trace data"),
         Cause::EndlessLoop => (10, "Never-ending loop (refer perf config intel-pt.max-loops)"),
         Cause::BrokenPayload => (11, "Broken emulated ptwrite"),
         Cause::Unsynced => (4, "No sync mark yet"),

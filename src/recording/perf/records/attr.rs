@@ -103,6 +103,11 @@ impl Attr {
     flags!(exclude_user = 4, exclude_kernel = 5, exclude_hv = 6, freq = 10, enable_on_exec = 12, sample_id_all = 18);
     flags!(exclude_host = 19, exclude_guest = 20, use_clockid = 25, aux_output = 31);
 
+    /// `aux_pause`: each of its samples pauses the trace of its group.
+    pub fn pauses_trace(&self) -> bool {
+        ByteCursor::at(&self.raw, 116).u32().is_some_and(|aux_action| aux_action & 2 != 0)
+    }
+
     pub fn precise_ip(&self) -> usize {
         (self.flags >> 15 & 3) as usize
     }

@@ -172,9 +172,14 @@ impl Aux {
 
     /// Whether trace was lost between this record's bytes and the next one's.
     pub fn is_lossy(&self) -> bool {
-        // A full TRBE drops trace until its interrupt is taken. On other hardware a collision loses none.
+        // A snapshot's ring is meant to wrap.
+        self.flags & (Aux::TRUNCATED | Aux::PARTIAL) != 0 || self.has_filled_trbe() && self.flags & Aux::OVERWRITE == 0
+    }
+
+    /// A full TRBE drops trace until its interrupt is taken. On other hardware a collision loses none.
+    pub fn has_filled_trbe(&self) -> bool {
         const TRBE_FILLED: u64 = Aux::COLLISION | Aux::CORESIGHT_RAW;
-        self.flags & (Aux::TRUNCATED | Aux::PARTIAL) != 0 || self.flags & TRBE_FILLED == TRBE_FILLED
+        self.flags & TRBE_FILLED == TRBE_FILLED
     }
 }
 

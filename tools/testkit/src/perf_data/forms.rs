@@ -35,6 +35,7 @@ impl Event {
             Event::BranchSamples => ("branches", 0, 4, 1 << 11),
             Event::AuxSamples => ("branch-misses", 0, 5, 1 << 20),
             Event::SchedSwitch => ("sched:sched_switch", 2, SCHED_SWITCH_ID, 1 << 10),
+            Event::Pauses => ("cs", 1, 3, 0),
             Event::Loads => ("loads", 4, 0x5d0, 1 << 3 | 1 << 14),
             Event::Misses => ("misses", 4, 0xc5, 1 << 11),
         }
@@ -98,6 +99,8 @@ impl PerfData {
         let flags = flags | u64::from(self.enable_on_exec) << 12;
         let any_branch = u64::from(matches!(event, Event::BranchSamples | Event::Misses)) << 3;
         let aux_sample_size = u64::from(event == Event::AuxSamples) << 12;
+        // `aux_action` is the upper half of the same word.
+        let aux_sample_size = aux_sample_size | u64::from(event == Event::Pauses) << 33;
         // With a period of 1, perf would take `branches` for a trace of every branch.
         let period = if event == Event::BranchSamples { 1000 } else { 1 };
         let attr = fields().u32s(&[kind, ATTR_SIZE as u32]).u64s(&[config, period, sample_type, 0, flags, 0, 0, 0]);
@@ -162,6 +165,10 @@ impl PerfData {
             Some((6, fields().counted_text("x86_64"))),
             Some((7, fields().u32s(&[cpus, cpus]))),
             Some((9, fields().counted_text(&self.cpuid))),
+            (!self.command.is_empty()).then(|| {
+                let words = self.command.split(' ');
+                (11, words.clone().fold(fields().u32s(&[words.count() as u32]), Fields::counted_text))
+            }),
             Some((12, names)),
             Some((16, fields().u32s(&[1, PT_PMU]).counted_text("intel_pt"))),
             // An empty index of AUXTRACE records.

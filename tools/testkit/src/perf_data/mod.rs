@@ -79,6 +79,7 @@ enum Event {
     BranchSamples,
     AuxSamples,
     SchedSwitch,
+    Pauses,
     Loads,
     Misses,
 }
@@ -107,6 +108,8 @@ pub struct PerfData {
     pub enable_on_exec: bool,
     /// Address filters, such as `filter 0x10/0x20@/demo`.
     pub filter: String,
+    /// The words of the recorder's command line.
+    pub command: &'static str,
     pub cpuid: String,
     pub tsc_ctc_ratio: (u64, u64),
     per_cpu: bool,
@@ -139,6 +142,7 @@ impl PerfData {
             ete_clock: EteClock::Absent,
             enable_on_exec: false,
             filter: String::new(),
+            command: "",
             cpuid: "GenuineIntel,6,143,8".to_owned(),
             tsc_ctc_ratio: (2, 1),
             per_cpu: false,
@@ -247,6 +251,11 @@ impl PerfData {
         self.sample_of(Event::Cycles, ip, fields())
     }
 
+    /// A sample of `cs`, an event that pauses the trace.
+    pub fn pause(&mut self) -> &mut Self {
+        self.sample_of(Event::Pauses, 0, fields())
+    }
+
     /// A sample of `branches`, with the source, target and flags of each branch, newest first.
     pub fn branch_sample(&mut self, ip: u64, branches: &[[u64; 3]]) -> &mut Self {
         self.sample_of(Event::BranchSamples, ip, fields().u64s(&[branches.len() as u64]).u64s(branches.as_flattened()))
@@ -277,6 +286,13 @@ impl PerfData {
     pub fn aux(&mut self, size: u64, flags: u64) -> &mut Self {
         let ring = self.ring();
         self.record(11, 0, fields().u64s(&[self.rings[ring].1, size, flags]))
+    }
+
+    /// Leaves the next `size` bytes of the current ring out of the file.
+    pub fn skip(&mut self, size: u64) -> &mut Self {
+        let ring = self.ring();
+        self.rings[ring].1 += size;
+        self
     }
 
     /// An AUXTRACE record alone, as in a snapshot.
