@@ -90,13 +90,16 @@ fn groups<T>(sorted: &[T], window: impl Fn(&T) -> Range<SidebandIndex>) -> impl 
     let mut end = SidebandIndex(0);
     sorted.chunk_by(move |before, next| {
         end = end.max(window(before).end);
-        window(next).start < end || window(next).end <= end
+        window(next).start <= end
     })
 }
 
 fn window_of(stream: &Stream, piece: &Piece) -> Range<SidebandIndex> {
-    let bound = stream.bounds.get(stream.bounds.partition_point(|bound| bound.end <= piece.start));
-    bound.map_or(SidebandIndex(0)..SidebandIndex::END, |bound| bound.since..bound.moment)
+    let (earlier, own) = stream.bounds.split_at(stream.bounds.partition_point(|bound| bound.end <= piece.start));
+    let Some(&Bound { since, moment, .. }) = own.first() else { return SidebandIndex(0)..SidebandIndex::END };
+    // The AUX record that ended the piece before has been written by then.
+    let follows_aux = since < moment && earlier.last().is_some_and(|last| last.moment == since);
+    SidebandIndex(since.0 + u32::from(follows_aux))..moment
 }
 
 /// Gives each run of the streams a bound of its own, and cuts where nothing orders them.
