@@ -6,6 +6,7 @@ mod arm {
     mod breaks;
     mod case;
     mod clocks;
+    mod kernel;
     mod order;
     mod untimed;
 }

@@ -99,10 +99,13 @@ impl Session {
             Some(archive) => search.within(&recording.files, archive),
             None => search,
         };
-        let threads = ThreadPool::new(tuning.jobs);
         recording.settle_clock();
-        recording.settle_order(&threads);
+        recording.settle_order(&ThreadPool::new(tuning.jobs));
         Machine::add_jit_moments(&mut recording, &search)?;
+        Session::with_code(recording, search.clone(), tuning)?.with_fitting_vdso(search)
+    }
+
+    fn with_code(recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
         Ok(Session {
             sources: Sources::default(),
             pauses: Pauses::of(&recording),
@@ -111,7 +114,7 @@ impl Session {
             facts: FactTable::new().ok_or(SessionError::NoAddressSpace)?,
             recording,
             tuning,
-            threads,
+            threads: ThreadPool::new(tuning.jobs),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
             starts: Mutex::default(),

@@ -63,7 +63,7 @@ impl Dso {
         let (found, remedy) = match &self.origin {
             DsoOrigin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
             DsoOrigin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
-            DsoOrigin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), vdso::REMEDY),
+            DsoOrigin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), facts.remedy()),
             DsoOrigin::Anonymous { .. } if self.perf_map().is_some() => (None, perf_map::NAMES_ONLY),
             DsoOrigin::Anonymous { .. } => (None, perf_map::NO_CODE),
             DsoOrigin::Jit(dump) => return Ok(Binary::flat(dump.bytes.clone(), &dump.path)),

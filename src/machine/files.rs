@@ -9,7 +9,7 @@ use unspool_flow::{Address, Offset};
 
 use super::draft::MachineDraft;
 use super::ranges::{Backing, MapTree};
-use super::{DsoId, HOST, Maps, SpaceId, SystemId};
+use super::{DsoId, HOST, Maps, SpaceId, SystemId, huge_pages};
 use crate::dso::{DsoOrigin, VdsoFacts};
 use crate::recording::{BuildId, Mmap};
 
@@ -52,8 +52,17 @@ impl<'a> MappedFiles<'a> {
         let is_anonymous = is_anonymous(mmap) || mmap.path.starts_with(b"/memfd:");
         let backing = Backing { is_anonymous, since: draft.now, ..Backing::new(dso, mmap.start, offset) };
         let (maps, now) = (*draft.space_mut(space).maps.latest(), draft.now);
-        let mapped = draft.machine.forest.cover(maps.mapped, range(mmap.start, mmap.len), Some(backing));
-        draft.space_mut(space).maps.set(now, Maps { mapped, ..maps });
+        let (forest, addresses) = (&mut draft.machine.forest, range(mmap.start, mmap.len));
+        let moved = match is_anonymous {
+            true => huge_pages::text_under(forest, maps, &addresses),
+            false => huge_pages::text_before(forest, maps, mmap.start, backing),
+        };
+        let mut mapped = forest.cover(maps.mapped, addresses, Some(backing));
+        if let Some((addresses, text)) = moved {
+            mapped = forest.cover(mapped, addresses, Some(text));
+        }
+        let program = maps.program.or((!is_anonymous && mmap.path.starts_with(b"/")).then_some(dso));
+        draft.space_mut(space).maps.set(now, Maps { mapped, program, ..maps });
         space
     }
 
@@ -101,7 +110,7 @@ impl<'a> MappedFiles<'a> {
             draft,
             (system, name.into(), is_64_bit),
             build_id,
-            DsoOrigin::Vdso(VdsoFacts { is_64_bit, release }),
+            DsoOrigin::Vdso(VdsoFacts { is_64_bit, size: mmap.len, release }),
         )
     }
 

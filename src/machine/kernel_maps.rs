@@ -15,7 +15,9 @@ use super::patches::Poke;
 use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{DsoOrigin, ENTRY_TRAMPOLINE, Kernel, KernelFacts};
-use crate::recording::{Body, BuildId, Bytes, CpuMode, Ksymbol, Mmap, Nanos, Recording, TextPoke, access, kind};
+use crate::recording::{
+    Body, BuildId, Bytes, CpuMode, Hardware, Ksymbol, Mmap, Nanos, Record, Recording, TextPoke, Trace, access, kind,
+};
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
 const OUT_OF_LINE: u16 = 2;
@@ -111,12 +113,17 @@ impl<'a> KernelMaps<'a> {
         draft.machine.systems[system].kernel_extras.push(draft.now, extras);
     }
 
-    /// Maps what no record has: a kernel that only the user named, and the trampolines of an old recording.
+    /// Maps what no record has: a kernel that only the user named, and the trampolines that lead into it.
     pub(super) fn finish_kernel(&mut self, draft: &mut MachineDraft<'a>, system: SystemId) {
         if !has_given_kernel(draft, system) {
             return;
         }
         let (kernel, dso) = kernel_of(draft, system, None);
+        let is_arm = matches!(draft.recording.trace, Some(Trace { hardware: Hardware::CoreSight(_), .. }));
+        if kernel.facts.is_traced && kernel.layout().is_some() && is_arm {
+            map_entry_trampoline(draft, kernel, dso);
+            return;
+        }
         if system != HOST || self.has_trampolines || kernel.is_kcore() || kernel.layout().is_none() {
             return;
         }
@@ -184,11 +191,37 @@ fn kernel_facts(draft: &MachineDraft<'_>, system: SystemId, mmap: Option<&Mmap>)
         release: draft.recording.header.os_release.clone().filter(|_| system == HOST),
         end: mmap.and_then(|mmap| end_of_kernel(draft, mmap)),
         reference,
+        modules: module_starts(draft),
+        is_traced: system == HOST && draft.recording.trace.as_ref().is_some_and(|trace| trace.traces_kernel),
         root: draft.root(system),
         is_guest: system != HOST,
         vmlinux,
         kallsyms,
     }
+}
+
+fn module_starts(draft: &MachineDraft<'_>) -> Vec<Address> {
+    let maps = draft.recording.sideband.select(|kind| matches!(kind, kind::MMAP | kind::MMAP2));
+    let start = |(_, record): (usize, Record<'_>)| match record.body {
+        Body::Mmap(mmap) if record.cpumode() == CpuMode::Kernel && !is_kernel_name(mmap.path) => {
+            matches!(mmap.path.first(), Some(b'/' | b'[')).then_some(mmap.start)
+        }
+        _ => None,
+    };
+    maps.filter_map(start).collect()
+}
+
+/// Maps arm64's entry trampoline, if its code is at hand. The copy of a kcore that perf makes ends before it.
+fn map_entry_trampoline(draft: &mut MachineDraft<'_>, mut kernel: Arc<Kernel>, mut dso: DsoId) -> Option<()> {
+    let (alias, original) = kernel.entry_trampoline()?;
+    if kernel.offset_of(original.start).is_none() {
+        kernel = Arc::new(kernel.as_built(&draft.finder)?);
+        let KernelFacts { name, build_id, .. } = &kernel.facts;
+        dso = draft.add_dso(HOST, name.as_bytes(), *build_id, DsoOrigin::Kernel(Arc::clone(&kernel)));
+    }
+    let backing = Backing::new(dso, alias, kernel.offset_of(original.start)?);
+    cover_text(draft, HOST, range(alias, original.end - original.start), Some(backing));
+    Some(())
 }
 
 /// `None` where the map only reaches to the first module or the last address, as in simpleperf and older perf.

@@ -7,6 +7,7 @@ mod builder;
 mod draft;
 mod files;
 mod guests;
+mod huge_pages;
 mod jit;
 mod kernel_maps;
 mod memory;
@@ -117,6 +118,8 @@ struct Maps {
     mapped: MapTree,
     /// Shows where `mapped` has anonymous memory or nothing.
     jitted: MapTree,
+    /// The first file that was mapped, which cannot be unloaded.
+    program: Option<DsoId>,
 }
 
 #[derive(Default)]

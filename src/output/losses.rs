@@ -132,6 +132,9 @@ fn describe_gaps(session: &Session, GapCount { count, first, stream }: GapCount)
     if first.cause == Cause::Mismatch && in_vmlinux && session.machine.is_kernel(first.address) {
         remedy = "the kernel patches itself, so a vmlinux is not the code that ran; record with --kcore";
     }
+    if first.cause == Cause::Unmapped {
+        remedy = super::kernel_gaps::explain(session, first.address).unwrap_or(remedy);
+    }
     let stream = &session.streams()[stream];
     let piece = stream.pieces.iter().find(|piece| piece.end() > first.position).or(stream.pieces.last());
     let offset = piece.map_or(0, |piece| piece.file_offset + first.position.saturating_sub(piece.start));

@@ -14,6 +14,7 @@ pub mod file;
 pub mod header;
 pub mod html;
 pub mod inject;
+mod kernel_gaps;
 pub mod losses;
 mod payloads;
 pub mod profile;

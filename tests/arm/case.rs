@@ -21,8 +21,11 @@ const FUNCTIONS: [(&str, &[u32]); 3] = [
     ("other", &[0x97ff_ffc0, 0x17ff_ffff]),
 ];
 
-/// A place is written `function+instructions`.
+/// A place is written `function+instructions`, or as a number.
 fn address(place: &str) -> u64 {
+    if let Some(digits) = place.strip_prefix("0x") {
+        return u64::from_str_radix(digits, 16).unwrap();
+    }
     let (name, index) = place.split_once('+').unwrap_or((place, "0"));
     let function = FUNCTIONS.iter().position(|(known, _)| *known == name).expect(name) as u64;
     0x1000 + 0x100 * function + 4 * index.parse::<u64>().unwrap()

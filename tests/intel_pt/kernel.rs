@@ -186,3 +186,10 @@ fn a_trace_of_tasks_changes_threads_in_switch_to_and_starts_in_the_next_one() {
         ["7 out", "8 __switch_to", "8 back", "8 leave", "7 back", "7 leave"]
     );
 }
+
+#[test]
+fn a_thunk_that_the_kernel_made_against_its_is_named() {
+    let mut case = with_kcore(kernel("entry: jmp*; leave: sysret; its_return_thunk: ret"));
+    case.trace("sync(entry,100) tip(0xffffffffc0400020) tip(leave) pgd");
+    assert!(case.complaints("").contains("indirect_target_selection=off"));
+}

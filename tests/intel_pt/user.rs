@@ -1,6 +1,6 @@
 //! User code that is in no ordinary file, and address filters.
 
-use unspool_testkit::elf_file::{I386, X86_64};
+use unspool_testkit::elf_file::{ElfFile, I386, X86_64};
 use unspool_testkit::jit_file::JitFile;
 use unspool_testkit::perf_data::PerfData;
 
@@ -158,4 +158,57 @@ fn no_call_lasts_across_a_pause_or_a_dropped_buffer() {
     assert!(longest_call(|_| {}).is_some());
     assert_eq!(longest_call(|data| _ = data.pause()), None);
     assert_eq!(longest_call(|data| _ = data.aux(4096, 0).skip(4096)), None);
+}
+
+#[test]
+fn text_that_was_moved_onto_huge_pages_is_still_its_files() {
+    const HUGE: u64 = 0x20_0000;
+    let flow = |is_program: bool, maps: &[(u64, u64, &str)]| {
+        let mut case = Case::new("org 0x400000; entry: syscall", PerfData::per_cpu());
+        // A flat file, whose code lies 1 MiB into it.
+        case.write("root/demo", [&vec![0; 0x10_0000], &case.program.sections[0].code[..]].concat());
+        if !is_program {
+            case.data.mmap2(0x1000, 0x1000, 0, "/launcher");
+        }
+        for &(start, length, path) in maps {
+            case.data.mmap2(start, length, if path == "/demo" { start - 0x30_0000 } else { start }, path);
+        }
+        case.trace("sync(entry,100) pgd").flow("")
+    };
+    let text = (0x30_0000, 2 * HUGE, "/demo");
+    for (is_program, anonymous, is_kept) in [
+        (true, (0x40_0000, 0x1000), true),
+        (true, (HUGE, 3 * HUGE), true),
+        (false, (0x40_0000, HUGE), true),
+        // A library may have been unloaded, and a JIT compiler have its place.
+        (false, (0x40_0000, 0x1000), false),
+        (false, (0x40_0000, 8 * HUGE), false),
+    ] {
+        let got = flow(is_program, &[text, (anonymous.0, anonymous.1, "//anon")]);
+        assert_eq!(got, if is_kept { "entry" } else { "no-code@entry" }, "{anonymous:x?}");
+    }
+    // perf lists the maps of a running program like this.
+    let listed = [(0x30_0000, 0x10_0000, "/demo"), (0x40_0000, HUGE, "/anon_hugepage"), (0x60_0000, 0x1000, "/demo")];
+    assert_eq!(flow(false, &listed), "entry");
+}
+
+#[test]
+fn a_vdso_without_a_build_id_is_the_one_that_fits_the_trace() {
+    let mut case = Case::new("org 0x7fff00001000; entry: jcc exit; nop; exit: syscall", PerfData::per_cpu());
+    let image = |code: &[u8], id: u8| {
+        let code = [code, b"\0linux-vdso.so.1\0"].concat();
+        ElfFile::new(X86_64).code(".text", 0x1000, &code).build_id(&[id; 20]).bytes()
+    };
+    // The other kernel's starts with an indirect jump.
+    let (other, own) = (image(&[0xff, 0xe0], 1), image(&case.program.sections[0].code, 2));
+    for (path, bytes) in
+        [("other/a.so", &other), ("both/a.so", &other), ("both/b.so", &own), ("cache/[vdso]/02/vdso", &own)]
+    {
+        case.write(path, bytes);
+    }
+    case.data.mmap2(0x7fff_0000_0000, 0x2000, 0, "[vdso]");
+    case.trace("sync(entry,100) tnt(T) pgd");
+    assert_eq!([case.flow("--search-dir both"), case.flow("--buildid-dir cache")], ["entry exit"; 2]);
+    assert_eq!(case.flow("--search-dir other"), "no-code@entry");
+    assert!(case.complaints("--search-dir other").contains("cannot have made the trace"));
 }

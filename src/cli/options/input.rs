@@ -118,6 +118,7 @@ impl Decoding {
             guest_vmlinux: code.guestvmlinux,
             guest_kallsyms: code.guestkallsyms,
             guest_code: code.guest_code,
+            ..Search::default()
         }
     }
 

@@ -3,4 +3,5 @@
 pub mod pauses;
 pub mod registry;
 pub mod scope;
+mod vdso_fit;
 pub mod window;

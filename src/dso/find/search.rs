@@ -22,6 +22,9 @@ pub struct Search {
     pub search_dirs: Vec<PathBuf>,
     /// These too are found by their build IDs.
     pub files: Vec<PathBuf>,
+    /// For a recording that has no build ID for its vDSO: those that are taken for it, and those that its trace refutes.
+    pub vdsos: Vec<PathBuf>,
+    pub unfit_vdsos: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
     pub demangle: bool,
@@ -42,6 +45,8 @@ impl Default for Search {
             buildid_dir: None,
             search_dirs: Vec::new(),
             files: Vec::new(),
+            vdsos: Vec::new(),
+            unfit_vdsos: Vec::new(),
             vmlinux: None,
             kallsyms: None,
             demangle: true,
@@ -153,6 +158,13 @@ impl Finder {
     /// Compressed modules, split debug files, jitdump files and perf maps below the search folders.
     pub fn named_like(&self, path: &Path) -> Vec<PathBuf> {
         path.file_name().and_then(|name| self.index().by_name.get(name)).cloned().unwrap_or_default()
+    }
+
+    /// Every file below the search folders that has a build ID, in order of name.
+    pub fn searched_files(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = self.index().by_build_id.values().filter_map(|paths| paths.first()).cloned().collect();
+        paths.sort();
+        paths
     }
 
     fn is_below_search_dir(&self, path: &Path) -> bool {

@@ -4,9 +4,10 @@
 //! it was built. kallsyms gives names only.
 
 pub mod kallsyms;
+mod live;
 pub mod module;
+mod trampoline;
 
-use std::fs;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -16,7 +17,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
 
 use self::kallsyms::Kallsyms;
-use super::elf::{Elf, build_id_in_notes, part};
+use super::elf::{Elf, part};
 use super::find::binary::{Binary, BinarySearch};
 use super::find::search::{self, Finder, Root};
 use super::problem::{Problem, Rejection};
@@ -24,10 +25,12 @@ use super::symbols::{Symbol, elf_symbols};
 use super::text::TextFile;
 use crate::recording::{BuildId, Bytes, Files, access};
 
-const REMEDY: &str = "record with `perf record --kcore`, or pass the kernel's vmlinux with -k";
+const REMEDY: &str =
+    "record with `perf record --kcore`, or decode as root on the traced machine, or pass the kernel's vmlinux with -k";
 const GUEST_REMEDY: &str = "pass --guestkallsyms with the guest's kcore beside it, --guestvmlinux or --guestmount";
 
 /// What the recording and the user say about a kernel.
+#[derive(Clone)]
 pub struct KernelFacts {
     pub name: String,
     pub build_id: Option<BuildId>,
@@ -36,6 +39,10 @@ pub struct KernelFacts {
     pub reference: Option<(String, Address)>,
     /// Where `_etext` or `_edata` was during the recording, if the kernel's map says.
     pub end: Option<Address>,
+    /// Where the recording has its modules.
+    pub modules: Vec<Address>,
+    /// Whether the trace follows its code.
+    pub is_traced: bool,
     pub root: Root,
     pub is_guest: bool,
     pub vmlinux: Option<PathBuf>,
@@ -81,13 +88,33 @@ impl Kernel {
             lists.retain(|list| slide(&facts, list) == 0);
         }
         let copy = lists.iter().enumerate().find_map(|(index, list)| Some((index, kcore(&mut hunt, &facts, list)?)));
-        let list = lists.into_iter().nth(copy.as_ref().map_or(0, |&(index, _)| index));
-        let code = copy.map(|(_, binary)| KernelCode::Kcore(binary)).or_else(|| vmlinux(&mut hunt, finder, &facts));
+        let mut list = lists.into_iter().nth(copy.as_ref().map_or(0, |&(index, _)| index));
+        let mut live = || {
+            let may_read = facts.is_traced && live::is_running(&facts);
+            let (binary, kallsyms) = may_read.then(|| live::copy(&finder.files, "/proc".as_ref(), &facts))??;
+            list = Some(kallsyms);
+            Some(KernelCode::Kcore(binary))
+        };
+        // The running kernel has its patches, so only a vmlinux that was asked for and can be checked goes first.
+        let code = copy.map(|(_, binary)| KernelCode::Kcore(binary)).or_else(|| {
+            match facts.vmlinux.is_some() && facts.build_id.is_some() {
+                true => vmlinux(&mut hunt, finder, &facts).or_else(live),
+                false => live().or_else(|| vmlinux(&mut hunt, finder, &facts)),
+            }
+        });
         let spare_kallsyms = if code.is_none() { kallsyms_by_build_id(finder, &facts) } else { Vec::new() };
         let code = code
             .unwrap_or_else(|| KernelCode::Absent(hunt.give_up(if facts.is_guest { GUEST_REMEDY } else { REMEDY })));
         let kallsyms = list.map_or_else(OnceLock::new, |list| Some(with_slide(&facts, list)).into());
         Kernel { facts, code, kallsyms, spare_kallsyms, files: finder.files.clone(), doubts, exports: OnceLock::new() }
+    }
+
+    /// The same kernel from its vmlinux, for code that a kcore lacks.
+    pub fn as_built(&self, finder: &Finder) -> Option<Kernel> {
+        let (facts, files) = (self.facts.clone(), finder.files.clone());
+        let code = vmlinux(&mut BinarySearch::new(&files, &facts.name, facts.build_id.as_ref()), finder, &facts)?;
+        let (kallsyms, exports) = (OnceLock::new(), OnceLock::new());
+        Some(Kernel { facts, code, kallsyms, spare_kallsyms: Vec::new(), files, doubts: Vec::new(), exports })
     }
 
     pub(super) fn kallsyms(&self) -> Option<&(Kallsyms, u64)> {
@@ -133,6 +160,12 @@ impl Kernel {
         let holders = elf.segments.iter().filter(|segment| linked.wrapping_sub(segment.address) < segment.file_size);
         let segment = holders.min_by_key(|segment| segment.file_size)?;
         Some(segment.offset + linked.wrapping_sub(segment.address))
+    }
+
+    /// Up to `size` bytes of its file from `address` on.
+    fn code_from(&self, address: Address, size: u64) -> Option<Bytes> {
+        let (KernelCode::Kcore(binary) | KernelCode::Vmlinux { binary, .. }) = &self.code else { return None };
+        Some(part(&binary.code, self.offset_of(address)?, size))
     }
 
     /// The bytes that the kcore has for `range`, if it has them all.
@@ -281,10 +314,8 @@ fn cached_copies(finder: &Finder, facts: &KernelFacts) -> Vec<PathBuf> {
 /// The cache's copy, and the running kernel's list if it is the same kernel.
 fn kallsyms_by_build_id(finder: &Finder, facts: &KernelFacts) -> Vec<PathBuf> {
     let Some(build_id) = &facts.build_id else { return Vec::new() };
-    let running = || build_id_in_notes(&fs::read("/sys/kernel/notes").ok()?);
-    let is_running = facts.root == Root::ThisMachine && running().as_ref() == Some(build_id);
     let mut paths = finder.in_cache("[kernel.kallsyms]", build_id, "kallsyms");
-    paths.extend(is_running.then(|| "/proc/kallsyms".into()));
+    paths.extend(live::is_running(facts).then(|| "/proc/kallsyms".into()));
     paths
 }
 

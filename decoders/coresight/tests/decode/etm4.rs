@@ -241,6 +241,16 @@ fn calls_between_a32_and_t32() {
 }
 
 #[test]
+fn an_exception_may_lie_inside_a_wide_thumb_instruction() {
+    // nop; ldm.w; bx lr. The load is interrupted, and runs again after a handler that is only the return.
+    let config = Config::etm4(etm4_registers(0, 0), Profile::MicrocontrollerV7).unwrap();
+    let trace = "SYNC 0100 83 00100000 20 061f 9602 9603 f7 07 9601 f7";
+    let flow = flow(CoreSight::new(config), &words(&[0xe890_bf00, 0x4770_01fe]), trace);
+    assert!(flow.starts_with("0>1000 TRACE_BEGIN, 1000..1002, 1000>1006 CALL ASYNC INTERRUPT, 1006..1008"), "{flow}");
+    assert!(flow.ends_with("1002..1008") && !flow.contains("Mismatch"), "{flow}");
+}
+
+#[test]
 fn m_profile_exceptions_chain() {
     // nop; bx lr. SysTick, whose handler returns into PendSV's.
     let config = Config::etm4(etm4_registers(0, 0), Profile::MicrocontrollerV7).unwrap();
