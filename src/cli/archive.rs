@@ -16,7 +16,7 @@ use crate::output::file::{is_stdout, write_atomically};
 #[command(after_help = "Example:\n  unspool archive -i perf.data -o run.tar")]
 pub struct ArchiveArguments {
     /// The tar file to write, or - for standard output
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["raw_pt", "trace_id"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["raw_pt", "raw_etm", "image", "clock_rate", "trace_id"])]
     output: PathBuf,
     /// Also pack the source files of the code that ran
     #[arg(long)]

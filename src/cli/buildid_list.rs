@@ -5,6 +5,7 @@ use clap::Args;
 
 use super::options::input::InputOptions;
 use super::outcome::{print, say};
+use crate::output::advice;
 use crate::output::sideband::write_build_ids;
 
 /// List the build IDs of the files in a recording
@@ -22,7 +23,8 @@ impl BuildidListArguments {
         write_build_ids(&mut text, &session.recording);
         print(&text)?;
         if text.is_empty() {
-            say("nothing to print: the recording has no build IDs; record with --buildid-mmap or without --no-buildid");
+            let remedy = advice::to_get_build_ids(&session.recording);
+            say(format_args!("nothing to print: the recording has no build IDs; {remedy}"));
         }
         self.input.conclude(session)
     }

@@ -3,12 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::options::filters::Filters;
 use super::options::input::Decoding;
 use super::options::matching::{self, require_trace};
+use super::options::raw::{self, NamedInput};
 use super::outcome::{print, say, with_progress};
 use crate::analysis::CallTree;
 use crate::decode::Session;
@@ -17,6 +18,7 @@ use crate::output::diff::{self, Changes, DiffMeasure};
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::stdout;
 use crate::output::unmatched::{NameKind, Unmatched};
+use crate::recording::GivenImage;
 
 /// Compare two recordings: which functions changed, or where their paths part
 #[derive(Args)]
@@ -25,9 +27,11 @@ use crate::output::unmatched::{NameKind, Unmatched};
 )]
 pub struct DiffArguments {
     /// The recording to compare with
-    a: PathBuf,
+    #[arg(required_unless_present_any = ["raw_pt", "raw_etm"])]
+    a: Option<PathBuf>,
     /// The recording whose changes are shown
-    b: PathBuf,
+    #[arg(required_unless_present_any = ["raw_pt", "raw_etm"])]
+    b: Option<PathBuf>,
     /// Show where two runs of one binary first take different paths
     #[arg(long, conflicts_with_all = ["sort", "top", "time", "last", "cpu", "pid", "tid", "comms", "dsos", "symbols"])]
     first_divergence: bool,
@@ -45,6 +49,9 @@ pub struct DiffArguments {
     /// Like --symfs, for B alone
     #[arg(long, value_name = "DIR", help_heading = "Finding code")]
     symfs_b: Option<PathBuf>,
+    /// Like --image, for B alone
+    #[arg(long, value_name = "FILE[@ADDRESS]", value_parser = raw::image, help_heading = "Raw traces and snapshots")]
+    image_b: Vec<GivenImage>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -56,8 +63,12 @@ fn thread_pair(text: &str) -> Result<[i32; 2], &'static str> {
 
 impl DiffArguments {
     pub fn run(self) -> Result<()> {
-        let of_b = self.symfs_b.clone().map_or_else(|| self.decoding.clone(), |root| self.decoding.with_symfs(root));
-        let sessions = [&self.decoding.open(&self.a)?, &of_b.open(&self.b)?];
+        let recordings = self.a.iter().chain(&self.b).map(|path| NamedInput::Recording(path));
+        let [a, b] = recordings.chain(self.decoding.raw.inputs()).collect::<Vec<_>>()[..] else {
+            bail!("diff compares two inputs; name recordings, or give --raw-pt or --raw-etm for each raw trace");
+        };
+        let of_b = self.decoding.with_code(self.symfs_b.as_ref(), &self.image_b);
+        let sessions = [&self.decoding.open(a)?, &of_b.open(b)?];
         sessions.iter().try_for_each(|session| require_trace(session, " to compare"))?;
         if self.first_divergence { self.find_divergence(sessions) } else { self.compare_functions(sessions) }
     }

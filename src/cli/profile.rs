@@ -28,6 +28,7 @@ use crate::recording::files::protect;
 pub struct ProfileArguments {
     /// A recording; several add up
     #[arg(short, long, value_name = "FILE", default_value = "perf.data", num_args = 1..)]
+    #[arg(conflicts_with_all = ["raw_pt", "raw_etm"])]
     input: Vec<PathBuf>,
     /// What will read the profile
     #[arg(long, ignore_case = true)]
@@ -52,7 +53,8 @@ pub struct ProfileArguments {
 
 impl ProfileArguments {
     pub fn run(mut self) -> Result<()> {
-        self.input.iter().chain(&self.binary).for_each(|path| protect(path));
+        let inputs = self.decoding.inputs(&self.input).into_iter().map(|input| input.path());
+        inputs.chain(self.binary.iter().map(PathBuf::as_path)).for_each(protect);
         match self.format {
             ProfileFormat::Pprof => spare_terminal(&self.output, "a pprof profile")?,
             ProfileFormat::Gcc => spare_terminal(&self.output, "a profile for GCC")?,
@@ -92,7 +94,7 @@ impl ProfileArguments {
             let verdict = self.conclude(&session, filter, names, counts.total() != 0);
             let session = Rc::new(session);
             let has_run = profiles.iter_mut().fold(false, |has_run, profile| profile.add(&session, &counts) | has_run);
-            if !has_run && self.input.len() > 1 {
+            if !has_run && self.decoding.inputs(&self.input).len() > 1 {
                 say(format_args!("{} adds nothing", session.recording.path.display()));
             }
             verdict
@@ -111,8 +113,8 @@ impl ProfileArguments {
         mut add: impl FnMut(Session, &Filter, &mut Unmatched) -> Result<()>,
     ) -> Result<Result<()>> {
         let (mut verdict, mut names) = (Ok(()), None);
-        for path in &self.input {
-            let session = self.decoding.open(path)?;
+        for input in self.decoding.inputs(&self.input) {
+            let session = self.decoding.open(input)?;
             require_trace(&session, " to count")?;
             let filter = self.filters.resolve(&session, false)?;
             verdict = verdict.and(add(session, &filter, names.get_or_insert_with(|| Unmatched::of(&filter))));

@@ -70,6 +70,8 @@ pub struct Request {
 pub enum SessionError {
     #[error(transparent)]
     Search(#[from] SearchError),
+    #[error(transparent)]
+    Cache(#[from] crate::recording::Error),
     #[error("cannot reserve address space for decoded code; raise the limit that `ulimit -v` shows to 4 GiB")]
     NoAddressSpace,
 }
@@ -95,7 +97,10 @@ pub struct Session {
 
 impl Session {
     pub fn new(mut recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
-        let search = match recording.files.archive_of(&recording.path) {
+        if let Some(cache) = search.buildid_dir.as_ref().filter(|path| path.exists() && !path.is_dir()) {
+            recording.open_packed_cache(cache)?;
+        }
+        let search = match recording.files.archive_around(&recording.path) {
             Some(archive) => search.within(&recording.files, archive),
             None => search,
         };

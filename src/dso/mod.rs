@@ -8,6 +8,7 @@ mod jit;
 mod kernel;
 mod origin;
 mod problem;
+mod recorded;
 mod symbols;
 #[cfg(test)]
 pub mod tests;
@@ -28,6 +29,7 @@ pub use self::dwarf::lines::{InlineFrame, Line};
 use self::elf::Elf;
 use self::elf::instruction_sets::InstructionSets;
 pub use self::elf::{Architecture, LoadSegment};
+pub use self::find::apk::{ApkLibrary, is_apk};
 use self::find::binary::Binary;
 pub use self::find::binary::Executable;
 pub use self::find::packing::{ArchivePlace, Packed};
@@ -41,6 +43,7 @@ pub use self::kernel::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
 pub use self::kernel::{Kernel, KernelFacts};
 pub use self::origin::DsoOrigin;
 pub use self::problem::{Problem, Status};
+use self::recorded::RecordedFacts;
 pub use self::symbols::Symbol;
 use self::symbols::Symbols;
 use self::symbols::made_up::MadeUpSymbols;
@@ -55,6 +58,7 @@ pub struct Dso {
     short_name: String,
     build_id: Option<BuildId>,
     origin: DsoOrigin,
+    recorded: RecordedFacts,
     root: Root,
     finder: Arc<Finder>,
     binary: OnceLock<Result<Binary, Problem>>,
@@ -79,6 +83,7 @@ impl Dso {
             short_name,
             build_id,
             origin,
+            recorded: RecordedFacts::default(),
             root,
             finder: Arc::clone(finder),
             binary: Default::default(),
@@ -135,7 +140,9 @@ impl Dso {
     }
 
     fn binary(&self) -> Result<&Binary, &Problem> {
-        self.binary.get_or_init(|| self.find_code()).as_ref()
+        let advise =
+            |problem: Problem| Problem { remedy: self.remedy_without_perf().unwrap_or(problem.remedy), ..problem };
+        self.binary.get_or_init(|| self.find_code().map_err(advise)).as_ref()
     }
 
     fn elf(&self) -> Option<&Elf> {
@@ -189,7 +196,8 @@ impl Dso {
 
     fn symbol_table(&self) -> &Symbols {
         let load = || {
-            let (symbols, warning) = self.read_symbols();
+            let (mut symbols, warning) = self.read_symbols();
+            self.add_recorded_symbols(&mut symbols);
             (Symbols::new(symbols), warning)
         };
         &self.symbols.get_or_init(load).0

@@ -9,15 +9,15 @@ use unspool_flow::{Address, Offset};
 use super::Dso;
 use super::elf::Elf;
 use super::find::binary::{Binary, BinarySearch};
-use super::find::debug_file;
 use super::find::search::Root;
 use super::find::vdso::{self, VdsoFacts};
+use super::find::{apk, debug_file};
 use super::jit::jitdump::JitDump;
 use super::jit::perf_map;
 use super::kernel::{Kernel, KernelCode, module};
 use super::problem::{Problem, Rejection};
 use super::symbols::{Symbol, elf_symbols};
-use crate::recording::{Bytes, access};
+use crate::recording::{Bytes, Image, ImageKind, access};
 
 /// How many other paths of one build ID are tried.
 pub const MOST_PATHS: usize = 16;
@@ -37,7 +37,7 @@ pub enum DsoOrigin {
         pid: i32,
     },
     /// A file that the user named, which is opened as it is.
-    Image(PathBuf),
+    Image(Image),
     Vdso(VdsoFacts),
     /// Offsets are addresses. Executable memory has the process whose perf map may name it.
     Anonymous {
@@ -56,13 +56,25 @@ pub enum DsoOrigin {
     },
 }
 
+fn image_code(hunt: &mut BinarySearch, image: &Image) -> Option<Binary> {
+    match &image.kind {
+        // The search says what is wrong with a file that gives no bytes.
+        ImageKind::Dump => match hunt.files.map(&image.path) {
+            Ok(bytes) if !bytes.is_empty() => Some(Binary::flat(bytes, &image.path)),
+            _ => hunt.among([image.path.clone()]),
+        },
+        ImageKind::Elf => hunt.among([image.path.clone()]),
+        ImageKind::Patched(code) => Some(Binary { code: code.clone(), ..hunt.among([image.path.clone()])? }),
+    }
+}
+
 impl Dso {
     pub(super) fn find_code(&self) -> Result<Binary, Problem> {
         let (name, finder) = (self.name.as_str(), &*self.finder);
         let mut hunt = BinarySearch::new(&finder.files, name, self.build_id.as_ref());
         let (found, remedy) = match &self.origin {
             DsoOrigin::File { other_paths, pid } => (self.find_file(&mut hunt, other_paths, *pid), self.file_remedy()),
-            DsoOrigin::Image(path) => (hunt.among([path.clone()]), "check the path of the image"),
+            DsoOrigin::Image(image) => (image_code(&mut hunt, image), "check the path of the image"),
             DsoOrigin::Vdso(facts) => (vdso::find(&mut hunt, finder, &self.root, name, facts), facts.remedy()),
             DsoOrigin::Anonymous { .. } if self.perf_map().is_some() => (None, perf_map::NAMES_ONLY),
             DsoOrigin::Anonymous { .. } => (None, perf_map::NO_CODE),
@@ -72,7 +84,7 @@ impl Dso {
                 KernelCode::Absent(problem) => return Err(problem.clone()),
             },
             DsoOrigin::Module { kernel, start } => {
-                (module::find(&mut hunt, finder, kernel, name, *start), module::REMEDY)
+                (module::find(&mut hunt, finder, kernel, name, *start, self.recorded_start_of_text()), module::REMEDY)
             }
             DsoOrigin::KernelGenerated { code, .. } => {
                 (code.clone().map(|code| Binary::flat(code, name)), GENERATED_REMEDY)
@@ -96,6 +108,10 @@ impl Dso {
         let given = (self.root != Root::ThisMachine).then(|| hunt.by_path(&self.root, &self.name)).flatten();
         let binary = (given.or_else(|| hunt.by_build_id(&self.finder, "elf")))
             .or_else(|| paths.find_map(|path| hunt.by_path(&self.root, path)))
+            .or_else(|| {
+                apk::split_path(&self.name)
+                    .and_then(|(apk, name)| hunt.in_apk(&self.root.resolve_apk(&self.finder.files, apk)?, name))
+            })
             .or_else(|| hunt.among(contained()))?;
         // Code is printed as bytes and as instructions, which would give away any other file.
         if self.root == Root::ThisMachine && !access::is_program(&binary.code) {

@@ -3,6 +3,8 @@
 use object::elf::SHT_SYMTAB;
 
 use super::dwarf::source_lines::LINE_SECTIONS;
+use super::elf::Elf;
+use super::find::binary::Binary;
 use super::find::debug_file;
 use super::{Dso, DsoOrigin};
 
@@ -25,10 +27,24 @@ impl Dso {
         warnings
     }
 
+    /// A cut ELF file looks like a dump of its memory. That matters only if its code would lie elsewhere in one.
+    fn doubt_of_dump(&self, binary: &Binary) -> Option<String> {
+        let elf = Elf::parse(binary.code.clone()).ok().filter(|_| matches!(self.origin, DsoOrigin::Image(_)))?;
+        let first = elf.segments.first()?.address;
+        let is_moved = elf.segments.iter().any(|it| it.executable && it.address.wrapping_sub(first) != it.offset.0);
+        is_moved.then(|| {
+            format!(
+                "{} starts like an ELF file but lacks its sections, so it is read as a dump of memory; if it is a \
+                 file that was cut short, copy it again",
+                binary.path.display()
+            )
+        })
+    }
+
     /// Of the file itself and, if something was wanted from one, of its debug file.
     fn damage_of_files(&self) -> Vec<String> {
         let Some(Ok(binary)) = self.binary.get() else { return Vec::new() };
-        let Some(elf) = &binary.elf else { return Vec::new() };
+        let Some(elf) = &binary.elf else { return self.doubt_of_dump(binary).into_iter().collect() };
         let has_names = self.symbols.get().is_some();
         let damage = elf.damage().or_else(|| has_names.then(|| elf.damage_of_symbols()).flatten());
         let mut faults: Vec<_> = damage.map(|damage| (binary.path.clone(), damage)).into_iter().collect();

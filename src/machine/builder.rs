@@ -91,7 +91,7 @@ impl<'a> MachineBuilder<'a> {
                 draft.mention(HOST, -1, tid);
             }
         }
-        self.files.map_images(draft);
+        MappedFiles::map_images(draft);
         guests::add_given_guests(draft);
         (0..draft.machine.systems.len()).for_each(|system| self.kernel.finish_kernel(draft, system));
         draft.machine.patches = self.kernel.pokes.iter().map(|(&dso, pokes)| (dso, Patches::new(pokes))).collect();

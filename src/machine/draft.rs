@@ -52,7 +52,7 @@ impl<'a> MachineDraft<'a> {
     pub fn add_dso(&mut self, system: SystemId, name: &[u8], build_id: Option<BuildId>, origin: DsoOrigin) -> DsoId {
         let id = DsoId(self.machine.dsos.len() as u32);
         let dso = Dso::new(&self.finder, self.root(system), &String::from_utf8_lossy(name), build_id, origin);
-        self.machine.dsos.push(dso);
+        self.machine.dsos.push(dso.of_recording(self.recording));
         if let Some(build_id) = build_id {
             self.machine.by_build_id.entry(build_id).or_insert(id);
         }

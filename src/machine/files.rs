@@ -10,8 +10,8 @@ use unspool_flow::{Address, Offset};
 use super::draft::MachineDraft;
 use super::ranges::{Backing, MapTree};
 use super::{DsoId, HOST, Maps, SpaceId, SystemId, huge_pages};
-use crate::dso::{DsoOrigin, VdsoFacts};
-use crate::recording::{BuildId, Mmap};
+use crate::dso::{ApkLibrary, DsoOrigin, VdsoFacts, is_apk};
+use crate::recording::{BuildId, ImageKind, Mmap};
 
 const MAP_HUGETLB: u32 = 0x4_0000;
 const VDSO: &[u8] = b"[vdso]";
@@ -20,6 +20,8 @@ const VDSO: &[u8] = b"[vdso]";
 #[derive(Default)]
 pub(super) struct MappedFiles<'a> {
     by_path: FxHashMap<(SystemId, Cow<'a, [u8]>, bool), DsoId>,
+    /// The libraries in each APK, sorted by their places in it.
+    apks: FxHashMap<&'a [u8], Vec<ApkLibrary>>,
 }
 
 /// The machine that an entry in the list of build IDs belongs to.
@@ -46,7 +48,10 @@ impl<'a> MappedFiles<'a> {
         let (dso, offset) = match mmap.path {
             _ if is_anonymous(mmap) => (self.anonymous(draft, system, mmap), Offset(mmap.start.0)),
             VDSO => (self.vdso(draft, system, mmap), Offset(0)),
-            _ => (self.file(draft, system, mmap), mmap.offset),
+            path => match self.library_in_apk(draft, system, mmap) {
+                Some((path, offset)) => (self.file(draft, system, mmap, path.into()), offset),
+                None => (self.file(draft, system, mmap, path.into()), mmap.offset),
+            },
         };
         // Runtimes that may not write and execute one page map a memory file twice.
         let is_anonymous = is_anonymous(mmap) || mmap.path.starts_with(b"/memfd:");
@@ -80,15 +85,32 @@ impl<'a> MappedFiles<'a> {
         })
     }
 
-    fn file(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>) -> DsoId {
+    /// For a map of a part of an APK: the library's path as simpleperf writes it, and the offset in the library.
+    fn library_in_apk(
+        &mut self,
+        draft: &MachineDraft<'a>,
+        system: SystemId,
+        mmap: &Mmap<'a>,
+    ) -> Option<(Vec<u8>, Offset)> {
+        let path =
+            str::from_utf8(mmap.path).ok().filter(|_| system == HOST && mmap.is_executable() && is_apk(mmap.path))?;
+        let libraries =
+            self.apks.entry(mmap.path).or_insert_with(|| draft.root(system).libraries_in(&draft.finder.files, path));
+        let offset = mmap.offset.0 as usize;
+        let library = libraries[..libraries.partition_point(|library| library.range.start <= offset)].last()?;
+        let inside = Offset((offset - library.range.start) as u64);
+        library.range.contains(&offset).then(|| (format!("{path}!/{}", library.name).into_bytes(), inside))
+    }
+
+    fn file(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap<'a>, path: Cow<'a, [u8]>) -> DsoId {
         let origin = DsoOrigin::File { other_paths: Vec::new(), pid: mmap.pid };
-        let Some(build_id) = mmap.build_id().or_else(|| draft.listed_build_id(system, mmap.path)) else {
-            return self.dso_at_path(draft, (system, mmap.path.into(), false), None, origin);
+        let Some(build_id) = mmap.build_id().or_else(|| draft.listed_build_id(system, &path)) else {
+            return self.dso_at_path(draft, (system, path, false), None, origin);
         };
         let Some(&dso) = draft.machine.by_build_id.get(&build_id) else {
-            return draft.add_dso(system, mmap.path, Some(build_id), origin);
+            return draft.add_dso(system, &path, Some(build_id), origin);
         };
-        draft.machine.dsos[dso.0 as usize].add_path(&String::from_utf8_lossy(mmap.path));
+        draft.machine.dsos[dso.0 as usize].add_path(&String::from_utf8_lossy(&path));
         dso
     }
 
@@ -115,13 +137,16 @@ impl<'a> MappedFiles<'a> {
     }
 
     /// Images for all threads come first, so that each process can start from their tree.
-    pub(super) fn map_images(&mut self, draft: &mut MachineDraft<'a>) {
+    pub(super) fn map_images(draft: &mut MachineDraft<'a>) {
         let mut images: Vec<_> = draft.recording.images.iter().collect();
         images.sort_by_key(|image| image.pid.is_some());
         let mut trees: FxHashMap<Option<i32>, MapTree> = FxHashMap::default();
+        let mut dsos = FxHashMap::default();
         for image in images {
-            let key = (HOST, image.path.as_os_str().as_bytes().into(), true);
-            let dso = self.dso_at_path(draft, key, None, DsoOrigin::Image(image.path.clone()));
+            // Each memory may have patched a file in its own way.
+            let variant = matches!(image.kind, ImageKind::Patched(_)).then_some(image.pid);
+            let add = || draft.add_dso(HOST, image.path.as_os_str().as_bytes(), None, DsoOrigin::Image(image.clone()));
+            let dso = *dsos.entry((&image.path, variant)).or_insert_with(add);
             let tree = trees.get(&image.pid).or(trees.get(&None)).copied().unwrap_or_default();
             let backing = Backing::new(dso, image.start, image.offset);
             trees.insert(image.pid, draft.machine.forest.cover(tree, range(image.start, image.len), Some(backing)));

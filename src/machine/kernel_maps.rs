@@ -16,7 +16,8 @@ use super::ranges::Backing;
 use super::{DsoId, HOST, SystemId};
 use crate::dso::{DsoOrigin, ENTRY_TRAMPOLINE, Kernel, KernelFacts};
 use crate::recording::{
-    Body, BuildId, Bytes, CpuMode, Hardware, Ksymbol, Mmap, Nanos, Record, Recording, TextPoke, Trace, access, kind,
+    Body, BuildId, Bytes, CpuMode, Hardware, Ksymbol, Mmap, Nanos, Record, Recorder, Recording, TextPoke, Trace,
+    access, kind,
 };
 
 /// `PERF_RECORD_KSYMBOL_TYPE_OOL`: code whose bytes follow in TEXT_POKE records.
@@ -54,6 +55,10 @@ fn is_kernel_name(name: &[u8]) -> bool {
 
 impl<'a> KernelMaps<'a> {
     pub(super) fn map_kernel(&mut self, draft: &mut MachineDraft<'a>, system: SystemId, mmap: &Mmap) {
+        // simpleperf first maps all addresses to this, so that samples in generated code have a name.
+        if mmap.path == b"[bpf]" {
+            return;
+        }
         let addresses = range(mmap.start, mmap.len);
         // Only a 32-bit kernel lies wholly below 4 GiB. Some old versions of perf gave a 64-bit one a low start.
         if addresses.end <= Address(1 << 32) && addresses.start >= Address(1 << 30) {
@@ -180,11 +185,15 @@ fn kernel_facts(draft: &MachineDraft<'_>, system: SystemId, mmap: Option<&Mmap>)
         Some(pid) => format!("[guest.kernel.kallsyms.{pid}]"),
     };
     // The record is named after the symbol whose address it gives as its offset: `[kernel.kallsyms]_text`.
-    let reference = mmap.filter(|mmap| mmap.offset != Offset(0)).and_then(|mmap| {
+    // simpleperf gives it only as the start.
+    let reference = mmap.and_then(|mmap| {
+        let start = (draft.recording.recorder == Recorder::Simpleperf).then_some(mmap.start.0);
+        let address = [Some(mmap.offset.0), start].into_iter().flatten().find(|&address| address != 0)?;
         let (_, symbol) = str::from_utf8(mmap.path).ok()?.split_once(']')?;
-        (!symbol.is_empty()).then(|| (symbol.to_owned(), Address(mmap.offset.0)))
+        (!symbol.is_empty()).then(|| (symbol.to_owned(), Address(address)))
     });
     let (vmlinux, kallsyms) = given_kernel_files(draft, system);
+    let recorded = draft.recording.header.kallsyms.clone().filter(|_| system == HOST);
     KernelFacts {
         name: listed.map_or(default_name, |entry| entry.path.to_string_lossy().into_owned()),
         build_id: mmap.and_then(Mmap::build_id).or(listed.map(|entry| entry.id)).filter(|id| !id.is_empty()),
@@ -197,6 +206,7 @@ fn kernel_facts(draft: &MachineDraft<'_>, system: SystemId, mmap: Option<&Mmap>)
         is_guest: system != HOST,
         vmlinux,
         kallsyms,
+        recorded_kallsyms: recorded.map(|text| (draft.recording.path.clone(), text)),
     }
 }
 

@@ -2,6 +2,7 @@
 
 use crate::analysis::Filter;
 use crate::decode::Session;
+use crate::output::advice;
 use crate::output::clock;
 use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
 use crate::recording::{Nanos, kind};
@@ -33,15 +34,15 @@ fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
     if (0..sideband.len()).any(|index| sideband.kind(index) == kind::SAMPLE) {
         return None;
     }
-    let reason = match &session.recording.trace {
-        None => "the recording has neither a trace nor samples; record with -e intel_pt// or -e cs_etm//",
+    let recording = &session.recording;
+    Some(match &recording.trace {
+        None => format!("the recording has neither a trace nor samples; {}", advice::to_get_trace(recording)),
         Some(_) if session.streams().iter().all(|stream| stream.pieces.is_empty()) => {
-            "the recording has no trace data; in snapshot mode, take a snapshot with SIGUSR2 or --snapshot=e"
+            format!("the recording has no trace data; {}", advice::to_get_data(recording))
         }
-        Some(_) if itrace.is_off() => "the trace was not asked for, and the recording has no other samples",
+        Some(_) if itrace.is_off() => "the trace was not asked for, and the recording has no other samples".into(),
         Some(_) => return None,
-    };
-    Some(reason.into())
+    })
 }
 
 fn of_cpus(session: &Session, filter: &Filter) -> Option<String> {

@@ -4,74 +4,36 @@ use std::collections::BTreeMap;
 
 use unspool_flow::{Address, Cause};
 
+use super::advice;
 use super::terminal::printable;
 use crate::decode::{GapCount, Session};
 use crate::dso;
 use crate::machine::DsoId;
 use crate::recording::{Body, Bytes, Stream, kind};
 
-/// A cause's key in `summary --json`, what happened, and the remedy.
-pub fn explain(cause: Cause) -> (&'static str, &'static str, &'static str) {
-    const WRONG_CODE: &str = "a file is probably not the one that ran, or the code changed as it ran; \
-        pass the right files with --symfs or --search-dir, and record kernels with --kcore";
+/// A cause's key in `summary --json`, and what happened.
+pub fn explain(cause: Cause) -> (&'static str, &'static str) {
     match cause {
-        Cause::Overflow => (
-            "overflow",
-            "the trace unit overflowed",
-            "record less: no cyc or noretcomp, a longer mtc_period, or an address filter",
-        ),
-        Cause::LostData => (
-            "lost_data",
-            "trace was lost because its buffer was full",
-            "record with a larger buffer (perf record -m,64M), with a filter, or in snapshot mode",
-        ),
-        Cause::Dropped => (
-            "dropped",
-            "the recorder left a buffer of trace out of the file",
-            "record less, or give simpleperf a larger --user-buffer-size",
-        ),
-        Cause::Unrecorded => ("unrecorded", "the thread ran unseen", "record with timestamps, and without pauses"),
-        Cause::BadPacket => (
-            "bad_packet",
-            "the trace is damaged",
-            "decoding resumed at the next sync mark; copy the file again if you can",
-        ),
-        Cause::Mismatch => ("mismatch", "the trace does not match the code", WRONG_CODE),
-        Cause::EndlessLoop => ("endless_loop", "the code loops for ever without leaving trace", WRONG_CODE),
-        Cause::UnknownInstruction => ("unknown_instruction", "an instruction could not be decoded", WRONG_CODE),
-        Cause::UnknownCaller => (
-            "unknown_caller",
-            "a return led to a call that an earlier gap hid",
-            "cure that gap, or record with noretcomp",
-        ),
-        Cause::Unmapped => (
-            "unmapped",
-            "the trace went where nothing is known to be mapped",
-            "the mapping's record was lost or never made; for a raw trace, add an --image",
-        ),
+        Cause::Overflow => ("overflow", "the trace unit overflowed"),
+        Cause::LostData => ("lost_data", "trace was lost because its buffer was full"),
+        Cause::Dropped => ("dropped", "the recorder left a buffer of trace out of the file"),
+        Cause::Unrecorded => ("unrecorded", "the thread ran unseen"),
+        Cause::BadPacket => ("bad_packet", "the trace is damaged"),
+        Cause::Mismatch => ("mismatch", "the trace does not match the code"),
+        Cause::EndlessLoop => ("endless_loop", "the code loops for ever without leaving trace"),
+        Cause::UnknownInstruction => ("unknown_instruction", "an instruction could not be decoded"),
+        Cause::UnknownCaller => ("unknown_caller", "a return led to a call that an earlier gap hid"),
+        Cause::Unmapped => ("unmapped", "the trace went where nothing is known to be mapped"),
         Cause::Ambiguous => (
             "ambiguous",
             "an address had other code before an exec or a new mapping, and the trace has no time to tell which ran",
-            "record with times (per CPU, or cs_etm/timestamp/ on Arm), or with a smaller buffer",
         ),
-        Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file", WRONG_CODE),
-        Cause::TooMuchCode => (
-            "too_much_code",
-            "more than 16 million distinct blocks ran",
-            "decode a part at a time with --time or --pid",
-        ),
-        Cause::BrokenPayload => {
-            ("broken_payload", "an emulated PTWRITE was cut short", "its value is lost, but no flow is")
-        }
-        Cause::Unsynced => (
-            "unsynced",
-            "trace before the first sync mark of a buffer cannot be read",
-            "that is usual where a buffer has wrapped; a larger one keeps more",
-        ),
-        Cause::Elided => {
-            ("elided", "the trace unit left instructions out (Q elements)", "record with TRCCONFIGR.QE clear")
-        }
-        _ => ("other", "the flow could not be followed", "see `unspool dump` for the packets there"),
+        Cause::NoCode { .. } => ("missing_code", "the trace went past the end of a file"),
+        Cause::TooMuchCode => ("too_much_code", "more than 16 million distinct blocks ran"),
+        Cause::BrokenPayload => ("broken_payload", "an emulated PTWRITE was cut short"),
+        Cause::Unsynced => ("unsynced", "trace before the first sync mark of a buffer cannot be read"),
+        Cause::Elided => ("elided", "the trace unit left instructions out (Q elements)"),
+        _ => ("other", "the flow could not be followed"),
     }
 }
 
@@ -127,14 +89,7 @@ fn describe_gaps(session: &Session, GapCount { count, first, stream }: GapCount)
             Ok(_) => file = format!(" ({})", dso.path()),
         }
     }
-    let (_, what, mut remedy) = explain(first.cause);
-    let in_vmlinux = session.entered_files().any(|dso| session.machine.dso(dso).is_vmlinux());
-    if first.cause == Cause::Mismatch && in_vmlinux && session.machine.is_kernel(first.address) {
-        remedy = "the kernel patches itself, so a vmlinux is not the code that ran; record with --kcore";
-    }
-    if first.cause == Cause::Unmapped {
-        remedy = super::kernel_gaps::explain(session, first.address).unwrap_or(remedy);
-    }
+    let (what, remedy) = (explain(first.cause).1, advice::for_gap(session, first.cause, first.address));
     let stream = &session.streams()[stream];
     let piece = stream.pieces.iter().find(|piece| piece.end() > first.position).or(stream.pieces.last());
     let offset = piece.map_or(0, |piece| piece.file_offset + first.position.saturating_sub(piece.start));
@@ -158,12 +113,12 @@ impl Losses {
         lines.extend(health.gaps.values().map(|gaps| describe_gaps(session, *gaps)));
         let (lost_trace, lost_records) = recorded_losses(session);
         if lost_trace != 0 && decoded {
-            let (_, what, remedy) = explain(Cause::LostData);
+            let (what, remedy) = (explain(Cause::LostData).1, advice::to_keep_trace(&session.recording));
             lines.push(format!("{}: {what}; {remedy}", count_of(lost_trace, "gap")));
         }
         if lost_records != 0 {
-            let lost = count_of(lost_records, "record");
-            lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; record with a larger -m"));
+            let (lost, remedy) = (count_of(lost_records, "record"), advice::to_keep_records(&session.recording));
+            lines.push(format!("the kernel dropped {lost}, so maps or threads may be wrong; {remedy}"));
         }
         let is_gap = |record: &&Bytes| record.starts_with(&kind::AUXTRACE_ERROR.to_le_bytes());
         if let count @ 1.. = session.recording.header.tool_records.iter().filter(is_gap).count() {

@@ -1,5 +1,6 @@
 //! What is made of the flow: text, reports, profiles and files.
 
+pub mod advice;
 pub mod annotate;
 pub mod archive;
 pub mod calls;

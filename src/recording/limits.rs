@@ -21,6 +21,9 @@ pub const INI_BYTES: u64 = 1 << 20;
 /// Bytes in the ini files of all its devices.
 pub const SNAPSHOT_INI_BYTES: usize = 16 << 20;
 
+/// Bytes in a record that simpleperf has split. The longest is a kallsyms, of about 20 MiB.
+pub const SPLIT_RECORD_BYTES: usize = 256 << 20;
+
 /// Bytes in the JSON file of an LLDB bundle.
 pub const BUNDLE_BYTES: usize = 16 << 20;
 

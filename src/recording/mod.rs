@@ -10,6 +10,7 @@ mod io;
 mod limits;
 mod perf;
 mod pt;
+mod recorder;
 mod sideband;
 mod starts;
 mod streams;
@@ -26,9 +27,9 @@ use std::path::{Path, PathBuf};
 
 pub use self::build_id::{BuildId, BuildIdEntry};
 pub use self::clock::{Clock, ClockKind};
-pub use self::coresight::CoreSightSetup;
+pub use self::coresight::{BufferFormat, CoreSightSetup, RawEtm, UnitRegisters, profile_of_core};
 pub use self::error::{Damage, Error};
-pub use self::image::Image;
+pub use self::image::{GivenImage, Image, ImageKind};
 pub use self::io::bytes::Bytes;
 pub use self::io::cursor::{ByteCursor, Words};
 pub use self::io::files::Files;
@@ -43,10 +44,12 @@ pub use self::perf::records::record::{
     Aux, Body, Comm, CpuMode, FileIdentity, Ksymbol, Mmap, Record, Switch, TaskRecord, TextPoke,
 };
 pub use self::perf::records::sample::{BranchEntry, BranchFlags, RecordedSample};
+pub use self::perf::simpleperf::RecordedFile;
 pub use self::perf::write::encode::{NewError, NewSample};
 pub use self::perf::write::writer::{FileDescription, Writer};
 pub use self::pt::raw::RawPt;
 pub use self::pt::{AddressFilter, CpuModel, FilterAction, PtSetup, Switches};
+pub use self::recorder::Recorder;
 pub use self::sideband::Sideband;
 pub use self::time::{Nanos, SidebandIndex};
 pub use self::timing::ClockStep;
@@ -55,6 +58,7 @@ pub use self::trace::{Bound, Hardware, Join, Piece, Stream, Trace};
 pub struct Recording {
     /// As it was given.
     pub path: PathBuf,
+    pub recorder: Recorder,
     pub events: Vec<Event>,
     pub header: Header,
     pub sideband: Sideband,
@@ -71,12 +75,16 @@ pub struct Recording {
 
 impl Recording {
     /// Opens a perf.data file or directory, an LLDB bundle, a CoreSight snapshot or an archive of one.
-    /// `-` is standard input. Its files may also lie in the folders that the user `named`.
+    /// A file may be compressed, and `-` is standard input. Its files may also lie in the folders that the user `named`.
     pub fn open(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
         let files = &Files::new(named);
-        let Some(archive) = archive::Archive::open(path, files)? else { return Recording::open_unpacked(path, files) };
-        let mut recording = Recording::open_unpacked(&archive.recording, files)?;
-        recording.damage.splice(0..0, archive.damage);
+        let plain = io::plain::PlainInput::open(path, files)?;
+        let (path, damage) = match archive::Archive::open(&plain.path, files)? {
+            Some(archive) => (archive.recording, archive.damage),
+            None => (plain.path, None),
+        };
+        let mut recording = Recording::open_unpacked(&path, files)?;
+        recording.damage.splice(0..0, plain.damage.into_iter().chain(damage));
         Ok(recording)
     }
 

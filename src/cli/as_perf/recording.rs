@@ -39,7 +39,8 @@ impl PeekedRecording {
     pub fn of(given: &ArgMatches, invocation: &mut Invocation) -> PeekedRecording {
         let kind = standard_input().and_then(|input| input.metadata().ok()).map(|metadata| metadata.file_type());
         let mut path = given.get_raw("input").and_then(Iterator::last).map(PathBuf::from).unwrap_or_default();
-        let is_named = given.value_source("input") == Some(ValueSource::CommandLine) || given.contains_id("raw_pt");
+        let is_named = given.value_source("input") == Some(ValueSource::CommandLine)
+            || ["raw_pt", "raw_etm"].iter().any(|id| given.contains_id(id));
         if !is_named && kind.is_some_and(|kind| kind.is_fifo()) {
             invocation.add(&["-i", "-"]);
             path = "-".into();

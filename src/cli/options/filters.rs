@@ -8,6 +8,7 @@ use clap::Args;
 use super::times::{Tail, TimeRanges, TimeUnit};
 use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
+use crate::output::advice;
 use crate::recording::{ClockKind, Nanos};
 
 #[derive(Args, Clone, Default)]
@@ -96,8 +97,8 @@ impl TimeFilters {
     /// is told to leave out the others.
     pub fn resolve(&self, session: &Session, relative: bool) -> Result<Vec<RangeInclusive<Nanos>>> {
         let (path, kind) = (session.recording.path.display(), session.clock_kind());
-        let no_times =
-            || anyhow!("{path} has no times to select by; record with timestamps, or count instructions: --last 1000i");
+        let remedy = advice::to_get_times(&session.recording);
+        let no_times = || anyhow!("{path} has no times to select by; {remedy}, or count instructions: --last 1000i");
         let check = |unit: Option<TimeUnit>| match (kind, unit) {
             (ClockKind::None | ClockKind::Stopped, _) => Err(no_times()),
             (ClockKind::Ticks, Some(TimeUnit::Nanoseconds)) => {

@@ -1,33 +1,28 @@
 //! The options that every command has: which recording, where its code is, and how many threads decode it.
 
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 
-use super::raw::RawOptions;
+use super::raw::{NamedInput, RawOptions, refuse_any};
 use crate::cli::outcome::{Incomplete, say};
 use crate::decode::{Session, Tuning};
 use crate::dso::{Search, SourceMap};
 use crate::output::losses::Losses;
-use crate::recording::{self, Recording, files};
+use crate::recording::{GivenImage, Recording, files};
 
 /// More threads than any machine has cores.
 const MOST_JOBS: i64 = 4096;
 
 #[derive(Args, Clone)]
 pub struct InputOptions {
-    /// The recording: a perf.data file or directory, a CoreSight snapshot, an LLDB trace.json, or - for standard input
-    #[arg(short, long, value_name = "FILE", default_value = "perf.data")]
+    /// The recording: a perf.data, an archive, a CoreSight snapshot, an LLDB trace.json, or - for standard input
+    #[arg(short, long, value_name = "FILE", default_value = "perf.data", conflicts_with_all = ["raw_pt", "raw_etm"])]
     pub input: PathBuf,
-    /// Only the CoreSight sources with these trace IDs, such as 0x10,18
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = trace_id)]
-    trace_id: Vec<u8>,
     #[command(flatten)]
     pub decoding: Decoding,
-    #[command(flatten)]
-    raw: RawOptions,
 }
 
 #[derive(Args, Clone)]
@@ -44,6 +39,8 @@ pub struct Decoding {
     force: bool,
     #[command(flatten)]
     code: CodeOptions,
+    #[command(flatten)]
+    pub raw: RawOptions,
 }
 
 #[derive(Args, Clone)]
@@ -53,7 +50,7 @@ struct CodeOptions {
     /// followed only to a file with the recorded build ID. Source text has to lie under it too, or in another folder that you name
     #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
     symfs: Option<PathBuf>,
-    /// perf's build-ID cache [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
+    /// perf's build-ID cache, or the tar file of `perf archive` [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
     /// Find any file under this folder by its build ID; may be repeated
@@ -88,11 +85,6 @@ struct CodeOptions {
     /// Look for sources under NEW whose recorded paths start with OLD, and allow those under NEW to be read; may be repeated
     #[arg(long, value_name = "OLD=NEW")]
     source_map: Vec<SourceMap>,
-}
-
-fn trace_id(text: &str) -> Result<u8, std::num::ParseIntError> {
-    let text = text.trim().to_lowercase();
-    text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u8::from_str_radix(digits, 16))
 }
 
 impl Decoding {
@@ -134,17 +126,38 @@ impl Decoding {
         Ok(Tuning { jobs: self.jobs(), segment_bytes })
     }
 
-    pub fn with_symfs(&self, root: PathBuf) -> Decoding {
-        Decoding { code: CodeOptions { symfs: Some(root), ..self.code.clone() }, ..self.clone() }
+    /// Takes another root, or other images, where they are given.
+    pub fn with_code(&self, root: Option<&PathBuf>, images: &[GivenImage]) -> Decoding {
+        let mut other = self.clone();
+        other.code.symfs = root.cloned().or(other.code.symfs);
+        if !images.is_empty() {
+            other.raw.image = images.to_vec();
+        }
+        other
     }
 
-    /// Opens one of the recordings of a command that takes several.
-    pub fn open(&self, path: &Path) -> Result<Session> {
-        self.session(self.recording(path)?)
+    /// The raw traces if there are any, and else these recordings.
+    pub fn inputs<'a>(&'a self, recordings: &'a [PathBuf]) -> Vec<NamedInput<'a>> {
+        let raw = Some(self.raw.inputs()).filter(|raw| !raw.is_empty());
+        raw.unwrap_or_else(|| recordings.iter().map(|path| NamedInput::Recording(path)).collect())
     }
 
-    fn recording(&self, path: &Path) -> Result<Recording, recording::Error> {
-        crate::threads::install(self.jobs(), || Recording::open(path, &self.search().folders()))
+    /// Opens one of the inputs of a command that takes several.
+    pub fn open(&self, input: NamedInput<'_>) -> Result<Session> {
+        self.session(self.recording(input)?)
+    }
+
+    fn recording(&self, input: NamedInput<'_>) -> Result<Recording> {
+        let recording = crate::threads::install(self.jobs(), || self.raw.open(input, &self.search().folders()))?;
+        let CodeOptions { guestmount, guestvmlinux, guestkallsyms, guest_code, .. } = &self.code;
+        let of_guests = [
+            ("--guestmount", guestmount.is_some()),
+            ("--guestvmlinux", guestvmlinux.is_some()),
+            ("--guestkallsyms", guestkallsyms.is_some()),
+            ("--guest-code", *guest_code),
+        ];
+        refuse_any(if recording.recorder.records_maps() { &[] } else { &of_guests }, "a perf.data")?;
+        Ok(recording)
     }
 
     pub fn session(&self, recording: Recording) -> Result<Session> {
@@ -165,12 +178,10 @@ impl Decoding {
 
 impl InputOptions {
     pub fn recording(&self) -> Result<Recording> {
-        let mut recording =
-            self.raw.recording().map_or_else(|| self.decoding.recording(&self.input), Recording::raw_pt)?;
-        if !self.trace_id.is_empty() {
-            recording.keep_sources(&self.trace_id)?;
-        }
-        Ok(recording)
+        let [input] = self.decoding.inputs(std::slice::from_ref(&self.input))[..] else {
+            bail!("this command reads one trace; only `profile` and `diff` take several");
+        };
+        self.decoding.recording(input)
     }
 
     pub fn open(&self) -> Result<Session> {

@@ -5,6 +5,7 @@ use anyhow::{Result, ensure};
 use super::input::Decoding;
 use crate::cli::outcome::say;
 use crate::decode::Session;
+use crate::output::advice;
 use crate::output::unmatched::Unmatched;
 
 /// No item of a list matches anything.
@@ -17,7 +18,8 @@ pub fn require_trace(session: &Session, need: &str) -> Result<()> {
     let path = session.recording.path.display();
     ensure!(
         session.recording.trace.is_some(),
-        "{path} has no trace{need}; record with -e intel_pt// or -e cs_etm//, or see its samples with `unspool report`"
+        "{path} has no trace{need}; {}, or see its samples with `unspool report`",
+        advice::to_get_trace(&session.recording)
     );
     Ok(())
 }

@@ -44,6 +44,7 @@ impl<'a> BinarySearch<'a> {
         let build_id = self.build_id?;
         let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| finder.files.exists(path));
         let found = self.among(cached).or_else(|| self.among(finder.with_build_id(build_id)));
+        let found = found.or_else(|| finder.in_apks(build_id).iter().find_map(|(apk, name)| self.in_apk(apk, name)));
         self.attempts.absent.extend(finder.cache().map(Path::to_owned));
         self.attempts.absent.extend(finder.search.search_dirs.iter().cloned());
         found

@@ -1,5 +1,6 @@
 //! Finds the file that holds some code, its debug data and its sources.
 
+pub mod apk;
 pub mod binary;
 pub mod debug_file;
 pub mod packing;

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
+use super::apk;
 use crate::dso::elf::Elf;
 use crate::dso::elf::compression::Compression;
 use crate::recording::{BuildId, Files, access};
@@ -88,12 +89,14 @@ pub struct Finder {
 #[derive(Default)]
 struct Index {
     by_build_id: FxHashMap<BuildId, Vec<PathBuf>>,
+    /// Libraries in APKs: the path of the APK, and the name in it.
+    in_apks: FxHashMap<BuildId, Vec<(PathBuf, String)>>,
     /// Files whose build ID would cost a decompression to read, or that have none.
     by_name: FxHashMap<OsString, Vec<PathBuf>>,
 }
 
 impl Finder {
-    pub fn new(search: Search, files: &Files) -> Result<Finder, SearchError> {
+    pub fn new(mut search: Search, files: &Files) -> Result<Finder, SearchError> {
         check(files, "--symfs", &search.symfs, true)?;
         check(files, "--buildid-dir", &search.buildid_dir, true)?;
         check(files, "--search-dir", &search.search_dirs, true)?;
@@ -102,6 +105,8 @@ impl Finder {
         check(files, "--kallsyms", &search.kallsyms, false)?;
         check(files, "--guestvmlinux", &search.guest_vmlinux, false)?;
         check(files, "--guestkallsyms", &search.guest_kallsyms, false)?;
+        // simpleperf's binary_cache has this list, and keeps files under their build IDs instead of their paths.
+        search.search_dirs.extend(search.symfs.clone().filter(|folder| folder.join("build_id_list").is_file()));
         let default_cache = || Some(search.symfs.clone().or_else(std::env::home_dir)?.join(".debug"));
         Ok(Finder {
             cache: search.buildid_dir.clone().or_else(default_cache),
@@ -141,7 +146,13 @@ impl Finder {
 
     /// Where the cache may keep `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
     pub fn in_cache(&self, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
-        let Some((cache, bound)) = self.cache().zip(self.cache_bound()) else { return Vec::new() };
+        // The file of `perf archive` joins the search folders when the recording has a cache of its own.
+        let packed = self.search.search_dirs.iter().filter(|folder| self.files.is_archive(folder));
+        let caches = self.cache().zip(self.cache_bound()).into_iter().chain(packed.map(|cache| (&**cache, &**cache)));
+        caches.flat_map(|(cache, bound)| self.in_one_cache(cache, bound, path, build_id, leaf)).collect()
+    }
+
+    fn in_one_cache(&self, cache: &Path, bound: &Path, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
         let entries = spellings(build_id).flat_map(|id| {
             let (first, rest) = id.split_at(2);
             [cache.join(".build-id").join(first).join(rest), below(cache, Path::new(path)).join(&id)]
@@ -153,6 +164,10 @@ impl Finder {
 
     pub fn with_build_id(&self, build_id: &BuildId) -> Vec<PathBuf> {
         self.index().by_build_id.get(build_id).cloned().unwrap_or_default()
+    }
+
+    pub fn in_apks(&self, build_id: &BuildId) -> &[(PathBuf, String)] {
+        self.index().in_apks.get(build_id).map_or(&[], Vec::as_slice)
     }
 
     /// Compressed modules, split debug files, jitdump files and perf maps below the search folders.
@@ -200,6 +215,13 @@ impl Index {
             || [".dwo", ".dwp", ".dump", ".map"].iter().any(|end| text.ends_with(end))
         {
             self.by_name.entry(name).or_default().push(path);
+        } else if let Some(Ok(bytes)) = apk::is_apk(text.as_bytes()).then(|| files.glance(&path)) {
+            for library in apk::libraries(&bytes) {
+                let Some(id) = Elf::parse(bytes.slice(library.range)).ok().and_then(|elf| elf.build_id) else {
+                    continue;
+                };
+                self.in_apks.entry(id).or_default().push((path.clone(), library.name));
+            }
         } else if let Some(build_id) = files.glance(&path).ok().and_then(|bytes| Elf::parse(bytes).ok()?.build_id) {
             self.by_build_id.entry(build_id).or_default().push(path);
         }
@@ -251,7 +273,7 @@ fn check<'a>(
     paths: impl IntoIterator<Item = &'a PathBuf>,
     is_folder: bool,
 ) -> Result<(), SearchError> {
-    for path in paths.into_iter().filter(|path| files.archive_of(path).is_none()) {
+    for path in paths.into_iter().filter(|path| files.archive_of(path).is_none() && !files.is_archive(path)) {
         let cause = match fs::metadata(path) {
             Err(cause) => cause,
             Ok(metadata) if is_folder && !metadata.is_dir() => io::Error::other("not a folder"),

@@ -11,7 +11,7 @@ use crate::dso::problem::Rejection;
 use crate::dso::{Dso, DsoOrigin};
 use crate::recording::{Bytes, Files};
 
-const REMEDY: &str = "the recording does not hold the vDSO; run `perf archive` on the traced machine, and pass the folder it unpacks to with --buildid-dir";
+const REMEDY: &str = "the recording does not hold the vDSO; run `perf archive` on the traced machine, and pass its file with --buildid-dir";
 const REMEDY_WITHOUT_ID: &str = "the recording has no build ID for the vDSO; run `unspool archive` on the traced \
     machine, or pass a folder with that kernel's vDSO with --search-dir, or record with --no-buildid-mmap";
 /// The names that a vDSO gives itself.

@@ -111,6 +111,7 @@ mod tests {
         elf_file::write(proc.path().join("kallsyms"), format!("{TEXT:x} T _stext\n{:x} T _etext\n", TEXT + 4));
         elf_file::write(proc.path().join("modules"), format!("sound 4 0 - Live {MODULE:#x}\n"));
         let facts = KernelFacts {
+            recorded_kallsyms: None,
             name: "[kernel.kallsyms]".into(),
             build_id: None,
             release: None,

@@ -48,6 +48,8 @@ pub struct KernelFacts {
     pub vmlinux: Option<PathBuf>,
     /// In order of preference. A file named `kallsyms` may have a `kcore` beside it.
     pub kallsyms: Vec<PathBuf>,
+    /// A list that the recording at this path holds itself.
+    pub recorded_kallsyms: Option<(PathBuf, Bytes)>,
 }
 
 pub(super) enum KernelCode {
@@ -74,7 +76,10 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn find(finder: &Finder, facts: KernelFacts) -> Kernel {
+    pub fn find(finder: &Finder, mut facts: KernelFacts) -> Kernel {
+        let recorded = facts.recorded_kallsyms.clone().map(|(path, text)| Kallsyms::new(path, TextFile(text)));
+        // It is of the boot that was recorded, so it can stand in for a map that has no address.
+        facts.reference = facts.reference.or_else(|| Some(("_stext".into(), recorded.as_ref()?.address_of("_stext")?)));
         let mut hunt = BinarySearch::new(&finder.files, &facts.name, facts.build_id.as_ref());
         let mut lists = read_kallsyms(&mut hunt, &facts.kallsyms);
         let mut doubts = Vec::new();
@@ -88,7 +93,7 @@ impl Kernel {
             lists.retain(|list| slide(&facts, list) == 0);
         }
         let copy = lists.iter().enumerate().find_map(|(index, list)| Some((index, kcore(&mut hunt, &facts, list)?)));
-        let mut list = lists.into_iter().nth(copy.as_ref().map_or(0, |&(index, _)| index));
+        let mut list = lists.into_iter().nth(copy.as_ref().map_or(0, |&(index, _)| index)).or(recorded);
         let mut live = || {
             let may_read = facts.is_traced && live::is_running(&facts);
             let (binary, kallsyms) = may_read.then(|| live::copy(&finder.files, "/proc".as_ref(), &facts))??;

@@ -31,16 +31,28 @@ pub fn short_name(path: &str) -> String {
     }
 }
 
-pub fn find(hunt: &mut BinarySearch, finder: &Finder, kernel: &Kernel, path: &str, start: Address) -> Option<Binary> {
+/// `text` is where the recording says that `.text` lay.
+pub fn find(
+    hunt: &mut BinarySearch,
+    finder: &Finder,
+    kernel: &Kernel,
+    path: &str,
+    start: Address,
+    text: Option<Offset>,
+) -> Option<Binary> {
     let plain = path.rsplit_once(".ko").map_or(path.to_owned(), |(stem, _)| format!("{stem}.ko"));
     let packed = Compression::OF_MODULES.iter().map(|(ending, _)| format!("{plain}{ending}"));
     let spellings: Vec<_> = [plain.clone()].into_iter().chain(packed).collect();
     let installed =
         spellings.iter().filter_map(|path| kernel.facts.root.resolve(path)).filter(|path| finder.files.exists(path));
     let searched = spellings.iter().flat_map(|path| finder.named_like(path.as_ref()));
-    let binary = (hunt.by_build_id(finder, "elf"))
+    let mut binary = (hunt.by_build_id(finder, "elf"))
         .or_else(|| path.starts_with('/').then(|| hunt.by_path(&kernel.facts.root, path)).flatten())
         .or_else(|| hunt.among(installed.chain(searched)))?;
+    if let Some((file, text)) = binary.elf.as_mut().zip(text) {
+        let index = file.sections.iter().position(|section| file.name_of(section) == b".text");
+        index.into_iter().for_each(|index| file.sections[index].address = text.0);
+    }
     match load(binary.elf.as_ref(), kernel, path, start) {
         Ok(code) => return Some(Binary { code, ..binary }),
         Err(rejection) => hunt.reject(binary.path, rejection),
@@ -117,7 +129,9 @@ impl ModuleLayout {
             if !section.is_code() || file.name_of(section).starts_with(b".init") {
                 return None;
             }
-            let start = size.checked_next_multiple_of(section.alignment.max(1)).unwrap_or(u64::MAX);
+            // Android's kernels put a PLT before `.text`, whose size the file does not have.
+            let least = if file.name_of(section) == b".text" { size.max(section.address) } else { size };
+            let start = least.checked_next_multiple_of(section.alignment.max(1)).unwrap_or(u64::MAX);
             size = start.saturating_add(section.size);
             Some(Offset(start))
         };

@@ -190,6 +190,7 @@ fn the_lines_of_a_module_are_relocated() {
     let finder = Arc::new(Finder::new(symfs(root.path()), &Default::default()).unwrap());
     let name = "[kernel.kallsyms]".to_owned();
     let facts = KernelFacts {
+        recorded_kallsyms: None,
         name,
         build_id: Default::default(),
         release: Default::default(),

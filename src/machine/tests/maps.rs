@@ -10,7 +10,7 @@ use super::Replay;
 use crate::dso::Search;
 use crate::dso::tests::symfs;
 use crate::recording::testing::{self, PerfData};
-use crate::recording::{BuildId, Image};
+use crate::recording::{BuildId, Image, ImageKind};
 
 #[test]
 fn fork_shares_maps_until_either_side_changes_and_exec_drops_them() {
@@ -78,8 +78,14 @@ fn images_are_mapped_from_the_start_for_all_or_for_one_process() {
     write(&path, [1, 2, 3, 4]);
     let mut data = PerfData::per_cpu();
     let mut recording = testing::open(&data.task(1, 1).comm("one").task(2, 2).comm("two").file()).unwrap();
-    let image =
-        |pid, start, offset| Image { pid, path: path.clone(), start: Address(start), len: 2, offset: Offset(offset) };
+    let image = |pid, start, offset| Image {
+        pid,
+        path: path.clone(),
+        kind: ImageKind::Dump,
+        start: Address(start),
+        len: 2,
+        offset: Offset(offset),
+    };
     recording.images = vec![image(Some(1), 0x1002, 0), image(None, 0x1000, 2)];
     let replay = Replay::from(recording, Search::default());
     assert_eq!([1, 2, 9].map(|tid| replay.code(tid, 0x1000, 0, 8)), [vec![3, 4, 1, 2], vec![3, 4], vec![3, 4]]);

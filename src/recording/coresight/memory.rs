@@ -11,13 +11,15 @@ use unspool_flow::{Address, Offset};
 
 use super::ini::{Ini, IniEntry, IniSection};
 use crate::recording::error::DamageLog;
-use crate::recording::{Error, Image};
+use crate::recording::image::CodeFile;
+use crate::recording::{Error, Image, ImageKind};
 
 const WORLDS: u8 = 16;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Dump {
     path: PathBuf,
+    is_elf: bool,
     start: Address,
     len: u64,
     offset: Offset,
@@ -46,8 +48,8 @@ impl Memories {
         let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
         let dumps = sections
             .filter(|(_, section)| section.name.starts_with("dump"))
-            .filter_map(|(core, section)| dump(core, section, log).transpose());
-        let dumps: Vec<(Dump, u16)> = dumps.collect::<Result<_, _>>()?;
+            .map(|(core, section)| dump(core, section, log));
+        let dumps = dumps.collect::<Result<Vec<_>, _>>()?.concat();
         let seen_in =
             |world: u8| dumps.iter().filter(move |(_, worlds)| worlds >> world & 1 != 0).map(|(dump, _)| dump.clone());
         Ok((0..WORLDS).map(|world| self.number(seen_in(world).collect())).collect())
@@ -57,26 +59,35 @@ impl Memories {
         let next = self.numbers.len() as i32 + 1;
         *self.numbers.entry(dumps).or_insert_with_key(|dumps| {
             // Later images cover earlier ones, and the first dump of an address is the one that counts.
-            for Dump { path, start, len, offset } in dumps.iter().rev().cloned() {
-                self.images.push(Image { pid: Some(next), path, start, len, offset });
+            for Dump { path, is_elf, start, len, offset } in dumps.iter().rev().cloned() {
+                let kind = if is_elf { ImageKind::Elf } else { ImageKind::Dump };
+                self.images.push(Image { pid: Some(next), path, kind, start, len, offset });
             }
             next
         })
     }
 }
 
-/// Also returns a bit for each world that sees it. `None` for a file that may not be read.
-fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Option<(Dump, u16)>, Error> {
+/// The parts of a file in memory, each with a bit for each world that sees it. None if the file may not be read.
+fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Vec<(Dump, u16)>, Error> {
     let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
     let name = core.filled(core.need_in(section, "file")?)?;
     let path = match core.file(&name.value) {
         Ok(path) => path,
         Err(refusal) => {
             core.skip(name, &refusal.to_string(), log);
-            return Ok(None);
+            return Ok(Vec::new());
         }
     };
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
+    let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;
+    let elf = CodeFile::open(&core.access.files, &path).ok().filter(CodeFile::is_elf);
+    // An offset or a length picks bytes of the file, whatever they are.
+    if let Some(elf) = elf.as_ref().filter(|_| offset == 0 && section.get("length").is_none()) {
+        let start = if start == Address(0) && elf.is_fixed { elf.linked_address()? } else { start };
+        let part = |Image { path, start, len, offset, .. }| (Dump { path, is_elf: true, start, len, offset }, worlds);
+        return Ok(elf.place(None, start).map(part).collect());
+    }
     let in_file = core.access.files.map(&path).ok().map(|bytes| (bytes.len() as u64).saturating_sub(offset));
     let len = match (optional("length")?, in_file) {
         (0, Some(in_file)) => in_file,
@@ -87,8 +98,7 @@ fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Option<
         // A missing file of known length is still mapped, so that it is named if the trace enters it.
         (stated, in_file) => stated.min(in_file.unwrap_or(stated)),
     };
-    let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;
-    Ok(Some((Dump { path, start, len, offset: Offset(offset) }, worlds)))
+    Ok(vec![(Dump { path, is_elf: elf.is_some(), start, len, offset: Offset(offset) }, worlds)])
 }
 
 fn worlds(core: &Ini, space: &IniEntry) -> Result<u16, Error> {

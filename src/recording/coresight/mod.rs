@@ -1,11 +1,15 @@
-//! Arm CoreSight trace, from a perf.data or a snapshot folder, as one stream for each CPU, thread or source.
+//! Arm CoreSight trace, from a perf.data, a snapshot folder or a raw buffer, as one stream for each CPU, thread or source.
 
+mod cores;
 mod fragments;
+mod framing;
 mod ini;
 mod memory;
 mod metadata;
 mod order;
 mod perf;
+mod raw;
+mod registers;
 pub(super) mod snapshot;
 mod split;
 mod timestamps;
@@ -16,8 +20,12 @@ use unspool_coresight::{Config, CoreSight};
 use unspool_flow::Ticks;
 
 use super::{Bytes, Hardware, Join, Piece, Recording, Stream, Trace};
+pub use cores::profile_of_core;
+pub use framing::BufferFormat;
 pub(super) use order::order_runs;
 pub(super) use perf::trace;
+pub use raw::RawEtm;
+pub use registers::UnitRegisters;
 pub(super) use timestamps::TimestampSample;
 
 /// How the trace was made.

@@ -1,24 +1,22 @@
 //! Snapshot folders, as Arm's debuggers and OpenCSD write them: trace buffers, registers and dumps of memory.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use unspool_coresight::{Config, Etm3Registers, Etm4Registers, Profile, Unsupported, frames};
+use unspool_coresight::{Config, Etm3Registers, Etm4Registers, Profile, Unsupported};
 
+use super::TraceSource;
+use super::cores::profile_of_core;
+use super::framing::{BufferFormat, PacketFit, list_of_ids};
 use super::ini::Ini;
 use super::memory::Memories;
-use super::split::{SourcePart, split};
-use super::{CoreSightSetup, TraceSource};
+use super::raw::{bare_recording, source_stream};
+use super::split::SourcePart;
 use crate::recording::error::DamageLog;
 use crate::recording::io::access::Access;
-use crate::recording::{
-    Clock, ClockKind, Error, Files, Hardware, Header, Join, Recording, Sideband, Stream, Trace, limits,
-};
+use crate::recording::{Error, Files, Recorder, Recording, Stream, limits};
 
 const INDEX: &str = "snapshot.ini";
-/// A DSTREAM probe ends each block of its capture with 8 bytes of its own.
-const DSTREAM_BLOCK: usize = 512;
-const DSTREAM_DATA: usize = DSTREAM_BLOCK - 8;
 
 /// The `snapshot.ini` that `path` is or holds.
 pub(in crate::recording) fn index_of(path: &Path, files: &Files) -> Option<PathBuf> {
@@ -60,31 +58,8 @@ pub(in crate::recording) fn read(path: &Path, index: &Path, files: &Files) -> Re
     for section in sections {
         found.add_buffer(&snapshot, section)?;
     }
-    let (streams, sources): (_, Vec<TraceSource>) = found.streams.into_iter().unzip();
-    let timestamps = sources.iter().any(|source| source.config_at(0).has_timestamps());
-    let trace = Trace {
-        hardware: Hardware::CoreSight(CoreSightSetup { sources }),
-        streams,
-        clock: Clock::IDENTITY,
-        clock_kind: if timestamps { ClockKind::Ticks } else { ClockKind::None },
-        timed: timestamps,
-        per_cpu: true,
-        snapshot: true,
-        traces_kernel: true,
-        traces_user: true,
-        event: None,
-    };
-    Ok(Recording {
-        path: path.to_owned(),
-        events: Vec::new(),
-        header: Header::default(),
-        sideband: Sideband::default(),
-        trace: Some(trace),
-        images: found.memories.images,
-        kcore_dir: None,
-        damage: found.log.finish(),
-        files: files.clone(),
-    })
+    let recording = bare_recording(files, path, Recorder::Debugger, found.streams, found.log);
+    Ok(Recording { images: found.memories.images, ..recording })
 }
 
 impl SnapshotStreams {
@@ -92,19 +67,38 @@ impl SnapshotStreams {
         let name = &snapshot.metadata.need(section, "name")?.value;
         let units = snapshot.units(&name.to_lowercase(), &mut self.log)?;
         let Some(first) = units.first() else { return Ok(()) };
-        let parts = read_buffer(&snapshot.metadata, section, first.trace_id)?;
+        let configs: Vec<_> = units.iter().map(|unit| unit.config).collect();
+        let parts = read_buffer(&snapshot.metadata, section, &configs, first.trace_id)?;
+        if let Some(lost) = wrong_ids(name, &units, &parts) {
+            self.log.file.clone_from(&snapshot.metadata.path);
+            self.log.report_with_remedy(0, lost, "set each source's TRCTRACEIDR or ETMTRACEIDR to the ID that it had");
+        }
         for SnapshotUnit { core, trace_id, config } in units {
             let (cpu, buffer) = (core.map(|core| core.0), Some(name.clone()));
-            let mut stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
-            let mut source = TraceSource::starting_with(config);
+            let stream = Stream { cpu, buffer, trace_id: Some(trace_id), ..Stream::default() };
+            let (stream, mut source) = source_stream(stream, config, &parts);
             source.memories = self.memories.of_core(core.map(|core| core.1), &mut self.log)?;
-            for part in parts.iter().filter(|part| part.trace_id == trace_id) {
-                source.append(&mut stream, config, part.bytes.clone(), part.offset as u64, Join::Restarts);
-            }
             self.streams.push((stream, source));
         }
         Ok(())
     }
+}
+
+/// Says so if a source has no trace while the buffer holds some that could be its.
+fn wrong_ids(buffer: &str, units: &[SnapshotUnit<'_>], parts: &[SourcePart]) -> Option<String> {
+    let idle: Vec<_> = units.iter().filter(|unit| parts.iter().all(|part| part.trace_id != unit.trace_id)).collect();
+    let configs: Vec<_> = idle.iter().map(|unit| unit.config).collect();
+    // A core may be idle beside an STM or ITM, whose trace makes no packets of a core's.
+    let could_be_theirs = |part: &&SourcePart| {
+        idle.len() == units.len()
+            || matches!(PacketFit::of_start(&part.bytes, &configs), PacketFit { good: 32.., bad: 0, .. })
+    };
+    let unclaimed = parts.iter().filter(|part| units.iter().all(|unit| unit.trace_id != part.trace_id));
+    let held: BTreeSet<u8> = unclaimed.filter(could_be_theirs).map(|part| part.trace_id).collect();
+    (!held.is_empty()).then(|| {
+        let (stated, held) = (list_of_ids(idle.iter().map(|unit| unit.trace_id)), list_of_ids(held));
+        format!("{buffer} holds no trace with the ID {stated}, and that of {held} is skipped, since no source has it")
+    })
 }
 
 impl Snapshot {
@@ -196,14 +190,7 @@ impl Snapshot {
 }
 
 fn profile(core: &Ini) -> Profile {
-    let name = core.need("device", "type").map_or(String::new(), |entry| entry.value.to_lowercase());
-    match name.strip_prefix("cortex-m") {
-        Some("0" | "0+" | "1" | "3" | "4" | "7") => Profile::MicrocontrollerV7,
-        Some(_) => Profile::MicrocontrollerV8,
-        None if name == "armv7-m" => Profile::MicrocontrollerV7,
-        None if name.starts_with("armv") && name.contains("-m") => Profile::MicrocontrollerV8,
-        None => Profile::Application,
-    }
+    core.need("device", "type").ok().and_then(|entry| profile_of_core(&entry.value)).unwrap_or_default()
 }
 
 type UnitDescription = (u8, Result<Config, Unsupported>);
@@ -230,23 +217,18 @@ fn describe(device: &Ini, profile: Profile) -> Result<Option<UnitDescription>, E
 }
 
 /// The trace of each source in a buffer. One without frames holds only that of `only_id`.
-fn read_buffer(metadata: &Ini, section: &str, only_id: u8) -> Result<Vec<SourcePart>, Error> {
+fn read_buffer(metadata: &Ini, section: &str, configs: &[Config], only_id: u8) -> Result<Vec<SourcePart>, Error> {
     let (name, format) = (metadata.need(section, "file")?, metadata.need(section, "format")?);
     let (path, files) = (metadata.file(&name.value)?, &metadata.access.files);
     if files.exists(&path) && !files.is_file(&path) {
         return Err(metadata.refuse(name, "this is no regular file"));
     }
     let bytes = files.map(&path).map_err(Error::io(&path))?;
-    let frames = match format.value.to_lowercase().as_str() {
-        "source_data" if bytes.is_empty() => return Ok(Vec::new()),
-        "source_data" => return Ok(vec![SourcePart { buffer: 0, offset: 0, trace_id: only_id, bytes }]),
-        "coresight" if frames::is_from_port(&bytes) => frames::from_port(&bytes).into(),
-        "coresight" => bytes,
-        "dstream_coresight" => {
-            let blocks = bytes.chunks(DSTREAM_BLOCK).flat_map(|block| &block[..block.len().min(DSTREAM_DATA)]);
-            frames::from_port(&blocks.copied().collect::<Vec<u8>>()).into()
-        }
+    let format = match format.value.to_lowercase().as_str() {
+        "source_data" => BufferFormat::Raw,
+        "coresight" => BufferFormat::Frames,
+        "dstream_coresight" => BufferFormat::Dstream,
         _ => return Err(metadata.refuse(format, "the formats are coresight, dstream_coresight and source_data")),
     };
-    split(&[frames]).map_err(Error::spool(&path))
+    format.sources(bytes, configs, only_id).map_err(Error::spool(&path))
 }

@@ -7,7 +7,7 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -28,6 +28,8 @@ struct OpenFiles {
     named_folders: Vec<PathBuf>,
     archives: RwLock<BTreeMap<PathBuf, Members>>,
     mapped: Mutex<BTreeMap<PathBuf, MappedFile>>,
+    /// The folder into which the recording's archive was unpacked.
+    unpacked: OnceLock<PathBuf>,
 }
 
 /// The bytes of a file and, if others can write to it, how it was when it was mapped.
@@ -48,6 +50,19 @@ impl Files {
 
     pub fn mount(&self, path: &Path, members: Members) {
         self.0.archives.write().insert(path.to_owned(), members);
+    }
+
+    pub fn is_archive(&self, path: &Path) -> bool {
+        self.0.archives.read().contains_key(path)
+    }
+
+    pub fn set_unpacked(&self, folder: &Path) {
+        _ = self.0.unpacked.set(folder.to_owned());
+    }
+
+    /// The archive, packed or not, that has the code of the recording at `path`.
+    pub fn archive_around<'a>(&'a self, path: &'a Path) -> Option<&'a Path> {
+        self.archive_of(path).or(self.0.unpacked.get().map(PathBuf::as_path))
     }
 
     /// If `path` lies in an archive, what `ask` says of the archive's members and its path among them.

@@ -28,12 +28,12 @@ impl Input {
     pub fn open(path: &Path, files: &Files) -> Result<Input, Error> {
         let access = Access::new(path, files);
         let file = match path.join("trace.json") {
-            _ if path == Path::new("-") || !files.is_folder(path) => path.to_owned(),
+            _ if !files.is_folder(path) => path.to_owned(),
             bundle if files.is_file(&bundle) && !files.exists(&path.join("data")) => access.admit("trace.json")?,
             _ => return Input::open_directory(path, &access),
         };
         Ok(Input {
-            main: InputFile::open(files, &file, MAGIC)?,
+            main: InputFile::open_regular(files, &file)?,
             more: Vec::new(),
             kcore_dir: None,
             refused: Vec::new(),
@@ -43,7 +43,7 @@ impl Input {
     fn open_directory(path: &Path, access: &Access) -> Result<Input, Error> {
         let files = &access.files;
         if !files.is_file(&path.join("data")) {
-            let remedy = "name a perf.data file, or a directory that `perf record --kcore` or `--threads` made";
+            let remedy = "name a perf.data, a snapshot, an unpacked archive, or a directory that `perf record` made";
             return Err(Error::refused(path, 0, "this directory has no file called `data`", remedy));
         }
         let (mut numbered, mut refused, mut kcore_dir) = (Vec::new(), Vec::new(), None);
@@ -76,25 +76,26 @@ impl Input {
 }
 
 impl InputFile {
-    /// A file, a pipe or `-`. A pipe that does not start with `magic` may never end, so only its start is taken.
-    pub fn open(files: &Files, path: &Path, magic: &[u8]) -> Result<InputFile, Error> {
-        if path == Path::new("-") {
-            files::protect(Path::new("/dev/stdin"));
-            return spool(files, Path::new("standard input"), io::stdin().lock(), magic);
+    /// For bare trace, which may start with anything. It is a file, a pipe or `-`.
+    pub fn open_raw(files: &Files, path: &Path) -> Result<InputFile, Error> {
+        let mut path = path.to_owned();
+        if is_stream(files, &path) {
+            let (name, stream) = open_stream(&path)?;
+            let mut file = tempfile::tempfile().map_err(Error::spool(&name))?;
+            io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(&name))?;
+            files.hold(&name, &Bytes::map(&file).map_err(Error::spool(&name))?);
+            path = name;
         }
-        if files.is_file(path) {
-            return InputFile::open_regular(files, path);
+        let file = InputFile::open_regular(files, &path)?;
+        if file.bytes.starts_with(MAGIC) {
+            return Err(Error::refused(&file.path, 0, "it is a perf.data, not bare trace", "pass it with -i"));
         }
-        spool(files, path, File::open(path).map_err(Error::io(path))?, magic)
+        Ok(file)
     }
 
     /// For a file that another names: opening a FIFO would wait for ever.
     pub fn open_regular(files: &Files, path: &Path) -> Result<InputFile, Error> {
-        InputFile::new(path, files.map(path))
-    }
-
-    fn new(path: &Path, bytes: io::Result<Bytes>) -> Result<InputFile, Error> {
-        let bytes = bytes.map_err(Error::io(path))?;
+        let bytes = files.map(path).map_err(Error::io(path))?;
         if bytes.len() as u64 >= limits::FILE_BYTES {
             return Err(Error::past_limit(path, 0, limits::FILE_BYTES, "bytes in a file"));
         }
@@ -102,20 +103,21 @@ impl InputFile {
     }
 }
 
-/// Copies a stream to a temporary file.
-fn spool(files: &Files, path: &Path, mut stream: impl Read, magic: &[u8]) -> Result<InputFile, Error> {
-    let mut start = Vec::new();
-    stream.by_ref().take(magic.len() as u64).read_to_end(&mut start).map_err(Error::io(path))?;
-    if start != magic {
-        return Ok(InputFile { path: path.to_owned(), bytes: start.into() });
-    }
-    let mut file = tempfile::tempfile().map_err(Error::spool(path))?;
-    file.write_all(&start).map_err(Error::spool(path))?;
-    io::copy(&mut stream.take(limits::FILE_BYTES), &mut file).map_err(Error::spool(path))?;
-    InputFile::new(path, Bytes::map(&file).inspect(|bytes| files.hold(path, bytes)))
+/// Whether a path that the user gave is to be read as a pipe.
+pub(super) fn is_stream(files: &Files, path: &Path) -> bool {
+    path == Path::new("-") || !files.is_folder(path) && !files.is_file(path)
 }
 
-/// A temporary file for records that cannot be read in place, because they were compressed or had to be repaired.
+/// Also returns what messages call it.
+pub(super) fn open_stream(path: &Path) -> Result<(PathBuf, Box<dyn Read>), Error> {
+    if path == Path::new("-") {
+        files::protect(Path::new("/dev/stdin"));
+        return Ok(("standard input".into(), Box::new(io::stdin().lock())));
+    }
+    Ok((path.to_owned(), Box::new(File::open(path).map_err(Error::io(path))?)))
+}
+
+/// A temporary file for what cannot be read in place, because it was piped, compressed or had to be repaired.
 #[derive(Default)]
 pub struct Spool {
     file: Option<BufWriter<File>>,

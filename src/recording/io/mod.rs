@@ -6,3 +6,4 @@ pub mod bytes;
 pub mod cursor;
 pub mod files;
 pub mod input;
+pub mod plain;

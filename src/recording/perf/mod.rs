@@ -4,6 +4,7 @@ pub mod auxtrace;
 pub mod file;
 pub mod probe;
 pub mod records;
+pub mod simpleperf;
 pub mod write;
 
 use std::path::Path;
@@ -15,13 +16,23 @@ use self::file::scan::{ScanEnding, Scanner};
 use self::records::kind;
 use super::error::{COPY_AGAIN, DamageLog};
 use super::io::input::{Input, InputFile};
-use super::{Body, CpuMode, Error, Files, Recording, Sideband, feature};
+use super::{Body, CpuMode, Error, Files, Recorder, Recording, Sideband, feature};
 
 pub(super) fn read(path: &Path, input: Input, files: &Files) -> Result<Recording, Error> {
     let Input { main, more, kcore_dir, refused } = input;
     let mut scanner = Scanner::new(DamageLog::new(&main.path));
+    let mut recorder = Recorder::Perf;
     match DataLayout::read(&main, &mut scanner.events, &mut scanner.log)? {
-        DataLayout::File(layout) => read_file_form(&mut scanner, &main, &layout)?,
+        DataLayout::File(layout) => {
+            read_file_form(&mut scanner, &main, &layout)?;
+            if layout.features.contains(&feature::META_INFO) {
+                recorder = Recorder::Simpleperf;
+                scanner.scan_initial_maps(&main)?;
+                if scanner.is_compressed {
+                    simpleperf::expand_buffers(&mut scanner.buffers, &mut scanner.log)?;
+                }
+            }
+        }
         DataLayout::Pipe => {
             (scanner.header.is_pipe, scanner.header.data) = (true, Some(0..0));
             read_records(&mut scanner, &main, PIPE_HEADER_SIZE)?;
@@ -47,7 +58,7 @@ pub(super) fn read(path: &Path, input: Input, files: &Files) -> Result<Recording
         AuxData { info, buffers, events: &events, header: &header, sideband: &sideband }.into_trace(&mut log)?;
     let (path, images, damage) = (path.to_owned(), Vec::new(), [refused, log.finish()].concat());
     let mut recording =
-        Recording { path, events, header, sideband, trace, images, kcore_dir, damage, files: files.clone() };
+        Recording { path, recorder, events, header, sideband, trace, images, kcore_dir, damage, files: files.clone() };
     infer_features(&mut recording, trace_kind);
     Ok(recording)
 }

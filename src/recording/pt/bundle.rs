@@ -16,7 +16,7 @@ use crate::recording::perf::file::layout::MAGIC;
 use crate::recording::perf::records::kind;
 use crate::recording::perf::write::encode::{Put, record};
 use crate::recording::{
-    BuildId, Clock, ClockKind, CpuModel, Error, Files, Image, Recording, Stream, Switches, Trace, limits, pt,
+    BuildId, Clock, ClockKind, CpuModel, Error, Files, Image, Recorder, Recording, Stream, Switches, Trace, limits, pt,
 };
 
 const SEE_SCHEMA: &str = "`trace schema intel-pt` in LLDB shows what a bundle holds";
@@ -135,6 +135,7 @@ pub fn read(path: &Path, file: &InputFile, files: &Files) -> Result<Recording, E
     let trace =
         Trace { timed: per_cpu, per_cpu, traces_kernel: kernel.is_some(), traces_user: kernel.is_none(), ..trace };
     Ok(Recording {
+        recorder: Recorder::Lldb,
         images: reader.images,
         damage: reader.log.finish(),
         ..bare_recording(files, path, trace, reader.records)
@@ -187,7 +188,7 @@ impl BundleReader {
         let problem = match self
             .access
             .admit_code(path, id.as_ref())
-            .and_then(|path| CodeFile::open(&self.access.files, &path))
+            .and_then(|path| CodeFile::open(&self.access.files, &path)?.whole())
         {
             Ok(file) if id.zip(file.build_id).is_none_or(|(wanted, found)| wanted == found) => {
                 return self.images.extend(file.place(pid, start));

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use unspool_flow::{Address, Ticks};
+use unspool_flow::Ticks;
 
-use crate::recording::image::CodeFile;
 use crate::recording::io::input::InputFile;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::sample_type::{CPU, IP, TID, TIME};
 use crate::recording::{
-    AddressFilter, Attr, Clock, ClockKind, CpuModel, Error, Files, Hardware, Header, Join, Piece, PtSetup, Recording,
-    Sideband, Stream, Trace,
+    AddressFilter, Attr, Clock, ClockKind, CpuModel, Error, Files, GivenImage, Hardware, Header, Join, Piece, PtSetup,
+    Recorder, Recording, Sideband, Stream, Trace,
 };
 
 /// A file of packets, and what the packets do not say.
@@ -18,8 +17,7 @@ use crate::recording::{
 pub struct RawPt {
     /// `-` is standard input.
     pub file: PathBuf,
-    /// Each file of code, and the address of its first loadable segment or, if it is not ELF, its first byte.
-    pub images: Vec<(PathBuf, Address)>,
+    pub images: Vec<GivenImage>,
     pub cpu: Option<CpuModel>,
     pub filters: Vec<AddressFilter>,
     /// MTCFreq.
@@ -33,18 +31,8 @@ pub struct RawPt {
 impl Recording {
     /// The trace has times if a ratio of its clocks is given.
     pub fn raw_pt(raw: RawPt) -> Result<Recording, Error> {
-        let (files, mut images) = (&Files::default(), Vec::new());
-        for (path, address) in &raw.images {
-            images.extend(CodeFile::open(files, path)?.place(None, *address));
-        }
-        let file = if raw.file.is_dir() {
-            InputFile::open_regular(files, &raw.file)?
-        } else {
-            InputFile::open(files, &raw.file, b"")?
-        };
-        if file.bytes.starts_with(crate::recording::perf::file::layout::MAGIC) {
-            return Err(Error::refused(&file.path, 0, "it is a perf.data, not bare trace", "pass it with -i"));
-        }
+        let files = &Files::default();
+        let file = InputFile::open_raw(files, &raw.file)?;
         let stream = whole_stream(file, None, None);
         let nominal_ratio = raw.nominal_ratio.filter(|&ratio| ratio != 0);
         let setup = PtSetup {
@@ -62,7 +50,9 @@ impl Recording {
             traces_kernel: true,
             ..bare_trace(setup, vec![stream], clock.map(|clock| (clock, ClockKind::Rated)))
         };
-        Ok(Recording { images, ..bare_recording(files, &raw.file, trace, Vec::new()) })
+        let mut recording = bare_recording(files, &raw.file, trace, Vec::new());
+        recording.add_images(&raw.images)?;
+        Ok(recording)
     }
 }
 
@@ -116,6 +106,7 @@ pub fn bare_recording(files: &Files, path: &Path, trace: Trace, records: Vec<u8>
     let table = EventTable::single("intel_pt//", attr);
     Recording {
         path: path.to_owned(),
+        recorder: Recorder::Raw,
         events: table.events.clone(),
         header: Header { arch: Some("x86_64".to_owned()), ..Header::default() },
         sideband: Sideband::from_records(records, table),

@@ -33,7 +33,9 @@ fn open_bundle(folder: &TempDir, text: &str) -> Result<Recording, Error> {
 #[test]
 fn a_raw_trace_has_elf_and_flat_images() {
     let folder = folder();
-    let images = vec![(folder.path().join("elf"), Address(0x1_0000)), (folder.path().join("flat"), Address(0x500))];
+    let images = [("elf", 0x1_0000), ("flat", 0x500)]
+        .map(|(name, at)| GivenImage { path: folder.path().join(name), address: Some(Address(at)) })
+        .into();
     let raw = RawPt { file: folder.path().join("a b.pt"), images, nominal_ratio: Some(20), ..RawPt::default() };
     let recording = Recording::raw_pt(raw).unwrap();
     assert_eq!(places(&recording), [(None, 0x1_0000, 0x100, 0), (None, 0x1_2100, 0x20, 0x100), (None, 0x500, 3, 0)]);

@@ -36,7 +36,7 @@ pub fn files(edit: impl Fn(&str) -> String) -> Vec<(String, Vec<u8>)> {
 }
 
 /// Each frame names the source and has 14 bytes of it. The last is padded with Context packets that change nothing.
-fn frames(id: u8, trace: &[u8]) -> Vec<u8> {
+pub fn frames(id: u8, trace: &[u8]) -> Vec<u8> {
     let frame = |data: &[u8]| {
         let mut frame = [[id << 1 | 1].as_slice(), data, &[0x80; 14][data.len()..], &[0]].concat();
         for index in 1..8 {

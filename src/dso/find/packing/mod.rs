@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use self::content::PackedContent;
-use super::debug_file;
 use super::search::{Root, Search};
+use super::{apk, debug_file};
 use crate::dso::dwarf::Companions;
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
 use crate::dso::elf::Elf;
@@ -77,7 +77,13 @@ impl Dso {
         let binary = self.binary().ok();
         let code = binary.map(|binary| binary.elf.as_ref().map_or(&binary.code, |elf| &elf.bytes).clone());
         let code = if self.is_jit_dump() { code } else { code.and_then(|code| PackedContent::Program.keep(code)) };
+        let apk = apk::split_path(&self.name).filter(|_| code.is_some() && self.build_id.is_none());
+        let apk = apk.and_then(|(path, _)| {
+            Some((path, self.finder.files.map(&self.root.resolve_apk(&self.finder.files, path)?).ok()?))
+        });
         let own: Vec<_> = match &self.origin {
+            // A record may give only an offset in the APK, which then has to say whose that is.
+            _ if apk.is_some() => apk.map(|(path, bytes)| self.by_path(path, bytes)).into_iter().collect(),
             DsoOrigin::Image(_) | DsoOrigin::KernelGenerated { .. } => return Vec::new(),
             DsoOrigin::Kernel(kernel) => self.packed_kernel(kernel),
             DsoOrigin::Vdso(_) => code.map(|code| self.by_build_id("vdso", &self.name, code)).into_iter().collect(),

@@ -12,9 +12,11 @@ use tar::EntryType;
 
 use self::members::Member;
 pub use self::members::Members;
+use super::access;
+use super::plain::PlainInput;
 use crate::recording::error::COPY_AGAIN;
 use crate::recording::perf::file::layout::MAGIC;
-use crate::recording::{Bytes, Damage, Error, Files, limits};
+use crate::recording::{Bytes, Damage, Error, Files, Recording, limits};
 
 /// The places in an archive. docs/commands/archive.md describes them.
 pub mod place {
@@ -42,23 +44,78 @@ pub struct Archive {
     pub damage: Option<Damage>,
 }
 
+pub(super) fn is_tar(bytes: &[u8]) -> bool {
+    !bytes.starts_with(MAGIC) && bytes.get(257..262) == Some(b"ustar")
+}
+
 impl Archive {
-    /// `None` unless `path` is a tar file.
+    /// `None` unless `path` is a tar file, or a folder into which one was unpacked.
     pub fn open(path: &Path, files: &Files) -> Result<Option<Archive>, Error> {
-        let is_tar = |bytes: &Bytes| !bytes.starts_with(MAGIC) && bytes.get(257..262) == Some(b"ustar");
-        let Some(bytes) = files.map(path).ok().filter(is_tar) else { return Ok(None) };
-        check_headers(path, &bytes)?;
-        let (members, damage) = read_members(path, &bytes)?;
-        files.mount(path, members);
-        let mut recordings = [place::PERF_DATA, place::FOLDER].into_iter().map(|name| path.join(name));
-        match recordings.find(|recording| files.exists(recording)) {
+        let recording =
+            || [place::PERF_DATA, place::FOLDER].map(|name| path.join(name)).into_iter().find(|it| files.exists(it));
+        if path.is_dir() {
+            let is_recording = ["data", "snapshot.ini", "trace.json"].iter().any(|name| path.join(name).is_file());
+            let Some(recording) = recording().filter(|_| !is_recording) else { return Ok(None) };
+            check_unpacked(path, files)?;
+            if path.join(place::HOST).is_dir() {
+                files.set_unpacked(path);
+            }
+            return Ok(Some(Archive { recording, damage: None }));
+        }
+        let Some(bytes) = files.map(path).ok().filter(|bytes| is_tar(bytes)) else { return Ok(None) };
+        let damage = mount(path, &bytes, files)?;
+        match recording() {
             Some(recording) => Ok(Some(Archive { recording, damage })),
+            None if files.is_folder(&path.join(".build-id")) => {
+                let remedy = "pass it with --buildid-dir, and its perf.data with -i";
+                Err(Error::refused(path, 0, "this is the file of `perf archive`, which has only code", remedy))
+            }
             None => Err(damage.map_or_else(
                 || Error::refused(path, 0, "this archive has neither `perf.data` nor `recording/`", PACK_AGAIN),
                 Error::Refused,
             )),
         }
     }
+}
+
+impl Recording {
+    /// Makes the tar file of `perf archive` act as the build-ID cache that it holds.
+    pub fn open_packed_cache(&mut self, path: &Path) -> Result<(), Error> {
+        let plain = PlainInput::open(path, &self.files)?;
+        let Some(bytes) = self.files.map(&plain.path).ok().filter(|bytes| is_tar(bytes)) else {
+            let remedy = "give --buildid-dir a build-ID cache, or the file of `perf archive`";
+            return Err(Error::Invalid {
+                path: plain.path,
+                problem: "it is neither a folder nor a tar file".into(),
+                remedy,
+            });
+        };
+        self.damage.extend(plain.damage.into_iter().chain(mount(path, &bytes, &self.files)?).take(1));
+        Ok(())
+    }
+}
+
+fn mount(path: &Path, bytes: &Bytes, files: &Files) -> Result<Option<Damage>, Error> {
+    check_headers(path, bytes)?;
+    let (members, damage) = read_members(path, bytes)?;
+    files.mount(path, members);
+    Ok(damage)
+}
+
+/// The places of an archive count as named by the user, who chose only the folder. Links below them are confined later.
+fn check_unpacked(folder: &Path, files: &Files) -> Result<(), Error> {
+    let guests = files.entries(&folder.join(place::GUESTS)).unwrap_or_default();
+    let roots = [place::HOST, place::ANY_GUEST].map(|name| folder.join(name)).into_iter().chain(guests);
+    let of_kernel = access::KERNEL_COPIES.map(|name| Path::new(place::KALLSYMS).with_file_name(name));
+    let below = |root: PathBuf| {
+        of_kernel.clone().map(|name| root.join(name)).into_iter().chain([root.join(place::VMLINUX), root])
+    };
+    let mut places =
+        roots.flat_map(below).chain([place::PERF_DATA, place::FOLDER, place::GUESTS].map(|name| folder.join(name)));
+    places.find(|path| !access::lies_in(folder, path)).map_or(Ok(()), |path| {
+        let remedy = "name the recording itself with -i, and its code with --symfs";
+        Err(Error::Invalid { path, problem: "a link leads out of the unpacked archive".into(), remedy })
+    })
 }
 
 /// The tar library reads long names whole, so their sizes are checked first.

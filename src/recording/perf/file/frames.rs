@@ -177,7 +177,7 @@ impl<'a> RecordRegion<'a> {
         // Long samples are common, so only their first words are tried.
         let mut offset = match frame.kind {
             kind::SAMPLE => (start + 8..start + LONG).step_by(8).find(|&offset| self.starts_records(offset))?,
-            kind::COMPRESSED | kind::COMPRESSED2 => return None,
+            kind::COMPRESSED | kind::COMPRESSED2 | kind::SPLIT => return None,
             _ => self.find_records(start + 8..frame.end)?,
         };
         while offset < frame.end {

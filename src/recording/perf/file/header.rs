@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::recording::io::cursor::ByteCursor;
 use crate::recording::perf::records::events::EventTable;
+use crate::recording::perf::simpleperf::{RecordedFile, read_files};
 use crate::recording::{Attr, BuildIdEntry, Bytes, Clock, Tracepoints, limits};
 
 /// The numbers of feature sections: `HEADER_*`.
@@ -26,6 +30,12 @@ pub mod feature {
     pub const AUXTRACE: u8 = 18;
     pub const DIR_FORMAT: u8 = 24;
     pub const COMPRESSED: u8 = 27;
+    /// These are simpleperf's.
+    pub const FILE: u8 = 128;
+    pub const META_INFO: u8 = 129;
+    pub const FILE2: u8 = 132;
+    pub const ETM_BRANCH_LIST: u8 = 133;
+    pub const INIT_MAP: u8 = 134;
 }
 
 #[derive(Default)]
@@ -44,6 +54,10 @@ pub struct Header {
     pub pmu_mappings: Vec<(u32, String)>,
     pub build_ids: Vec<BuildIdEntry>,
     pub tracepoints: Tracepoints,
+    /// The copy of `/proc/kallsyms` that simpleperf puts in a record.
+    pub kallsyms: Option<Bytes>,
+    /// What simpleperf saved of the traced machine's files, by their paths.
+    pub files: FxHashMap<Vec<u8>, Arc<RecordedFile>>,
     /// From the TIME_CONV record.
     pub clock: Option<Clock>,
     /// Whether the recording has the form that perf writes to a pipe.
@@ -80,6 +94,9 @@ impl Header {
             feature::BUILD_ID => (self.read_build_ids(input), "list of build IDs"),
             feature::EVENT_DESC => (read_event_names(input, events), "list of event names"),
             feature::TRACING_DATA => (self.read_tracepoints(input, events), "description of tracepoints"),
+            feature::FILE | feature::FILE2 => {
+                (read_files(input, number == feature::FILE2, &mut self.files), "list of symbols")
+            }
             _ => (Some(()), ""),
         };
         read.ok_or(name)?;

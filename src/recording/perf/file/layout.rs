@@ -91,12 +91,10 @@ fn check_magic(file: &InputFile) -> Result<(), Error> {
         bytes if MAGIC.starts_with(bytes) => ("the file ends inside its header", COPY_AGAIN),
         bytes if bytes.starts_with(b"2ELIFREP") => ("it was recorded on a big-endian machine", "use perf for it"),
         bytes if bytes.starts_with(b"PERFFILE") => ("it has the format of perf before 3.3", "use perf for it"),
-        [0x1f, 0x8b, ..]
-        | [0x28, 0xb5, 0x2f, 0xfd, ..]
-        | [0xfd, b'7', b'z', b'X', b'Z', ..]
-        | [b'B', b'Z', b'h', ..] => ("it is compressed as a whole", "unpack it first, or pipe it to `-i -`"),
-
-        _ => ("it is not a recording, which starts with PERFILE2", "name a perf.data, or use --raw-pt for bare trace"),
+        _ => (
+            "it is not a recording, which starts with PERFILE2",
+            "name a perf.data, or use --raw-pt or --raw-etm for bare trace",
+        ),
     };
     Err(Error::refused(&file.path, 0, problem, remedy))
 }

@@ -9,6 +9,7 @@ use crate::recording::perf::auxtrace::{AuxBuffer, AuxInfo};
 use crate::recording::perf::records::attr::LEAST_SIZE;
 use crate::recording::perf::records::events::EventTable;
 use crate::recording::perf::records::kind;
+use crate::recording::perf::simpleperf::OwnRecords;
 use crate::recording::sideband::{RecordEntry, RecordWindow};
 use crate::recording::{Attr, Body, Bytes, Clock, Error, Header, feature, limits};
 
@@ -25,6 +26,9 @@ pub struct Scanner {
     pub log: DamageLog,
     /// Whether an ATTR record came after a record of the kernel's.
     pub has_late_event: bool,
+    /// Whether there was a COMPRESSED record.
+    pub is_compressed: bool,
+    simpleperf: OwnRecords,
     files: usize,
     has_reported_stray_id: bool,
 }
@@ -72,9 +76,27 @@ impl Scanner {
             spool: Spool::default(),
             log,
             has_late_event: false,
+            is_compressed: false,
+            simpleperf: OwnRecords::default(),
             files: 0,
             has_reported_stray_id: false,
         }
+    }
+
+    /// Reads the section of the last file in which simpleperf keeps the maps and names of the processes that were
+    /// already running. They come before all other records.
+    pub fn scan_initial_maps(&mut self, file: &InputFile) -> Result<(), Error> {
+        let is_in_file = |section: &Bytes| file.bytes.as_ptr_range().contains(&section.as_ptr());
+        let Some(section) = self.header.features.remove(&feature::INIT_MAP).filter(is_in_file) else { return Ok(()) };
+        let (start, later) = (section.as_ptr().addr() - file.bytes.as_ptr().addr(), self.entries.len());
+        self.files -= 1;
+        if let ScanEnding::Cut(offset) =
+            self.scan(file, RecordRegion::closed(&file.bytes[..start + section.len()]), start)?
+        {
+            self.log.report(offset as u64, "the list of initial maps ends inside a record, which is lost");
+        }
+        self.entries.rotate_left(later);
+        Ok(())
     }
 
     /// Reads the records of the next file, from `offset` on.
@@ -143,6 +165,7 @@ impl Scanner {
 
     fn inflate(&mut self, outer: ScanResult<'_>, compression: &mut RecordCompression) -> Result<(), Error> {
         if let RecordCompression::NotSeen = compression {
+            self.is_compressed = true;
             *compression = RecordCompression::Running(Box::new(Inflater::new().map_err(Error::io(&self.log.file))?));
         }
         let RecordCompression::Running(inflater) = compression else { return Ok(()) };
@@ -175,6 +198,9 @@ impl Scanner {
             kind if !kind::is_known(kind) => true,
             kind if kind < kind::ATTR => self.kernel_record(found)?,
             kind::ATTR => self.attr(found)?,
+            kind @ kind::KERNEL_SYMBOL.. => {
+                self.simpleperf.take(kind, found.bytes, &mut self.header, &mut self.events).is_some()
+            }
             _ => self.tool_record(found).is_some(),
         };
         if !is_read {

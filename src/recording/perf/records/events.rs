@@ -89,6 +89,14 @@ impl EventTable {
         Ok(())
     }
 
+    /// `None` if there is no such event, or no room.
+    pub fn add_id(&mut self, event: usize, id: u64) -> Option<()> {
+        self.id_count = Some(self.id_count + 1).filter(|&count| count <= limits::IDS)?;
+        self.events.get_mut(event)?.ids.push(id);
+        self.owners.insert(id, event as u32);
+        Some(())
+    }
+
     pub fn owner(&self, id: u64) -> Option<usize> {
         self.owners.get(&id).map(|&event| event as usize)
     }

@@ -37,6 +37,13 @@ pub const COMPRESSED: u32 = 81;
 pub const FINISHED_INIT: u32 = 82;
 pub const COMPRESSED2: u32 = 83;
 
+/// simpleperf numbers its own from here on.
+pub const KERNEL_SYMBOL: u32 = 32769;
+pub const SPLIT: u32 = 32772;
+pub const SPLIT_END: u32 = 32773;
+pub const EVENT_ID: u32 = 32774;
+pub const SIMPLEPERF_TRACING_DATA: u32 = 32777;
+
 /// The first word of an EVENT_UPDATE that gives the event a name.
 pub const UPDATES_NAME: u64 = 2;
 
@@ -46,13 +53,19 @@ const KERNEL_NAMES: &str = "MMAP LOST COMM EXIT THROTTLE UNTHROTTLE FORK READ SA
 const TOOL_NAMES: &str = "ATTR EVENT_TYPE TRACING_DATA BUILD_ID FINISHED_ROUND ID_INDEX AUXTRACE_INFO AUXTRACE \
     AUXTRACE_ERROR THREAD_MAP CPU_MAP STAT_CONFIG STAT STAT_ROUND EVENT_UPDATE TIME_CONV FEATURE COMPRESSED \
     FINISHED_INIT COMPRESSED2 BPF_METADATA SCHEDSTAT_CPU SCHEDSTAT_DOMAIN";
+const SIMPLEPERF_NAMES: &str =
+    "KERNEL_SYMBOL DSO SYMBOL SPLIT SPLIT_END EVENT_ID CALLCHAIN UNWINDING_RESULT TRACING_DATA DEBUG";
 
 pub fn is_known(kind: u32) -> bool {
-    matches!(kind, MMAP..=CALLCHAIN_DEFERRED | ATTR..=86)
+    matches!(kind, MMAP..=CALLCHAIN_DEFERRED | ATTR..=86 | KERNEL_SYMBOL..=32778)
 }
 
 /// What follows `PERF_RECORD_` in perf's text.
 pub fn name(kind: u32) -> &'static str {
-    let (names, first) = if kind < ATTR { (KERNEL_NAMES, MMAP) } else { (TOOL_NAMES, ATTR) };
+    let (names, first) = match kind {
+        ..ATTR => (KERNEL_NAMES, MMAP),
+        ATTR..KERNEL_SYMBOL => (TOOL_NAMES, ATTR),
+        _ => (SIMPLEPERF_NAMES, KERNEL_SYMBOL),
+    };
     kind.checked_sub(first).and_then(|index| names.split(' ').nth(index as usize)).unwrap_or("UNKNOWN")
 }

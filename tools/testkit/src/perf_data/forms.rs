@@ -54,16 +54,8 @@ impl PerfData {
         let attrs_at = 104 + ids.0.len() as u64;
         let data_at = attrs_at + attrs.0.len() as u64;
         let mut file = fields().bytes(b"PERFILE2").u64s(&[104, ATTR_SIZE + 16, attrs_at, attrs.0.len() as u64]);
-        file = file.u64s(&[
-            data_at,
-            data.len() as u64,
-            0,
-            0,
-            features.iter().map(|feature| 1 << feature.0).sum(),
-            0,
-            0,
-            0,
-        ]);
+        let bits = |word| features.iter().filter(|it| it.0 / 64 == word).map(|it| 1 << (it.0 % 64)).sum();
+        file = file.u64s(&[data_at, data.len() as u64, 0, 0]).u64s(&[0, 1, 2, 3].map(bits));
         file = file.bytes(&ids.0).bytes(&attrs.0).bytes(&data);
         let mut offset = (file.0.len() + 16 * features.len()) as u64;
         for (_, section) in &features {
@@ -174,7 +166,8 @@ impl PerfData {
             // An empty index of AUXTRACE records.
             Some((18, fields().u64s(&[0]))),
         ];
-        features.into_iter().flatten().collect()
+        let more = self.sections.iter().map(|(&number, section)| (number, Fields(section.clone())));
+        features.into_iter().flatten().chain(more).collect()
     }
 }
 

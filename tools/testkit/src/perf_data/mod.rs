@@ -112,6 +112,8 @@ pub struct PerfData {
     pub command: &'static str,
     pub cpuid: String,
     pub tsc_ctc_ratio: (u64, u64),
+    /// More feature sections, by numbers above those of perf's own.
+    pub sections: std::collections::BTreeMap<u64, Vec<u8>>,
     per_cpu: bool,
     events: Vec<Event>,
     /// The CPU or thread of each ring buffer, and how much trace it has had.
@@ -145,6 +147,7 @@ impl PerfData {
             command: "",
             cpuid: "GenuineIntel,6,143,8".to_owned(),
             tsc_ctc_ratio: (2, 1),
+            sections: Default::default(),
             per_cpu: false,
             events: vec![Event::Pt],
             rings: Vec::new(),
