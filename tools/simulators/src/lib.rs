@@ -5,7 +5,10 @@
 mod common;
 mod etm;
 mod pt;
+mod system;
 mod tasks;
+
+pub use system::machine;
 
 /// Simulates trace hardware, remakes the sample recordings and runs the benchmarks
 #[derive(clap::Parser)]
@@ -22,6 +25,9 @@ enum Tool {
     /// Run Arm programs under QEMU, and write the recording that CoreSight would have given
     #[command(subcommand)]
     Etmgen(etm::Step),
+    /// Record a real kernel with a real `perf record` under QEMU, and judge decoders on the result
+    #[command(subcommand)]
+    System(system::Step),
     /// Compare what a decoder prints for simulated recordings with their true paths
     Verify(tasks::verify::Options),
     /// Build the programs of traces/src, and make the sample recordings again
@@ -35,6 +41,7 @@ impl Cli {
         match &self.tool {
             Tool::Ptgen(options) => pt::generate(options),
             Tool::Etmgen(step) => etm::generate(step),
+            Tool::System(step) => system::run(step),
             Tool::Verify(options) => tasks::verify::run(options),
             Tool::RemakeTraces(options) => tasks::remake::run(options),
             Tool::Benchmark(options) => tasks::benchmark::run(options),

@@ -1,11 +1,11 @@
 //! `etmgen`: runs Arm programs under QEMU and writes the perf.data that CoreSight would have given.
 
 mod capture;
-mod frames;
-mod isa;
+pub mod frames;
+pub mod isa;
 mod machine;
 mod options;
-mod packets;
+pub mod packets;
 mod program;
 mod qemu_log;
 mod recording;

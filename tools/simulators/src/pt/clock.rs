@@ -2,7 +2,7 @@
 
 /// The ratios are to a bus clock of 100 MHz.
 pub const TSC_RATIO: u64 = 24;
-pub const CORE_RATIO: u64 = 32;
+const CORE_RATIO: u64 = 32;
 pub const TSC_PER_CTC: u64 = 100;
 const TSC_AT_START: u64 = 20_000_000_000_000;
 
@@ -11,14 +11,32 @@ pub const TIME_MULTIPLIER: u64 = (10 << TIME_SHIFT) / TSC_RATIO;
 /// Negative, as it is on a machine whose TSC ran before the kernel's clock did.
 pub const TIME_ZERO: u64 = -12_345_678_901_i64 as u64;
 
-/// The simulation counts time in core cycles.
-pub fn tsc(cycles: u64) -> u64 {
-    TSC_AT_START + cycles * TSC_RATIO / CORE_RATIO
+pub const CLOCKS: Clocks =
+    Clocks { tsc_at_start: TSC_AT_START, tsc_ratio: TSC_RATIO, core_ratio: CORE_RATIO, tsc_per_ctc: TSC_PER_CTC };
+
+/// How the clocks that a trace unit reads follow from the core's cycles.
+#[derive(Clone, Copy)]
+pub struct Clocks {
+    pub tsc_at_start: u64,
+    pub tsc_ratio: u64,
+    pub core_ratio: u64,
+    pub tsc_per_ctc: u64,
 }
 
-/// The first cycle at which the TSC reads `tsc`.
-pub fn cycle_of(tsc: u64) -> u64 {
-    ((tsc - TSC_AT_START) * CORE_RATIO).div_ceil(TSC_RATIO)
+impl Clocks {
+    pub fn tsc(self, cycles: u64) -> u64 {
+        self.tsc_at_start + cycles * self.tsc_ratio / self.core_ratio
+    }
+
+    /// The first cycle at which the TSC reads `tsc`.
+    pub fn cycle_of(self, tsc: u64) -> u64 {
+        ((tsc - self.tsc_at_start) * self.core_ratio).div_ceil(self.tsc_ratio)
+    }
+}
+
+/// The simulation counts time in core cycles.
+pub fn tsc(cycles: u64) -> u64 {
+    CLOCKS.tsc(cycles)
 }
 
 pub fn nanoseconds(cycles: u64) -> u64 {

@@ -1,7 +1,7 @@
 //! `ptgen`: runs x86 programs under QEMU and writes the perf.data that Intel PT would have given.
 
 mod capture;
-mod clock;
+pub mod clock;
 mod kernel;
 mod machine;
 mod options;
@@ -12,9 +12,9 @@ mod slice;
 mod stream;
 mod task;
 mod truth;
-mod unit;
+pub mod unit;
 
-pub use options::Options;
+pub use options::{Options, UnitOptions};
 
 use crate::common::clones::Clones;
 use crate::common::files;

@@ -3,6 +3,7 @@
 /// The low five bits of the packets that carry an address.
 #[derive(Clone, Copy)]
 pub enum IpKind {
+    TipPgd = 0x01,
     Tip = 0x0d,
     TipPge = 0x11,
     Fup = 0x1d,
@@ -40,6 +41,8 @@ pub enum Packet {
     ModeExec {
         bits: u32,
     },
+    /// The value of CR3.
+    Pip(u64),
     Psb,
     PsbEnd,
     Ovf,
@@ -69,6 +72,7 @@ impl Packet {
             }
             Packet::TipPgd => out.push(0x01),
             Packet::ModeExec { bits } => out.extend([0x99, if bits == 64 { 0b01 } else { 0b10 }]),
+            Packet::Pip(cr3) => with_payload(out, &[0x02, 0x43], (cr3 & !0xfff) >> 4, 6),
             Packet::Psb => out.extend([0x02, 0x82].repeat(8)),
             Packet::PsbEnd => out.extend([0x02, 0x23]),
             Packet::Ovf => out.extend([0x02, 0xf3]),

@@ -1,5 +1,6 @@
 //! One AUX buffer, a CPU's or with `--per-thread` a thread's, and the sideband that goes with it.
 
+use super::clock::CLOCKS;
 use super::options::Options;
 use super::unit::Unit;
 use crate::common::perf_data::{Record, TaskId};
@@ -33,7 +34,7 @@ impl Stream {
     pub fn new(index: usize, options: &Options, seed: u64, decodable: Option<Vec<Range<usize>>>) -> Stream {
         Stream {
             index,
-            unit: Unit::new(options.unit, seed),
+            unit: Unit::new(options.unit, CLOCKS, seed),
             last_task: None,
             snapshots: Vec::new(),
             published: 0,

@@ -1,6 +1,6 @@
 //! One trace unit: decides which packets to write, and when.
 
-use super::clock::{CORE_RATIO, TSC_PER_CTC, cycle_of, tsc};
+use super::clock::Clocks;
 use super::options::UnitOptions;
 use super::packets::{IpKind, Outcomes, Packet};
 use crate::common::random::FoldMix;
@@ -9,8 +9,10 @@ use std::collections::VecDeque;
 const RETURN_STACK_DEPTH: usize = 64;
 const NEVER: u64 = u64::MAX;
 
+/// The packet generator of one CPU.
 pub struct Unit {
     options: UnitOptions,
+    clocks: Clocks,
     random: FoldMix,
     pub bytes: Vec<u8>,
     pub psb_offsets: Vec<usize>,
@@ -18,6 +20,8 @@ pub struct Unit {
     pub now: u64,
     /// The width of the code that runs.
     pub bits: u32,
+    /// What PSB+ states of the page tables, which is nothing unless the kernel is traced.
+    pub cr3: Option<u64>,
     next_psb: usize,
     next_mtc: u64,
     last_cyc: u64,
@@ -31,14 +35,16 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn new(options: UnitOptions, seed: u64) -> Unit {
+    pub fn new(options: UnitOptions, clocks: Clocks, seed: u64) -> Unit {
         Unit {
             options,
+            clocks,
             random: FoldMix(seed),
             bytes: Vec::new(),
             psb_offsets: Vec::new(),
             now: 0,
             bits: 64,
+            cr3: None,
             next_psb: 0,
             next_mtc: NEVER,
             last_cyc: 0,
@@ -82,14 +88,14 @@ impl Unit {
 
     fn put_clocks(&mut self) {
         if !self.options.no_tsc {
-            let tsc = tsc(self.now);
+            let (tsc, ratio) = (self.clocks.tsc(self.now), self.clocks.tsc_per_ctc);
             self.put_cyc(self.now);
             self.put(Packet::Tsc(tsc));
             if !self.options.no_mtc {
-                self.put(Packet::Tma { ctc: (tsc / TSC_PER_CTC) as u16, fast_counter: (tsc % TSC_PER_CTC) as u8 });
+                self.put(Packet::Tma { ctc: (tsc / ratio) as u16, fast_counter: (tsc % ratio) as u8 });
             }
         }
-        self.put(Packet::Cbr(CORE_RATIO as u8));
+        self.put(Packet::Cbr(self.clocks.core_ratio as u8));
     }
 
     /// Sends the waiting branch outcomes, then any TIPs held back behind them.
@@ -107,8 +113,8 @@ impl Unit {
 
     fn schedule_mtc(&mut self) {
         if !self.options.no_mtc {
-            let period = TSC_PER_CTC << self.options.mtc_period;
-            self.next_mtc = cycle_of((tsc(self.now) / period + 1) * period);
+            let period = self.clocks.tsc_per_ctc << self.options.mtc_period;
+            self.next_mtc = self.clocks.cycle_of((self.clocks.tsc(self.now) / period + 1) * period);
         }
     }
 
@@ -120,7 +126,8 @@ impl Unit {
             self.flush();
             self.now = self.next_mtc;
             self.put_cyc(self.now);
-            self.put(Packet::Mtc(((tsc(self.now) / TSC_PER_CTC) >> self.options.mtc_period) as u8));
+            let ctc = self.clocks.tsc(self.now) / self.clocks.tsc_per_ctc;
+            self.put(Packet::Mtc((ctc >> self.options.mtc_period) as u8));
             self.schedule_mtc();
         }
         self.now = until;
@@ -143,11 +150,42 @@ impl Unit {
         self.returns.clear();
         self.mode_sent = false;
         self.put_clocks();
+        if let Some(cr3) = self.cr3 {
+            self.put(Packet::Pip(cr3));
+        }
         if let Some(ip) = ip {
             self.put_mode();
             self.put_ip(IpKind::Fup, ip);
         }
         self.put(Packet::PsbEnd);
+    }
+
+    /// The kernel loads CR3.
+    pub fn switch_page_tables(&mut self, cr3: u64) {
+        self.flush();
+        self.put(Packet::Pip(cr3));
+    }
+
+    /// The core wakes at `now` from a sleep in which it sent no MTC.
+    pub fn wake(&mut self, now: u64) {
+        self.flush();
+        self.now = self.now.max(now);
+        self.last_cyc = self.now;
+        self.schedule_mtc();
+        self.put_clocks();
+    }
+
+    /// The kernel sets the unit up for an event whose buffer may hold another CPU's trace.
+    pub fn program(&mut self, options: UnitOptions) {
+        self.options = options;
+        self.last_ip = None;
+    }
+
+    /// Hands over what was written. The count of bytes until the next PSB goes on.
+    pub fn take_bytes(&mut self) -> Vec<u8> {
+        self.next_psb = self.next_psb.saturating_sub(self.bytes.len());
+        self.psb_offsets.clear();
+        std::mem::take(&mut self.bytes)
     }
 
     /// The kernel sets TraceEn.
@@ -190,6 +228,21 @@ impl Unit {
         if !self.options.keep_ret_stack {
             self.returns.clear();
         }
+    }
+
+    /// A branch to `target` leaves the ranges of the address filter.
+    pub fn leave_range(&mut self, target: u64) {
+        self.flush();
+        self.put_cyc(self.now);
+        self.put_ip(IpKind::TipPgd, target);
+        self.returns.clear();
+    }
+
+    /// An interrupt before the instruction at `ip` leads to a handler that is traced too.
+    pub fn interrupt(&mut self, ip: u64, handler: u64) {
+        self.flush();
+        self.put_ip(IpKind::Fup, ip);
+        self.tip(handler);
     }
 
     /// Packets were dropped for the last `cycles`. `ip` is where they start again, if that is traced.
@@ -254,10 +307,11 @@ impl Unit {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pt::clock::CLOCKS;
 
     /// What the unit writes, less its seeded padding. The last address starts as 0x1111.
     fn trace(options: UnitOptions, events: impl FnOnce(&mut Unit)) -> Vec<u8> {
-        let mut unit = Unit::new(UnitOptions { no_tsc: true, no_mtc: true, ..options }, 1);
+        let mut unit = Unit::new(UnitOptions { no_tsc: true, no_mtc: true, ..options }, CLOCKS, 1);
         unit.last_ip = Some(0x1111);
         events(&mut unit);
         unit.flush();

@@ -1,7 +1,7 @@
 //! Jobs that drive compilers, the simulators and decoders.
 
 pub mod benchmark;
-mod commands;
+pub mod commands;
 mod programs;
 pub mod remake;
 pub mod verify;

@@ -7,6 +7,7 @@ const TRACE_INFO: u8 = 0x01;
 const TIMESTAMP: u8 = 0x02;
 const TRACE_ON: u8 = 0x04;
 const EXCEPTION: u8 = 0x06;
+const EXCEPTION_RETURN: u8 = 0x07;
 const CYCLE_COUNT_2: u8 = 0x0d;
 const CYCLE_COUNT_1: u8 = 0x0e;
 const CYCLE_COUNT_UNKNOWN: u8 = 0x0f;
@@ -32,7 +33,10 @@ pub struct Address {
 #[derive(Clone, Copy)]
 pub enum Exception {
     Call = 2,
+    Trap = 3,
+    InstructionDebug = 6,
     InstructionFault = 11,
+    DataFault = 12,
     Irq = 14,
 }
 
@@ -49,6 +53,8 @@ pub enum TidField {
 #[derive(Default)]
 pub struct Encoder {
     pub out: Vec<u8>,
+    /// What the next context says.
+    pub exception_level: u8,
     tid_field: TidField,
     count_cycles: bool,
     /// Atoms that are not in a packet yet; bit 0 is the oldest and 1 means E.
@@ -188,14 +194,14 @@ impl Encoder {
     }
 
     fn context_payload(&mut self, isa: Isa, tid: u32) {
-        let non_secure_el0 = if isa == Isa::A64 { 0x30 } else { 0x20 };
+        let non_secure = if isa == Isa::A64 { 0x30 } else { 0x20 };
         let unchanged = self.last_tid.replace(tid) == Some(tid);
         let present = match self.tid_field {
             TidField::ContextId if !unchanged => 0x80,
             TidField::Vmid if !unchanged => 0x40,
             _ => 0,
         };
-        self.out.push(non_secure_el0 | present);
+        self.out.push(non_secure | present | self.exception_level);
         if present != 0 {
             self.out.extend_from_slice(&tid.to_le_bytes());
         }
@@ -205,6 +211,11 @@ impl Encoder {
     pub fn exception(&mut self, kind: Exception, resume: Address, is_target: bool) {
         self.packet(&[EXCEPTION, (kind as u8) << 1 | if is_target { 0x40 } else { 0x01 }]);
         self.address(resume);
+    }
+
+    /// Follows the atom of an ERET in ETMv4. ETE has no such packet.
+    pub fn exception_return(&mut self) {
+        self.packet(&[EXCEPTION_RETURN]);
     }
 
     /// `cycles` are those since the last cycle count; they are left out unless counting is on.
