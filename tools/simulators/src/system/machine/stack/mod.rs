@@ -58,12 +58,14 @@ impl Frame {
 enum Arrival {
     /// It loaded the stack pointer, and has not yet shown why.
     Undecided,
-    Borrowed,
+    /// The frames beneath wait under this number, since Go may resume them on another thread meanwhile.
+    Borrowed(u64),
     /// It began there, or a signal took it there.
     Settled,
 }
 
 /// The frames that lie together on one stack of user code.
+#[derive(Clone)]
 struct Segment {
     frames: Vec<Frame>,
     /// The latest and the highest stack pointer that were seen on it.
@@ -123,21 +125,22 @@ pub struct Transfer {
 /// Applies the rules to the stack of any thread, and keeps the coroutines that wait.
 pub struct StackTracker {
     abi: &'static Abi,
-    waiting: Vec<Vec<Segment>>,
-    frames_made: u64,
+    /// The coroutines that no thread is running, each with a number.
+    waiting: Vec<(u64, Vec<Segment>)>,
+    numbers_used: u64,
     /// What happened to traced frames, each with its number and a target, until the caller takes it.
     pub changes: Vec<(FrameChange, u64, u64)>,
 }
 
 impl StackTracker {
     pub fn new(abi: &'static Abi) -> StackTracker {
-        StackTracker { abi, waiting: Vec::new(), frames_made: 0, changes: Vec::new() }
+        StackTracker { abi, waiting: Vec::new(), numbers_used: 0, changes: Vec::new() }
     }
 
     fn open(&mut self, frames: &mut Vec<Frame>, cause: Cause, resume: u64, transfer: Transfer) {
-        self.frames_made += 1;
+        self.numbers_used += 1;
         let Transfer { to, sp: entry_sp, goroutine, traced, .. } = transfer;
-        let frame = Frame { id: self.frames_made, cause, resume, entry_sp, goroutine, last_jump: 0, traced };
+        let frame = Frame { id: self.numbers_used, cause, resume, entry_sp, goroutine, last_jump: 0, traced };
         if traced && frame.is_call() {
             self.changes.push((FrameChange::Open, frame.id, to));
         }
@@ -169,8 +172,8 @@ impl StackTracker {
         let is_call = matches!(kind, InsnKind::Call | InsnKind::IndirectCall);
         let is_indirect = matches!(kind, InsnKind::Return | InsnKind::IndirectJump);
         if !kernel {
-            match stack.user.last_mut().filter(|segment| segment.arrival == Arrival::Undecided) {
-                Some(segment) if is_call => segment.arrival = Arrival::Borrowed,
+            match stack.user.split_last_mut().filter(|(segment, _)| segment.arrival == Arrival::Undecided) {
+                Some((segment, beneath)) if is_call => segment.arrival = Arrival::Borrowed(self.wait(beneath.to_vec())),
                 Some(_) if is_indirect => self.switch_coroutines(stack, transfer),
                 _ => {}
             }
@@ -215,10 +218,20 @@ impl StackTracker {
     /// User code has loaded the stack pointer.
     pub fn load_sp(&mut self, stack: &mut Stack, sp: u64, traced: bool) {
         let holds = |segment: &Segment| (segment.latest.saturating_sub(SLACK)..=segment.highest).contains(&sp);
-        match stack.user.iter().rposition(holds) {
+        let mut is_still_there = |index: &usize| match stack.user.get(index + 1).map(|above| above.arrival) {
+            Some(Arrival::Borrowed(number)) => self.waiting.extract_if(.., |(it, _)| *it == number).count() != 0,
+            _ => true,
+        };
+        match stack.user.iter().rposition(holds).filter(&mut is_still_there) {
             Some(index) => self.abandon(&mut stack.user, index + 1, traced),
             None => stack.user.push(Segment::new(sp, Arrival::Undecided)),
         }
+    }
+
+    fn wait(&mut self, segments: Vec<Segment>) -> u64 {
+        self.numbers_used += 1;
+        self.waiting.push((self.numbers_used, segments));
+        self.numbers_used
     }
 
     fn abandon(&mut self, segments: &mut Vec<Segment>, first: usize, traced: bool) {
@@ -228,22 +241,22 @@ impl StackTracker {
     fn switch_coroutines(&mut self, stack: &mut Stack, transfer: Transfer) {
         let Transfer { to, sp, goroutine, traced, .. } = transfer;
         stack.user.pop();
-        while stack.user.last().is_some_and(|segment| segment.arrival != Arrival::Settled) {
-            let last = stack.user.len() - 1;
-            self.abandon(&mut stack.user, last, traced);
+        let mut left = std::mem::take(&mut stack.user);
+        match left.iter().position(|segment| matches!(segment.arrival, Arrival::Borrowed(_))) {
+            Some(borrowed) => self.abandon(&mut left, borrowed, traced),
+            None => _ = self.wait(left),
         }
-        self.waiting.push(std::mem::take(&mut stack.user));
 
         let return_bytes = self.abi.return_bytes;
         let find = |is_it: &dyn Fn(&Frame) -> bool| {
             let top = |segments: &Vec<Segment>| segments.last()?.frames.last().copied();
             let fits = |frame: &Frame| frame.goroutine == goroutine && is_it(frame);
-            self.waiting.iter().enumerate().rev().find_map(|(index, it)| Some((index, top(it).filter(fits)?)))
+            self.waiting.iter().enumerate().rev().find_map(|(index, (_, it))| Some((index, top(it).filter(fits)?)))
         };
         // Go moves the stacks of goroutines that wait. Those are known by their register.
         let found = find(&|top| top.entry_sp + return_bytes == sp).or_else(|| find(&|top| top.resume == to));
         let Some((index, top)) = found else { return };
-        stack.user = self.waiting.remove(index);
+        stack.user = self.waiting.remove(index).1;
         if let Some(segment) = stack.user.last_mut() {
             let distance = sp.wrapping_sub(top.entry_sp + return_bytes);
             let places = segment.frames.iter_mut().map(|frame| &mut frame.entry_sp).chain([&mut segment.highest]);

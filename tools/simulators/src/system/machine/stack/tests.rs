@@ -96,7 +96,29 @@ fn a_goroutine_keeps_its_frames_when_its_stack_is_moved() {
     assert_eq!(thread.chain(), "a");
     thread.call(0xd, 0x6ef8);
     assert_eq!(thread.chain(), "d a");
-    assert!(thread.tracker.changes.contains(&(FrameChange::Abandon, 3, 0)));
+    assert!(thread.tracker.changes.contains(&(FrameChange::Abandon, 4, 0)));
+}
+
+#[test]
+fn a_goroutine_goes_on_in_another_thread_while_its_last_one_is_still_in_the_scheduler() {
+    let mut thread = Thread::new(Arch::X86);
+    thread.call(0xa, 0x8ff8);
+    thread.call(0xb, 0x8ef8);
+    thread.load(0x8ef8, 0x3000);
+    thread.call(0xc, 0x2ff8);
+    let first = std::mem::take(&mut thread.stack);
+    thread.load(0x1000, 0x8f00);
+    thread.go(IndirectJump, 0xb, 0x8f00);
+    assert_eq!(thread.chain(), "a");
+
+    thread.call(0xd, 0x8ef8);
+    thread.load(0x8ef8, 0x1000);
+    thread.call(0xc, 0xff8);
+    thread.stack = first;
+    thread.load(0x2f00, 0x8f00);
+    thread.go(IndirectJump, 0xd, 0x8f00);
+    assert_eq!(thread.chain(), "a");
+    assert_eq!(thread.tracker.changes.last(), Some(&(FrameChange::Exit, 6, 0)));
 }
 
 #[test]
