@@ -65,6 +65,7 @@ pub(crate) const MAX_SPECULATION: u32 = 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config(pub(crate) Unit);
 
+/// A trace unit's protocol, with its settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unit {
     Etm4(Etm4Config),
@@ -80,6 +81,7 @@ pub(crate) enum ThreadField {
     Vmid,
 }
 
+/// The settings of an ETMv4 or ETE trace unit that change how its trace reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Etm4Config {
     /// Major and minor, a nibble each. ETE is 5.
@@ -104,6 +106,7 @@ impl Etm4Config {
     }
 }
 
+/// The settings of an ETMv3 or PTM trace unit that change how its trace reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Armv7Config {
     pub profile: Profile,

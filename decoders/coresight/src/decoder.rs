@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
-use unspool_flow::{Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, Isa, Join, Sink, Targets, Walker};
+use unspool_flow::internal::Walker;
+use unspool_flow::{Address, Cause, Chunk, Code, Cursor, Decoder, Graphs, Halt, Isa, Join, Sink, Targets};
 
 use crate::config::{Config, Unit};
 use crate::etm3::Etm3;
 use crate::etm4::Etm4;
-use crate::follow::{Breaks, Follower, Rules, Trail, Wishes};
-use crate::protocol::{Foresight, Input, Protocol};
+use crate::follow::{Breaks, FlowState, FollowRules, Follower, Reporting};
+use crate::protocol::{Input, NextTimestamp, Protocol};
 use crate::ptm::Ptm;
-use crate::reader::{Fault, Reader, find_sync};
+use crate::reader::{ParseError, Reader, find_sync};
 
 /// Decodes the trace of one CPU or one thread, with the formatter's frames removed.
 ///
@@ -20,14 +21,17 @@ use crate::reader::{Fault, Reader, find_sync};
 pub struct CoreSight {
     /// From which position on each trace unit wrote the stream. Never empty.
     units: Arc<[(u64, Config)]>,
-    wishes: Wishes,
+    reporting: Reporting,
     position: u64,
+    /// The last run had no seam to stop at, and read its chunk to the end.
+    has_ended: bool,
     phase: Phase,
-    foresight: Foresight,
-    trail: Trail,
+    next_timestamp: NextTimestamp,
+    state: FlowState,
     cursor: Cursor,
 }
 
+/// Whether the decoder knows where packets start, and if so the state of its protocol.
 #[derive(Clone, PartialEq)]
 enum Phase {
     /// At the start of a chunk. What precedes its first A-sync is a gap.
@@ -42,13 +46,18 @@ enum Phase {
 impl CoreSight {
     /// A decoder for the trace of one trace unit.
     pub fn new(config: Config) -> CoreSight {
+        CoreSight::at_start(Arc::new([(0, config)]), Reporting { time: true, cycles: false, breaks: Breaks::Never })
+    }
+
+    fn at_start(units: Arc<[(u64, Config)]>, reporting: Reporting) -> CoreSight {
         CoreSight {
-            units: Arc::new([(0, config)]),
-            wishes: Wishes { time: true, cycles: false, breaks: Breaks::Never },
+            units,
+            reporting,
             position: 0,
+            has_ended: false,
             phase: Phase::Starting,
-            foresight: Foresight::default(),
-            trail: Trail::default(),
+            next_timestamp: NextTimestamp::default(),
+            state: FlowState::default(),
             cursor: Cursor::new(Isa::A64),
         }
     }
@@ -61,17 +70,17 @@ impl CoreSight {
 
     /// Whether to heed timestamps, as is the default.
     pub fn with_time(self, time: bool) -> CoreSight {
-        CoreSight { wishes: Wishes { time, ..self.wishes }, ..self }
+        CoreSight { reporting: Reporting { time, ..self.reporting }, ..self }
     }
 
     /// Whether to report [`Note::Cycles`](unspool_flow::Note::Cycles), as is not the default.
     pub fn with_cycles(self, cycles: bool) -> CoreSight {
-        CoreSight { wishes: Wishes { cycles, ..self.wishes }, ..self }
+        CoreSight { reporting: Reporting { cycles, ..self.reporting }, ..self }
     }
 
     /// Where to take a pause in the trace for a break in the flow. The default is [`Breaks::Never`].
     pub fn with_breaks(self, breaks: Breaks) -> CoreSight {
-        CoreSight { wishes: Wishes { breaks, ..self.wishes }, ..self }
+        CoreSight { reporting: Reporting { breaks, ..self.reporting }, ..self }
     }
 
     fn config_at(&self, position: u64) -> Config {
@@ -117,13 +126,13 @@ fn drive(
         if at == input.reader.bytes.len() {
             return Some(Halt::End);
         }
-        follower.walker.cursor.cue.position = input.position();
+        follower.walker.cursor.context.position = input.position();
         match protocol.advance(input, follower) {
-            Ok(()) if follower.trail.has_passed(seam) => return Some(Halt::Seam),
+            Ok(()) if follower.state.has_passed(seam) => return Some(Halt::Seam),
             Ok(()) if follower.walker.sink.is_full() => return Some(Halt::Full),
             Ok(()) => {}
-            Err(Fault::Cut) => input.reader.at = input.reader.bytes.len(),
-            Err(Fault::Bad) => {
+            Err(ParseError::Cut) => input.reader.at = input.reader.bytes.len(),
+            Err(ParseError::Bad) => {
                 follower.lose(Cause::BadPacket);
                 input.reader.at = at + 1;
                 return None;
@@ -159,7 +168,10 @@ impl Decoder for CoreSight {
         code: &mut impl Code,
         sink: &mut impl Sink,
     ) -> Halt {
-        if self.trail.has_passed(seam) {
+        if self.has_ended && chunk.start < self.position {
+            *self = CoreSight::at_start(self.units.clone(), self.reporting);
+        }
+        if self.state.has_passed(seam) {
             return Halt::Seam;
         }
         let at = self.position.saturating_sub(chunk.start);
@@ -167,12 +179,13 @@ impl Decoder for CoreSight {
             return Halt::End;
         }
         let config = self.config_at(chunk.start);
-        let rules = Rules::new(config, self.wishes);
+        let rules = FollowRules::new(config, self.reporting);
         let walker = Walker::new(&mut self.cursor, graphs, targets, code, sink);
-        let mut follower = Follower { trail: &mut self.trail, walker, rules };
-        let foresight = rules.time.then_some(&mut self.foresight);
-        let mut input = Input { reader: Reader { bytes: chunk.bytes, at: at as usize }, start: chunk.start, foresight };
-        follower.walker.cursor.cue.position = input.position();
+        let mut follower = Follower { state: &mut self.state, walker, rules };
+        let next_timestamp = rules.time.then_some(&mut self.next_timestamp);
+        let mut input =
+            Input { reader: Reader { bytes: chunk.bytes, at: at as usize }, start: chunk.start, next_timestamp };
+        follower.walker.cursor.context.position = input.position();
         if at == 0 && chunk.join != Join::Continues {
             let loss = match chunk.join {
                 Join::AfterLoss => Some(Cause::Unrecorded),
@@ -197,20 +210,20 @@ impl Decoder for CoreSight {
                 self.phase = Phase::Searching;
                 continue;
             };
-            self.position = input.position();
+            (self.position, self.has_ended) = (input.position(), halt == Halt::End && seam == u64::MAX);
             return halt;
         }
     }
 
     fn finish(&mut self, graphs: &Graphs, targets: &mut Targets, code: &mut impl Code, sink: &mut impl Sink) {
-        let rules = Rules::new(self.config_at(self.position.saturating_sub(1)), self.wishes);
+        let rules = FollowRules::new(self.config_at(self.position.saturating_sub(1)), self.reporting);
         let walker = Walker::new(&mut self.cursor, graphs, targets, code, sink);
-        Follower { trail: &mut self.trail, walker, rules }.finish();
+        Follower { state: &mut self.state, walker, rules }.finish();
     }
 
     fn agrees(&self, other: &Self, graphs: &Graphs) -> bool {
         (self.position, &self.phase) == (other.position, &other.phase)
-            && self.trail.agrees(&other.trail, graphs)
+            && self.state.agrees(&other.state, graphs)
             && self.cursor.agrees(&other.cursor, graphs)
     }
 }

@@ -8,7 +8,7 @@ use crate::etm3::Etm3Parser;
 use crate::etm4::{self, Etm4Parser};
 use crate::protocol::Parser;
 use crate::ptm::PtmParser;
-use crate::reader::{Fault, Reader, find_sync};
+use crate::reader::{ParseError, Reader, find_sync};
 
 /// A packet that places the flow around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,14 +42,16 @@ pub fn landmarks<'a>(config: Config, trace: &'a [u8]) -> Box<dyn Iterator<Item =
 /// A packet has up to two.
 type Landmarks = [Option<Landmark>; 2];
 
-fn of_etm4(packet: etm4::Packet, field: ThreadField) -> Landmarks {
+fn of_etm4(packet: etm4::Etm4Packet, field: ThreadField) -> Landmarks {
     let landmark = match packet {
-        etm4::Packet::Sync => Some(Landmark::Sync),
-        etm4::Packet::TraceOn => Some(Landmark::TraceOn),
-        etm4::Packet::Atoms(_) | etm4::Packet::SourceAddress(_) | etm4::Packet::Q { .. } => Some(Landmark::Flow),
-        etm4::Packet::Exception { .. } => Some(Landmark::Exception),
-        etm4::Packet::Timestamp { time, .. } => Some(Landmark::Time(time)),
-        etm4::Packet::Context(Some(context)) | etm4::Packet::Address(_, Some(context)) => {
+        etm4::Etm4Packet::Sync => Some(Landmark::Sync),
+        etm4::Etm4Packet::TraceOn => Some(Landmark::TraceOn),
+        etm4::Etm4Packet::Atoms(_) | etm4::Etm4Packet::SourceAddress(_) | etm4::Etm4Packet::Q { .. } => {
+            Some(Landmark::Flow)
+        }
+        etm4::Etm4Packet::Exception { .. } => Some(Landmark::Exception),
+        etm4::Etm4Packet::Timestamp { time, .. } => Some(Landmark::Time(time)),
+        etm4::Etm4Packet::Context(Some(context)) | etm4::Etm4Packet::Address(_, Some(context)) => {
             if field == ThreadField::Vmid { context.vmid } else { context.id }.map(Landmark::Thread)
         }
         _ => None,
@@ -57,18 +59,18 @@ fn of_etm4(packet: etm4::Packet, field: ThreadField) -> Landmarks {
     [landmark, None]
 }
 
-fn of_armv7(packet: armv7::Packet) -> Landmarks {
+fn of_armv7(packet: armv7::Armv7Packet) -> Landmarks {
     match packet.kind {
-        armv7::Kind::Sync => [Some(Landmark::Sync), None],
-        armv7::Kind::InstructionSync { reason, context_id, .. } => {
+        armv7::PacketKind::Sync => [Some(Landmark::Sync), None],
+        armv7::PacketKind::InstructionSync { reason, context_id, .. } => {
             [(reason != armv7::SyncReason::Periodic).then_some(Landmark::TraceOn), context_id.map(Landmark::Thread)]
         }
-        armv7::Kind::Branch { exception: Some(_), .. } => [Some(Landmark::Exception), None],
-        armv7::Kind::Atoms(_) | armv7::Kind::Branch { .. } | armv7::Kind::WaypointUpdate(_) => {
+        armv7::PacketKind::Branch { exception: Some(_), .. } => [Some(Landmark::Exception), None],
+        armv7::PacketKind::Atoms(_) | armv7::PacketKind::Branch { .. } | armv7::PacketKind::WaypointUpdate(_) => {
             [Some(Landmark::Flow), None]
         }
-        armv7::Kind::ContextId(id) => [Some(Landmark::Thread(id)), None],
-        armv7::Kind::Timestamp(time) => [Some(Landmark::Time(time)), None],
+        armv7::PacketKind::ContextId(id) => [Some(Landmark::Thread(id)), None],
+        armv7::PacketKind::Timestamp(time) => [Some(Landmark::Time(time)), None],
         _ => [None; 2],
     }
 }
@@ -91,8 +93,8 @@ fn scan<P: Parser>(
                 is_flowing = found[0] == Some(Landmark::Flow);
                 return Some(found.map(|landmark| Some((at, landmark?))));
             }
-            Err(Fault::Cut) => reader.at = bytes.len(),
-            Err(Fault::Bad) => reader.at = next_sync(at + 1),
+            Err(ParseError::Cut) => reader.at = bytes.len(),
+            Err(ParseError::Bad) => reader.at = next_sync(at + 1),
         }
     };
     std::iter::from_fn(next).flatten().flatten()

@@ -9,7 +9,7 @@ use crate::etm3::Etm3Parser;
 use crate::etm4::Etm4Parser;
 use crate::protocol::Parser;
 use crate::ptm::PtmParser;
-use crate::reader::{Fault, Reader, find_sync};
+use crate::reader::{ParseError, Reader, find_sync};
 
 /// A packet, or some bytes that are none.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,11 +45,11 @@ fn list(mut parser: impl Parser, bytes: &[u8], zeros: usize) -> impl Iterator<It
         }
         let text = match parser.parse(&mut reader) {
             Ok(packet) => packet.to_string(),
-            Err(Fault::Cut) => {
+            Err(ParseError::Cut) => {
                 reader.at = bytes.len();
                 "CUT".into()
             }
-            Err(Fault::Bad) => {
+            Err(ParseError::Bad) => {
                 (reader.at, synced) = (start + 1, false);
                 "BAD".into()
             }

@@ -5,13 +5,13 @@ use std::fmt::Display;
 use unspool_flow::{Code, Sink, Ticks};
 
 use crate::follow::Follower;
-use crate::reader::{Fault, Reader};
+use crate::reader::{ParseError, Reader};
 
 /// Turns bytes into packets. It keeps what packets are compressed against.
 pub(crate) trait Parser: Clone {
     type Packet: Display;
 
-    fn parse(&mut self, reader: &mut Reader<'_>) -> Result<Self::Packet, Fault>;
+    fn parse(&mut self, reader: &mut Reader<'_>) -> Result<Self::Packet, ParseError>;
 
     /// The time, if `packet` is a timestamp.
     fn time(packet: &Self::Packet) -> Option<Ticks>;
@@ -24,7 +24,7 @@ pub(crate) trait Protocol {
         &mut self,
         input: &mut Input<'_>,
         follower: &mut Follower<'_, impl Code, impl Sink>,
-    ) -> Result<(), Fault>;
+    ) -> Result<(), ParseError>;
 }
 
 /// A chunk of a stream, as it is being read.
@@ -33,12 +33,12 @@ pub(crate) struct Input<'a> {
     /// The position of the chunk's first byte.
     pub start: u64,
     /// `None` if timestamps are not wanted, or there are none.
-    pub foresight: Option<&'a mut Foresight>,
+    pub next_timestamp: Option<&'a mut NextTimestamp>,
 }
 
 /// The result of the last search for a timestamp, which spares scanning the same bytes again.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Foresight {
+pub(crate) struct NextTimestamp {
     /// The search ended here.
     until: u64,
     time: Option<Ticks>,
@@ -53,12 +53,12 @@ impl Input<'_> {
     /// The next timestamp in the chunk. After a pause in the trace, the last one says little about the time.
     pub fn upcoming_time<P: Parser>(&mut self, parser: &P) -> Option<Ticks> {
         let position = self.position();
-        let foresight = self.foresight.as_deref_mut()?;
-        if position >= foresight.until {
+        let next_timestamp = self.next_timestamp.as_deref_mut()?;
+        if position >= next_timestamp.until {
             let (mut parser, mut reader) = (parser.clone(), self.reader);
             let time = std::iter::from_fn(|| parser.parse(&mut reader).ok()).find_map(|packet| P::time(&packet));
-            *foresight = Foresight { until: self.start + reader.at as u64, time };
+            *next_timestamp = NextTimestamp { until: self.start + reader.at as u64, time };
         }
-        foresight.time
+        next_timestamp.time
     }
 }

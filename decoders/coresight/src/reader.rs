@@ -2,7 +2,7 @@
 
 /// Why there is no packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
+pub(crate) enum ParseError {
     /// The trace ends inside it.
     Cut,
     /// The bytes are none.
@@ -23,25 +23,25 @@ impl Reader<'_> {
     }
 
     #[inline]
-    pub fn byte(&mut self) -> Result<u8, Fault> {
+    pub fn byte(&mut self) -> Result<u8, ParseError> {
         Ok(self.array::<1>()?[0])
     }
 
     #[inline]
-    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
-        let array = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk).ok_or(Fault::Cut)?;
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], ParseError> {
+        let array = self.bytes.get(self.at..).and_then(<[u8]>::first_chunk).ok_or(ParseError::Cut)?;
         self.at += N;
         Ok(*array)
     }
 
     /// A little-endian number of up to four bytes.
-    pub fn number(&mut self, bytes: u8) -> Result<u32, Fault> {
+    pub fn number(&mut self, bytes: u8) -> Result<u32, ParseError> {
         (0..bytes).try_fold(0, |number, index| Ok(number | u32::from(self.byte()?) << (8 * index)))
     }
 
     /// Seven bits a byte while the top bit is set, except that the last of `bits` fill their byte.
     /// Returns the value and a mask of the bits that were given.
-    pub fn continued(&mut self, bits: u32) -> Result<(u64, u64), Fault> {
+    pub fn continued(&mut self, bits: u32) -> Result<(u64, u64), ParseError> {
         let (mut value, mut given) = (0, 0);
         loop {
             let byte = self.byte()?;
@@ -55,15 +55,15 @@ impl Reader<'_> {
     }
 
     /// A [continued](Self::continued) number of up to 32 bits.
-    pub fn count(&mut self) -> Result<u32, Fault> {
+    pub fn count(&mut self) -> Result<u32, ParseError> {
         Ok(self.continued(32)?.0 as u32)
     }
 
     /// The rest of an A-sync, of which `zeros` zeros are still due. More do no harm: sinks pad with them.
-    pub fn finish_sync(&mut self, zeros: usize) -> Result<(), Fault> {
+    pub fn finish_sync(&mut self, zeros: usize) -> Result<(), ParseError> {
         let found = self.bytes[self.at..].iter().take_while(|&&byte| byte == 0).count();
         self.at += found;
-        if self.byte()? == 0x80 && found >= zeros { Ok(()) } else { Err(Fault::Bad) }
+        if self.byte()? == 0x80 && found >= zeros { Ok(()) } else { Err(ParseError::Bad) }
     }
 }
 

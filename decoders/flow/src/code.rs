@@ -31,7 +31,7 @@ impl Region {
     }
 
     /// Sets sorted, disjoint ranges that no block runs into and no link leads into, so that the [`Code`] is asked on
-    /// each entry. That is how code that changes is kept apart from code that does not.
+    /// each entry. Code that is patched while it runs has to be fenced.
     pub fn fenced(self, fences: Arc<[Range<Offset>]>) -> Region {
         Region { fences, ..self }
     }
@@ -56,7 +56,7 @@ impl Region {
 pub struct Scope {
     /// Passed on to the sink.
     pub task: u64,
-    /// Equal generations have the same code at every address.
+    /// Equal generations have the same code at every address, in all that is decoded with one [`Graphs`].
     pub generation: u64,
     /// The time from which the code has to be asked again.
     pub until: Ticks,
@@ -114,7 +114,7 @@ pub struct TraceContext {
 /// Answers must depend on the arguments alone, so that a decode gives the same flow wherever it starts.
 pub trait Code {
     /// The scope that follows `current` at `time`.
-    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &TraceContext) -> Scope;
+    fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, context: &TraceContext) -> Scope;
 
     /// The graph that holds `address`, or why there is none.
     fn place(&mut self, scope: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause>;
@@ -133,6 +133,8 @@ pub trait Code {
 
 /// The code of one address space that never changes.
 pub struct FixedCode<'a> {
+    /// Each has its own, so that a cache which has served one gives none of its blocks to another.
+    generation: u64,
     graphs: &'a Graphs,
     images: Vec<(Address, Arc<Vec<u8>>)>,
     places: Vec<(usize, Isa, PlaceId)>,
@@ -142,13 +144,13 @@ impl<'a> FixedCode<'a> {
     /// Each image is some bytes and the address of the first. Its index is its [`Region::owner`].
     pub fn new(graphs: &'a Graphs, images: impl IntoIterator<Item = (Address, Vec<u8>)>) -> FixedCode<'a> {
         let images = images.into_iter().map(|(start, bytes)| (start, Arc::new(bytes))).collect();
-        FixedCode { graphs, images, places: Vec::new() }
+        FixedCode { generation: crate::unique_number(), graphs, images, places: Vec::new() }
     }
 }
 
 impl Code for FixedCode<'_> {
     fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, _: &TraceContext) -> Scope {
-        Scope::new(0, 0, Ticks(u64::MAX))
+        Scope::new(0, self.generation, Ticks(u64::MAX))
     }
 
     fn place(&mut self, _: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {

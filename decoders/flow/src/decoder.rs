@@ -28,12 +28,19 @@ pub struct Chunk<'a> {
     pub join: Join,
     /// A time shortly after its end, which supplies the bits that the trace leaves out; zero if unknown.
     pub reference: Ticks,
+    /// Whether [`Decoder::run`] may return [`Halt::Pause`].
+    pub may_pause: bool,
 }
 
 impl<'a> Chunk<'a> {
     /// See the fields.
     pub fn new(bytes: &'a [u8], start: u64, join: Join, reference: Ticks) -> Chunk<'a> {
-        Chunk { bytes, start, join, reference }
+        Chunk { bytes, start, join, reference, may_pause: false }
+    }
+
+    /// Lets [`Decoder::run`] return [`Halt::Pause`].
+    pub fn with_pauses(self) -> Chunk<'a> {
+        Chunk { may_pause: true, ..self }
     }
 }
 
@@ -48,6 +55,7 @@ pub enum Halt {
     /// The sink is full.
     Full,
     /// Many bytes have been read, whose pages the caller may want to give back before it runs the decoder again.
+    /// Only for a chunk [`with_pauses`](Chunk::with_pauses).
     Pause,
 }
 
@@ -74,6 +82,9 @@ pub trait Decoder: Clone + Send + Sync {
     /// after `seam`. If the last one that it passed does, it returns at once. A chunk's [`Join`] applies when the
     /// decoder is not yet past the chunk's start. Halting sends the sink nothing, so that the output is the same
     /// wherever the halts fall.
+    ///
+    /// A `seam` of `u64::MAX` asks for all of the chunk. Once such a run has reached the end, a chunk that starts before
+    /// that end begins a new stream: the decoder forgets the old one, and reads the chunk from its first byte.
     fn run(
         &mut self,
         chunk: Chunk<'_>,

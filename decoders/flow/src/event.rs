@@ -1,6 +1,6 @@
 //! What a decoder reports, and the sink that it reports to.
 
-use crate::{Address, Reads, Scope, Step, Steps, Ticks};
+use crate::{Address, BlockRef, Reads, Scope, Step, Steps, Ticks};
 
 /// Takes the flow from a decoder.
 ///
@@ -8,16 +8,22 @@ use crate::{Address, Reads, Scope, Step, Steps, Ticks};
 /// that is not [`Now::before_exit`] comes first, to that event's [`Now::address`].
 pub trait Sink {
     /// What [`steps`](Self::steps) looks at.
+    #[doc(hidden)]
     const READS: Reads = Reads::Steps;
 
     /// A block ran.
     fn step(&mut self, step: Step);
 
-    /// Several blocks ran.
+    /// Several blocks ran, which the TNT cache holds as one entry.
+    #[doc(hidden)]
     #[inline(always)]
     fn steps(&mut self, steps: Steps<'_>) {
         steps.padded().into_iter().take(steps.count()).for_each(|step| self.step(step));
     }
+
+    /// For a sink that [`Reads::Hits`]: a step has led to `next` this many more times.
+    #[doc(hidden)]
+    fn hits(&mut self, _step: Step, _next: BlockRef, _count: u64) {}
 
     /// Something happened that steps cannot express.
     fn event(&mut self, now: &Now, event: Event);
@@ -37,9 +43,9 @@ pub struct Now {
     /// The event falls inside the next step, just before its last instruction.
     /// Timing packets date the branch that follows them, not the instructions that lead up to it.
     pub before_exit: bool,
-    /// Instructions since the decoder was made.
+    /// Instructions since the decoder began its stream.
     pub instructions: u64,
-    /// Taken steps and [`Event::Branch`]es since the decoder was made.
+    /// Taken steps and [`Event::Branch`]es since the decoder began its stream.
     pub branches: u64,
     /// The time from here on; zero if there is none yet.
     pub time: Ticks,

@@ -9,17 +9,18 @@ use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use zerocopy::FromZeros;
 
-use crate::site::BLOCK_BITS;
-use crate::{Address, BlockRef, Cause, Instruction, Isa, Kind, Link, Offset, Region, Shape};
+use crate::block_ref::{BLOCK_BITS, Link};
+use crate::growing::GrowingArray;
+use crate::{Address, BlockRef, Cause, Instruction, Isa, Kind, Offset, Region, Shape};
 
 const CAPACITY: usize = 1 << BLOCK_BITS;
 /// Instructions start within this many bytes of their block's start, so that one mask holds the starts.
 pub(crate) const SPAN: u64 = u128::BITS as u64;
 const SHARDS: usize = 256;
-/// An edge that needs no trace is linked only if the trace has a say again within this many blocks.
-/// So a walk along links ends when the trace does, even in code that loops for ever.
+/// A direct jump is linked only if a conditional or indirect branch follows within this many blocks. A walk along links
+/// therefore cannot spin without consuming trace.
 pub(crate) const FREE_RUN: usize = 64;
-/// As a limit on instructions: none.
+/// The limit on the instructions of a block that is not cut short.
 const WHOLE: u8 = u8::MAX;
 
 /// A graph: the blocks of one [`Region`].
@@ -33,6 +34,11 @@ pub struct PlaceId(pub(crate) u32);
 /// Places are numbered in this many bits. Code at any more is a gap, as that in any more blocks is.
 const PLACES: usize = 1 << 24;
 
+/// Few programs run more blocks than this, or have more places, so most never leave the first chunk of each table.
+const BLOCK_CHUNK: usize = 1 << 18;
+const PLACE_CHUNK: usize = 1 << 14;
+
+/// What a [`PlaceId`] stands for.
 #[derive(FromZeros)]
 struct Place {
     graph: AtomicU32,
@@ -44,8 +50,8 @@ struct Place {
 #[derive(FromZeros)]
 #[repr(C, align(16))]
 pub struct Node {
-    /// For a next bit of 0, for a next bit of 1, and to the bytes after the block.
-    /// Where no bit is taken the first two are equal, so that a walk need not ask.
+    /// The successor for a next bit of 0, that for a next bit of 1, and the code after the block.
+    /// In a block that takes no bit the first two are equal, so that a walk can index by the bit without a test.
     links: [AtomicU32; 3],
     shape: AtomicU32,
 }
@@ -154,30 +160,33 @@ type Key = (Offset, GraphId, u8);
 
 /// All the block graphs of one decode. Threads share it.
 pub struct Graphs {
-    nodes: Box<[Node; CAPACITY]>,
-    details: Box<[Detail; CAPACITY]>,
+    /// No two have the same, so a cache can tell which one it was filled from.
+    pub(crate) identity: u64,
+    nodes: GrowingArray<Node, BLOCK_CHUNK>,
+    details: GrowingArray<Detail, BLOCK_CHUNK>,
     count: AtomicU32,
     index: Box<[Mutex<FxHashMap<Key, Link>>]>,
     regions: boxcar::Vec<Region>,
-    places: Box<[Place; PLACES]>,
+    places: GrowingArray<Place, PLACE_CHUNK>,
     place_index: Mutex<FxHashMap<(GraphId, Address), PlaceId>>,
 }
 
 impl Graphs {
     /// [`edges`](Self::edges) is never more.
+    #[doc(hidden)]
     pub const MOST_EDGES: usize = 2 * CAPACITY;
 
-    /// Reserves address space for as many blocks as there can be, or returns `None` if the system refuses.
-    /// Only the pages that blocks are put in take memory.
+    /// Empty graphs, or `None` if the system refuses their first 12 MiB. They grow with the code that runs.
     pub fn new() -> Option<Graphs> {
         Some(Graphs {
-            nodes: FromZeros::new_box_zeroed().ok()?,
-            details: FromZeros::new_box_zeroed().ok()?,
+            identity: crate::unique_number(),
+            nodes: GrowingArray::new(CAPACITY)?,
+            details: GrowingArray::new(CAPACITY)?,
             // Block 0 is the empty block of fillers.
             count: AtomicU32::new(1),
             index: (0..SHARDS).map(|_| Mutex::default()).collect(),
             regions: boxcar::Vec::new(),
-            places: FromZeros::new_box_zeroed().ok()?,
+            places: GrowingArray::new(PLACES)?,
             place_index: Mutex::default(),
         })
     }
@@ -195,26 +204,26 @@ impl Graphs {
         if let Some(known) = index.get(&(graph, origin)) {
             return Ok(*known);
         }
-        let place = self.places.get(next).ok_or(Cause::TooMuchCode)?;
+        let place = self.places.reach(next).ok_or(Cause::TooMuchCode)?;
         place.graph.store(graph.0, Ordering::Relaxed);
         place.origin.store(origin.0, Ordering::Relaxed);
         Ok(*index.entry((graph, origin)).or_insert(PlaceId(next as u32)))
     }
 
-    /// The address that offset 0 has where a site's block is loaded. It means nothing for a filler.
+    /// The address that offset 0 has where a block is loaded. It means nothing for a filler.
     #[inline]
-    pub fn origin(&self, site: BlockRef) -> Address {
-        self.origin_of(site.place())
+    pub fn origin(&self, block: BlockRef) -> Address {
+        self.origin_of(block.place())
     }
 
     #[inline]
     fn origin_of(&self, place: PlaceId) -> Address {
-        Address(self.places[place.0 as usize % PLACES].origin.load(Ordering::Relaxed))
+        Address(self.places[place.0 as usize].origin.load(Ordering::Relaxed))
     }
 
     #[inline]
     fn graph(&self, place: PlaceId) -> GraphId {
-        GraphId(self.places[place.0 as usize % PLACES].graph.load(Ordering::Relaxed))
+        GraphId(self.places[place.0 as usize].graph.load(Ordering::Relaxed))
     }
 
     /// One more than the greatest [`Step::edge`](crate::Step::edge) so far.
@@ -222,69 +231,78 @@ impl Graphs {
         2 * CAPACITY.min(self.count.load(Ordering::Acquire) as usize)
     }
 
-    /// The hot part of a site's block.
+    /// A block's size and how it ends.
     #[inline]
-    pub fn node(&self, site: BlockRef) -> &Node {
-        &self.nodes[site.block()]
+    pub fn shape(&self, block: BlockRef) -> Shape {
+        self.node(block).shape()
     }
 
-    /// The region that a site's block was decoded from. It means nothing for a filler.
+    /// The hot part of a block.
+    #[doc(hidden)]
     #[inline]
-    pub fn region(&self, site: BlockRef) -> &Region {
-        &self.regions[self.graph(site.place()).0 as usize]
+    pub fn node(&self, block: BlockRef) -> &Node {
+        &self.nodes[block.number()]
     }
 
-    /// Where a site's block starts. It means nothing for a filler.
+    /// The region that a block was decoded from. It means nothing for a filler.
     #[inline]
-    pub fn start(&self, site: BlockRef) -> Address {
-        self.origin(site) + self.details[site.block()].start.load(Ordering::Relaxed)
+    pub fn region(&self, block: BlockRef) -> &Region {
+        &self.regions[self.graph(block.place()).0 as usize]
     }
 
-    /// Where the last instruction of a site's block starts. It means nothing for a filler.
+    /// Where a block starts. It means nothing for a filler.
     #[inline]
-    pub fn exit(&self, site: BlockRef) -> Address {
-        self.start(site) + self.details[site.block()].last.load(Ordering::Relaxed).into()
+    pub fn start(&self, block: BlockRef) -> Address {
+        self.origin(block) + self.details[block.number()].start.load(Ordering::Relaxed)
     }
 
-    /// All about a site's block. It means nothing for a filler.
+    /// Where the last instruction of a block starts. It means nothing for a filler.
+    #[inline]
+    pub fn exit(&self, block: BlockRef) -> Address {
+        self.start(block) + self.details[block.number()].last.load(Ordering::Relaxed).into()
+    }
+
+    /// All about a block. It means nothing for a filler.
     #[inline(always)]
-    pub fn block(&self, site: BlockRef) -> Block {
-        let detail = &self.details[site.block()];
+    pub fn block(&self, block: BlockRef) -> Block {
+        let detail = &self.details[block.number()];
         let offset = Offset(detail.start.load(Ordering::Relaxed));
         let [low, high] = detail.starts.each_ref().map(|half| u128::from(half.load(Ordering::Relaxed)));
         Block {
-            address: self.origin(site) + offset.0,
+            address: self.origin(block) + offset.0,
             offset,
-            shape: self.node(site).shape(),
+            shape: self.shape(block),
             starts: high << 64 | low,
             target: detail.target.load(Ordering::Relaxed) as i32,
             last: detail.last.load(Ordering::Relaxed) as u8,
         }
     }
 
-    /// Where an edge of a site's block leads: to the target of its direct branch, or past its end.
-    pub fn destination(&self, site: BlockRef, taken: bool) -> Address {
-        let block = self.block(site);
-        Address((block.address + block.reach(taken)).0 & self.region(site).isa.address_mask())
+    /// Where an edge of a block leads: to the target of its direct branch, or past its end.
+    pub fn destination(&self, block: BlockRef, taken: bool) -> Address {
+        let decoded = self.block(block);
+        Address((decoded.address + decoded.reach(taken)).0 & self.region(block).isa.address_mask())
     }
 
-    /// The address of any site but [`BlockRef::ELSEWHERE`].
-    pub fn address(&self, site: BlockRef) -> Address {
-        match site.unlinked_edge() {
-            Some(taken) => self.destination(site, taken),
-            None => self.block(site).address,
+    /// The address that any reference but [`BlockRef::ELSEWHERE`] names.
+    #[doc(hidden)]
+    pub fn address(&self, block: BlockRef) -> Address {
+        match block.unlinked_edge() {
+            Some(taken) => self.destination(block, taken),
+            None => self.block(block).address,
         }
     }
 
     /// The block that starts at `address`.
-    pub(crate) fn site(&self, place: PlaceId, address: Address) -> Result<BlockRef, Cause> {
+    pub(crate) fn block_at(&self, place: PlaceId, address: Address) -> Result<BlockRef, Cause> {
         let offset = Offset(address - self.origin_of(place));
         self.find(place, offset, WHOLE)
     }
 
     /// The first `count` instructions of a block, as a block of their own.
-    pub fn part(&self, site: BlockRef, count: u8) -> Result<BlockRef, Cause> {
-        self.find(site.place(), self.block(site).offset, count)
+    #[doc(hidden)]
+    pub fn part(&self, block: BlockRef, count: u8) -> Result<BlockRef, Cause> {
+        self.find(block.place(), self.block(block).offset, count)
     }
 
     /// What is left of a block after its first `count` instructions, as a block of its own. It must have more.
@@ -295,39 +313,39 @@ impl Graphs {
     }
 
     /// The block at the end of an edge, unless no link may lead there.
-    fn successor(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
-        let block = self.block(site);
-        let offset = block.offset + block.reach(taken);
-        let region = self.region(site);
-        let kind = block.shape.kind();
+    fn successor(&self, block: BlockRef, taken: bool) -> Option<BlockRef> {
+        let decoded = self.block(block);
+        let offset = decoded.offset + decoded.reach(taken);
+        let region = self.region(block);
+        let kind = decoded.shape.kind();
         let needs_decoder = taken && (kind.switches_isa() || kind == Kind::PayloadMark);
         (region.offsets.contains(&offset) && region.next_fence(offset) > offset && !needs_decoder)
-            .then(|| self.find(site.place(), offset, WHOLE).ok())?
+            .then(|| self.find(block.place(), offset, WHOLE).ok())?
     }
 
     /// Gives an edge its link if it may have one, and returns where that leads.
     /// Whether it may depends on the code alone, and so not on which thread asks first.
     #[inline]
-    pub(crate) fn link(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
-        Some(site.follow(self.node(site).edge(taken)))
+    pub(crate) fn link(&self, block: BlockRef, taken: bool) -> Option<BlockRef> {
+        Some(block.follow(self.node(block).edge(taken)))
             .filter(|known| known.is_block())
-            .or_else(|| self.add_link(site, taken))
+            .or_else(|| self.add_link(block, taken))
     }
 
-    fn add_link(&self, site: BlockRef, taken: bool) -> Option<BlockRef> {
-        let target = self.successor(site, taken)?;
-        if self.node(site).shape().runs_free() && !self.comes_to_a_decision(target) {
+    fn add_link(&self, block: BlockRef, taken: bool) -> Option<BlockRef> {
+        let target = self.successor(block, taken)?;
+        if self.node(block).shape().runs_free() && !self.comes_to_a_decision(target) {
             return None;
         }
-        self.node(site).set_edge(taken, target.link());
+        self.node(block).set_edge(taken, target.link());
         Some(target)
     }
 
-    fn comes_to_a_decision(&self, mut site: BlockRef) -> bool {
+    fn comes_to_a_decision(&self, mut block: BlockRef) -> bool {
         for _ in 0..FREE_RUN {
-            let shape = self.node(site).shape();
-            match shape.runs_free().then(|| self.successor(site, shape.always_taken())).flatten() {
-                Some(next) => site = next,
+            let shape = self.node(block).shape();
+            match shape.runs_free().then(|| self.successor(block, shape.always_taken())).flatten() {
+                Some(next) => block = next,
                 None => return true,
             }
         }
@@ -363,18 +381,19 @@ impl Graphs {
 
     fn store(&self, isa: Isa, start: Offset, starts: u128, size: u8, last: Instruction) -> Result<Link, Cause> {
         let next = |count: u32| ((count as usize) < CAPACITY).then_some(count + 1);
-        let block = self.count.fetch_update(Ordering::AcqRel, Ordering::Acquire, next).or(Err(Cause::TooMuchCode))?;
-        let (node, detail) = (&self.nodes[block as usize], &self.details[block as usize]);
+        let number = self.count.fetch_update(Ordering::AcqRel, Ordering::Acquire, next).or(Err(Cause::TooMuchCode))?;
+        let node = self.nodes.reach(number as usize).ok_or(Cause::TooMuchCode)?;
+        let detail = self.details.reach(number as usize).ok_or(Cause::TooMuchCode)?;
         detail.start.store(start.0, Ordering::Relaxed);
         detail.starts[0].store(starts as u64, Ordering::Relaxed);
         detail.starts[1].store((starts >> 64) as u64, Ordering::Relaxed);
         detail.last.store((size - last.length).into(), Ordering::Relaxed);
         detail.target.store(last.target.unwrap_or(0) as u32, Ordering::Relaxed);
         node.shape.store(Shape::new(isa, starts.count_ones() as u8, size, last).0, Ordering::Relaxed);
-        node.links[0].store(Link::unlinked(block, false).0, Ordering::Relaxed);
-        node.set_edge(true, Link::unlinked(block, true));
-        node.set_edge(false, Link::unlinked(block, false));
-        Ok(Link::to(block, node.shape()))
+        node.links[0].store(Link::unlinked(number, false).0, Ordering::Relaxed);
+        node.set_edge(true, Link::unlinked(number, true));
+        node.set_edge(false, Link::unlinked(number, false));
+        Ok(Link::to(number, node.shape()))
     }
 }
 
@@ -392,7 +411,7 @@ mod tests {
     }
 
     fn first_block(graphs: &Graphs, graph: GraphId, address: u64) -> BlockRef {
-        graphs.site(graphs.place(graph, Offset(0), Address(address)).unwrap(), Address(address)).unwrap()
+        graphs.block_at(graphs.place(graph, Offset(0), Address(address)).unwrap(), Address(address)).unwrap()
     }
 
     #[test]
@@ -415,9 +434,9 @@ mod tests {
     #[test]
     fn blocks_and_links_stop_at_a_fence() {
         let (graphs, graph) = graph_of(&[0x90, 0x90, 0x90, 0xc3], &[Offset(2)..Offset(3)]);
-        let site = first_block(&graphs, graph, 0x1000);
-        assert_eq!(graphs.block(site).end(), Address(0x1002));
-        assert_eq!(graphs.link(site, false), None);
+        let block = first_block(&graphs, graph, 0x1000);
+        assert_eq!(graphs.block(block).end(), Address(0x1002));
+        assert_eq!(graphs.link(block, false), None);
     }
 
     #[test]
@@ -429,8 +448,8 @@ mod tests {
     #[test]
     fn long_straight_code_is_cut_into_blocks() {
         let (graphs, graph) = graph_of(&[[0x90; 300].as_slice(), &[0xc3]].concat(), &[]);
-        let site = first_block(&graphs, graph, 0x1000);
-        assert_eq!(graphs.block(site).shape.instructions(), 128);
-        assert_eq!(graphs.link(site, false).map(|next| graphs.address(next)), Some(Address(0x1080)));
+        let block = first_block(&graphs, graph, 0x1000);
+        assert_eq!(graphs.block(block).shape.instructions(), 128);
+        assert_eq!(graphs.link(block, false).map(|next| graphs.address(next)), Some(Address(0x1080)));
     }
 }

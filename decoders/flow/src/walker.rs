@@ -1,8 +1,9 @@
 //! Moves through the block graph as a decoder directs, and tells the sink.
 
+use crate::tnt_cache::TntCacheEntry;
 use crate::{
     Address, BlockRef, Branch, Cause, Code, Event, Flags, Gap, Graphs, Isa, Now, Reason, Scope, Shape, Sink, Targets,
-    Ticks, TntCacheEntry, TraceContext, Window,
+    Ticks, TraceContext,
 };
 
 /// Where the flow stands: the part of a decoder's state that does not depend on its protocol.
@@ -10,7 +11,8 @@ use crate::{
 #[non_exhaustive]
 pub struct Cursor {
     /// What runs next. A decoder's own inner loop may move it along links, if it keeps the counts.
-    pub site: BlockRef,
+    #[doc(hidden)]
+    pub block: BlockRef,
     /// See [`Now::instructions`].
     pub instructions: u64,
     /// See [`Now::branches`].
@@ -18,7 +20,7 @@ pub struct Cursor {
     /// How addresses that are looked up from now on read.
     pub isa: Isa,
     /// What the [`Code`] is told.
-    pub cue: TraceContext,
+    pub context: TraceContext,
     /// See [`Now::time`].
     pub time: Ticks,
     /// See [`Now::mode`].
@@ -32,13 +34,14 @@ pub struct Cursor {
 
 impl Cursor {
     /// A cursor that is nowhere yet.
+    #[doc(hidden)]
     pub fn new(isa: Isa) -> Cursor {
         Cursor {
-            site: BlockRef::ELSEWHERE,
+            block: BlockRef::ELSEWHERE,
             instructions: 0,
             branches: 0,
             isa,
-            cue: TraceContext::default(),
+            context: TraceContext::default(),
             time: Ticks(0),
             mode: Flags::empty(),
             scope: Scope::UNKNOWN,
@@ -50,7 +53,7 @@ impl Cursor {
     /// The address of the next instruction, or [`Address::NONE`].
     #[inline]
     pub fn address(&self, graphs: &Graphs) -> Address {
-        if self.site == BlockRef::ELSEWHERE { self.address } else { graphs.address(self.site) }
+        if self.block == BlockRef::ELSEWHERE { self.address } else { graphs.address(self.block) }
     }
 
     /// Who is running.
@@ -82,8 +85,8 @@ impl Cursor {
         let state = |cursor: &Cursor| {
             let address = cursor.address(graphs);
             let watching = address == cursor.scope.watch && cursor.asked_at != cursor.instructions;
-            let cue = TraceContext { position: 0, ..cursor.cue };
-            (address, watching, cursor.isa, cue, cursor.time, cursor.mode, cursor.scope)
+            let context = TraceContext { position: 0, ..cursor.context };
+            (address, watching, cursor.isa, context, cursor.time, cursor.mode, cursor.scope)
         };
         state(self) == state(other)
     }
@@ -102,7 +105,7 @@ pub struct Walker<'a, C, S> {
 }
 
 impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
-    /// `code` must place its regions in `graphs`, and `targets` must have served no other.
+    /// `code` must place its regions in `graphs`.
     pub fn new(
         cursor: &'a mut Cursor,
         graphs: &'a Graphs,
@@ -110,7 +113,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         code: &'a mut C,
         sink: &'a mut S,
     ) -> Self {
-        targets.strides.serve(S::READS);
+        targets.serve(graphs);
         Walker { cursor, graphs, sink, targets, code }
     }
 
@@ -124,36 +127,41 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     /// The code there is not needed until it is entered.
     #[inline]
     pub fn go(&mut self, address: Address) {
-        let Cursor { scope, isa, .. } = *self.cursor;
-        let known = self.targets.get(address, scope.generation, isa).filter(|_| address != scope.watch);
-        self.cursor.site = known.unwrap_or(BlockRef::ELSEWHERE);
+        self.cursor.block = self.cached_block(address).unwrap_or(BlockRef::ELSEWHERE);
         self.cursor.address = address;
+    }
+
+    /// The block at `address`, if the flow can go there without asking the [`Code`].
+    #[inline(always)]
+    pub fn cached_block(&self, address: Address) -> Option<BlockRef> {
+        let Cursor { scope, isa, .. } = &*self.cursor;
+        self.targets.get(address, scope.generation, *isa).filter(|_| address != scope.watch)
     }
 
     /// The block that runs next.
     #[inline]
     pub fn enter(&mut self) -> Result<BlockRef, Cause> {
-        if self.cursor.site.is_block() { Ok(self.cursor.site) } else { Ok(self.resolve()?.0) }
+        if self.cursor.block.is_block() { Ok(self.cursor.block) } else { Ok(self.resolve()?.0) }
     }
 
     /// As [`enter`](Self::enter), but fails if `guard` finds that the flow goes round without using any trace.
     #[inline]
     pub fn enter_guarded(&mut self, guard: &mut LoopGuard) -> Result<BlockRef, Cause> {
-        if self.cursor.site.is_block() {
-            return Ok(self.cursor.site);
+        if self.cursor.block.is_block() {
+            return Ok(self.cursor.block);
         }
-        let (site, never_linked) = self.resolve()?;
-        if never_linked && guard.is_stuck_at(self.address()) { Err(Cause::EndlessLoop) } else { Ok(site) }
+        let (block, never_linked) = self.resolve()?;
+        if never_linked && guard.is_stuck_at(self.address()) { Err(Cause::EndlessLoop) } else { Ok(block) }
     }
 
-    /// Also says whether the way here was an edge that can have no link.
+    /// Looks up the block that runs next. Also returns whether the edge that led to it can have no link.
     #[inline(never)]
     fn resolve(&mut self) -> Result<(BlockRef, bool), Cause> {
-        let from = self.cursor.site;
+        let from = self.cursor.block;
         let edge = from.unlinked_edge().filter(|_| !from.is_stale());
-        if let Some(site) = edge.and_then(|taken| self.graphs.link(from, taken)) {
-            self.cursor.site = site;
-            return Ok((site, false));
+        if let Some(block) = edge.and_then(|taken| self.graphs.link(from, taken)) {
+            self.cursor.block = block;
+            return Ok((block, false));
         }
         let address = self.address();
         if address == self.cursor.scope.watch && self.cursor.asked_at != self.cursor.instructions {
@@ -162,19 +170,19 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
             self.rescope(Reason::Watched);
             self.event(Event::Changed);
         }
-        self.cursor.site = self.look_up(address)?;
-        Ok((self.cursor.site, edge.is_some()))
+        self.cursor.block = self.look_up(address)?;
+        Ok((self.cursor.block, edge.is_some()))
     }
 
     /// The block at any address, without going there.
     pub fn look_up(&mut self, address: Address) -> Result<BlockRef, Cause> {
         let Cursor { scope, isa, .. } = *self.cursor;
-        if let Some(site) = self.targets.get(address, scope.generation, isa) {
-            return Ok(site);
+        if let Some(block) = self.targets.get(address, scope.generation, isa) {
+            return Ok(block);
         }
-        let site = self.graphs.site(self.code.place(&scope, address, isa)?, address)?;
-        self.targets.put(address, scope.generation, isa, site);
-        Ok(site)
+        let block = self.graphs.block_at(self.code.place(&scope, address, isa)?, address)?;
+        self.targets.put(address, scope.generation, isa, block);
+        Ok(block)
     }
 
     /// See [`Code::is_filtered_out`].
@@ -182,43 +190,47 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         self.code.is_filtered_out(&self.cursor.scope, address)
     }
 
-    /// Runs the block at `site` and follows its edge. After an indirect branch, [`go`](Self::go) to its target.
+    /// Runs `block` and follows its edge. After an indirect branch, [`go`](Self::go) to its target.
     #[inline]
-    pub fn step(&mut self, site: BlockRef, taken: bool) {
-        let node = self.graphs.node(site);
+    pub fn step(&mut self, block: BlockRef, taken: bool) {
+        let node = self.graphs.node(block);
         self.cursor.instructions += u64::from(node.shape().instructions());
         self.cursor.branches += u64::from(taken);
-        self.cursor.site = site.follow(node.edge(taken));
-        self.sink.step(site.step(taken));
+        self.cursor.block = block.follow(node.edge(taken));
+        self.sink.step(block.step(taken));
     }
 
-    /// Runs the stride from the block at `site` through `window`, unless `accept` refuses it. The cursor's site and
-    /// counts are left to the caller, which can keep them in registers.
+    /// Runs the steps that the TNT cache has for `block` and the first bits of `queue`, and returns the block after them.
+    ///
+    /// `queue` has its oldest bit highest and a 1 after its newest. `then_tip` says that a TIP follows it, whose branch
+    /// may be taken too. `caller` is the top of the return stack; if the steps return to it and it needs a look-up,
+    /// nothing is run. The cursor is left to the caller, which can keep its block and counts in registers.
     #[inline(always)]
-    pub fn stride(
+    pub fn take_cached(
         &mut self,
-        site: BlockRef,
-        window: Window,
-        accept: impl FnOnce(&TntCacheEntry) -> bool,
-    ) -> Option<&TntCacheEntry> {
-        self.targets.strides.take(self.graphs, site, window, accept, self.sink)
+        block: BlockRef,
+        queue: u64,
+        then_tip: bool,
+        caller: BlockRef,
+    ) -> Option<(BlockRef, &TntCacheEntry)> {
+        self.targets.tnt_cache.take(self.graphs, block, queue, then_tip, caller, self.sink)
     }
 
-    /// Runs only the first `count` instructions of the block at `site`, which must have more.
-    pub fn step_part(&mut self, site: BlockRef, count: u8) -> Result<(), Cause> {
+    /// Runs only the first `count` instructions of `block`, which must have more.
+    pub fn step_part(&mut self, block: BlockRef, count: u8) -> Result<(), Cause> {
         if count != 0 {
-            self.step(self.graphs.part(site, count)?, false);
+            self.step(self.graphs.part(block, count)?, false);
         }
         Ok(())
     }
 
-    /// Runs the block at `site`, whose branch the sink is to get as an [`Event::Branch`] with more flags.
-    pub fn step_out(&mut self, site: BlockRef, to: Address, more: Flags) {
-        let block = self.graphs.block(site);
-        let length = (u64::from(block.shape.size()) - block.last()) as u8;
-        self.step(site, false);
-        let flags = block.shape.flags() | self.cursor.mode | more;
-        self.branch(Branch { length, ..Branch::new(block.address + block.last(), to, flags) });
+    /// Runs `block`, whose branch the sink is to get as an [`Event::Branch`] with more flags.
+    pub fn step_out(&mut self, block: BlockRef, to: Address, more: Flags) {
+        let decoded = self.graphs.block(block);
+        let length = (u64::from(decoded.shape.size()) - decoded.last()) as u8;
+        self.step(block, false);
+        let flags = decoded.shape.flags() | self.cursor.mode | more;
+        self.branch(Branch { length, ..Branch::new(decoded.address + decoded.last(), to, flags) });
     }
 
     /// Reports a branch that is no step, and goes to its target.
@@ -231,7 +243,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     /// Reports a gap, and forgets where the flow stands.
     #[cold]
     pub fn gap(&mut self, cause: Cause, address: Address) {
-        self.event(Event::Gap(Gap { cause, address, position: self.cursor.cue.position }));
+        self.event(Event::Gap(Gap { cause, address, position: self.cursor.context.position }));
         self.go(Address::NONE);
     }
 
@@ -248,11 +260,11 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
 
     /// Asks the code for the scope; the next event tells the sink.
     ///
-    /// Returns whether the address space has changed. The cursor's site is then [stale](Site::stale), and the caller
+    /// Returns whether the address space has changed. The cursor's block is then [stale](BlockRef::stale), and the caller
     /// has to make those that it holds stale too.
     pub fn rescope(&mut self, reason: Reason) -> bool {
         let cursor = &mut *self.cursor;
-        let scope = self.code.scope(&cursor.scope, reason, cursor.time, &cursor.cue);
+        let scope = self.code.scope(&cursor.scope, reason, cursor.time, &cursor.context);
         let moved = scope.generation != cursor.scope.generation;
         let is_broken = scope.epoch != cursor.scope.epoch;
         cursor.scope = scope;
@@ -260,10 +272,10 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
             cursor.asked_at = cursor.instructions;
         }
         if moved {
-            cursor.site = cursor.site.stale();
+            cursor.block = cursor.block.stale();
         }
         if is_broken {
-            let position = cursor.cue.position;
+            let position = cursor.context.position;
             self.event(Event::Gap(Gap { cause: Cause::Unrecorded, address: Address::NONE, position }));
         }
         moved

@@ -57,6 +57,7 @@ struct Stopwatch {
     measured: Option<f64>,
 }
 
+/// The TSC at the latest timing packet.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Clock {
     /// Zero until the first TSC packet.

@@ -47,6 +47,8 @@ pub struct Config {
     pub report_clock: bool,
     /// Report [`Note::Cycles`](unspool_flow::Note::Cycles).
     pub report_cycles: bool,
+    /// Report trace before the first PSB, which cannot be read, as a gap. That is the default.
+    pub report_unsynced: bool,
 }
 
 impl Default for Config {
@@ -64,6 +66,7 @@ impl Default for Config {
             kernel_start: Address(1 << 63),
             report_clock: false,
             report_cycles: false,
+            report_unsynced: true,
         }
     }
 }

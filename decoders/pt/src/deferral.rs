@@ -4,18 +4,19 @@
 //! says how many of that TNT's bits come after the TIP, so each number is tried against the packets ahead.
 //! The flow resumes only if just one fits, or if the trace shows that this hardware does not defer.
 
+use unspool_flow::internal::Walker;
 use unspool_flow::{Address, Code, Sink};
 
-use crate::decoder::Run;
-use crate::outcomes::TntQueue;
-use crate::walk::needs_no_trace;
+use crate::follower::{Follower, needs_no_trace};
+use crate::tnt_queue::TntQueue;
 use crate::{Packet, Packets};
 
-/// A wrong reading rarely survives more.
+/// A trial ends after this many TIPs or blocks. A wrong guess at the bits nearly always fails sooner.
 const TRIAL_TIPS: usize = 8;
 const TRIAL_BLOCKS: usize = 256;
 /// Hardware that does not defer shows it at most indirect branches, so this many packets are plenty.
 const SURVEYED_PACKETS: usize = 4096;
+/// The most bits that a short TNT holds.
 pub(crate) const SHORT_TNT: u32 = 6;
 
 /// What is known of deferred TIPs. It starts afresh at each PSB, so that seams need not compare it.
@@ -25,6 +26,7 @@ pub(crate) struct Deferral {
     pub(crate) dropped: TntQueue,
     /// A TIP has been seen to be deferred.
     pub(crate) is_seen: bool,
+    /// The hardware sends long TNTs, so a TIP may have been deferred behind more than six bits.
     pub(crate) has_long_tnts: bool,
     /// Trace was lost, and with it perhaps the TNT that the next TIP was deferred behind.
     pub(crate) has_lost_tnt: bool,
@@ -45,6 +47,48 @@ impl Deferral {
             is_prompt: None,
         }
     }
+
+    /// The dropped bits that belong after the TIP to `target`, or `None` if that cannot be told.
+    /// `ahead` are the packets after the TIP, in the chunk that starts at `chunk_start`.
+    pub(crate) fn bits_after(
+        &mut self,
+        target: Address,
+        ahead: &Packets<'_>,
+        chunk_start: u64,
+        follower: &mut Follower<'_, impl Code, impl Sink>,
+    ) -> Option<TntQueue> {
+        let Deferral { dropped, is_seen, has_long_tnts, has_lost_tnt, .. } = *self;
+        let Follower { walker, config, .. } = follower;
+        if has_lost_tnt && is_seen {
+            return None;
+        }
+        // Where there is no code the walk ends at once, with the gap that perf reports there, and the bits stay in doubt.
+        if dropped.is_empty() || !config.may_defer_tips && walker.look_up(target).is_err() {
+            return Some(TntQueue::EMPTY);
+        }
+        let may_defer = is_seen || config.may_defer_tips || !self.sends_tips_at_once(ahead, chunk_start);
+        let bits = if !may_defer && fits(target, TntQueue::EMPTY, ahead, walker) {
+            TntQueue::EMPTY
+        } else {
+            let most = if has_long_tnts { dropped.len() } else { SHORT_TNT.min(dropped.len()) };
+            let readings = (0..=most).map(|count| dropped.after((dropped.len() - count) as u8));
+            let mut fitting = readings.filter(|bits| fits(target, *bits, ahead, walker));
+            match (fitting.next(), fitting.next()) {
+                (Some(bits), None) => bits,
+                // The bits are not in doubt, so the code is wrong, and the walk will say where.
+                (None, _) if !may_defer => TntQueue::EMPTY,
+                _ => return None,
+            }
+        };
+        self.dropped = TntQueue::EMPTY;
+        Some(bits)
+    }
+
+    fn sends_tips_at_once(&mut self, ahead: &Packets<'_>, chunk_start: u64) -> bool {
+        let mut packets = *ahead;
+        (packets.at, packets.item_size) = ((self.psb.saturating_sub(chunk_start) as usize).min(ahead.at), 0);
+        *self.is_prompt.get_or_insert_with(|| has_prompt_tip(packets))
+    }
 }
 
 /// Whether a TIP forces out a TNT that is not full, which hardware that defers never lets it do.
@@ -61,83 +105,51 @@ fn has_prompt_tip(packets: Packets<'_>) -> bool {
     })
 }
 
-impl<C: Code, S: Sink> Run<'_, C, S> {
-    /// The dropped bits that belong after the TIP to `target`, or `None` if that cannot be told.
-    pub(crate) fn bits_after(&mut self, target: Address) -> Option<TntQueue> {
-        let Deferral { dropped, is_seen, has_long_tnts, has_lost_tnt, .. } = self.state.deferral;
-        if has_lost_tnt && is_seen {
-            return None;
+/// Whether the packets ahead can follow from the code at `at` with `bits` to be used first.
+fn fits(
+    mut at: Address,
+    mut bits: TntQueue,
+    ahead: &Packets<'_>,
+    walker: &mut Walker<'_, impl Code, impl Sink>,
+) -> bool {
+    let is_timing =
+        |packet: &Packet| matches!(packet, Packet::Mtc(_) | Packet::Cyc(_) | Packet::Tsc(_) | Packet::Tma { .. });
+    let mut packets = ahead.ahead().take(16 * TRIAL_BLOCKS).filter(|packet| !is_timing(packet)).peekable();
+    let (mut last_ip, mut tips, mut callers) = (at, 0, Vec::new());
+    for _ in 0..TRIAL_BLOCKS {
+        let Ok(block) = walker.look_up(at) else { break };
+        let (graphs, shape) = (walker.graphs, walker.graphs.shape(block));
+        callers.extend(shape.pushes().then(|| graphs.destination(block, false)));
+        if needs_no_trace(shape) {
+            at = graphs.destination(block, shape.always_taken());
+            continue;
         }
-        // Where there is no code the walk ends at once, with the gap that perf reports there, and the bits stay in doubt.
-        if dropped.is_empty() || !self.config.may_defer_tips && self.walker.look_up(target).is_err() {
-            return Some(TntQueue::EMPTY);
+        if bits.is_empty()
+            && let Some(Packet::Tnt { bits: more, count }) = packets.next_if(|next| matches!(next, Packet::Tnt { .. }))
+        {
+            bits = TntQueue::new(more, count.into());
         }
-        let may_defer = is_seen || self.config.may_defer_tips || !self.sends_tips_at_once();
-        let bits = if !may_defer && self.fits(target, TntQueue::EMPTY) {
-            TntQueue::EMPTY
-        } else {
-            let most = if has_long_tnts { dropped.len() } else { SHORT_TNT.min(dropped.len()) };
-            let readings = (0..=most).map(|count| dropped.after((dropped.len() - count) as u8));
-            let mut fitting = readings.filter(|bits| self.fits(target, *bits));
-            match (fitting.next(), fitting.next()) {
-                (Some(bits), None) => bits,
-                // The bits are not in doubt, so the code is wrong, and the walk will say where.
-                (None, _) if !may_defer => TntQueue::EMPTY,
-                _ => return None,
+        let caller = shape.pops().then(|| callers.pop()).flatten();
+        if shape.takes_bit() && !bits.is_empty() {
+            let taken = bits.first();
+            bits = bits.after(1);
+            match caller {
+                _ if !shape.pops() => at = graphs.destination(block, taken),
+                Some(caller) if taken => at = caller,
+                _ => return taken,
             }
-        };
-        self.state.deferral.dropped = TntQueue::EMPTY;
-        Some(bits)
-    }
-
-    fn sends_tips_at_once(&mut self) -> bool {
-        let mut packets = Packets::new(self.chunk.bytes, self.config.errata);
-        packets.at = (self.state.deferral.psb.saturating_sub(self.chunk.start) as usize).min(self.packets.at);
-        *self.state.deferral.is_prompt.get_or_insert_with(|| has_prompt_tip(packets))
-    }
-
-    /// Whether the packets ahead can follow from the code at `at` with `bits` to be used first.
-    fn fits(&mut self, mut at: Address, mut bits: TntQueue) -> bool {
-        let is_timing =
-            |packet: &Packet| matches!(packet, Packet::Mtc(_) | Packet::Cyc(_) | Packet::Tsc(_) | Packet::Tma { .. });
-        let mut packets = self.packets.ahead().take(16 * TRIAL_BLOCKS).filter(|packet| !is_timing(packet)).peekable();
-        let (mut last_ip, mut tips, mut callers) = (at, 0, Vec::new());
-        for _ in 0..TRIAL_BLOCKS {
-            let Ok(site) = self.walker.look_up(at) else { break };
-            let (graphs, shape) = (self.walker.graphs, self.walker.graphs.node(site).shape());
-            callers.extend(shape.pushes().then(|| graphs.destination(site, false)));
-            if needs_no_trace(shape) {
-                at = graphs.destination(site, shape.always_taken());
-                continue;
-            }
-            if bits.is_empty()
-                && let Some(Packet::Tnt { bits: more, count }) =
-                    packets.next_if(|next| matches!(next, Packet::Tnt { .. }))
-            {
-                bits = TntQueue::new(more, count.into());
-            }
-            let caller = shape.pops().then(|| callers.pop()).flatten();
-            if shape.takes_bit() && !bits.is_empty() {
-                let taken = bits.first();
-                bits = bits.after(1);
-                match caller {
-                    _ if !shape.pops() => at = graphs.destination(site, taken),
-                    Some(caller) if taken => at = caller,
-                    _ => return taken,
-                }
-                continue;
-            }
-            match packets.next() {
-                Some(Packet::Tip(_)) if shape.is_conditional() => return false,
-                Some(Packet::Tip(ip)) if ip.has_address() && tips < TRIAL_TIPS => {
-                    last_ip = ip.expand(last_ip);
-                    (at, tips) = (last_ip, tips + 1);
-                }
-                // Bits that are left call for a TIP, since nothing else is deferred.
-                Some(Packet::Tnt { .. } | Packet::TipPgd(_)) => return bits.is_empty(),
-                _ => break,
-            }
+            continue;
         }
-        true
+        match packets.next() {
+            Some(Packet::Tip(_)) if shape.is_conditional() => return false,
+            Some(Packet::Tip(ip)) if ip.has_address() && tips < TRIAL_TIPS => {
+                last_ip = ip.expand(last_ip);
+                (at, tips) = (last_ip, tips + 1);
+            }
+            // Bits that are left call for a TIP, since nothing else is deferred.
+            Some(Packet::Tnt { .. } | Packet::TipPgd(_)) => return bits.is_empty(),
+            _ => break,
+        }
     }
+    true
 }

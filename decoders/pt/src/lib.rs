@@ -31,20 +31,27 @@
 
 #![warn(missing_docs)]
 
-mod aside;
+// The parts of the decoder, each of which uses only those after it:
+// `dispatch` reads the packets, `tracker` knows whether the flow is on, `follower` walks the code, `timing` keeps time.
+
 mod clock;
 mod config;
 mod decoder;
 mod deferral;
+mod disable;
+mod dispatch;
 mod errata;
+mod fast_path;
+mod follower;
 mod listing;
-mod outcomes;
+mod mode;
 mod packet;
+mod pending;
 mod psb;
-mod returns;
+mod return_stack;
 mod timing;
-mod transfer;
-mod walk;
+mod tnt_queue;
+mod tracker;
 
 pub use config::{Config, Depth};
 pub use decoder::PtDecoder;

@@ -7,6 +7,8 @@ use unspool_flow::{Address, Isa};
 use crate::Errata;
 
 pub(crate) const PSB: [u8; 16] = *b"\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82";
+/// The header of an MTC.
+pub(crate) const MTC: u8 = 0x59;
 
 /// The payload of a TIP, TIP.PGE, TIP.PGD or FUP: an address, less what it shares with the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +35,13 @@ impl Ip {
         0b0101_1110 >> self.form & 1 != 0
     }
 
-    /// Whether it owes nothing to the address before.
+    /// Whether this is the header of a TIP that [has an address](Self::has_address).
+    #[inline]
+    pub(crate) fn is_tip_with_address(header: u8) -> bool {
+        (header & 0x1f == 0x0d) & Ip { form: header >> 5, payload: 0 }.has_address()
+    }
+
+    /// Whether it can be expanded without the address before.
     pub(crate) fn is_whole(self) -> bool {
         matches!(self.form, 3 | 6)
     }
@@ -135,6 +143,7 @@ pub enum ParseError {
     Invalid,
 }
 
+/// A packet and its size.
 type Parsed = Result<(Packet, usize), ParseError>;
 
 /// The packets of a stretch of trace. After an error it goes on with the next byte.
@@ -216,7 +225,7 @@ impl<'a> Packets<'a> {
             _ if header & 7 == 4 && self.item_size != 0 => self.item(header),
             _ if header & 1 == 0 => Ok((tnt(u64::from(header >> 1)), 1)),
             _ if header & 3 == 3 => self.cyc(header),
-            0x59 => Ok((Packet::Mtc(self.byte(1)?), 2)),
+            MTC => Ok((Packet::Mtc(self.byte(1)?), 2)),
             0x19 => Ok((Packet::Tsc(self.field(1, 7)?), 8)),
             0x99 => self.mode(),
             0xd9 => self.trig(),
@@ -334,7 +343,7 @@ impl<'a> Packets<'a> {
     }
 }
 
-/// `payload` has a 1 above its oldest outcome.
+/// `payload` has a 1 above its oldest bit.
 #[inline]
 fn tnt(payload: u64) -> Packet {
     let count = payload.checked_ilog2().unwrap_or(0);

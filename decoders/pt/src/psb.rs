@@ -1,12 +1,24 @@
 //! PSB+: the packets from a PSB to its PSBEND, which restate all that a decoder needs.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use unspool_flow::{Address, Branch, Cause, Code, Event, Flags, Note, Reason, Sink};
 
-use crate::aside::PendingEvents;
-use crate::decoder::{Flow, Run};
 use crate::deferral::Deferral;
-use crate::outcomes::TntQueue;
+use crate::packet::PSB;
+use crate::pending::PendingEvents;
+use crate::tnt_queue::TntQueue;
+use crate::tracker::{Flow, FlowTracker};
 use crate::{Depth, Packet};
+
+/// The index of the first PSB. The bytes before one may look like its start, so it is the last 16 of a longer run.
+pub(crate) fn find_psb(bytes: &[u8]) -> Option<usize> {
+    static FINDER: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(&PSB));
+    let first = FINDER.find(bytes)?;
+    let run = bytes[first..].chunks_exact(2).take(2 * PSB.len()).take_while(|pair| *pair == &PSB[..2]).count();
+    Some(first + 2 * run % PSB.len())
+}
 
 /// Whether a packet may stand between PSB and PSBEND.
 fn is_status(packet: &Packet) -> bool {
@@ -15,93 +27,116 @@ fn is_status(packet: &Packet) -> bool {
         || matches!(packet, P::Fup(_) | P::ModeExec { .. } | P::ModeTsx { .. } | P::Pip { .. } | P::Vmcs(_))
 }
 
-impl<C: Code, S: Sink> Run<'_, C, S> {
-    /// The PSB at `position` has just been parsed.
-    pub(crate) fn on_psb(&mut self, position: u64) {
-        self.state.clock.after_cyc = false;
-        self.state.last_ip = Some(Address::NONE);
-        let stated = self.packets.ahead().take_while(is_status).find_map(|packet| match packet {
+/// One PSB+, while it is being taken.
+pub(crate) struct PsbPlus {
+    position: u64,
+    /// The address of its FUP. It has none while tracing is off.
+    stated: Option<Address>,
+    /// The flow before it was being followed.
+    was_on: bool,
+    /// That flow does not lead to the stated address.
+    derailed: bool,
+}
+
+impl PsbPlus {
+    /// Takes the packets that follow the PSB at `position`.
+    pub(crate) fn take(position: u64, tracker: &mut FlowTracker<'_, impl Code, impl Sink>) {
+        let stated = tracker.packets.ahead().take_while(is_status).find_map(|packet| match packet {
             Packet::Fup(ip) if ip.has_address() => Some(ip.expand(Address::NONE)),
             _ => None,
         });
-        let was_on = matches!(self.state.flow, Flow::On | Flow::Interrupted { .. });
-        // No TIP is deferred past a PSB, so bits that are left belong to no branch. Seams rely on there being none.
-        if was_on && stated.is_none() && !self.state.outcomes.is_empty() {
-            self.lose(Cause::Mismatch);
-        }
-        let derailed = stated.filter(|_| was_on).is_some_and(|address| !self.walk_to_psb(address));
-        if stated.is_some() && matches!(self.state.flow, Flow::Lost { .. }) && !derailed {
-            // No branch marks where the flow is picked up here, so this is what keeps its two sides apart.
-            self.walker.gap(Cause::Unrecorded, Address::NONE);
-        }
-        self.walker.event(Event::Changed);
-        self.state.returns.clear();
-        (self.state.outcomes, self.state.deferral) = (TntQueue::EMPTY, Deferral::after_psb(position));
-        self.state.asides = PendingEvents::default();
-        self.state.pip_at = None;
-
-        let complete = self.read_status();
-        self.set_time(self.walker.cursor.time.max(self.state.clock.tsc));
-        self.arrive(None);
-        self.rescope(if was_on && !derailed { Reason::Restated } else { Reason::Resumed });
-        if let Some(address) = stated {
-            self.rescope_at(address);
-        }
-        let address = stated.unwrap_or(Address::NONE);
-        self.state.left_at = address;
-        if stated.is_some() && self.config.depth != Depth::Events {
-            self.state.flow = Flow::On;
-            self.walker.go(address);
-        } else if complete || !was_on {
-            self.forget(Flow::Off);
-            (self.state.returns.incomplete, self.state.left_at) = (false, address);
-            self.walker.go(Address::NONE);
-        }
-        let cycles = self.take_cycles();
-        self.walker.event(cycles);
-        self.walker.event(Event::Note(address, Note::Sync(position)));
-        self.tell_frequency(address);
-        if derailed {
-            self.walker.branch(Branch::begin(address));
-        }
-        if stated.is_some() {
-            self.visit(address);
-        }
+        let was_on = matches!(tracker.state.flow, Flow::On | Flow::Interrupted { .. });
+        let mut psb = PsbPlus { position, stated, was_on, derailed: false };
+        psb.end_old_flow(tracker);
+        let is_complete = PsbPlus::read_status(tracker);
+        psb.begin_new_flow(is_complete, tracker);
     }
 
-    /// Returns whether the code leads there.
-    fn walk_to_psb(&mut self, address: Address) -> bool {
-        let walked = if self.state.flow == Flow::On { self.walk_to(address) } else { Err(Cause::Mismatch) };
-        walked.map_err(|cause| self.lose(cause)).is_ok()
+    /// Walks up to the stated address, and drops all that the hardware forgets at a PSB.
+    fn end_old_flow(&mut self, tracker: &mut FlowTracker<'_, impl Code, impl Sink>) {
+        tracker.follower.state.timing.on_flow_packet();
+        tracker.state.last_ip = Some(Address::NONE);
+        let walked = match self.stated {
+            _ if !self.was_on => Ok(()),
+            Some(address) if tracker.state.flow == Flow::On => tracker.follower.walk_to(address),
+            // No TIP is deferred past a PSB, so bits that are left belong to no branch. Seams rely on there being none.
+            None if tracker.follower.state.tnt.is_empty() => Ok(()),
+            _ => Err(Cause::Mismatch),
+        };
+        if let Err(cause) = walked {
+            tracker.lose(cause);
+            self.derailed = self.stated.is_some();
+        } else if self.stated.is_some() && matches!(tracker.state.flow, Flow::Lost { .. }) {
+            // The flow resumes here with no branch, so only a gap can tell sinks that the two sides do not join.
+            tracker.follower.walker.gap(Cause::Unrecorded, Address::NONE);
+        }
+        tracker.follower.walker.event(Event::Changed);
+        tracker.follower.state.returns.clear();
+        tracker.follower.state.tnt = TntQueue::EMPTY;
+        let state = &mut *tracker.state;
+        (state.deferral, state.pending) = (Deferral::after_psb(self.position), PendingEvents::default());
+        (state.pip_at, state.is_starting) = (None, false);
     }
 
     /// Returns whether a PSBEND came.
-    fn read_status(&mut self) -> bool {
+    fn read_status(tracker: &mut FlowTracker<'_, impl Code, impl Sink>) -> bool {
         loop {
-            let before = self.packets;
-            match self.packets.next() {
-                Some(Ok(Packet::PsbEnd)) => {
-                    self.state.clock.after_cyc = false;
-                    return true;
-                }
-                Some(Ok(packet)) if is_status(&packet) => self.on_status(packet),
+            let before = tracker.packets;
+            let packet = match tracker.packets.next() {
+                Some(Ok(packet)) if is_status(&packet) || packet == Packet::PsbEnd => packet,
                 _ => {
-                    self.packets = before;
+                    tracker.packets = before;
                     return false;
                 }
+            };
+            match packet {
+                Packet::Pad => continue,
+                Packet::Fup(ip) => _ = tracker.state.expand(ip),
+                Packet::ModeExec { isa, interrupts } => tracker.state.announced.mode = Some((isa, interrupts)),
+                Packet::ModeTsx { in_tx, .. } => tracker.follower.walker.cursor.mode.set(Flags::IN_TX, in_tx),
+                Packet::Pip { non_root, .. } => tracker.state.announced.guest = Some(non_root),
+                Packet::PsbEnd => {
+                    tracker.follower.state.timing.on_flow_packet();
+                    return true;
+                }
+                _ => {
+                    tracker.on_timing(packet);
+                    continue;
+                }
             }
+            tracker.follower.state.timing.on_flow_packet();
         }
     }
 
-    fn on_status(&mut self, packet: Packet) {
-        match packet {
-            Packet::Pad => return,
-            Packet::Fup(ip) => _ = self.expand(ip),
-            Packet::ModeExec { isa, interrupts } => self.state.announced.mode = Some((isa, interrupts)),
-            Packet::ModeTsx { in_tx, .. } => self.walker.cursor.mode.set(Flags::IN_TX, in_tx),
-            Packet::Pip { non_root, .. } => self.state.announced.guest = Some(non_root),
-            _ => {}
+    /// Takes up the time, the mode and the address that were stated, and tells the sink.
+    fn begin_new_flow(&self, is_complete: bool, tracker: &mut FlowTracker<'_, impl Code, impl Sink>) {
+        let follower = &mut tracker.follower;
+        follower.set_time(follower.walker.cursor.time.max(follower.state.timing.last_tsc()));
+        tracker.state.announced.apply(None, follower);
+        follower.rescope(if self.was_on && !self.derailed { Reason::Restated } else { Reason::Resumed });
+        if let Some(address) = self.stated {
+            follower.rescope_at(address);
         }
-        self.on_timing(packet);
+        let address = self.stated.unwrap_or(Address::NONE);
+        if self.stated.is_some() && follower.config.depth != Depth::Events {
+            tracker.state.flow = Flow::On;
+            follower.walker.go(address);
+        } else if is_complete || !self.was_on {
+            tracker.forget(Flow::Off);
+            tracker.follower.state.returns.incomplete = false;
+            tracker.follower.walker.go(Address::NONE);
+        }
+        tracker.state.left_at = address;
+        let follower = &mut tracker.follower;
+        let cycles = follower.state.timing.take_cycles();
+        follower.walker.event(cycles);
+        follower.walker.event(Event::Note(address, Note::Sync(self.position)));
+        follower.tell_frequency(address);
+        if self.derailed {
+            follower.walker.branch(Branch::begin(address));
+        }
+        if self.stated.is_some() {
+            tracker.visit(address);
+        }
     }
 }

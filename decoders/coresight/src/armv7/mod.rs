@@ -1,11 +1,11 @@
 //! What ETMv3 and PTM have in common: most packets, the fields in them, and much of what they mean.
 
 mod fields;
+mod flow;
 mod packet;
-mod session;
 
 pub(crate) use fields::Fields;
-pub(crate) use packet::{Kind, Packet, State, SyncReason};
-pub(crate) use session::{Session, classify};
+pub(crate) use flow::{Armv7Flow, classify};
+pub(crate) use packet::{Armv7Packet, InstructionSet, PacketKind, SyncReason};
 
 pub(crate) const SYNC_ZEROS: usize = 5;

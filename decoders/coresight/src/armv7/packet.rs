@@ -7,8 +7,9 @@ use unspool_flow::Ticks;
 use crate::listing::Field;
 use crate::reader::Atoms;
 
+/// The instruction set state of an Armv7 core.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum InstructionSet {
     #[default]
     A32,
     T32,
@@ -18,9 +19,9 @@ pub(crate) enum State {
 
 /// An address, and the state of the core there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Location {
+pub(crate) struct Armv7Address {
     pub address: u32,
-    pub state: State,
+    pub state: InstructionSet,
     pub non_secure: bool,
     pub hypervisor: bool,
 }
@@ -34,23 +35,24 @@ pub(crate) enum SyncReason {
     DebugExit,
 }
 
+/// What an ETMv3 or PTM packet says, apart from its count of cycles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum PacketKind {
     Sync,
     InstructionSync {
-        location: Location,
+        location: Armv7Address,
         reason: SyncReason,
         context_id: Option<u32>,
     },
     Atoms(Atoms),
     /// `cancels`: the last instruction that was traced did not complete.
     Branch {
-        location: Location,
+        location: Armv7Address,
         exception: Option<u16>,
         cancels: bool,
     },
     /// PTM: instructions ran up to this one.
-    WaypointUpdate(Location),
+    WaypointUpdate(Armv7Address),
     /// ETMv3: nothing but the cycles.
     CycleCount,
     ContextId(u32),
@@ -64,34 +66,34 @@ pub(crate) enum Kind {
 
 /// A packet, and the cycles that it accounts for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Packet {
-    pub kind: Kind,
+pub(crate) struct Armv7Packet {
+    pub kind: PacketKind,
     pub cycles: Option<u32>,
 }
 
-impl Packet {
+impl Armv7Packet {
     pub fn time(&self) -> Option<Ticks> {
-        if let Kind::Timestamp(time) = self.kind { Some(time) } else { None }
+        if let PacketKind::Timestamp(time) = self.kind { Some(time) } else { None }
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for Armv7Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:#x} {:?}", self.address, self.state)
     }
 }
 
-impl fmt::Display for Packet {
+impl fmt::Display for Armv7Packet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            Kind::Sync => f.write_str("ASYNC"),
-            Kind::InstructionSync { location, reason, context_id } => {
+            PacketKind::Sync => f.write_str("ASYNC"),
+            PacketKind::InstructionSync { location, reason, context_id } => {
                 let security = if location.non_secure { "NonSecure" } else { "Secure" };
                 let mode = if location.hypervisor { " Hyp" } else { "" };
                 write!(f, "ISYNC {reason:?} {location} {security}{mode}{}", Field(" id ", context_id))
             }
-            Kind::Atoms(atoms) => write!(f, "ATOM{}", Field(" ", Some(atoms).filter(|atoms| atoms.count != 0))),
-            Kind::Branch { location, exception, cancels } => {
+            PacketKind::Atoms(atoms) => write!(f, "ATOM{}", Field(" ", Some(atoms).filter(|atoms| atoms.count != 0))),
+            PacketKind::Branch { location, exception, cancels } => {
                 write!(
                     f,
                     "BRANCH {location}{}{}",
@@ -99,15 +101,15 @@ impl fmt::Display for Packet {
                     if cancels { " cancel" } else { "" }
                 )
             }
-            Kind::WaypointUpdate(location) => write!(f, "WAYPOINT {location}"),
-            Kind::CycleCount => f.write_str("CYCLE_COUNT"),
-            Kind::ContextId(id) => write!(f, "CONTEXT_ID {id}"),
-            Kind::Vmid(vmid) => write!(f, "VMID {vmid}"),
-            Kind::Timestamp(time) => write!(f, "TIMESTAMP {time:#x}"),
-            Kind::Trigger => f.write_str("TRIGGER"),
-            Kind::Ignore => f.write_str("IGNORE"),
-            Kind::ExceptionEntry => f.write_str("EXCEPTION_ENTRY"),
-            Kind::ExceptionReturn => f.write_str("EXCEPTION_RETURN"),
+            PacketKind::WaypointUpdate(location) => write!(f, "WAYPOINT {location}"),
+            PacketKind::CycleCount => f.write_str("CYCLE_COUNT"),
+            PacketKind::ContextId(id) => write!(f, "CONTEXT_ID {id}"),
+            PacketKind::Vmid(vmid) => write!(f, "VMID {vmid}"),
+            PacketKind::Timestamp(time) => write!(f, "TIMESTAMP {time:#x}"),
+            PacketKind::Trigger => f.write_str("TRIGGER"),
+            PacketKind::Ignore => f.write_str("IGNORE"),
+            PacketKind::ExceptionEntry => f.write_str("EXCEPTION_ENTRY"),
+            PacketKind::ExceptionReturn => f.write_str("EXCEPTION_RETURN"),
         }?;
         Field(" cycles ", self.cycles).fmt(f)
     }

@@ -3,16 +3,18 @@
 use unspool_flow::{Address, Cause, Code, Flags, Isa, Note, Sink};
 
 use super::SYNC_ZEROS;
-use super::packet::{Context, Location, Packet};
-use super::parser::{ATOMS, Etm4Parser, FIRST_ATOM};
+use super::packet::{Context, Etm4Address, Etm4Packet};
+use super::parser::{ATOMS, Etm4Parser, FIRST_ATOM, TIMESTAMP};
 use super::speculation::{Element, Speculation};
 use crate::config::{Etm4Config, Profile, ThreadField};
-use crate::follow::{self, Exception, Follower};
+use crate::follow::{self, DatedAtoms, Exception, Follower};
 use crate::protocol::{Input, Parser, Protocol};
-use crate::reader::{Fault, Reader};
+use crate::reader::{ParseError, Reader};
 
 /// The return address of an M-profile exception that follows another with no instruction between.
 const TAIL_CHAIN: Address = Address(0xffff_fffe);
+/// No packet holds more atoms.
+const MOST_IN_A_PACKET: u32 = 24;
 
 /// What the next address is for, if not for the next instruction.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,6 +23,7 @@ enum Awaited {
     Q(Option<u32>),
 }
 
+/// The state of an ETMv4 or ETE stream from an A-sync on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Etm4 {
     parser: Etm4Parser,
@@ -37,9 +40,9 @@ pub(crate) struct Etm4 {
     /// Whether that thread has entered a virtual machine.
     guest: bool,
     /// The newest address, before any context has cut it to 32 bits.
-    location: Location,
+    location: Etm4Address,
     awaited: Option<Awaited>,
-    /// Whether atoms and addresses mean no more than they usually do, and take effect at once.
+    /// Nothing is speculative or awaited, so atoms, addresses and timestamps can bypass the general parser.
     is_quick: bool,
 }
 
@@ -49,9 +52,17 @@ impl Protocol for Etm4 {
         &mut self,
         input: &mut Input<'_>,
         follower: &mut Follower<'_, impl Code, impl Sink>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ParseError> {
         let reader = &mut input.reader;
         match reader.peek().filter(|_| self.is_quick) {
+            Some(FIRST_ATOM.. | TIMESTAMP) if follower.wants_time() && self.parser.time >> 7 != 0 => {
+                let start = reader.at;
+                let run = gather_dated_atoms(reader, &mut self.parser.time);
+                if reader.at == start {
+                    return self.take_packet(input, follower);
+                }
+                follower.dated_atoms(&run);
+            }
             Some(FIRST_ATOM..) => {
                 let (bits, count) = gather_atoms(reader);
                 follower.atoms(bits, count);
@@ -71,7 +82,6 @@ impl Protocol for Etm4 {
 /// Reads atom packets for as long as they come and fit in 63 bits.
 #[inline(always)]
 fn gather_atoms(reader: &mut Reader<'_>) -> (u64, u32) {
-    const MOST_IN_A_PACKET: u32 = 24;
     let (mut bits, mut count) = (0, 0);
     while let Some(header @ FIRST_ATOM..) = reader.peek().filter(|_| count + MOST_IN_A_PACKET < u64::BITS) {
         let atoms = ATOMS[usize::from(header)];
@@ -80,6 +90,31 @@ fn gather_atoms(reader: &mut Reader<'_>) -> (u64, u32) {
         reader.at += 1;
     }
     (bits, count)
+}
+
+/// As [`gather_atoms`], but a timestamp of one byte may come first and after each packet. Whether one does cannot be
+/// predicted, so it is read without a branch. It leaves the last few bytes of a chunk alone.
+#[inline(always)]
+fn gather_dated_atoms(reader: &mut Reader<'_>, time: &mut u64) -> DatedAtoms {
+    let mut run = DatedAtoms { bits: 0, count: 0, dated: 0, high: *time & !0x7f, lows: [0; 64] };
+    let mut at = reader.at;
+    while let Some(&[first, second, third, _]) = reader.bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let is_dated = (first == TIMESTAMP) & (second < 0x80);
+        run.lows[run.count as usize % 64] = second;
+        run.dated |= u64::from(is_dated) << run.count;
+        at += 2 * usize::from(is_dated);
+        let header = std::hint::select_unpredictable(is_dated, third, first);
+        if header < FIRST_ATOM || run.count + MOST_IN_A_PACKET >= u64::BITS {
+            break;
+        }
+        let atoms = ATOMS[usize::from(header)];
+        run.bits |= u64::from(atoms.bits) << run.count;
+        run.count += u32::from(atoms.count);
+        at += 1;
+    }
+    let last = run.high | u64::from(run.lows[(run.dated | 1).ilog2() as usize]);
+    (reader.at, *time) = (at, std::hint::select_unpredictable(run.dated != 0, last, *time));
+    run
 }
 
 impl Etm4 {
@@ -93,14 +128,14 @@ impl Etm4 {
             is_64_bit: None,
             thread: None,
             guest: false,
-            location: Location::default(),
+            location: Etm4Address::default(),
             awaited: None,
             is_quick: false,
         }
     }
 
     #[inline(always)]
-    fn place(&self, Location { address, thumb }: Location) -> (Address, Isa) {
+    fn place(&self, Etm4Address { address, thumb }: Etm4Address) -> (Address, Isa) {
         match (self.is_64_bit, thumb) {
             (None | Some(true), false) => (address, Isa::A64),
             _ => (Address(address.0 & u64::from(u32::MAX)), if thumb { Isa::T32 } else { Isa::A32 }),
@@ -112,20 +147,20 @@ impl Etm4 {
         &mut self,
         input: &mut Input<'_>,
         follower: &mut Follower<'_, impl Code, impl Sink>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ParseError> {
         let mut element = Element::new(self.parser.parse(&mut input.reader)?);
         match element.packet {
-            Packet::Sync => self.sync = Some(input.position() - (SYNC_ZEROS as u64 + 1)),
-            Packet::TraceInfo { speculation, .. } => {
+            Etm4Packet::Sync => self.sync = Some(input.position() - (SYNC_ZEROS as u64 + 1)),
+            Etm4Packet::TraceInfo { speculation, .. } => {
                 if !std::mem::replace(&mut self.informed, true) {
                     self.speculation.start(speculation);
                 }
                 (element.sync, element.upcoming) = (self.sync.take(), input.upcoming_time(&self.parser));
             }
             // ETE may put these between an A-sync and its Trace Info.
-            Packet::Event(_) | Packet::Overflow => {}
+            Etm4Packet::Event(_) | Etm4Packet::Overflow => {}
             _ if !self.informed => return Ok(()),
-            Packet::TraceOn => element.upcoming = input.upcoming_time(&self.parser),
+            Etm4Packet::TraceOn => element.upcoming = input.upcoming_time(&self.parser),
             _ => {}
         }
         let speculates = self.parser.config.max_speculation != 0;
@@ -137,7 +172,7 @@ impl Etm4 {
         } else {
             self.execute(element, follower)?;
         }
-        if element.packet == Packet::Overflow {
+        if element.packet == Etm4Packet::Overflow {
             // To take a guest for the host would invent flow, while the reverse only loses some.
             let (guest, thread) = (self.guest, self.thread.filter(|_| self.guest));
             *self = Etm4 { sync: self.sync, guest, thread, ..Etm4::new(self.parser.config) };
@@ -146,55 +181,61 @@ impl Etm4 {
         Ok(())
     }
 
-    fn execute(&mut self, element: Element, follower: &mut Follower<'_, impl Code, impl Sink>) -> Result<(), Fault> {
+    fn execute(
+        &mut self,
+        element: Element,
+        follower: &mut Follower<'_, impl Code, impl Sink>,
+    ) -> Result<(), ParseError> {
         match element.packet {
-            Packet::Sync | Packet::Ignore | Packet::TimestampMarker | Packet::FunctionReturn => {}
-            Packet::Commit(_) | Packet::Context(None) => {}
+            Etm4Packet::Sync | Etm4Packet::Ignore | Etm4Packet::TimestampMarker | Etm4Packet::FunctionReturn => {}
+            Etm4Packet::Commit(_) | Etm4Packet::Context(None) => {}
             // Only a trace unit that speculates has anything to cancel.
-            Packet::Cancel { .. } => return Err(Fault::Bad),
-            Packet::TraceInfo { in_transaction, .. } => {
+            Etm4Packet::Cancel { .. } => return Err(ParseError::Bad),
+            Etm4Packet::TraceInfo { in_transaction, .. } => {
                 self.restating = element.sync;
                 follower.forget_returns();
                 follower.set_transaction(in_transaction);
-                follower.foresee(element.upcoming);
+                follower.date_next_block(element.upcoming);
             }
-            Packet::TraceOn => {
+            Etm4Packet::TraceOn => {
                 self.awaited = None;
                 follower.resume(self.restating.is_some());
-                follower.foresee(element.upcoming);
+                follower.date_next_block(element.upcoming);
             }
-            Packet::Overflow => follower.lose(Cause::Overflow),
-            Packet::Discard => {
+            Etm4Packet::Overflow => follower.lose(Cause::Overflow),
+            Etm4Packet::Discard => {
                 self.awaited = None;
                 follower.pause();
             }
-            Packet::Context(Some(context)) => self.set_context(context, follower),
-            Packet::Address(location, context) => {
+            Etm4Packet::Context(Some(context)) => self.set_context(context, follower),
+            Etm4Packet::Address(location, context) => {
                 context.into_iter().for_each(|context| self.set_context(context, follower));
                 self.address(location, follower);
             }
-            Packet::Timestamp { time, .. } => follower.timestamp(time),
-            Packet::CycleCount { cycles, .. } => follower.cycles(cycles.unwrap_or(0)),
-            Packet::Event(events) => follower.note(Note::Trigger(events)),
-            Packet::Instrumentation { value, .. } => follower.note(Note::Payload { value, exact: false }),
-            Packet::ExceptionReturn => follower.exception_return(),
-            Packet::TransactionStart => transaction(Flags::IN_TX, follower),
-            Packet::TransactionCommit => transaction(Flags::empty(), follower),
-            Packet::TransactionFailure => {
+            Etm4Packet::Timestamp { time, .. } => follower.timestamp(time),
+            Etm4Packet::CycleCount { cycles, .. } => follower.cycles(cycles.unwrap_or(0)),
+            Etm4Packet::Event(events) => follower.note(Note::Trigger(events)),
+            Etm4Packet::Instrumentation { value, .. } => follower.note(Note::Payload { value, exact: false }),
+            Etm4Packet::ExceptionReturn => follower.exception_return(),
+            Etm4Packet::TransactionStart => transaction(Flags::IN_TX, follower),
+            Etm4Packet::TransactionCommit => transaction(Flags::empty(), follower),
+            Etm4Packet::TransactionFailure => {
                 transaction(Flags::TX_ABORT, follower);
                 follower.exception(Exception::TransactionFailure);
             }
             // The rest move the flow, which they cannot do while an address is owed.
-            _ if self.awaited.is_some() => return Err(Fault::Bad),
-            Packet::Exception { number, at_target } => self.awaited = Some(Awaited::Exception { number, at_target }),
-            Packet::Reset => follower.exception(Exception::Interrupt),
-            Packet::Q { count, location } => {
+            _ if self.awaited.is_some() => return Err(ParseError::Bad),
+            Etm4Packet::Exception { number, at_target } => {
+                self.awaited = Some(Awaited::Exception { number, at_target })
+            }
+            Etm4Packet::Reset => follower.exception(Exception::Interrupt),
+            Etm4Packet::Q { count, location } => {
                 self.awaited = Some(Awaited::Q(count));
                 location.into_iter().for_each(|location| self.address(location, follower));
             }
             _ if self.is_64_bit.is_none() => drop(follower.pause()),
-            Packet::Atoms(atoms) => follower.atoms(atoms.bits.into(), atoms.count.into()),
-            Packet::SourceAddress(location) => {
+            Etm4Packet::Atoms(atoms) => follower.atoms(atoms.bits.into(), atoms.count.into()),
+            Etm4Packet::SourceAddress(location) => {
                 let (address, isa) = self.place(location);
                 follower.run_to_source(address, isa);
             }
@@ -212,7 +253,7 @@ impl Etm4 {
             _ => self.guest && thread == self.thread,
         };
         self.thread = thread;
-        follower.set_context(follow::Context {
+        follower.set_context(follow::ThreadContext {
             thread,
             guest: self.guest,
             world: context.security.world(context.level),
@@ -223,12 +264,12 @@ impl Etm4 {
             && let Some((address, isa)) = follower.stated()
         {
             let (address, isa) =
-                self.place(if is_waiting { self.location } else { Location { address, thumb: isa == Isa::T32 } });
+                self.place(if is_waiting { self.location } else { Etm4Address { address, thumb: isa == Isa::T32 } });
             follower.go(address, isa);
         }
     }
 
-    fn address(&mut self, location: Location, follower: &mut Follower<'_, impl Code, impl Sink>) {
+    fn address(&mut self, location: Etm4Address, follower: &mut Follower<'_, impl Code, impl Sink>) {
         self.location = location;
         let (address, isa) = self.place(location);
         match self.awaited.take() {

@@ -7,9 +7,9 @@ use std::collections::VecDeque;
 
 use unspool_flow::Ticks;
 
-use super::packet::Packet;
+use super::packet::Etm4Packet;
 use crate::config::{Etm4Config, MAX_SPECULATION, Profile};
-use crate::reader::{Atoms, Fault};
+use crate::reader::{Atoms, ParseError};
 
 /// Real trace has a few other elements for each P0 element at most.
 const CAPACITY: usize = 8 * MAX_SPECULATION as usize;
@@ -17,7 +17,7 @@ const CAPACITY: usize = 8 * MAX_SPECULATION as usize;
 /// A packet, with what was known only while it was being read. An atom packet has one atom.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Element {
-    pub packet: Packet,
+    pub packet: Etm4Packet,
     /// For Trace Info, the position of its A-sync.
     pub sync: Option<u64>,
     /// For Trace Info and Trace On, the next timestamp.
@@ -25,11 +25,12 @@ pub(super) struct Element {
 }
 
 impl Element {
-    pub fn new(packet: Packet) -> Element {
+    pub fn new(packet: Etm4Packet) -> Element {
         Element { packet, sync: None, upcoming: None }
     }
 }
 
+/// The elements that have been traced and not yet committed or cancelled.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Speculation {
     /// The oldest first, each with whether it is P0.
@@ -44,33 +45,33 @@ impl Speculation {
     /// Starts with `depth` elements that were traced before the sync.
     pub fn start(&mut self, depth: u32) {
         self.depth = depth.min(MAX_SPECULATION);
-        self.queue = (0..self.depth).map(|_| (Element::new(Packet::Ignore), true)).collect();
+        self.queue = (0..self.depth).map(|_| (Element::new(Etm4Packet::Ignore), true)).collect();
     }
 
-    pub fn push(&mut self, element: Element, config: &Etm4Config) -> Result<(), Fault> {
+    pub fn push(&mut self, element: Element, config: &Etm4Config) -> Result<(), ParseError> {
         let (mut commits, mut is_p0) = (0, false);
         match element.packet {
-            Packet::Sync | Packet::Ignore => return Ok(()),
-            Packet::Atoms(atoms) => self.push_atoms(atoms),
-            Packet::Commit(count) => commits = count,
-            Packet::Cancel { atoms, count, mispredict } => {
+            Etm4Packet::Sync | Etm4Packet::Ignore => return Ok(()),
+            Etm4Packet::Atoms(atoms) => self.push_atoms(atoms),
+            Etm4Packet::Commit(count) => commits = count,
+            Etm4Packet::Cancel { atoms, count, mispredict } => {
                 self.push_atoms(atoms);
                 self.cancel(count)?;
                 if mispredict {
                     self.mispredict()?;
                 }
             }
-            Packet::Discard | Packet::Overflow => {
+            Etm4Packet::Discard | Etm4Packet::Overflow => {
                 self.cancel(self.depth)?;
                 self.queue.push_back((element, false));
             }
             packet => {
                 match packet {
-                    Packet::CycleCount { commits: count, .. } => commits = count,
-                    Packet::Exception { .. } | Packet::Reset | Packet::Q { .. } => is_p0 = true,
-                    Packet::SourceAddress(_) | Packet::FunctionReturn => is_p0 = true,
-                    Packet::ExceptionReturn => is_p0 = config.profile == Profile::MicrocontrollerV7,
-                    Packet::TransactionStart => is_p0 = config.transaction_start_commits,
+                    Etm4Packet::CycleCount { commits: count, .. } => commits = count,
+                    Etm4Packet::Exception { .. } | Etm4Packet::Reset | Etm4Packet::Q { .. } => is_p0 = true,
+                    Etm4Packet::SourceAddress(_) | Etm4Packet::FunctionReturn => is_p0 = true,
+                    Etm4Packet::ExceptionReturn => is_p0 = config.profile == Profile::MicrocontrollerV7,
+                    Etm4Packet::TransactionStart => is_p0 = config.transaction_start_commits,
                     _ => {}
                 }
                 self.depth += u32::from(is_p0);
@@ -79,7 +80,7 @@ impl Speculation {
         }
         // What is deeper than the trace unit can speculate is committed without a word.
         self.committed = commits.max(self.depth.saturating_sub(config.max_speculation));
-        if self.committed > self.depth || self.queue.len() > CAPACITY { Err(Fault::Bad) } else { Ok(()) }
+        if self.committed > self.depth || self.queue.len() > CAPACITY { Err(ParseError::Bad) } else { Ok(()) }
     }
 
     /// The oldest element, if it is certain.
@@ -91,12 +92,13 @@ impl Speculation {
     }
 
     fn push_atoms(&mut self, atoms: Atoms) {
-        self.queue.extend(atoms.iter().map(|taken| (Element::new(Packet::Atoms(Atoms::new(taken.into(), 1))), true)));
+        self.queue
+            .extend(atoms.iter().map(|taken| (Element::new(Etm4Packet::Atoms(Atoms::new(taken.into(), 1))), true)));
         self.depth += u32::from(atoms.count);
     }
 
-    fn cancel(&mut self, count: u32) -> Result<(), Fault> {
-        let remaining = self.depth.checked_sub(count).ok_or(Fault::Bad)?;
+    fn cancel(&mut self, count: u32) -> Result<(), ParseError> {
+        let remaining = self.depth.checked_sub(count).ok_or(ParseError::Bad)?;
         let mut kept = Vec::new();
         while self.depth > remaining
             && let Some((element, is_p0)) = self.queue.pop_back()
@@ -105,7 +107,10 @@ impl Speculation {
             // These tell of the trace unit and its clock, not of the path.
             let survives = matches!(
                 element.packet,
-                Packet::Timestamp { .. } | Packet::CycleCount { .. } | Packet::Event(_) | Packet::TraceInfo { .. }
+                Etm4Packet::Timestamp { .. }
+                    | Etm4Packet::CycleCount { .. }
+                    | Etm4Packet::Event(_)
+                    | Etm4Packet::TraceInfo { .. }
             );
             kept.extend(survives.then_some((element, false)));
         }
@@ -114,19 +119,19 @@ impl Speculation {
     }
 
     /// Inverts the newest atom, and drops the addresses that it led to.
-    fn mispredict(&mut self) -> Result<(), Fault> {
+    fn mispredict(&mut self) -> Result<(), ParseError> {
         for index in (0..self.queue.len()).rev() {
             match &mut self.queue[index].0.packet {
-                Packet::Atoms(atoms) => {
+                Etm4Packet::Atoms(atoms) => {
                     atoms.bits ^= 1;
                     return Ok(());
                 }
                 // It was traced before the sync.
-                Packet::Ignore => return Ok(()),
-                packet @ &mut Packet::Address(_, context) => *packet = Packet::Context(context),
+                Etm4Packet::Ignore => return Ok(()),
+                packet @ &mut Etm4Packet::Address(_, context) => *packet = Etm4Packet::Context(context),
                 _ => {}
             }
         }
-        Err(Fault::Bad)
+        Err(ParseError::Bad)
     }
 }

@@ -3,21 +3,22 @@
 use unspool_flow::{Address, Code, Sink};
 
 use super::PtmParser;
-use crate::armv7::{Fields, Kind, Session, classify};
+use crate::armv7::{Armv7Flow, Fields, PacketKind, classify};
 use crate::config::Armv7Config;
 use crate::follow::Follower;
 use crate::protocol::{Input, Protocol};
-use crate::reader::Fault;
+use crate::reader::ParseError;
 
+/// The state of a PTM stream from an A-sync on.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Ptm {
     parser: PtmParser,
-    session: Session,
+    flow: Armv7Flow,
 }
 
 impl Ptm {
     pub fn new(config: Armv7Config) -> Ptm {
-        Ptm { parser: PtmParser(Fields::new(config)), session: Session::default() }
+        Ptm { parser: PtmParser(Fields::new(config)), flow: Armv7Flow::default() }
     }
 }
 
@@ -26,19 +27,19 @@ impl Protocol for Ptm {
         &mut self,
         input: &mut Input<'_>,
         follower: &mut Follower<'_, impl Code, impl Sink>,
-    ) -> Result<(), Fault> {
-        let Some(packet) = self.session.take(&mut self.parser, input, follower)? else { return Ok(()) };
+    ) -> Result<(), ParseError> {
+        let Some(packet) = self.flow.take(&mut self.parser, input, follower)? else { return Ok(()) };
         match packet.kind {
-            Kind::Atoms(atoms) => follower.atoms(atoms.bits.into(), atoms.count.into()),
-            Kind::Branch { location, exception, .. } => {
+            PacketKind::Atoms(atoms) => follower.atoms(atoms.bits.into(), atoms.count.into()),
+            PacketKind::Branch { location, exception, .. } => {
                 match exception {
                     Some(number) => follower.exception(classify(number, self.parser.0.config.profile)),
                     // The packet stands for the atom of the waypoint that branched.
                     None => follower.atoms(1, 1),
                 }
-                self.session.go(location, follower);
+                self.flow.go(location, follower);
             }
-            Kind::WaypointUpdate(location) => follower.run_through(Address(location.address.into())),
+            PacketKind::WaypointUpdate(location) => follower.run_through(Address(location.address.into())),
             _ => {}
         }
         follower.cycles(packet.cycles.unwrap_or(0));

@@ -2,10 +2,11 @@
 
 use unspool_flow::Ticks;
 
-use crate::armv7::{Fields, Kind, Packet};
+use crate::armv7::{Armv7Packet, Fields, PacketKind};
 use crate::protocol::Parser;
-use crate::reader::{Atoms, Fault, Reader};
+use crate::reader::{Atoms, ParseError, Reader};
 
+/// Reads the packets of PTM.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct PtmParser(pub Fields);
 
@@ -16,9 +17,9 @@ impl AsMut<Fields> for PtmParser {
 }
 
 impl Parser for PtmParser {
-    type Packet = Packet;
+    type Packet = Armv7Packet;
 
-    fn parse(&mut self, reader: &mut Reader<'_>) -> Result<Packet, Fault> {
+    fn parse(&mut self, reader: &mut Reader<'_>) -> Result<Armv7Packet, ParseError> {
         let header = reader.byte()?;
         let kind = match header {
             0x08 => return self.instruction_sync(reader),
@@ -26,40 +27,40 @@ impl Parser for PtmParser {
                 if self.0.address(reader.byte()?, reader)?.is_some() {
                     self.0.set_alternative(reader.byte()?);
                 }
-                Kind::WaypointUpdate(self.0.location)
+                PacketKind::WaypointUpdate(self.0.location)
             }
             _ if header & 0x81 != 0x80 => self.0.common(header, reader)?,
             _ if self.0.config.cycle_accurate => {
                 let atom = Atoms::new(u32::from(!header >> 1 & 1), 1);
-                return Ok(Packet { kind: Kind::Atoms(atom), cycles: Some(cycle_count(header, reader)?) });
+                return Ok(Armv7Packet { kind: PacketKind::Atoms(atom), cycles: Some(cycle_count(header, reader)?) });
             }
-            _ => Kind::Atoms(atoms(header)),
+            _ => PacketKind::Atoms(atoms(header)),
         };
-        let is_timed = matches!(kind, Kind::Branch { .. } | Kind::Timestamp(_));
-        Ok(Packet { kind, cycles: self.cycles(is_timed, reader)? })
+        let is_timed = matches!(kind, PacketKind::Branch { .. } | PacketKind::Timestamp(_));
+        Ok(Armv7Packet { kind, cycles: self.cycles(is_timed, reader)? })
     }
 
-    fn time(packet: &Packet) -> Option<Ticks> {
+    fn time(packet: &Armv7Packet) -> Option<Ticks> {
         packet.time()
     }
 }
 
 impl PtmParser {
-    fn cycles(&self, is_timed: bool, reader: &mut Reader<'_>) -> Result<Option<u32>, Fault> {
+    fn cycles(&self, is_timed: bool, reader: &mut Reader<'_>) -> Result<Option<u32>, ParseError> {
         (is_timed && self.0.config.cycle_accurate).then(|| cycle_count(reader.byte()?, reader)).transpose()
     }
 
-    fn instruction_sync(&mut self, reader: &mut Reader<'_>) -> Result<Packet, Fault> {
+    fn instruction_sync(&mut self, reader: &mut Reader<'_>) -> Result<Armv7Packet, ParseError> {
         let (address, info) = (reader.number(4)?, reader.byte()?);
         let reason = self.0.restate(info, address);
         // A periodic one has no cycle count.
         let cycles = self.cycles(info & 0x60 != 0, reader)?;
         let context_id = self.0.context_id(reader)?;
-        Ok(Packet { kind: Kind::InstructionSync { location: self.0.location, reason, context_id }, cycles })
+        Ok(Armv7Packet { kind: PacketKind::InstructionSync { location: self.0.location, reason, context_id }, cycles })
     }
 }
 
-fn cycle_count(first: u8, reader: &mut Reader<'_>) -> Result<u32, Fault> {
+fn cycle_count(first: u8, reader: &mut Reader<'_>) -> Result<u32, ParseError> {
     let high = if first & 0x40 != 0 { reader.continued(28)?.0 as u32 } else { 0 };
     Ok(high << 4 | u32::from(first >> 2 & 0xf))
 }

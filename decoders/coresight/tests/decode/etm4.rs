@@ -206,8 +206,8 @@ fn an_address_before_its_64_bit_context_keeps_its_upper_half() {
 struct Guests(Vec<bool>);
 
 impl Code for Guests {
-    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, cue: &TraceContext) -> Scope {
-        Scope::new(cue.guest.into(), cue.guest.into(), Ticks(u64::MAX))
+    fn scope(&mut self, _: &Scope, _: Reason, _: Ticks, context: &TraceContext) -> Scope {
+        Scope::new(context.guest.into(), context.guest.into(), Ticks(u64::MAX))
     }
 
     fn place(&mut self, scope: &Scope, _: Address, _: Isa) -> Result<PlaceId, Cause> {

@@ -100,22 +100,22 @@ struct Unit<'a> {
     random: &'a mut Random,
     trace: Vec<u8>,
     /// With a 1 above the oldest.
-    outcomes: u8,
+    tnt: u8,
     returns: Vec<u64>,
     time: u64,
 }
 
 impl Unit<'_> {
     fn packet(&mut self, header: &[u8], payload: u64, size: usize) {
-        if self.outcomes != 1 {
-            self.trace.push(std::mem::replace(&mut self.outcomes, 1) << 1);
+        if self.tnt != 1 {
+            self.trace.push(std::mem::replace(&mut self.tnt, 1) << 1);
         }
         self.trace.extend(header.iter().chain(payload.to_le_bytes().iter().cycle().take(size)));
     }
 
-    fn outcome(&mut self, taken: bool) {
-        self.outcomes = self.outcomes << 1 | u8::from(taken);
-        if self.outcomes >= 1 << 6 {
+    fn bit(&mut self, taken: bool) {
+        self.tnt = self.tnt << 1 | u8::from(taken);
+        if self.tnt >= 1 << 6 {
             self.packet(&[], 0, 0);
         }
     }
@@ -171,11 +171,11 @@ impl Unit<'_> {
             Op::Jump(target) | Op::Call(target) => target,
             Op::Conditional(target) => {
                 let taken = self.random.one_in(2);
-                self.outcome(taken);
+                self.bit(taken);
                 if taken { target } else { next }
             }
             Op::Return if !self.returns.is_empty() => {
-                self.outcome(true);
+                self.bit(true);
                 self.returns.pop().unwrap()
             }
             Op::Return | Op::IndirectCall | Op::Far(_) => self.transfer(),
@@ -188,7 +188,7 @@ pub fn generate(random: &mut Random) -> (Vec<u8>, Vec<u8>) {
     let ops: Vec<Op> = (1..SLOTS).map(|_| op(random)).chain([Op::Jump(BASE)]).collect();
     let program = ops.iter().zip(1..).flat_map(|(&op, slot)| assemble(op, BASE + SLOT * slot)).collect();
     let (rarity_of_strays, has_cycles) = (random.pick(&[2, 10, 100, u64::MAX]), random.one_in(2));
-    let (mut unit, mut at) = (Unit { random, trace: Vec::new(), outcomes: 1, returns: Vec::new(), time: 1 }, BASE);
+    let (mut unit, mut at) = (Unit { random, trace: Vec::new(), tnt: 1, returns: Vec::new(), time: 1 }, BASE);
     unit.sync(Some(at));
     for _ in 0..600 {
         unit.time += unit.random.below(16);

@@ -10,7 +10,7 @@ use unspool_flow::{
 use unspool_fuzz::{Random, mutate};
 use unspool_pt::{Config, Depth, Errata, Packets, PtDecoder};
 
-/// A byte holds six outcomes, and between two of them the flow passes each block of the program at most a few times.
+/// A byte holds six TNT bits, and between two of them the flow passes each block of the program at most a few times.
 const MOST_OUTPUT_PER_BYTE: usize = 1000;
 
 /// Two address spaces that take turns as time passes.

@@ -1,8 +1,6 @@
 //! A queue of up to 63 TNT bits.
 
-use unspool_flow::Window;
-
-/// The oldest bit is the highest. A 1 follows the newest, and zeros fill the rest.
+/// TNT bits that wait to be used. The oldest is the highest. A 1 follows the newest, and zeros fill the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TntQueue(u64);
 
@@ -62,9 +60,10 @@ impl TntQueue {
         TntQueue(self.0 << count)
     }
 
+    /// The form that the TNT cache takes.
     #[inline]
-    pub(crate) fn window(self, runs_on: bool) -> Window {
-        Window::new(self.0, runs_on)
+    pub(crate) fn word(self) -> u64 {
+        self.0
     }
 }
 
@@ -75,8 +74,8 @@ mod tests {
     fn gathered(bytes: &[u8]) -> (u64, u32, usize) {
         let mut padded = [0x0d; 9];
         padded[..bytes.len()].copy_from_slice(bytes);
-        let (outcomes, size) = TntQueue::gather(&padded);
-        (outcomes.bits(), outcomes.len(), size)
+        let (queue, size) = TntQueue::gather(&padded);
+        (queue.bits(), queue.len(), size)
     }
 
     #[test]

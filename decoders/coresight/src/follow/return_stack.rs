@@ -7,21 +7,22 @@ use super::Target;
 /// The architecture allows a trace unit 15 entries. A deeper copy only keeps some that are never asked for.
 const DEPTH: usize = 16;
 
+/// A ring of the latest calling blocks, each with its instruction set.
 #[derive(Clone, Debug)]
-pub(super) struct Returns {
+pub(super) struct ReturnStack {
     callers: [(BlockRef, Isa); DEPTH],
     /// Where the next entry goes, modulo the depth.
     top: usize,
     count: usize,
 }
 
-impl Default for Returns {
-    fn default() -> Returns {
-        Returns { callers: [(BlockRef::ELSEWHERE, Isa::A64); DEPTH], top: 0, count: 0 }
+impl Default for ReturnStack {
+    fn default() -> ReturnStack {
+        ReturnStack { callers: [(BlockRef::ELSEWHERE, Isa::A64); DEPTH], top: 0, count: 0 }
     }
 }
 
-impl Returns {
+impl ReturnStack {
     #[inline]
     pub fn push(&mut self, caller: BlockRef, isa: Isa) {
         self.callers[self.top % DEPTH] = (caller, isa);

@@ -2,36 +2,36 @@
 
 use unspool_flow::{Address, Cause, Code, Isa, Note, Sink};
 
-use super::packet::{Kind, Location, Packet, State, SyncReason};
+use super::packet::{Armv7Address, Armv7Packet, InstructionSet, PacketKind, SyncReason};
 use super::{Fields, SYNC_ZEROS};
 use crate::Security;
 use crate::config::Profile;
-use crate::follow::{Context, Exception, Follower};
+use crate::follow::{Exception, Follower, ThreadContext};
 use crate::protocol::{Input, Parser};
-use crate::reader::Fault;
+use crate::reader::ParseError;
 
 /// The part of a flow's state that both protocols keep.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Session {
+pub(crate) struct Armv7Flow {
     /// Whether an I-sync has come. Packets before the first mean nothing.
     located: bool,
     /// The position of the last A-sync, until its I-sync.
     sync: Option<u64>,
-    context: Context,
+    context: ThreadContext,
 }
 
-impl Session {
+impl Armv7Flow {
     /// Reads a packet, and acts on it unless it moves the flow. Then it is the caller's.
-    pub fn take<P: Parser<Packet = Packet> + AsMut<Fields>>(
+    pub fn take<P: Parser<Packet = Armv7Packet> + AsMut<Fields>>(
         &mut self,
         parser: &mut P,
         input: &mut Input<'_>,
         follower: &mut Follower<'_, impl Code, impl Sink>,
-    ) -> Result<Option<Packet>, Fault> {
+    ) -> Result<Option<Armv7Packet>, ParseError> {
         let packet = parser.parse(&mut input.reader)?;
         match packet.kind {
-            Kind::Sync => self.sync = Some(input.position() - (SYNC_ZEROS as u64 + 1)),
-            Kind::InstructionSync { location, reason, context_id } => {
+            PacketKind::Sync => self.sync = Some(input.position() - (SYNC_ZEROS as u64 + 1)),
+            PacketKind::InstructionSync { location, reason, context_id } => {
                 match reason {
                     SyncReason::Periodic => follower.forget_returns(),
                     SyncReason::Overflow => follower.lose(Cause::Overflow),
@@ -41,36 +41,38 @@ impl Session {
                 if reason != SyncReason::Periodic || self.sync.is_some() {
                     let upcoming = input.upcoming_time(parser);
                     upcoming.into_iter().for_each(|time| parser.as_mut().anticipate(time));
-                    follower.foresee(upcoming);
+                    follower.date_next_block(upcoming);
                 }
                 (self.located, self.context.thread) = (true, context_id);
                 self.go(location, follower);
                 self.sync.take().into_iter().for_each(|sync| follower.restate(sync));
             }
-            Kind::Timestamp(time) => follower.timestamp(time),
+            PacketKind::Timestamp(time) => follower.timestamp(time),
             _ if !self.located => return Ok(None),
-            Kind::ContextId(id) => {
+            PacketKind::ContextId(id) => {
                 self.context.thread = Some(id);
                 follower.set_context(self.context);
             }
-            Kind::Trigger => follower.note(Note::Trigger(1)),
-            Kind::ExceptionReturn => follower.exception_return(),
-            Kind::CycleCount | Kind::Vmid(_) | Kind::Ignore | Kind::ExceptionEntry => {}
-            Kind::Atoms(_) | Kind::Branch { .. } | Kind::WaypointUpdate(_) => return Ok(Some(packet)),
+            PacketKind::Trigger => follower.note(Note::Trigger(1)),
+            PacketKind::ExceptionReturn => follower.exception_return(),
+            PacketKind::CycleCount | PacketKind::Vmid(_) | PacketKind::Ignore | PacketKind::ExceptionEntry => {}
+            PacketKind::Atoms(_) | PacketKind::Branch { .. } | PacketKind::WaypointUpdate(_) => {
+                return Ok(Some(packet));
+            }
         }
         follower.cycles(packet.cycles.unwrap_or(0));
         Ok(None)
     }
 
     /// The next instruction is at `location`.
-    pub fn go(&mut self, location: Location, follower: &mut Follower<'_, impl Code, impl Sink>) {
+    pub fn go(&mut self, location: Armv7Address, follower: &mut Follower<'_, impl Code, impl Sink>) {
         let security = if location.non_secure { Security::NonSecure } else { Security::Secure };
         self.context.world = security.world(if location.hypervisor { 2 } else { 1 });
         follower.set_context(self.context);
         match location.state {
-            State::A32 => follower.go(Address(location.address.into()), Isa::A32),
-            State::T32 => follower.go(Address(location.address.into()), Isa::T32),
-            State::ThumbEE | State::Jazelle => follower.lose(Cause::UnknownInstruction),
+            InstructionSet::A32 => follower.go(Address(location.address.into()), Isa::A32),
+            InstructionSet::T32 => follower.go(Address(location.address.into()), Isa::T32),
+            InstructionSet::ThumbEE | InstructionSet::Jazelle => follower.lose(Cause::UnknownInstruction),
         }
     }
 }
