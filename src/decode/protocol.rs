@@ -79,6 +79,8 @@ fn pt_config(session: &Session, trace: &Trace, setup: &PtSetup, detail: Detail) 
     config.may_defer_tips = !session.recording.images.is_empty();
     config.report_clock = detail.clock;
     config.report_cycles = detail.cycles;
+    // A snapshot always starts between two PSBs, and perf prints no error for that.
+    config.report_unsynced = false;
     config
 }
 

@@ -197,7 +197,7 @@ impl<'a> StreamSource<'a> {
                 recording::Join::AfterDrop => Join::AfterDrop,
                 recording::Join::Restarts => Join::Restarts,
             };
-            let chunk = Chunk::new(&piece.bytes, piece.start, join, piece.reference);
+            let chunk = Chunk::new(&piece.bytes, piece.start, join, piece.reference).with_pauses();
             loop {
                 match decoder.run(chunk, seam, graphs, targets, &mut code, sink) {
                     Halt::End => break,

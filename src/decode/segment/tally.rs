@@ -1,7 +1,7 @@
 //! The sink that only counts.
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Event, Now, Sink, Step};
+use unspool_flow::{Event, Now, Reads, Sink, Step};
 
 use super::SegmentSink;
 use crate::decode::{Session, Stretch, Task};
@@ -60,6 +60,8 @@ impl Tally {
 }
 
 impl Sink for Tally {
+    const READS: Reads = Reads::Nothing;
+
     #[inline(always)]
     fn step(&mut self, _: Step) {}
 
