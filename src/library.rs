@@ -13,7 +13,7 @@ use crate::dso::Search;
 use crate::output::losses::{self, Losses};
 use crate::output::script::{self, Script};
 use crate::recording::{Nanos, Recording};
-use crate::synth::{Itrace, Period, Sample, SampleKind, Samples, Synth};
+use crate::synth::{Branches, Itrace, Period, Sample, SampleKind, Samples, Synth, Wanted};
 
 /// Why a recording could not be opened. Its text names the file and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -204,9 +204,9 @@ impl Trace {
     ///
     /// Decoding runs ahead on other threads, by a bounded amount. `visit` is called on any of them, one call at a time.
     pub fn for_each(&self, mut visit: impl FnMut(&Context, Item) -> ControlFlow<()> + Send) {
-        let gaps = Itrace { errors: true, overflow_errors: true, lost_errors: true, ..Itrace::default() };
-        let itrace =
-            Itrace { branches: true, instructions: self.instructions, period: Period::Instructions(1), ..gaps };
+        let mut itrace = Itrace::of(Wanted::ALL_ERRORS, Branches::All);
+        itrace.wanted.set(Wanted::INSTRUCTIONS, self.instructions);
+        itrace.period = Period::Instructions(1);
         let synth = Synth::new(&self.session, itrace);
         let request = synth.request(&Selection::default(), |_| false, 4 * size_of::<(Context, Item)>());
         let reorder = ReorderBuffer::new(self.session.tuning.jobs, |Items(items): &mut Items| {
@@ -237,7 +237,7 @@ impl Trace {
 
     /// Writes the text of `perf script --itrace=b`.
     pub fn write_branches(&self, mut out: impl Write + Send) -> io::Result<()> {
-        let options = script::ScriptOptions::new(Itrace { branches: true, ..Itrace::default() });
+        let options = script::ScriptOptions::new(Itrace::of(Wanted::empty(), Branches::All));
         Script::new(&self.session, options).map_err(io::Error::other)?.write(&mut out).map(drop)
     }
 

@@ -6,7 +6,7 @@ use crate::output::advice;
 use crate::output::clock;
 use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
 use crate::recording::{Nanos, kind};
-use crate::synth::{Itrace, Period};
+use crate::synth::{Branches, Itrace, Period, Wanted};
 
 /// `functions` are any that the command was asked to look for.
 pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &[String]) -> String {
@@ -16,7 +16,7 @@ pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &
         .or_else(|| of_names(session, filter, functions))
         .or_else(|| of_samples(session, itrace))
         .or_else(|| of_functions(session, functions));
-    let has_every_branch = itrace.branches && !itrace.calls && !itrace.returns;
+    let has_every_branch = itrace.branches == Branches::All;
     let otherwise = match has_every_branch {
         true => "nothing that ran passes all the filters at once",
         false => "no sample passes all the filters at once, or is of a kind that --itrace asks for",
@@ -26,7 +26,7 @@ pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &
 
 /// For a command that follows all of the flow.
 pub fn why_no_flow(session: &Session, filter: &Filter, functions: &[String]) -> String {
-    explain(session, filter, &Itrace { branches: true, ..Itrace::default() }, functions)
+    explain(session, filter, &Itrace::of(Wanted::empty(), Branches::All), functions)
 }
 
 fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
@@ -81,7 +81,7 @@ fn of_samples(session: &Session, itrace: &Itrace) -> Option<String> {
     let health = session.health();
     let trace = session.recording.trace.as_ref()?;
     let reason = match itrace.period {
-        _ if !itrace.branches && !itrace.has_periodic_samples() => {
+        _ if !itrace.has_branches() && !itrace.has_periodic_samples() => {
             "the trace has none of the events that --itrace asks for".into()
         }
         _ if health.instructions == 0 && !health.gaps.is_empty() => {
@@ -91,7 +91,7 @@ fn of_samples(session: &Session, itrace: &Itrace) -> Option<String> {
             "the trace holds no instructions there: it has no sync mark, or tracing was never on".into()
         }
         _ if itrace.skip != 0 => format!("--itrace=s{} skips every sample", itrace.skip),
-        _ if itrace.branches => return None,
+        _ if itrace.has_branches() => return None,
         Period::Instructions(period) if period > health.instructions / session.streams().len() as u64 => {
             format!("the period of {period} instructions is too long for a trace of {}", health.instructions)
         }

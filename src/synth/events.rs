@@ -22,6 +22,7 @@ pub enum SynthEvent {
     Iflag,
 }
 
+use super::Wanted;
 use SynthEvent as E;
 
 impl SynthEvent {
@@ -69,15 +70,17 @@ impl SynthEvent {
         let Some(trace) = &recording.trace else { return false };
         let intel = |has: fn(&crate::recording::PtSetup) -> bool| matches!(&trace.hardware, Hardware::IntelPt(setup) if has(setup));
         match self {
-            E::Branches => itrace.branches,
-            E::Instructions => itrace.instructions,
-            E::Cycles => itrace.cycles,
-            E::Transactions => itrace.transactions && intel(|_| true),
-            E::Ptwrite => itrace.payloads && intel(|_| true),
-            E::Cbr | E::Psb => itrace.power && intel(|_| true),
-            E::Mwait | E::Pwre | E::Exstop | E::Pwrx => itrace.power && intel(|setup| setup.power_events),
-            E::Evt => itrace.interrupts && intel(|setup| setup.event_trace),
-            E::Iflag => itrace.interrupts && intel(|setup| setup.cap_event_trace),
+            E::Branches => itrace.has_branches(),
+            E::Instructions => itrace.wants(Wanted::INSTRUCTIONS),
+            E::Cycles => itrace.wants(Wanted::CYCLES),
+            E::Transactions => itrace.wants(Wanted::TRANSACTIONS) && intel(|_| true),
+            E::Ptwrite => itrace.wants(Wanted::PAYLOADS) && intel(|_| true),
+            E::Cbr | E::Psb => itrace.wants(Wanted::POWER) && intel(|_| true),
+            E::Mwait | E::Pwre | E::Exstop | E::Pwrx => {
+                itrace.wants(Wanted::POWER) && intel(|setup| setup.power_events)
+            }
+            E::Evt => itrace.wants(Wanted::INTERRUPTS) && intel(|setup| setup.event_trace),
+            E::Iflag => itrace.wants(Wanted::INTERRUPTS) && intel(|setup| setup.cap_event_trace),
         }
     }
 
@@ -132,7 +135,7 @@ impl SynthEvent {
             | when(has_cpu, CPU)
             | when(is_branch, ADDR)
             | when(matches!(self, E::Branches | E::Instructions | E::Cycles), PERIOD)
-            | when(!is_branch && itrace.callchains, CALLCHAIN)
-            | when(!is_branch && itrace.branch_stacks, BRANCH_STACK)
+            | when(!is_branch && itrace.callchains.synthesised != 0, CALLCHAIN)
+            | when(!is_branch && itrace.branch_stacks.synthesised != 0, BRANCH_STACK)
     }
 }

@@ -5,6 +5,7 @@ use std::str::Chars;
 
 use crate::recording::Recording;
 
+/// How far apart the samples of instructions and cycles are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Period {
     Instructions(u64),
@@ -12,82 +13,104 @@ pub enum Period {
     Nanoseconds(u64),
 }
 
-/// Which samples to make, and what they hold.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Itrace {
-    pub instructions: bool,
-    pub cycles: bool,
-    pub period: Period,
-    pub branches: bool,
-    /// With `branches`, only calls; with `returns` too, both.
-    pub calls: bool,
-    pub returns: bool,
-    pub transactions: bool,
-    pub payloads: bool,
-    pub power: bool,
-    pub counters: bool,
-    pub interrupts: bool,
-    pub errors: bool,
-    pub overflow_errors: bool,
-    pub lost_errors: bool,
-    pub callchains: bool,
-    /// Call chains for recorded samples that have none.
-    pub late_callchains: bool,
-    pub callchain_size: usize,
-    pub branch_stacks: bool,
-    /// Branch stacks for recorded samples that have none.
-    pub late_branch_stacks: bool,
-    pub branch_stack_size: usize,
-    /// A branch stack holds only what its thread has done since its last one. No letter asks for it.
-    pub disjoint_stacks: bool,
-    pub skip: u64,
-    pub quickness: u8,
-    pub approximate_ipc: bool,
-    /// Ignore the trace's time.
-    pub timeless: bool,
-    /// Take the trace's timestamps for perf's time.
-    pub trusts_timestamps: bool,
-    /// No letters ask for these two; fields of the output do.
-    pub call_depth: bool,
-    pub ipc: bool,
+impl Default for Period {
+    fn default() -> Period {
+        Period::Nanoseconds(100_000)
+    }
 }
 
-impl Default for Itrace {
-    /// Nothing at all.
-    fn default() -> Itrace {
-        Itrace {
-            instructions: false,
-            cycles: false,
-            period: Period::Nanoseconds(100_000),
-            branches: false,
-            calls: false,
-            returns: false,
-            transactions: false,
-            payloads: false,
-            power: false,
-            counters: false,
-            interrupts: false,
-            errors: false,
-            overflow_errors: false,
-            lost_errors: false,
-            callchains: false,
-            late_callchains: false,
-            callchain_size: 16,
-            branch_stacks: false,
-            late_branch_stacks: false,
-            branch_stack_size: 64,
-            disjoint_stacks: false,
-            skip: 0,
-            quickness: 0,
-            approximate_ipc: false,
-            timeless: false,
-            trusts_timestamps: false,
-            call_depth: false,
-            ipc: false,
+bitflags::bitflags! {
+    /// The kinds of sample other than branches, and of error, that a letter each asks for.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Wanted: u16 {
+        const INSTRUCTIONS = 1;
+        const CYCLES = 1 << 1;
+        const TRANSACTIONS = 1 << 2;
+        const PAYLOADS = 1 << 3;
+        const POWER = 1 << 4;
+        const COUNTERS = 1 << 5;
+        const INTERRUPTS = 1 << 6;
+        const ERRORS = 1 << 7;
+        const OVERFLOW_ERRORS = 1 << 8;
+        const LOST_ERRORS = 1 << 9;
+        const ALL_ERRORS = Self::ERRORS.bits() | Self::OVERFLOW_ERRORS.bits() | Self::LOST_ERRORS.bits();
+    }
+}
+
+/// Which branches are samples.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Branches {
+    #[default]
+    None,
+    All,
+    Calls,
+    Returns,
+    CallsAndReturns,
+}
+
+impl Branches {
+    /// As in perf, `c` and `r` narrow `b` whichever comes first.
+    fn and(self, more: Branches) -> Branches {
+        match (self, more) {
+            (Branches::None, one) | (Branches::All, one) | (one, Branches::All) => one,
+            _ if self == more => self,
+            _ => Branches::CallsAndReturns,
         }
     }
 }
 
+/// Which samples get a call chain, or a branch stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackRequest {
+    /// The most entries for the samples that are made from the trace, and for recorded samples that have none. Zero
+    /// where none are wanted.
+    pub synthesised: usize,
+    pub recorded: usize,
+}
+
+impl StackRequest {
+    #[inline]
+    pub fn size(self) -> usize {
+        self.synthesised.max(self.recorded)
+    }
+
+    /// perf has one size for both, the last that was given.
+    fn resized(self, size: usize) -> StackRequest {
+        let [synthesised, recorded] = [self.synthesised, self.recorded].map(|old| if old == 0 { 0 } else { size });
+        StackRequest { synthesised, recorded }
+    }
+}
+
+/// How the trace's timestamps are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Timestamps {
+    #[default]
+    AsRecorded,
+    /// For perf's time, although the recording does not say that they are.
+    Trusted,
+    Ignored,
+}
+
+/// Which samples to make, and what they hold. The default is nothing at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Itrace {
+    pub wanted: Wanted,
+    pub period: Period,
+    pub branches: Branches,
+    pub callchains: StackRequest,
+    pub branch_stacks: StackRequest,
+    pub skip: u64,
+    pub quickness: u8,
+    pub approximate_ipc: bool,
+    timestamps: Timestamps,
+    /// No letter asks for the rest; options and fields of the output do. With this, a branch stack holds only what its
+    /// thread has done since its last one.
+    pub disjoint_stacks: bool,
+    pub call_depth: bool,
+    pub ipc: bool,
+}
+
+/// Letters that perf would not take either, or that we lack.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("--itrace={letters}: {problem}")]
 pub struct BadLetters {
@@ -121,26 +144,33 @@ impl Itrace {
 
     fn add_letter(&mut self, letter: char, rest: &mut Letters<'_>) -> Result<(), String> {
         match letter {
-            'i' => (self.instructions, self.period) = (true, period(rest)?.unwrap_or(self.period)),
-            'y' => (self.cycles, self.period) = (true, period(rest)?.unwrap_or(self.period)),
-            'b' => self.branches = true,
-            'c' => (self.branches, self.calls) = (true, true),
-            'r' => (self.branches, self.returns) = (true, true),
-            'x' => self.transactions = true,
-            'w' => self.payloads = true,
-            'p' => self.power = true,
-            'o' => self.counters = true,
-            'I' => self.interrupts = true,
+            'i' | 'y' => {
+                self.wanted |= if letter == 'i' { Wanted::INSTRUCTIONS } else { Wanted::CYCLES };
+                self.period = period(rest)?.unwrap_or(self.period);
+            }
+            'b' => self.branches = self.branches.and(Branches::All),
+            'c' => self.branches = self.branches.and(Branches::Calls),
+            'r' => self.branches = self.branches.and(Branches::Returns),
+            'x' => self.wanted |= Wanted::TRANSACTIONS,
+            'w' => self.wanted |= Wanted::PAYLOADS,
+            'p' => self.wanted |= Wanted::POWER,
+            'o' => self.wanted |= Wanted::COUNTERS,
+            'I' => self.wanted |= Wanted::INTERRUPTS,
             'e' => self.add_errors(rest)?,
-            'g' => (self.callchains, self.callchain_size) = (true, stack_size(rest, 16)?),
-            'G' => (self.late_callchains, self.callchain_size) = (true, stack_size(rest, 16)?),
-            'l' => (self.branch_stacks, self.branch_stack_size) = (true, stack_size(rest, 64)?),
-            'L' => (self.late_branch_stacks, self.branch_stack_size) = (true, stack_size(rest, 64)?),
+            'g' => self.callchains = StackRequest { synthesised: 1, ..self.callchains }.resized(stack_size(rest, 16)?),
+            'G' => self.callchains = StackRequest { recorded: 1, ..self.callchains }.resized(stack_size(rest, 16)?),
+            'l' => {
+                self.branch_stacks =
+                    StackRequest { synthesised: 1, ..self.branch_stacks }.resized(stack_size(rest, 64)?)
+            }
+            'L' => {
+                self.branch_stacks = StackRequest { recorded: 1, ..self.branch_stacks }.resized(stack_size(rest, 64)?)
+            }
             's' => self.skip = number(rest)?.ok_or("`s` needs the number of samples to skip")?,
             'q' => self.quickness = self.quickness.saturating_add(1),
             'A' => self.approximate_ipc = true,
-            'Z' => self.timeless = true,
-            'T' => self.trusts_timestamps = true,
+            'Z' => self.timestamps = Timestamps::Ignored,
+            'T' => self.timestamps = self.timestamps.max(Timestamps::Trusted),
             // Cache, TLB and memory events come from Arm SPE. These traces have none to report.
             'f' | 'm' | 't' | 'a' | 'M' | ' ' | ',' => {}
             'd' => return Err("`d`, perf's debug log, is not implemented; `unspool dump` lists the packets".into()),
@@ -150,11 +180,11 @@ impl Itrace {
     }
 
     fn add_errors(&mut self, rest: &mut Letters<'_>) -> Result<(), String> {
-        (self.errors, self.overflow_errors, self.lost_errors) = (true, true, true);
+        self.wanted |= Wanted::ALL_ERRORS;
         while let Some(sign) = rest.next_if(|sign| matches!(sign, '+' | '-')) {
             match rest.next() {
-                Some('o') => self.overflow_errors = sign == '+',
-                Some('l') => self.lost_errors = sign == '+',
+                Some('o') => self.wanted.set(Wanted::OVERFLOW_ERRORS, sign == '+'),
+                Some('l') => self.wanted.set(Wanted::LOST_ERRORS, sign == '+'),
                 _ => return Err("`e` takes `-o` to hide overflows and `-l` to hide lost data".into()),
             }
         }
@@ -166,27 +196,47 @@ impl Itrace {
         if self.quickness != 0 && recording.trace.as_ref().is_some_and(|trace| !trace.has_quick_decode()) {
             return Err(BadLetters { letters: "q".into(), problem: "a quick decode is only for Intel PT".into() });
         }
-        if self.timeless {
-            recording.ignore_timestamps();
-        } else if self.trusts_timestamps {
-            recording.trust_timestamps();
+        match self.timestamps {
+            Timestamps::AsRecorded => {}
+            Timestamps::Ignored => {
+                recording.ignore_timestamps();
+            }
+            Timestamps::Trusted => {
+                recording.trust_timestamps();
+            }
         }
         Ok(())
     }
 
+    pub fn of(wanted: Wanted, branches: Branches) -> Itrace {
+        Itrace { wanted, branches, ..Itrace::default() }
+    }
+
+    #[inline]
+    pub fn wants(&self, kinds: Wanted) -> bool {
+        self.wanted.contains(kinds)
+    }
+
+    pub fn has_branches(&self) -> bool {
+        self.branches != Branches::None
+    }
+
+    /// Whether recorded samples are to get a call chain or a branch stack from the trace.
+    pub fn completes_recorded(&self) -> bool {
+        self.callchains.recorded + self.branch_stacks.recorded != 0
+    }
+
     pub fn has_periodic_samples(&self) -> bool {
-        self.instructions || self.cycles
+        self.wanted.intersects(Wanted::INSTRUCTIONS | Wanted::CYCLES)
     }
 
     pub fn follows_calls(&self) -> bool {
-        self.callchains || self.late_callchains || self.call_depth
+        self.callchains.size() != 0 || self.call_depth
     }
 
     /// Whether nothing is asked of the trace.
     pub fn is_off(&self) -> bool {
-        let events = self.transactions || self.payloads || self.power || self.counters || self.interrupts;
-        let late = self.late_callchains || self.late_branch_stacks;
-        !(self.has_periodic_samples() || self.branches || self.errors || events || late)
+        self.wanted.is_empty() && !self.has_branches() && !self.completes_recorded()
     }
 }
 
@@ -236,8 +286,11 @@ mod tests {
     #[test]
     fn letters_take_sizes_and_flags() {
         let itrace = Itrace::parse("i100il16g32e-os5").unwrap();
-        assert_eq!((itrace.branch_stack_size, itrace.callchain_size, itrace.skip), (16, 32, 5));
-        assert_eq!((itrace.errors, itrace.overflow_errors, itrace.lost_errors), (true, false, true));
+        assert_eq!((itrace.branch_stacks.size(), itrace.callchains.size(), itrace.skip), (16, 32, 5));
+        assert_eq!(itrace.wanted, Wanted::INSTRUCTIONS | Wanted::ERRORS | Wanted::LOST_ERRORS);
+        let branches = ["b", "cb", "br", "rbc", "cc"].map(|letters| Itrace::parse(letters).unwrap().branches);
+        use Branches::*;
+        assert_eq!(branches, [All, Calls, Returns, CallsAndReturns, Calls]);
     }
 
     #[test]

@@ -20,7 +20,7 @@ use unspool_flow::Flags;
 pub use self::chain::context;
 pub use self::events::SynthEvent;
 use self::histories::{Histories, HistoriesDigest};
-pub use self::itrace::{BadLetters, Itrace, Period};
+pub use self::itrace::{BadLetters, Branches, Itrace, Period, Wanted};
 use self::meter::{Meter, Pace};
 use self::pebs::PebsEvents;
 pub use self::sample::{CallRetSample, Sample, SampleKind, Samples};
@@ -71,12 +71,12 @@ enum BranchRoute {
 
 impl BranchRoute {
     fn of(itrace: &Itrace) -> BranchRoute {
-        let has_all = !itrace.calls && !itrace.returns;
-        match (has_all, itrace.follows_calls()) {
-            _ if !itrace.branches => BranchRoute::Unsampled,
+        match itrace.branches {
+            Branches::None => BranchRoute::Unsampled,
             _ if itrace.ipc => BranchRoute::OneByOne,
-            (true, false) => BranchRoute::Plain,
-            (false, true) if itrace.skip == 0 => BranchRoute::CallRet,
+            Branches::All if !itrace.follows_calls() => BranchRoute::Plain,
+            Branches::All => BranchRoute::OneByOne,
+            _ if itrace.follows_calls() && itrace.skip == 0 => BranchRoute::CallRet,
             _ => BranchRoute::OneByOne,
         }
     }
@@ -124,30 +124,31 @@ impl<'a> Synth<'a> {
         };
         // A recorded sample is delivered late, after the branches of the interrupt that took it.
         let late = match trace {
-            Some(trace) if itrace.late_branch_stacks && trace.traces_kernel => 1024,
-            _ => usize::from(itrace.late_branch_stacks),
+            Some(trace) if itrace.branch_stacks.recorded != 0 && trace.traces_kernel => 1024,
+            _ => usize::from(itrace.branch_stacks.recorded != 0),
         };
         let counts_cycles =
             trace.is_some_and(|trace| !matches!(&trace.hardware, Hardware::IntelPt(setup) if !setup.cyc));
         let breaks = if has_breaks { Flags::TRACE_BEGIN | Flags::TRACE_END } else { Flags::empty() };
-        let when = |holds: bool, flags: Flags| if holds { flags } else { Flags::empty() };
-        let wanted = when(itrace.calls, Flags::CALL | Flags::ASYNC | Flags::TRACE_END | breaks)
-            | when(itrace.returns, Flags::RETURN | Flags::TRACE_BEGIN | breaks)
-            | when(itrace.branches && !itrace.calls && !itrace.returns, Flags::all());
+        let calls = Flags::CALL | Flags::ASYNC | Flags::TRACE_END | breaks;
+        let returns = Flags::RETURN | Flags::TRACE_BEGIN | breaks;
+        let wanted = match itrace.branches {
+            Branches::None => Flags::empty(),
+            Branches::All => Flags::all(),
+            Branches::Calls => calls,
+            Branches::Returns => returns,
+            Branches::CallsAndReturns => calls | returns,
+        };
         Synth {
             session,
             wanted,
             route: BranchRoute::of(&itrace),
             ticks: ticks.filter(|ticks| *ticks != 0).map(|ticks| Pace { ticks, is_fine }),
             breaks,
-            history: if itrace.branch_stacks || itrace.late_branch_stacks {
-                itrace.branch_stack_size + late
-            } else {
-                0
-            },
+            history: itrace.branch_stacks.size() + late,
             history_migrates: itrace.disjoint_stacks && trace.is_some_and(|trace| trace.timed),
             loose_cycles: itrace.approximate_ipc || !counts_cycles,
-            counters: if itrace.counters { PebsEvents::of(session) } else { PebsEvents::default() },
+            counters: if itrace.wants(Wanted::COUNTERS) { PebsEvents::of(session) } else { PebsEvents::default() },
             carried: InOrder::new(Carried { skip: itrace.skip, ..Carried::default() }),
             itrace,
         }
@@ -167,7 +168,7 @@ impl<'a> Synth<'a> {
         let is_loss = |index| matches!(sideband.record(index).body, Body::Aux(aux) if aux.is_lossy());
         let wanted = |&index: &usize| match sideband.kind(index) {
             kind::SAMPLE => true,
-            kind::AUX if self.itrace.lost_errors && is_loss(index) => true,
+            kind::AUX if self.itrace.wants(Wanted::LOST_ERRORS) && is_loss(index) => true,
             other => shown(other),
         };
         let mut selection = selection.clone();
@@ -219,7 +220,7 @@ impl<'a> Synth<'a> {
     }
 
     fn counts_cycles(&self) -> bool {
-        self.itrace.ipc || self.itrace.cycles
+        self.itrace.ipc || self.itrace.wants(Wanted::CYCLES)
     }
 
     fn is_metered(&self) -> bool {
@@ -240,7 +241,7 @@ impl<'a> Synth<'a> {
             edges.read(slice);
             stacks = StacksDigest::of(session, slice, edges);
         }
-        if self.itrace.late_callchains || self.itrace.late_branch_stacks {
+        if self.itrace.completes_recorded() {
             for entry in slice.entries() {
                 let SliceEntry::Record(index) = entry else { continue };
                 let stamp = Stamp::of_record(session, index, &session.recording.sideband.record(index));

@@ -34,7 +34,7 @@ pub fn adapt(invocation: &mut Invocation, given: &ArgMatches) {
     let letters = values("itrace").map(String::as_str).collect::<String>();
     match Itrace::parse(&letters) {
         _ if !given.contains_id("itrace") => invocation.add(&BRANCH_STACKS),
-        Ok(itrace) if itrace.has_periodic_samples() && !itrace.branch_stacks => {
+        Ok(itrace) if itrace.has_periodic_samples() && itrace.branch_stacks.synthesised == 0 => {
             invocation.add(&["--itrace=l1024", "--disjoint-stacks"]);
         }
         _ => {}

@@ -20,7 +20,7 @@ use crate::analysis::{Filter, Resolver};
 use crate::decode::{ReorderBuffer, Session};
 use crate::output::file::PREFIX;
 use crate::recording::kind;
-use crate::synth::{Itrace, Synth};
+use crate::synth::{Branches, Itrace, Synth, Wanted};
 
 /// A file that fails half way is thrown away, so it needs no journal.
 const OPENING: &str = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -32768; BEGIN;";
@@ -45,7 +45,8 @@ pub fn write(session: &Session, filter: &Filter, folder: &Path, out: &mut File) 
 
 fn write_samples(connection: &mut Connection, names: &mut Names<'_>, filter: &Filter) -> io::Result<SampleTables> {
     let (session, mut samples) = (names.session, SampleTables::default());
-    let itrace = Itrace { branches: true, payloads: true, power: true, ipc: true, ..Itrace::default() };
+    let mut itrace = Itrace::of(Wanted::PAYLOADS | Wanted::POWER, Branches::All);
+    itrace.ipc = true;
     let synth = Synth::new(session, itrace);
     let request = synth.request(&Default::default(), |kind| matches!(kind, kind::SWITCH | kind::SWITCH_CPU_WIDE), 400);
     let tables = &mut samples;

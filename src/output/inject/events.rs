@@ -55,10 +55,10 @@ impl InjectedEvents {
 /// Its samples lose their piece of trace, and gain the stacks that `G` and `L` make.
 fn adapt_recorded(attr: &mut Attr, itrace: &Itrace) {
     (attr.sample_type, attr.aux_sample_size) = (attr.sample_type & !AUX, 0);
-    if itrace.late_callchains && attr.samples(IP) {
+    if itrace.callchains.recorded != 0 && attr.samples(IP) {
         attr.sample_type |= CALLCHAIN;
     }
-    if itrace.late_branch_stacks && attr.samples(IP) && !attr.samples(BRANCH_STACK) {
+    if itrace.branch_stacks.recorded != 0 && attr.samples(IP) && !attr.samples(BRANCH_STACK) {
         (attr.sample_type, attr.branch_sample_type) = (attr.sample_type | BRANCH_STACK, Attr::BRANCH_ANY);
     }
 }

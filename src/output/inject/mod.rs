@@ -63,9 +63,9 @@ impl Injection<'_> {
             writer.allow_any_order();
         }
         let synth = Synth::new(session, itrace.clone());
-        let sample_size = 64 + 24 * usize::from(itrace.branch_stacks) * itrace.branch_stack_size;
+        let sample_size = 64 + 24 * itrace.branch_stacks.synthesised;
         let bytes_per_block =
-            64 * usize::from(itrace.branches) + (synth.samples_per_block() * sample_size as f64) as usize;
+            64 * usize::from(itrace.has_branches()) + (synth.samples_per_block() * sample_size as f64) as usize;
         let request = synth.request(&self.filter.selection, |kind| self.keeps(kind), bytes_per_block);
         let reorder = ReorderBuffer::new(session.tuning.jobs, |records: &mut Vec<u8>| {
             writer.append(records).map(|()| records.clear())

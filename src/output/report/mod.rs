@@ -134,8 +134,8 @@ impl<'a> Report<'a> {
         let is_exact = choices.itrace.is_none() && !session.streams().is_empty();
         let itrace = choices.itrace.unwrap_or_default();
         let recorded = |field| session.recording.events.iter().any(|event| event.attr.samples(field));
-        let has_branches = itrace.branch_stacks || itrace.late_branch_stacks || recorded(sample_type::BRANCH_STACK);
-        let has_chains = itrace.callchains || itrace.late_callchains || recorded(sample_type::CALLCHAIN);
+        let has_branches = itrace.branch_stacks.size() != 0 || recorded(sample_type::BRANCH_STACK);
+        let has_chains = itrace.callchains.size() != 0 || recorded(sample_type::CALLCHAIN);
         let asks_for_stacks = choices.children == Some(true) || choices.graph.is_some_and(|it| it.form.is_some());
         let is_about_branches = has_branches && !is_exact && !asks_for_stacks;
         let mode = choices.mode.unwrap_or(if is_about_branches { Mode::Branches } else { Mode::Code });

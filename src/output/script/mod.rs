@@ -29,7 +29,7 @@ use crate::analysis::Filter;
 use crate::decode::{InOrder, ReorderBuffer, Selection, Session};
 use crate::output::dlfilter::Dlfilter;
 use crate::recording::ClockKind;
-use crate::synth::{Itrace, Synth};
+use crate::synth::{Branches, Itrace, Synth};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ScriptForm {
@@ -99,8 +99,8 @@ pub struct Script<'a> {
 impl<'a> Script<'a> {
     pub fn new(session: &'a Session, mut options: ScriptOptions) -> Result<Script<'a>, Unprintable> {
         let itrace = &mut options.itrace;
-        if itrace.callchains || itrace.late_callchains {
-            options.max_stack = options.max_stack.max(itrace.callchain_size);
+        if itrace.callchains.size() != 0 {
+            options.max_stack = options.max_stack.max(itrace.callchains.size());
         }
         itrace.call_depth = options.choices.names_any(Fields::CALLINDENT) || !options.graph_functions.is_empty();
         itrace.ipc = options.choices.names_any(Fields::IPC);
@@ -162,9 +162,8 @@ impl<'a> Script<'a> {
     fn bytes_per_block(&self, synth: &Synth<'_>) -> usize {
         let itrace = &self.options.itrace;
         let entry = if self.options.choices.names_any(Fields::LISTINGS) { 400 } else { 48 };
-        let stacks =
-            entry * usize::from(itrace.branch_stacks) * itrace.branch_stack_size + 800 * usize::from(itrace.callchains);
-        let branches = match (itrace.branches, itrace.calls || itrace.returns) {
+        let stacks = entry * itrace.branch_stacks.synthesised + 800 * usize::from(itrace.callchains.synthesised != 0);
+        let branches = match (itrace.has_branches(), itrace.branches != Branches::All) {
             (true, false) => 100,
             (true, true) => 120,
             (false, _) => 0,

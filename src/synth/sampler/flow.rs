@@ -11,7 +11,7 @@ use crate::decode::Stretch;
 use crate::synth::chain::write_chain;
 use crate::synth::history::{self, History};
 use crate::synth::meter::{Gauge, Meter, StreamPoint};
-use crate::synth::{BranchRoute, Sample, SampleBuffers, SampleKind, Samples, Synth};
+use crate::synth::{BranchRoute, Sample, SampleBuffers, SampleKind, Samples, Synth, Wanted};
 
 /// A thread's stack on its way through one stretch.
 pub struct StackFollower<'r, 'a> {
@@ -129,11 +129,11 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     }
 
     pub fn periodic(&mut self, sample: Sample<'_>, at: StreamPoint) {
-        if self.synth.itrace.instructions {
+        if self.synth.itrace.wants(Wanted::INSTRUCTIONS) {
             let ipc = self.read_meter(Gauge::Instructions, at);
             self.emit_with_stacks(Sample { ipc, ..sample });
         }
-        if self.synth.itrace.cycles
+        if self.synth.itrace.wants(Wanted::CYCLES)
             && let Some(counts) = self.read_meter(Gauge::Cycles, at)
         {
             self.emit_with_stacks(Sample { what: SampleKind::Cycles, period: counts.1, ipc: Some(counts), ..sample });
@@ -222,8 +222,8 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
         }
         match event {
             Event::Gap(gap) if matches!(gap.cause, Cause::Unrecorded | Cause::LostData) => {}
-            Event::Gap(gap) if gap.cause == Cause::Overflow && !itrace.overflow_errors => {}
-            Event::Gap(gap) if itrace.errors => self.sink.gap(self.stamp, gap.cause, gap.address),
+            Event::Gap(gap) if gap.cause == Cause::Overflow && !itrace.wants(Wanted::OVERFLOW_ERRORS) => {}
+            Event::Gap(gap) if itrace.wants(Wanted::ERRORS) => self.sink.gap(self.stamp, gap.cause, gap.address),
             Event::Note(address, note) => self.note(*address, note),
             _ => {}
         }
@@ -240,7 +240,7 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     }
 
     pub fn write_chain(&mut self, ip: Address) {
-        let (size, kernel_start) = (self.synth.itrace.callchain_size, self.synth.session.machine.kernel_start());
+        let (size, kernel_start) = (self.synth.itrace.callchains.size(), self.synth.session.machine.kernel_start());
         if let Some(follower) = &self.stack {
             write_chain(follower.stack, ip, size, kernel_start, &mut self.buffers.callchain);
         }
@@ -255,12 +255,12 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
     #[inline]
     pub fn add_stacks_and_send(&mut self, sample: Sample<'_>) {
         let itrace = &self.synth.itrace;
-        if itrace.callchains {
+        if itrace.callchains.synthesised != 0 {
             self.write_chain(sample.ip);
         }
         let history = self.history.newest_first();
-        let branches = &history[..if itrace.branch_stacks { history.len().min(itrace.branch_stack_size) } else { 0 }];
-        let callchain = itrace.callchains.then_some(&self.buffers.callchain[..]);
+        let branches = &history[..history.len().min(itrace.branch_stacks.synthesised)];
+        let callchain = (itrace.callchains.synthesised != 0).then_some(&self.buffers.callchain[..]);
         self.sink.sample(&Sample { depth: self.depth(), callchain, branches, ..sample });
         if itrace.disjoint_stacks {
             self.history.clear();

@@ -14,6 +14,7 @@ use super::{BranchRoute, Carried, Sample, SampleBuffers, SampleKind, Samples, Sc
 use crate::analysis::{Stamp, ThreadKey};
 use crate::decode::{Slice, SliceEntry};
 use crate::recording::{self, Attr, Body, Record, sample_type};
+use crate::synth::Wanted;
 
 /// Makes the samples of one slice.
 pub struct Sampler<'r, 'a, S> {
@@ -75,7 +76,7 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
         let stamp = Stamp::of_record(self.synth.session, index, record);
         match &record.body {
             Body::Sample(sample) => return self.recorded_sample(index, record, sample, &stamp),
-            Body::Aux(aux) if aux.is_lossy() && self.synth.itrace.lost_errors => {
+            Body::Aux(aux) if aux.is_lossy() && self.synth.itrace.wants(Wanted::LOST_ERRORS) => {
                 self.sink.gap(&stamp, Cause::LostData, Address::NONE);
             }
             _ => {}
@@ -109,16 +110,16 @@ impl<'r, 'a, S: Samples> Sampler<'r, 'a, S> {
             callchain.extend([innermost].into_iter().chain(branches.iter().map(|call| call.from.0)));
         }
 
-        let late_chain = itrace.late_callchains && !has(sample_type::CALLCHAIN);
+        let late_chain = itrace.callchains.recorded != 0 && !has(sample_type::CALLCHAIN);
         let kernel_start = session.machine.kernel_start();
         if late_chain {
             let stack = self.carried.stacks.stack(ThreadKey::of(session, stamp));
-            write_late_chain(stack, recorded.ip, itrace.callchain_size, kernel_start, callchain);
+            write_late_chain(stack, recorded.ip, itrace.callchains.size(), kernel_start, callchain);
         }
-        if itrace.late_branch_stacks && !has(sample_type::BRANCH_STACK) {
+        if itrace.branch_stacks.recorded != 0 && !has(sample_type::BRANCH_STACK) {
             let history =
                 self.carried.histories.of(ThreadKey::of(session, stamp)).before_sample(recorded.ip, kernel_start);
-            branches.extend(history.iter().take(itrace.branch_stack_size));
+            branches.extend(history.iter().take(itrace.branch_stacks.size()));
         }
         self.sink.sample(&Sample {
             addr: recorded.addr,

@@ -6,7 +6,7 @@ use super::StretchSampler;
 use crate::recording::sample_type;
 use crate::synth::meter::StreamPoint;
 use crate::synth::pebs::PebsRecord;
-use crate::synth::{Sample, SampleBuffers, SampleKind, Samples};
+use crate::synth::{Sample, SampleBuffers, SampleKind, Samples, Wanted};
 
 impl<S: Samples> StretchSampler<'_, '_, S> {
     pub fn note(&mut self, address: Address, note: &Note) {
@@ -21,25 +21,25 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
                 );
             }
             // The frequency is told only once, so it is not skipped.
-            Note::Frequency(_) if itrace.power => {
+            Note::Frequency(_) if itrace.wants(Wanted::POWER) => {
                 return self.add_stacks_and_send(Sample { flags: Flags::empty(), ..sample });
             }
             Note::Sync(_) => {
                 sample.flags = Flags::empty();
-                itrace.power
+                itrace.wants(Wanted::POWER)
             }
-            Note::Wait(_) | Note::Sleep(_) | Note::Stopped { .. } | Note::Wake(_) => itrace.power,
-            Note::Payload { .. } => itrace.payloads,
+            Note::Wait(_) | Note::Sleep(_) | Note::Stopped { .. } | Note::Wake(_) => itrace.wants(Wanted::POWER),
+            Note::Payload { .. } => itrace.wants(Wanted::PAYLOADS),
             Note::Transaction(flags) => {
                 sample.flags |= if flags.contains(Flags::TX_ABORT) { *flags | Flags::BRANCH } else { *flags };
-                itrace.transactions
+                itrace.wants(Wanted::TRANSACTIONS)
             }
             Note::Interrupts { by, .. } => {
                 (sample.addr, sample.flags) =
                     by.map_or((Address::NONE, sample.flags | Flags::INTERRUPTS_TOGGLED), |by| (by.to, by.flags));
-                itrace.interrupts
+                itrace.wants(Wanted::INTERRUPTS)
             }
-            Note::Control { .. } => itrace.interrupts,
+            Note::Control { .. } => itrace.wants(Wanted::INTERRUPTS),
             Note::Counter(items) => return self.counter(address, PebsRecord(items)),
             _ => false,
         };
@@ -58,17 +58,17 @@ impl<S: Samples> StretchSampler<'_, '_, S> {
             if self.skips() {
                 continue;
             }
-            let has_chain = itrace.callchains && attr.samples(sample_type::CALLCHAIN);
+            let has_chain = itrace.callchains.synthesised != 0 && attr.samples(sample_type::CALLCHAIN);
             if has_chain {
                 self.write_chain(sample.ip);
             }
             let SampleBuffers { callchain, branches, .. } = &mut *self.buffers;
             sample.callchain = has_chain.then_some(callchain);
-            if itrace.late_branch_stacks || attr.samples(sample_type::BRANCH_STACK) {
+            if itrace.branch_stacks.recorded != 0 || attr.samples(sample_type::BRANCH_STACK) {
                 branches.clear();
                 branches.extend(record.branches());
-                if branches.is_empty() && itrace.branch_stacks {
-                    branches.extend(self.history.newest_first().iter().take(itrace.branch_stack_size));
+                if branches.is_empty() && itrace.branch_stacks.synthesised != 0 {
+                    branches.extend(self.history.newest_first().iter().take(itrace.branch_stacks.size()));
                 }
                 sample.branches = branches;
             }

@@ -127,8 +127,10 @@ impl EventLayouts {
             let is_branch = attr.kind == Attr::HARDWARE && attr.config & 4 != 0 && attr.sample_period == 1;
             let is_fault = attr.kind == Attr::SOFTWARE && matches!(attr.config, 2 | 5 | 6);
             let shows_target = is_branch && attr.samples(sample_type::ADDR) && !choices.of(kind).changed;
-            let gets_chain =
-                itrace.late_callchains && kind != EventType::Synthesized && attr.samples(sample_type::IP) && !is_branch;
+            let gets_chain = itrace.callchains.recorded != 0
+                && kind != EventType::Synthesized
+                && attr.samples(sample_type::IP)
+                && !is_branch;
             EventLayout {
                 fields: fields[kind as usize] | if shows_target { Fields::ADDR } else { Fields::empty() },
                 name: name.clone(),
