@@ -27,6 +27,10 @@ fn words(text: &str) -> Vec<Vec<&str>> {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>()).filter(|words| !words.is_empty()).collect()
 }
 
+fn is_stub(name: &str) -> bool {
+    name.ends_with("@plt") || name.starts_with("__x86_indirect_thunk")
+}
+
 /// The instructions and the calls of each function.
 ///
 /// A call is each execution of a function's first instruction, except after a direct jump from within itself.
@@ -38,7 +42,7 @@ fn from_instructions(case: &Path) -> [Counts; 2] {
         let (name, offset) = words.last().unwrap().split_once("+0x").unwrap();
         // None of these programs jumps to the start of the running function indirectly.
         let last = jumped_from.insert(words[0], matches!(words[1], "jmp" | "jcc").then_some(name)).flatten();
-        if offset == "0" && last != Some(name) && !name.contains(".cold") && !name.ends_with("@plt") {
+        if offset == "0" && last != Some(name) && !name.contains(".cold") && !is_stub(name) {
             called.push(name);
         }
         ran.push(name);

@@ -11,6 +11,7 @@ mod intel_pt {
     mod functions;
     mod guests;
     mod kernel;
+    mod stacks;
     mod untimed;
     mod user;
 }

@@ -68,7 +68,7 @@ const PROGRAM: Functions = &[
     ("probe", &[Work, Return]),
     ("stub@plt", &[JumpAny]),
     ("resolver", &[CallAny, JumpAny]),
-    ("_Unwind_RaiseException", &[JumpAny]),
+    ("_Unwind_RaiseException", &[LongJump]),
 ];
 
 fn from(place: &str) -> Sketch {

@@ -14,7 +14,7 @@ const SHIFT: u64 = 0x20_0000;
 const MODULES: u64 = 0xffff_ffff_c000_0000;
 
 /// The first section is the kernel's text, and is in the file `vmlinux`.
-fn kernel(source: &str) -> Case {
+pub fn kernel(source: &str) -> Case {
     let mut data = PerfData::per_cpu();
     data.traces_kernel = true;
     data.kernel_mmap(TEXT, 0x1000, TEXT, "[kernel.kallsyms]_text");
@@ -24,7 +24,7 @@ fn kernel(source: &str) -> Case {
 }
 
 /// Adds what `perf record --kcore` copies. What lies past the first section belongs to the module `sound`.
-fn with_kcore(case: Case) -> Case {
+pub fn with_kcore(case: Case) -> Case {
     let owner = |address: u64| if address >= MODULES { "\t[sound]" } else { "" };
     let symbols = case.program.labels.iter().map(|(name, at)| format!("{at:x} T {name}{}\n", owner(*at)));
     case.write("perf.data/kcore_dir/kallsyms", symbols.collect::<String>());

@@ -17,6 +17,8 @@ pub enum Op {
     Jump(&'static str),
     CallAny,
     JumpAny,
+    /// Loads the stack pointer, and jumps to anywhere.
+    LongJump,
     Return,
     SystemCall,
     Ptwrite,
@@ -99,6 +101,7 @@ impl Sketch {
                 Op::Jump(place) => relative(0xe9, place),
                 Op::CallAny => vec![0xff, 0xd0],
                 Op::JumpAny => vec![0xff, 0xe0],
+                Op::LongJump => vec![0x48, 0x8b, 0x27, 0xff, 0xe0],
                 Op::Return => vec![0xc3],
                 Op::SystemCall => vec![0x0f, 0x05],
                 Op::Ptwrite => vec![0xf3, 0x0f, 0xae, 0xe0],
