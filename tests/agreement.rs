@@ -109,14 +109,19 @@ fn instructions_and_calls_agree() {
         // A timeline and a database also have a row for each time that a function was found running.
         let slices = View::read(&on(&case, "timeline -o -").output().unwrap().stdout).slices;
         let slices = tally(slices.iter().map(|slice| slice.name().to_owned()));
-        let rows = tally(Database::of(&case).rows("SELECT symbol FROM calls_view WHERE id > 0"));
+        let database = Database::of(&case);
+        let rows = tally(database.rows("SELECT symbol FROM calls_view WHERE id > 0"));
+        // A gap may come between a call and the first instruction of its function.
+        let unborn = "SELECT symbol FROM calls_view WHERE insn_count = 0 AND call_id != 0";
+        let unborn = tally(database.rows(unborn));
         wrong.compare(format!("{name}: calls in export"), &rows, &slices);
         for function in instructions.keys() {
-            let [expected, slices] = [&calls, &slices].map(|counts| counts.get(function).copied().unwrap_or(0));
+            let [expected, slices, unborn] =
+                [&calls, &slices, &unborn].map(|it| it.get(function).copied().unwrap_or(0));
             // Each run of `calls` is a pass over the trace, so it is asked only where there is something to explain.
             if slices != expected || calls.keys().take(2).any(|first| first == function) {
                 let (count, found) = from_calls(&case, function);
-                if count != expected || slices != count + found {
+                if count != expected || slices != count + found + unborn {
                     let said = format!("`calls` has {count} and {found} found running, and timeline {slices}");
                     wrong.0.push(format!("{name}: {function} has {expected} calls, but {said}"));
                 }

@@ -5,6 +5,7 @@ use unspool_testkit::perf_data::{PerfData, fields};
 
 use super::case::Case;
 use super::kernel::{kernel, with_kcore};
+use crate::support::perfetto::View;
 
 /// `mov (%rdi),%rsp`, three bytes.
 const LOAD_SP: &str = "db 488b27";
@@ -63,8 +64,8 @@ fn a_return_through_a_thunk_is_that_of_the_function() {
         let lines = case.output(&format!("script --itrace=r -F {fields}"));
         assert!(lines.contains("work") && !lines.contains("thunk"), "{lines}");
     }
-    let slices = case.output("timeline -o - --format json");
-    assert!(slices.contains("\"work\"") && !slices.contains("thunk"), "{slices}");
+    let timeline = View::read(&case.command("timeline -o -")().output().unwrap().stdout);
+    assert_eq!([timeline.named("work").len(), timeline.named("__x86_return_thunk").len()], [1, 0]);
 }
 
 #[test]
