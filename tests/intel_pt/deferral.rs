@@ -5,7 +5,7 @@ use unspool_testkit::perf_data::PerfData;
 use super::case::Case;
 
 /// Any number of bits that end in a T fits `spin`, and so do none.
-const PROGRAM: &str = "main: jmp*; spin: jcc spin; on: jmp*; test: jcc test; next: jmp*; end: syscall";
+const PROGRAM: &str = "main: jmp*; spin: jcc spin; on: jmp*; test: jcc test; next: jmp*; end: syscall; back: ret";
 
 fn flow(packets: &str) -> String {
     Case::user(PROGRAM, PerfData::per_thread()).trace(packets).flow("")
@@ -20,13 +20,22 @@ fn a_target_whose_bits_are_in_doubt_is_passed_over() {
 
 #[test]
 fn hardware_that_lets_a_tip_force_out_a_tnt_does_not_defer() {
-    let away = "tip(0x9000) tnt(NNNTTT) tip(spin) tnt(N) tip(test) tnt(N) tip(end) pgd";
-    assert_eq!(flow(&format!("sync(main) {away}")), "main no-code@0x9000 spin on test next end");
+    let away = "tip(0x9000) tnt(NNNTTT) tip(spin) tnt(N) tip(test) tnt(N) tip(test) tnt(N) tip(end) pgd";
+    assert_eq!(flow(&format!("sync(main) {away}")), "main no-code@0x9000 spin on test next test next end");
+}
+
+#[test]
+fn a_return_forces_out_a_tnt_on_any_hardware() {
+    // The TIPs after the partial TNTs may be of returns in the missing code.
+    let away =
+        "tip(0x9000) tnt(NNNTTT) tip(back) tip(0x9000) tnt(N) tip(0x9000) tnt(T) tip(0x9000) tnt(T) tip(end) pgd";
+    let flow = flow(&format!("sync(main) {away}"));
+    assert!(!flow.contains("back") && flow.ends_with(" end"), "{flow}");
 }
 
 #[test]
 fn a_tnt_that_another_packet_forced_out_shows_nothing() {
-    let away = "tip(0x9000) tnt(NNNTTT) tip(spin) tnt(N) tip(test) mtc(1) tnt(N) tip(end) pgd";
+    let away = "tip(0x9000) tnt(NNNTTT) tip(spin) tnt(N) tip(test) tnt(N) tip(test) mtc(1) tnt(N) tip(end) pgd";
     let flow = flow(&format!("sync(main) {away}"));
     assert!(!flow.contains("spin") && flow.ends_with(" end"), "{flow}");
 }

@@ -8,14 +8,13 @@ use unspool_flow::internal::Walker;
 use unspool_flow::{Address, Code, Sink};
 
 use crate::follower::{Follower, needs_no_trace};
+use crate::survey::{find_prompt_tip, starts_with_tnt};
 use crate::tnt_queue::TntQueue;
 use crate::{Packet, Packets};
 
 /// A trial ends after this many TIPs or blocks. A wrong guess at the bits nearly always fails sooner.
 const TRIAL_TIPS: usize = 8;
 const TRIAL_BLOCKS: usize = 256;
-/// Hardware that does not defer shows it at most indirect branches, so this many packets are plenty.
-const SURVEYED_PACKETS: usize = 4096;
 /// The most bits that a short TNT holds.
 pub(crate) const SHORT_TNT: u32 = 6;
 
@@ -30,23 +29,24 @@ pub(crate) struct Deferral {
     pub(crate) has_long_tnts: bool,
     /// Trace was lost, and with it perhaps the TNT that the next TIP was deferred behind.
     pub(crate) has_lost_tnt: bool,
-    /// The position of the last PSB.
-    psb: u64,
-    /// Whether the packets from that PSB on show a TIP that was sent at once, if they have been surveyed.
-    is_prompt: Option<bool>,
+    /// The dropped bits are a whole TNT, which was not full.
+    pub(crate) is_dropped_partial: bool,
+    /// A TIP has been found that hardware which defers would have deferred.
+    sends_at_once: bool,
+    /// The position up to which the packets have been searched for one.
+    surveyed_to: u64,
 }
 
 impl Deferral {
-    pub(crate) fn after_psb(psb: u64) -> Deferral {
-        Deferral {
-            dropped: TntQueue::EMPTY,
-            is_seen: false,
-            has_long_tnts: false,
-            has_lost_tnt: false,
-            psb,
-            is_prompt: None,
-        }
-    }
+    pub(crate) const NONE: Deferral = Deferral {
+        dropped: TntQueue::EMPTY,
+        is_seen: false,
+        has_long_tnts: false,
+        has_lost_tnt: false,
+        is_dropped_partial: false,
+        sends_at_once: false,
+        surveyed_to: 0,
+    };
 
     /// The dropped bits that belong after the TIP to `target`, or `None` if that cannot be told.
     /// `ahead` are the packets after the TIP, in the chunk that starts at `chunk_start`.
@@ -66,7 +66,7 @@ impl Deferral {
         if dropped.is_empty() || !config.may_defer_tips && walker.look_up(target).is_err() {
             return Some(TntQueue::EMPTY);
         }
-        let may_defer = is_seen || config.may_defer_tips || !self.sends_tips_at_once(ahead, chunk_start);
+        let may_defer = is_seen || config.may_defer_tips || !self.is_prompt(target, ahead, chunk_start, walker);
         let bits = if !may_defer && fits(target, TntQueue::EMPTY, ahead, walker) {
             TntQueue::EMPTY
         } else {
@@ -84,25 +84,23 @@ impl Deferral {
         Some(bits)
     }
 
-    fn sends_tips_at_once(&mut self, ahead: &Packets<'_>, chunk_start: u64) -> bool {
-        let mut packets = *ahead;
-        (packets.at, packets.item_size) = ((self.psb.saturating_sub(chunk_start) as usize).min(ahead.at), 0);
-        *self.is_prompt.get_or_insert_with(|| has_prompt_tip(packets))
+    /// Whether the TIP to `target` is known to come after all the dropped bits.
+    fn is_prompt(
+        &mut self,
+        target: Address,
+        ahead: &Packets<'_>,
+        chunk_start: u64,
+        walker: &mut Walker<'_, impl Code, impl Sink>,
+    ) -> bool {
+        let is_forcing = self.is_dropped_partial && starts_with_tnt(ahead);
+        if !self.sends_at_once && chunk_start + ahead.at as u64 >= self.surveyed_to {
+            match find_prompt_tip(target, is_forcing, *ahead, walker) {
+                Ok(()) => self.sends_at_once = true,
+                Err(end) => self.surveyed_to = chunk_start + end as u64,
+            }
+        }
+        is_forcing || self.sends_at_once
     }
-}
-
-/// Whether a TIP forces out a TNT that is not full, which hardware that defers never lets it do.
-///
-/// By the SDM's section "Deferred TIPs", such hardware sends a TNT only when it is full or when a packet of another
-/// kind is due, and that packet then follows the TIPs.
-fn has_prompt_tip(packets: Packets<'_>) -> bool {
-    let mut packets = packets.ahead().take(SURVEYED_PACKETS).filter(|packet| !matches!(packet, Packet::Cyc(_)));
-    let mut before = [Packet::Pad; 2];
-    packets.any(|packet| {
-        let [first, second] = before;
-        before = [second, packet];
-        matches!((first, second, packet), (Packet::Tnt { count, .. }, Packet::Tip(_), Packet::Tnt { .. }) if u32::from(count) < SHORT_TNT)
-    })
 }
 
 /// Whether the packets ahead can follow from the code at `at` with `bits` to be used first.

@@ -49,6 +49,7 @@ mod packet;
 mod pending;
 mod psb;
 mod return_stack;
+mod survey;
 mod timing;
 mod tnt_queue;
 mod tracker;

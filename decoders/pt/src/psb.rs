@@ -74,7 +74,7 @@ impl PsbPlus {
         tracker.follower.state.returns.clear();
         tracker.follower.state.tnt = TntQueue::EMPTY;
         let state = &mut *tracker.state;
-        (state.deferral, state.pending) = (Deferral::after_psb(self.position), PendingEvents::default());
+        (state.deferral, state.pending) = (Deferral::NONE, PendingEvents::default());
         (state.pip_at, state.is_starting) = (None, false);
     }
 

@@ -56,7 +56,7 @@ impl FlowState {
             pip_at: None,
             announced: Announced::default(),
             pending: PendingEvents::default(),
-            deferral: Deferral::after_psb(0),
+            deferral: Deferral::NONE,
         }
     }
 
@@ -220,7 +220,7 @@ impl<C: Code, S: Sink> FlowTracker<'_, C, S> {
             Flow::Overflowed => self.state.flow = Flow::Lost { missing_code: false },
             Flow::Lost { .. } | Flow::Unsynced => {}
         }
-        self.state.deferral.dropped = tnt;
+        (self.state.deferral.dropped, self.state.deferral.is_dropped_partial) = (tnt, tnt.len() < SHORT_TNT);
     }
 
     fn on_tip(&mut self, ip: Ip) {
@@ -583,6 +583,7 @@ impl<C: Code, S: Sink> FlowTracker<'_, C, S> {
         let at_branch = matches!(cause, Cause::Mismatch | Cause::UnknownCaller) && self.state.flow == Flow::On;
         self.follower.estimate_time(at_branch.into());
         self.follower.walker.gap(cause, self.follower.walker.address());
+        self.state.deferral.is_dropped_partial &= self.follower.state.tnt.is_empty();
         let dropped =
             Some(self.follower.state.tnt).filter(|tnt| !tnt.is_empty()).unwrap_or(self.state.deferral.dropped);
         self.forget(Flow::Lost { missing_code: cause.is_lack_of_code() });
