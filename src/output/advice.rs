@@ -75,6 +75,16 @@ pub fn to_get_times(recording: &Recording) -> &'static str {
     }
 }
 
+pub fn to_get_cycles(recording: &Recording) -> &'static str {
+    match tooling(recording) {
+        PerfPt => "record with intel_pt/cyc/",
+        PerfArm => "record with cs_etm/cycacc/",
+        Simpleperf => "record with --record-cycles",
+        BarePt => "trace with CYCEn set",
+        BareArm => "turn cycle counts on in the trace unit (TRCCONFIGR.CCI, or bit 12 of ETMCR)",
+    }
+}
+
 pub fn to_get_build_ids(recording: &Recording) -> &'static str {
     match tooling(recording) {
         PerfPt | PerfArm => "record with --buildid-mmap or without --no-buildid",
@@ -128,6 +138,7 @@ pub fn for_gap(session: &Session, cause: Cause, address: Address) -> String {
         (Cause::Unmapped, BarePt | BareArm) => {
             return format!("add an --image that holds the code there{}", list_images(recording, ", or move "));
         }
+        (Cause::Unmapped, Simpleperf) => for_unmapped(session, address),
         (Cause::Unmapped, _) => {
             kernel_gaps::explain(session, address).unwrap_or_else(|| for_unmapped(session, address))
         }

@@ -16,6 +16,8 @@ pub const CPUS: u32 = 1 << 20;
 pub const STREAMS: usize = 1 << 20;
 /// Devices in a CoreSight snapshot, and its buffers.
 pub const SNAPSHOT_DEVICES: usize = 4096;
+/// Dumps of memory in a snapshot, where an ELF file counts as its segments.
+pub const SNAPSHOT_DUMPS: usize = 1 << 19;
 /// Bytes in an ini file of a snapshot. A core with all its registers takes 20 KB.
 pub const INI_BYTES: u64 = 1 << 20;
 /// Bytes in the ini files of all its devices.

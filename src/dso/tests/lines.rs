@@ -167,7 +167,7 @@ fn sources_are_remapped_and_missing_ones_remembered() {
     let checkout = tempdir().unwrap();
     write(checkout.path().join("my checkout/a.c"), "\u{feff}one\r\n\r\nthree");
     write(root.path().join("src/b.c"), "in symfs\n");
-    let source_maps = vec![("/build".into(), checkout.path().join("my checkout"))];
+    let source_maps = vec![format!("/build={}/my checkout", checkout.path().display()).parse().unwrap()];
     let (dso, sources) = (recorded(Search { source_maps, ..symfs(root.path()) }, "/app", None), Sources::default());
     let text =
         |file: &str, line| sources.line(&dso, &Line { file: file.into(), line, ..dso.line(marker(&dso)).unwrap() });
@@ -198,6 +198,8 @@ fn the_lines_of_a_module_are_relocated() {
         end: None,
         root: finder.host(),
         is_guest: false,
+        is_traced: false,
+        modules: Vec::new(),
         vmlinux: Default::default(),
         kallsyms: Default::default(),
     };

@@ -24,6 +24,7 @@ use crate::analysis::{CallTree, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
+use crate::output::advice;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ProfileFormat {
@@ -68,8 +69,8 @@ pub enum Empty {
     NoLines(String),
     #[error("{0} was not built by GCC 12 or later; say which GCC is to read the profile with --gcc-version")]
     NoGcc(String),
-    #[error("the trace has no {0}")]
-    NoMeasure(&'static str),
+    #[error("the trace has no {0}; {1}, or weigh by instructions")]
+    NoMeasure(&'static str, &'static str),
 }
 
 /// Keeps text from a recording on its line and in its field.
@@ -201,15 +202,20 @@ pub struct StackProfile {
     format: ProfileFormat,
     stacks: Stacks,
     cut_at: Option<usize>,
+    /// Remedies that fit the latest recording.
+    to_get_times: &'static str,
+    to_get_cycles: &'static str,
 }
 
 impl StackProfile {
     pub fn new(format: ProfileFormat) -> StackProfile {
-        StackProfile { format, stacks: Stacks::default(), cut_at: None }
+        StackProfile { format, stacks: Stacks::default(), cut_at: None, to_get_times: "", to_get_cycles: "" }
     }
 
     /// Returns whether anything ran.
     pub fn add(&mut self, session: &Session, filter: &Filter) -> bool {
+        self.to_get_times = advice::to_get_times(&session.recording);
+        self.to_get_cycles = advice::to_get_cycles(&session.recording);
         let trees = CallTree::by_group(session, filter, Grouping { comm: true, ..Grouping::default() }, WHOLE_STACKS);
         for (group, tree) in &trees {
             self.stacks.add(session, group.comm.unwrap_or(":-1"), tree, self.format == ProfileFormat::Pprof);
@@ -228,9 +234,9 @@ impl StackProfile {
             _ if measure.of(total) != 0 => {
                 Ok(Finished { format: self.format, content: Content::Stacks(&self.stacks, measure), notes: vec![note] })
             }
-            Measure::Time => Err(Empty::NoMeasure("time; record with timestamps, or weigh by instructions")),
-            Measure::Cycles => Err(Empty::NoMeasure("cycles; record with intel_pt/cyc/ or cs_etm/cycacc/")),
-            _ => Err(Empty::NoMeasure("calls of functions that have symbols")),
+            Measure::Time => Err(Empty::NoMeasure("time", self.to_get_times)),
+            Measure::Cycles => Err(Empty::NoMeasure("cycles", self.to_get_cycles)),
+            _ => Err(Empty::NoMeasure("calls of functions that have symbols", "pass the files that have them")),
         }
     }
 }

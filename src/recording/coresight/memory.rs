@@ -12,7 +12,7 @@ use unspool_flow::{Address, Offset};
 use super::ini::{Ini, IniEntry, IniSection};
 use crate::recording::error::DamageLog;
 use crate::recording::image::CodeFile;
-use crate::recording::{Error, Image, ImageKind};
+use crate::recording::{Error, Image, ImageKind, limits};
 
 const WORLDS: u8 = 16;
 
@@ -31,6 +31,10 @@ pub(super) struct Memories {
     numbers: HashMap<Vec<Dump>, i32>,
     /// By the path of the core's file.
     of_cores: HashMap<Option<PathBuf>, Vec<i32>>,
+    /// The files that dumps name, where they are ELF files.
+    programs: HashMap<PathBuf, Option<CodeFile>>,
+    /// How many dumps all cores have. An ELF file counts as its segments.
+    dump_count: usize,
 }
 
 impl Memories {
@@ -46,10 +50,14 @@ impl Memories {
 
     fn read(&mut self, core: Option<&Ini>, log: &mut DamageLog) -> Result<Vec<i32>, Error> {
         let sections = core.into_iter().flat_map(|core| core.sections.iter().map(move |section| (core, section)));
-        let dumps = sections
-            .filter(|(_, section)| section.name.starts_with("dump"))
-            .map(|(core, section)| dump(core, section, log));
-        let dumps = dumps.collect::<Result<Vec<_>, _>>()?.concat();
+        let mut dumps = Vec::new();
+        for (core, section) in sections.filter(|(_, section)| section.name.starts_with("dump")) {
+            dumps.extend(dump(core, section, &mut self.programs, log)?);
+            if self.dump_count + dumps.len() > limits::SNAPSHOT_DUMPS {
+                return Err(Error::past_limit(&core.path, 0, limits::SNAPSHOT_DUMPS, "dumps and segments"));
+            }
+        }
+        self.dump_count += dumps.len();
         let seen_in =
             |world: u8| dumps.iter().filter(move |(_, worlds)| worlds >> world & 1 != 0).map(|(dump, _)| dump.clone());
         Ok((0..WORLDS).map(|world| self.number(seen_in(world).collect())).collect())
@@ -69,7 +77,12 @@ impl Memories {
 }
 
 /// The parts of a file in memory, each with a bit for each world that sees it. None if the file may not be read.
-fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Vec<(Dump, u16)>, Error> {
+fn dump(
+    core: &Ini,
+    section: &IniSection,
+    programs: &mut HashMap<PathBuf, Option<CodeFile>>,
+    log: &mut DamageLog,
+) -> Result<Vec<(Dump, u16)>, Error> {
     let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
     let name = core.filled(core.need_in(section, "file")?)?;
     let path = match core.file(&name.value) {
@@ -81,7 +94,8 @@ fn dump(core: &Ini, section: &IniSection, log: &mut DamageLog) -> Result<Vec<(Du
     };
     let (start, offset) = (Address(core.number(core.need_in(section, "address")?)?), optional("offset")?);
     let worlds = section.get("space").map_or(Ok(u16::MAX), |entry| worlds(core, entry))?;
-    let elf = CodeFile::open(&core.access.files, &path).ok().filter(CodeFile::is_elf);
+    let open = || CodeFile::open(&core.access.files, &path).ok().filter(CodeFile::is_elf);
+    let elf = programs.entry(path.clone()).or_insert_with(open);
     // An offset or a length picks bytes of the file, whatever they are.
     if let Some(elf) = elf.as_ref().filter(|_| offset == 0 && section.get("length").is_none()) {
         let start = if start == Address(0) && elf.is_fixed { elf.linked_address()? } else { start };

@@ -162,18 +162,4 @@ mod tests {
         assert_eq!(problem("\nTRCIDR2 488"), (1, "TRCIDR2 is `488`, and not 32 bits in hexadecimal after 0x".into()));
         assert_eq!(problem("ETMCR=0x10\nETMCR=0x12"), (11, "ETMCR is both 0x10 and 0x12".into()));
     }
-
-    #[test]
-    fn mutated_register_files_are_read_or_refused() {
-        let text = b"TRCIDR0(id:0x78)=0x28000ea1\nTRCIDR1=0x4100f403\nTRCIDR2:0x488\nTRCCONFIGR 1\n";
-        for (index, byte) in (0..text.len()).flat_map(|index| b"\n(=x9\xff".map(|byte| (index, byte))) {
-            let mut text = text.to_vec();
-            text[index] = byte;
-            let text = String::from_utf8_lossy(&text);
-            match UnitRegisters::parse(&text) {
-                Ok(registers) => assert!(registers.0.len() == 4 || registers.config(Profile::Application).is_err()),
-                Err((offset, _)) => assert!(offset < text.len() as u64),
-            }
-        }
-    }
 }

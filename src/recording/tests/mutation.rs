@@ -175,3 +175,55 @@ fn mutated_bundles() {
     let folder = tempfile::tempdir().unwrap();
     fuzz(1000, 200, |random| open_mutated(&originals[random.index(originals.len())], folder.path(), random));
 }
+
+#[test]
+fn mutated_simpleperf_recordings() {
+    let mut data = PerfData::per_thread();
+    data.is_ete = true;
+    let plain =
+        fields().bytes(b"/a\0").u32s(&[2]).u64s(&[0]).u32s(&[1]).u64s(&[8]).u32s(&[4]).bytes(b"f\0").u64s(&[0]).0;
+    let message = b"\x0a\x02/b\x10\x02\x22\x07\x08\x20\x10\x0c\x1a\x01g\x32\x02\x08\x30";
+    let counted = |entry: &[u8]| fields().u32s(&[entry.len() as u32]).bytes(entry).0;
+    let maps = data.comm("a").mmap2(1, 2, 3, "/a").take_records();
+    data.sections = [(128, counted(&plain)), (129, vec![0]), (132, counted(message)), (134, maps)].into();
+    let symbols = fields().bytes(&counted(b"10 T _stext\n")).record(kind::KERNEL_SYMBOL, 0);
+    let records = data.aux(64, 0x100).take_records();
+    data.raw(&fields().bytes(&symbols).record(kind::SPLIT, 0)).raw(&fields().record(kind::SPLIT_END, 0));
+    data.raw(&fields().u64s(&[1, 0, 77]).record(kind::EVENT_ID, 0)).raw(&compress(&records, kind::COMPRESSED, 50));
+    let frame = zstd::encode_all(&[0x70; 64][..], 1).unwrap();
+    let head = fields().u64s(&[frame.len() as u64, 0, 0]).u32s(&[0, 1, u32::MAX, 0]).record(kind::AUXTRACE, 0);
+    let file = data.raw(&head).raw(&frame).file();
+
+    let whole = open(&file).unwrap();
+    assert_eq!((&whole.damage, whole.header.files.len(), whole.events[0].ids.last()), (&Vec::new(), 2, Some(&77)));
+    fuzz(1500, 750, |random| {
+        let mut file = file.clone();
+        for _ in 0..=random.below(3) {
+            let at = random.index(file.len());
+            file[at] = random.below(256) as u8;
+        }
+        open(&file)
+    });
+}
+
+#[test]
+fn mutated_boards() {
+    let folder = tempfile::tempdir().unwrap();
+    let (buffer, unit) = (folder.path().join("trace"), folder.path().join("unit"));
+    let trace = snapshot::frames(0x10, &[&[0; 11][..], &[0x80, 0x01, 0x00, 0x04], &[0xf7; 20]].concat().repeat(3));
+    fuzz(300, 100, |random| {
+        let mut text = b"TRCIDR0(0x78)=0x28000ea1\nTRCIDR1=0x4100f403\nTRCIDR2:0x488\nTRCCONFIGR 1\n".to_vec();
+        let mut trace = trace[random.index(20)..].to_vec();
+        let at = random.index(trace.len());
+        trace[at] = random.below(256) as u8;
+        if random.below(2) == 0 {
+            mutate::text(&mut text, random);
+        }
+        fs::write(&buffer, trace).and_then(|()| fs::write(&unit, text)).unwrap();
+        Recording::raw_etm(&RawEtm {
+            file: buffer.clone(),
+            registers: UnitRegisters::read(&unit)?,
+            ..RawEtm::default()
+        })
+    });
+}
