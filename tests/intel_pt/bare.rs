@@ -44,7 +44,7 @@ fn images_are_elf_or_flat_and_the_clock_comes_from_options() {
 #[test]
 fn bad_options_of_a_raw_trace_are_named() {
     for (option, problem) in [
-        ("--image app", "FILE@ADDRESS"),
+        ("--image Cargo.toml", "FILE@ADDRESS"),
         ("--image absent@1000", "absent"),
         ("--cpu-model skylake", "FAMILY/MODEL"),
         ("--addr-filter 2000-1000", "ends before it starts"),
