@@ -12,7 +12,9 @@ pub mod stack;
 mod stamp;
 
 pub use self::calltree::{CallTree, SliceVisitor, WHOLE_STACKS, Weight};
-pub use self::counts::{EdgeCounter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE};
+pub use self::counts::{
+    CallingContext, ContextCounts, DEEPEST_CONTEXT, EdgeCounter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE,
+};
 pub use self::filter::Filter;
 pub use self::functions::{Function, UNKNOWN};
 pub use self::functions::{FunctionEdges, FunctionId, StretchEdges};

@@ -94,6 +94,9 @@ impl ProfileArguments {
             let verdict = self.conclude(&session, filter, names, counts.total() != 0);
             let session = Rc::new(session);
             let has_run = profiles.iter_mut().fold(false, |has_run, profile| profile.add(&session, &counts) | has_run);
+            if has_run && self.format == ProfileFormat::LlvmCs {
+                with_progress(&session, false, || profiles[0].add_contexts(&session, filter, &counts));
+            }
             if !has_run && self.decoding.inputs(&self.input).len() > 1 {
                 say(format_args!("{} adds nothing", session.recording.path.display()));
             }

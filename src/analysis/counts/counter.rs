@@ -30,14 +30,14 @@ fn successor(step: Step, next: Step) -> u32 {
 
 /// A step, at any of its load addresses, and the one after it.
 #[derive(Clone, Copy)]
-struct Pair {
-    step: Step,
-    next: Step,
-    count: u64,
+pub struct Pair {
+    pub step: Step,
+    pub next: Step,
+    pub count: u64,
 }
 
 #[derive(Default)]
-struct EdgeSums {
+pub struct EdgeSums {
     /// By edge and successor.
     pairs: FxHashMap<(u32, u32), Pair>,
     /// Branches whose target is known by its address only.
@@ -47,12 +47,27 @@ struct EdgeSums {
 
 impl EdgeSums {
     #[inline]
-    fn add(&mut self, pair: Pair) {
+    pub fn add(&mut self, pair: Pair) {
         let key = (pair.step.edge() as u32, successor(pair.step, pair.next));
         self.pairs.entry(key).or_insert(Pair { count: 0, ..pair }).count += pair.count;
     }
 
-    fn finish(self, session: &Session, mut pairs: Vec<Pair>) -> EdgeCounts {
+    /// Adds a taken step whose target is known by its address only.
+    pub fn add_by_address(&mut self, resolver: &mut Resolver<'_>, stretch: &Stretch<'_>, step: Step, next: Step) {
+        let session = resolver.session;
+        let to = resolver.resolve(stretch.task, stretch.address(next, &session.graphs)).location;
+        let (from, flags) = exit_of(session, step);
+        *self.branches.entry((Some(from), to, flags)).or_default() += 1;
+        self.add(Pair { step: step.site().step(false), next, count: 1 });
+    }
+
+    pub fn merge(&mut self, more: EdgeSums) {
+        more.pairs.into_values().for_each(|pair| self.add(pair));
+        more.branches.into_iter().for_each(|(key, count)| *self.branches.entry(key).or_default() += count);
+        more.gaps.into_iter().for_each(|(at, count)| *self.gaps.entry(at).or_default() += count);
+    }
+
+    pub fn finish(self, session: &Session, mut pairs: Vec<Pair>) -> EdgeCounts {
         let mut counts = EdgeCounts::default();
         pairs.extend(self.pairs.into_values());
         pairs.retain(|pair| pair.step.as_filler().is_none());
@@ -152,10 +167,7 @@ impl<'a> EdgeCounter<'a> {
     fn add_rare(&mut self, stretch: &Stretch<'_>, step: Step, next: Step) {
         let slot = &mut self.slots[step.edge()];
         if step.taken() && next.as_filler().is_some() {
-            let to = self.resolver.resolve(stretch.task, stretch.address(next, &self.session.graphs)).location;
-            let (from, flags) = exit_of(self.session, step);
-            *self.sums.branches.entry((Some(from), to, flags)).or_default() += 1;
-            self.sums.add(Pair { step: step.site().step(false), next, count: 1 });
+            self.sums.add_by_address(&mut self.resolver, stretch, step, next);
         } else if slot.successor == successor(step, next) && slot.count != u32::MAX {
             slot.count += 1;
         } else if slot.successor == 0 {
@@ -207,9 +219,7 @@ impl<'a> EdgeCounter<'a> {
         other.others.insert(other.group, other.sums);
         for (group, more) in other.others {
             let sums = if group == self.group { &mut self.sums } else { self.others.entry(group).or_default() };
-            more.pairs.into_values().for_each(|pair| sums.add(pair));
-            more.branches.into_iter().for_each(|(key, count)| *sums.branches.entry(key).or_default() += count);
-            more.gaps.into_iter().for_each(|(at, count)| *sums.gaps.entry(at).or_default() += count);
+            sums.merge(more);
         }
         self
     }

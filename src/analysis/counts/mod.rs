@@ -1,5 +1,6 @@
 //! How often every instruction ran and every branch was taken, by file offset and summed over load addresses.
 
+mod contexts;
 mod counter;
 mod ranges;
 
@@ -8,6 +9,7 @@ use std::ops::Range;
 
 use unspool_flow::{Block, Flags, Isa, Kind, Offset};
 
+pub use self::contexts::{CallingContext, ContextCounts, DEEPEST_CONTEXT};
 pub use self::counter::EdgeCounter;
 use super::{AddrLocation, Filter, Group, Grouping};
 use crate::decode::{Request, Session};
@@ -187,14 +189,17 @@ impl EdgeCounts {
         filter: &Filter,
         counters: Vec<EdgeCounter<'a>>,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
-        let mut groups = counters.into_iter().reduce(EdgeCounter::merge).map(EdgeCounter::finish).unwrap_or_default();
-        for counts in groups.values_mut() {
-            if filter.looks_at_code() {
-                counts.retain(|at| at.is_some() && filter.has_linked(session, &AddrLocation::at(session, at)));
-            }
-            counts.sort();
+        let groups = counters.into_iter().reduce(EdgeCounter::merge).map(EdgeCounter::finish).unwrap_or_default();
+        groups.into_iter().map(|(group, counts)| (group, counts.settle(session, filter))).collect()
+    }
+
+    /// Applies the filter on code to counts that are out of order, and sorts them.
+    fn settle(mut self, session: &Session, filter: &Filter) -> EdgeCounts {
+        if filter.looks_at_code() {
+            self.retain(|at| at.is_some() && filter.has_linked(session, &AddrLocation::at(session, at)));
         }
-        groups
+        self.sort();
+        self
     }
 
     /// How many instructions ran.

@@ -7,7 +7,10 @@ use unspool_flow::Offset;
 use super::binary::BinaryCounts;
 use crate::dso::Dso;
 
-fn linked(dso: &Dso, offset: Offset) -> u64 {
+/// llvm-profgen rounds the first executable segment down to this, whatever the size of a page.
+pub const LLVM_PAGE: u64 = 4096;
+
+pub fn linked(dso: &Dso, offset: Offset) -> u64 {
     dso.link_address(offset).unwrap_or(offset.0)
 }
 
@@ -35,11 +38,10 @@ pub fn write_bolt(out: &mut impl Write, dso: &Dso, counts: &BinaryCounts) -> io:
 
 /// For `llvm-profgen --unsymbolized-profile`, from the first executable segment.
 pub fn write_llvm(out: &mut impl Write, dso: &Dso, counts: &BinaryCounts) -> io::Result<()> {
-    /// llvm-profgen rounds that segment's address down to this, whatever the size of a page.
-    const PAGE: u64 = 4096;
     /// Its address for all code of other files.
     const OUTSIDE: u64 = 1;
-    let base = dso.segments().iter().find(|segment| segment.executable).map_or(0, |it| it.address / PAGE * PAGE);
+    let base =
+        dso.segments().iter().find(|segment| segment.executable).map_or(0, |it| it.address / LLVM_PAGE * LLVM_PAGE);
     let address = |at: Option<Offset>| at.map_or(OUTSIDE, |offset| linked(dso, offset)).wrapping_sub(base);
     write_ranges(out, counts, address)?;
     write_branches(out, counts, address, |_, to| to.is_some())

@@ -3,6 +3,7 @@
 mod binary;
 mod code;
 mod compilers;
+mod contexts;
 mod coverage;
 mod gcc;
 mod pprof;
@@ -15,12 +16,13 @@ use std::rc::Rc;
 
 use self::binary::BinaryCounts;
 pub use self::binary::Identity;
+use self::contexts::ContextProfile;
 use self::coverage::Coverage;
 use self::gcc::GccProfile;
 pub use self::gcc::GccVersion;
 pub use self::stacks::Measure;
 use self::stacks::Stacks;
-use crate::analysis::{CallTree, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
+use crate::analysis::{CallTree, ContextCounts, DEEPEST_CONTEXT, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
@@ -32,6 +34,8 @@ pub enum ProfileFormat {
     Bolt,
     /// For llvm-profgen --unsymbolized-profile
     Llvm,
+    /// With calling contexts, for llvm-profgen --perfscript
+    LlvmCs,
     /// For create_llvm_prof --profiler=text
     Autofdo,
     /// For gcc -fauto-profile
@@ -85,6 +89,7 @@ pub struct BinaryProfile {
     /// `None` until the first recording has named its main program.
     identity: Option<Identity>,
     counts: BinaryCounts,
+    contexts: ContextProfile,
     /// The first recording in which it ran, which is kept to read it.
     home: Option<(Rc<Session>, DsoId)>,
     /// The instructions that ran in it, and in all.
@@ -126,6 +131,15 @@ impl BinaryProfile {
         self.instructions.0 != before
     }
 
+    /// Decodes a recording again, after [`add`](Self::add) has found the binary in it, to count by calling context.
+    pub fn add_contexts(&mut self, session: &Session, filter: &Filter, counts: &EdgeCounts) {
+        let is_it = |id: &DsoId| self.identity.as_ref().is_some_and(|it| it.is(session.machine.dso(*id)));
+        let ids: Vec<_> = counts.files.keys().copied().filter(is_it).collect();
+        if let Some(&id) = ids.first() {
+            self.contexts.add(session.machine.dso(id), &ids, &ContextCounts::new(session, filter, &ids));
+        }
+    }
+
     fn dso(&self) -> Result<&Dso, Empty> {
         match (&self.home, &self.identity, &self.other_build) {
             (Some((session, dso)), ..) => Ok(session.machine.dso(*dso)),
@@ -158,6 +172,12 @@ impl BinaryProfile {
                 "this profile needs AutoFDO 0.20 or later: 0.19 would misplace its counts, by the way {} is linked",
                 dso.short_name()
             ));
+        }
+        if format == ProfileFormat::LlvmCs {
+            let cut = |depth| format!("there are too many calling contexts, so each keeps its {depth} innermost calls");
+            notes.extend(self.contexts.depth.filter(|depth| *depth < DEEPEST_CONTEXT).map(cut));
+            let name = self.identity.as_ref().map_or(dso.short_name(), |identity| &identity.name);
+            return Ok(Finished { format, content: Content::Contexts(dso, name, &self.contexts), notes });
         }
         if format != ProfileFormat::Gcc {
             return Ok(Finished { format, content: Content::Ranges(dso, &self.counts), notes });
@@ -243,6 +263,8 @@ impl StackProfile {
 
 enum Content<'a> {
     Ranges(&'a Dso, &'a BinaryCounts),
+    /// With the name by which llvm-profgen will be given the binary.
+    Contexts(&'a Dso, &'a str, &'a ContextProfile),
     Gcc(GccProfile),
     Coverage(Coverage),
     Stacks(&'a Stacks, Measure),
@@ -262,6 +284,7 @@ impl Finished<'_> {
             (Content::Ranges(dso, counts), ProfileFormat::Bolt) => compilers::write_bolt(out, dso, counts),
             (Content::Ranges(dso, counts), ProfileFormat::Llvm) => compilers::write_llvm(out, dso, counts),
             (Content::Ranges(dso, counts), _) => compilers::write_autofdo(out, dso, counts),
+            (Content::Contexts(dso, name, profile), _) => profile.write(out, dso, name),
             (Content::Gcc(profile), _) => profile.write(out),
             (Content::Coverage(coverage), _) => coverage::lcov::write(out, coverage),
             (Content::Stacks(stacks, measure), ProfileFormat::Pprof) => pprof::write(out, stacks, *measure),
