@@ -28,7 +28,7 @@ fn samples(case: &str, words: &str) -> Vec<CountedSample> {
     let lines: Vec<_> = profile.lines().collect();
     assert!(lines[0].starts_with("PERF_RECORD_MMAP2 "));
     let sample = |lines: &[&str]| {
-        let [count, "\t0", callers @ .., branches] = lines else { panic!("{lines:?}") };
+        let [count, _leaf, callers @ .., branches] = lines else { panic!("{lines:?}") };
         let ends = branches.split_whitespace().flat_map(|branch| branch.split('/').take(2)).map(hex);
         let [last, target, source, first] = ends.collect::<Vec<_>>()[..] else { panic!("{branches}") };
         let callers = callers.iter().copied().map(hex).collect();

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Flags, Kind, Offset};
+use unspool_flow::{Flags, Isa, Kind, Offset};
 
 use super::code::StaticInstruction;
 use super::compilers::{LLVM_PAGE, linked};
@@ -81,6 +81,16 @@ impl ContextProfile {
         }
     }
 
+    /// An address to stand for the innermost frame of every sample. llvm-profgen takes that frame from the last branch,
+    /// but first drops a sample that has it in the first two instructions of a function or next to a return.
+    fn neutral_address(&self, dso: &Dso) -> Option<u64> {
+        let is_neutral = |&(back, call): &(&Offset, &Offset)| {
+            dso.symbol(*call).is_some_and(|symbol| *call - symbol.start > 2 * Isa::LONGEST as u64)
+                && StaticInstruction::at(dso, *back).is_some_and(|next| next.decoded.kind == Kind::Plain)
+        };
+        self.calls.iter().filter(is_neutral).map(|(_, call)| linked(dso, *call)).min()
+    }
+
     pub fn write(&self, out: &mut impl Write, dso: &Dso, name: &str) -> io::Result<()> {
         /// No binary has code here.
         const OUTSIDE: u64 = 0;
@@ -90,6 +100,7 @@ impl ContextProfile {
             let (size, name) = ((text.address - address).saturating_add(text.memory_size), one_line(name, '\n'));
             writeln!(out, "PERF_RECORD_MMAP2 1/1: [{address:#x}({size:#x}) @ {offset:#x} 00:00 0 0]: r-xp /{name}")?;
         }
+        let leaf = self.neutral_address(dso).unwrap_or(OUTSIDE);
         for (context, ranges) in &self.ranges {
             let callers: Vec<_> = context.iter().rev().map(|back| linked(dso, *back)).collect();
             let stack = |callers: &[u64]| callers.iter().map(|back| format!("\t{back:x}\n")).collect::<String>();
@@ -100,9 +111,8 @@ impl ContextProfile {
                     RangeEntry::Call => context.last().and_then(|back| self.calls.get(back).copied()),
                     RangeEntry::Outside => None,
                 };
-                // llvm-profgen takes the innermost frame from the last branch, and drops a sample that has it in a
-                // prologue. The stack is that after the branch.
-                writeln!(out, "{count}\n\t{OUTSIDE:x}")?;
+                // The stack is that after the last branch.
+                writeln!(out, "{count}\n\t{leaf:x}")?;
                 let exit = StaticInstruction::at(dso, last);
                 let (callers, target) = match exit.map(|it| (it.decoded.kind, it.end())) {
                     Some((Kind::Return, _)) => (&outer, callers.first().copied().unwrap_or(OUTSIDE)),

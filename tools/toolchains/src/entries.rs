@@ -14,13 +14,20 @@ impl<'a> FromIterator<(&'a str, u64)> for EntryCounts {
     }
 }
 
+/// With pseudo probes Clang mangles the name of a static function: `_ZL`, its length, and then itself.
+fn plain_name(mangled: &str) -> Option<&str> {
+    let rest = mangled.strip_prefix("_ZL")?;
+    let (length, rest) = rest.split_at(rest.find(|letter: char| !letter.is_ascii_digit())?);
+    rest.get(..length.parse().ok()?)
+}
+
 impl EntryCounts {
     /// A profile's text has `NAME:TOTAL:ENTRIES`, or with contexts `[CALLER:LINE @ NAME]:TOTAL:ENTRIES`.
     pub fn of_llvm(text: &str) -> EntryCounts {
         fn head(line: &str) -> Option<(&str, u64)> {
             let (rest, entries) = line.rsplit_once(':')?;
             let name = rest.rsplit_once(':')?.0.trim_matches(['[', ']']).rsplit(' ').next()?;
-            Some((name, entries.parse().ok()?))
+            Some((plain_name(name).unwrap_or(name), entries.parse().ok()?))
         }
         text.lines().filter(|line| !line.starts_with(' ')).filter_map(head).collect()
     }
@@ -79,7 +86,9 @@ mod tests {
 
     #[test]
     fn entries_add_up_over_contexts_and_callers() {
-        let llvm = EntryCounts::of_llvm("[main:1 @ f]:90:3\n 1: 3\n[main:2.1 @ g:4 @ f]:30:2\nmain:9:1\n 1: h:5\n");
+        let llvm = EntryCounts::of_llvm(
+            "[main:1 @ f]:90:3\n 1: 3\n[main:2.1 @ g:4 @ _ZL1fi.__uniq.7]:30:2\nmain:9:1\n 1: h:5\n",
+        );
         assert_eq!(Vec::from_iter(llvm.0), [("f".into(), 5), ("main".into(), 1)]);
         let bolt = EntryCounts::of_bolt("1 main 1a 1 f/a.c/1 0 0 3\n1 g 4 1 f/a.c/1 0 0 2\n1 g 8 1 g 1c 0 7\n");
         assert_eq!(Vec::from_iter(bolt.0), [("f".into(), 5)]);

@@ -9,8 +9,8 @@ use crate::coverage::LineCoverage;
 use crate::entries::EntryCounts;
 use crate::workshop::Workshop;
 
-/// One build serves BOLT, llvm-profgen and AutoFDO.
-const CLANG: &str = "clang -O2 -gdwarf-4 -fdebug-info-for-profiling -Wl,--emit-relocs";
+/// One build serves BOLT, llvm-profgen and AutoFDO. BOLT 19 cannot move a computed `goto` in position-independent code.
+const CLANG: &str = "clang -O2 -gdwarf-4 -fdebug-info-for-profiling -fno-pie -no-pie -Wl,--emit-relocs";
 const CLANG_WITH_PROBES: &str = "clang -O2 -g -fpseudo-probe-for-profiling";
 const GCC: &str = "gcc -O2 -g";
 const LAYOUT: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions";
