@@ -14,7 +14,7 @@ use super::{Dso, DsoOrigin, Finder, Search};
 use crate::recording::{BuildId, Files};
 
 /// The file that a recording calls `path`.
-fn recorded(search: Search, path: &str, build_id: Option<&[u8]>) -> Dso {
+pub fn recorded(search: Search, path: &str, build_id: Option<&[u8]>) -> Dso {
     let finder = Arc::new(Finder::new(search, &Files::default()).unwrap());
     let origin = DsoOrigin::File { other_paths: Vec::new(), pid: std::process::id() as i32 };
     Dso::new(&finder, finder.host(), path, build_id.map(BuildId::new), origin)

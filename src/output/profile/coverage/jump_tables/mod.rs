@@ -5,8 +5,11 @@
 
 mod a64;
 mod arm32;
+#[cfg(test)]
+mod tests;
 mod x86;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
@@ -15,8 +18,8 @@ use unspool_flow::{Instruction, Isa, Kind, Offset};
 use crate::dso::{Architecture, Dso, Symbol};
 use crate::output::profile::code::{self, StaticInstruction};
 
-/// No table is read past this many entries.
-const MOST_ENTRIES: u64 = 1 << 16;
+/// The tables of a function are read up to this many entries for each of its instructions.
+const MOST_ENTRIES: u64 = 64;
 /// Only this many of the latest stores and registers are remembered.
 const MOST_VALUES: usize = 64;
 
@@ -109,8 +112,9 @@ pub fn find(dso: &Dso, jumps: impl Iterator<Item = Offset>) -> Vec<JumpTable> {
     let mut read = BTreeMap::<TableLayout, (BTreeSet<Offset>, Vec<Offset>)>::new();
     for (symbol, parts) in holders.into_iter().filter_map(|index| dso.function(index).zip(parts.get(&index))) {
         let code = parts.iter().flat_map(|part| code::instructions(dso, part.start..part.end));
-        let function =
-            FunctionCode { dso, pointers: &pointers, instructions: code.map(|it| (it.offset, it)).collect() };
+        let instructions: BTreeMap<_, _> = code.map(|it| (it.offset, it)).collect();
+        let entries_left = Cell::new(MOST_ENTRIES * instructions.len() as u64);
+        let function = FunctionCode { dso, pointers: &pointers, instructions, entries_left };
         if function.is_arm32() {
             let jumps = function.instructions.values();
             tables
@@ -125,7 +129,7 @@ pub fn find(dso: &Dso, jumps: impl Iterator<Item = Offset>) -> Vec<JumpTable> {
     let starts: BTreeSet<u64> = read.keys().map(|layout| layout.address).collect();
     tables.extend(read.into_iter().map(|(layout, (jumps, mut targets))| {
         let room = starts.range(layout.address..).nth(1).map_or(u64::MAX, |next| next - layout.address);
-        targets.truncate(room.div_ceil(layout.entry_size.into()).min(MOST_ENTRIES) as usize);
+        targets.truncate(room.div_ceil(layout.entry_size.into()).try_into().unwrap_or(usize::MAX));
         JumpTable { jumps: jumps.into_iter().collect(), arms: targets.into_iter().map(|to| (to, to)).collect() }
     }));
     tables
@@ -136,6 +140,7 @@ struct FunctionCode<'a> {
     dso: &'a Dso,
     pointers: &'a FxHashMap<u64, u64>,
     instructions: BTreeMap<Offset, StaticInstruction>,
+    entries_left: Cell<u64>,
 }
 
 impl FunctionCode<'_> {
@@ -203,7 +208,9 @@ impl FunctionCode<'_> {
             let is_end = || self.instructions.range(..offset).next_back().is_some_and(|(_, it)| it.end() == offset);
             (self.instructions.contains_key(&offset) || is_end()).then_some(offset)
         };
-        let mut targets: Vec<_> = (0..layout.length.unwrap_or(u64::MAX).min(MOST_ENTRIES)).map_while(target).collect();
+        let most = layout.length.unwrap_or(u64::MAX).min(self.entries_left.get());
+        let mut targets: Vec<_> = (0..most).map_while(target).collect();
+        self.entries_left.update(|left| left - targets.len() as u64);
         // Such a case is no arm. It takes the place of a neighbour, which keeps the positions of the others.
         let is_arm = |offset: &Offset| self.instructions.contains_key(offset);
         let Some(arm) = targets.iter().copied().find(is_arm) else { return Vec::new() };
