@@ -27,7 +27,8 @@ static struct device_attribute contextid = __ATTR_RO(contextid);
 
 static struct attribute *formats[] = {
 	TEXT(cycacc, "config:12"), TEXT(contextid1, "config:14"), TEXT(contextid2, "config:15"), &contextid.attr,
-	TEXT(timestamp, "config:28"), TEXT(retstack, "config:29"), TEXT(sinkid, "config2:0-31"), NULL
+	TEXT(timestamp, "config:28"), TEXT(retstack, "config:29"), TEXT(sinkid, "config2:0-31"),
+	TEXT(branch_broadcast, "config:8"), NULL
 };
 static struct attribute *sinks[] = { TEXT(tmc_etr0, __stringify(ETR_ID)), NULL };
 static const struct attribute_group *groups[] = {
@@ -133,6 +134,7 @@ static void publish(struct perf_output_handle *handle, struct aux_buffer *buffer
 const struct trace_hardware cs_etm = {
 	.name = "cs_etm",
 	.groups = groups,
+	.refused_config = BIT(8),
 	.describe = describe,
 	.prepare = prepare,
 	.publish = publish,

@@ -155,7 +155,9 @@ static void softtrace_free_aux(void *buffer)
 
 static int softtrace_event_init(struct perf_event *event)
 {
-	return event->attr.type == event->pmu->type ? 0 : -ENOENT;
+	if (event->attr.type != event->pmu->type)
+		return -ENOENT;
+	return event->attr.config & hardware->refused_config ? -EINVAL : 0;
 }
 
 static int softtrace_validate_filters(struct list_head *filters)

@@ -68,6 +68,8 @@ struct trace_hardware {
 	const char *name;
 	const struct attribute_group **groups;
 	unsigned int address_ranges;
+	/* Bits of the event's config that perf must know of, but that the plugin does not simulate. */
+	u64 refused_config;
 	/* Adds to the PMU's folder in sysfs. */
 	int (*describe)(struct kobject *folder);
 	/* Comes before START, and returns flags for it. */

@@ -11,6 +11,10 @@ use std::process::Command;
 
 /// Under `-icount shift=0` all vCPUs share one thread and each instruction takes a nanosecond, which the plugin needs.
 const QEMU_OPTIONS: &str = "-nodefaults -nic none -display none -no-reboot -accel tcg -icount shift=0 -m 2G";
+/// A vCPU's turn lasts until the next timer, and one that spins with interrupts off sets none. This filter, on a hub that
+/// leads nowhere, is there only for its timer.
+const TURN_TIMER: &str =
+    "-netdev hubport,id=nowhere,hubid=0 -object filter-buffer,id=turns,netdev=nowhere,interval=1000";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 cryptomgr.notests";
 
 /// A simulated computer.
@@ -112,7 +116,7 @@ fn qemu(options: &BootOptions, platform: Platform, roots: &Roots, shared: &Path)
     let mut qemu = command("timeout", &format!("--foreground {}", options.timeout));
     qemu.arg(libraries.join("ld-linux-x86-64.so.2")).arg("--library-path").arg(&libraries);
     qemu.arg(roots.tools.join(program)).env("QEMU_MODULE_DIR", libraries.join("qemu"));
-    qemu.args(QEMU_OPTIONS.split(' ')).args(platform.qemu_options().split(' '));
+    qemu.args(QEMU_OPTIONS.split(' ')).args(TURN_TIMER.split(' ')).args(platform.qemu_options().split(' '));
     qemu.arg("-smp").arg(options.cpus.to_string());
     qemu.arg("-L").arg(roots.tools.join("usr/share/qemu")).arg("-L").arg(roots.tools.join("usr/share/seabios"));
     qemu.arg("-plugin").arg(format!("{},arch={arch},out={}", quoted(&plugin()?), quoted(&shared.join("truth"))));
