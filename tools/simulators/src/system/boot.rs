@@ -13,8 +13,8 @@ use std::process::Command;
 const QEMU_OPTIONS: &str = "-nodefaults -nic none -display none -no-reboot -accel tcg -icount shift=0 -m 2G";
 /// A vCPU's turn lasts until the next timer, and one that spins with interrupts off sets none. This filter, on a hub that
 /// leads nowhere, is there only for its timer.
-const TURN_TIMER: &str =
-    "-netdev hubport,id=nowhere,hubid=0 -object filter-buffer,id=turns,netdev=nowhere,interval=1000";
+const TURN_TIMER: &str = "-netdev hubport,id=nowhere,hubid=0 -netdev hubport,id=peer,hubid=1,netdev=nowhere \
+    -object filter-buffer,id=turns,netdev=nowhere,interval=1000";
 const KERNEL_OPTIONS: &str = "quiet panic=-1 cryptomgr.notests";
 
 /// A simulated computer.
@@ -136,6 +136,7 @@ fn collect(folder: &Path, guest: &Path) -> Result<()> {
     let root = folder.join("root");
     fs::create_dir_all(&root)?;
     if folder.join(".debug").exists() {
+        run_to_end(command("find", "").arg(folder.join(".debug")).args(["-xtype", "l", "-delete"]))?;
         // Under --symfs, perf looks for its cache in there.
         fs::rename(folder.join(".debug"), root.join(".debug"))?;
         run_to_end(command("ln", "-s root/.debug").arg(folder.join(".debug")))?;
