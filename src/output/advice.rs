@@ -57,6 +57,7 @@ pub fn to_get_data(recording: &Recording) -> &'static str {
         Simpleperf if recording.header.features.contains_key(&feature::ETM_BRANCH_LIST) => {
             "record without --decode-etm"
         }
+        _ if !recording.damage.is_empty() => "the reason is below",
         _ if recording.trace.as_ref().is_some_and(|trace| trace.snapshot) => {
             "in snapshot mode, take a snapshot with SIGUSR2 or --snapshot=e"
         }

@@ -100,7 +100,13 @@ impl Ring {
 }
 
 /// In the order in which they were made. Unless `snapshot`, trace that no record tells of is kept too.
-pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, log: &mut DamageLog) -> Vec<Fragment> {
+pub(super) fn cut(
+    buffers: Vec<AuxBuffer>,
+    sideband: &Sideband,
+    snapshot: bool,
+    if_missing: &'static str,
+    log: &mut DamageLog,
+) -> Vec<Fragment> {
     let finder = RingFinder::new(buffers.iter().map(|buffer| (buffer.ring, buffer.cpu, buffer.tid)));
     let is_per_cpu = buffers.iter().any(|buffer| buffer.cpu.is_some());
     let mut rings = BTreeMap::<u32, Ring>::new();
@@ -157,7 +163,8 @@ pub(super) fn cut(buffers: Vec<AuxBuffer>, sideband: &Sideband, snapshot: bool, 
         }
     }
     if let Some(offset) = first_missing.filter(|_| !snapshot) {
-        log.report(offset, format!("the file lacks the trace that this AUX record tells of (in all, {missing})"));
+        let lost = format!("the file lacks the trace that this AUX record tells of (in all, {missing})");
+        log.report_with_remedy(offset, lost, if_missing);
     }
     if let Some(&offset) = strays.first() {
         let lost = format!("no AUX record tells of this trace, so its time is a guess (in all, {})", strays.len());

@@ -6,17 +6,20 @@ use super::fragments::{self, Fragment};
 use super::metadata::{Metadata, TraceUnit};
 use super::split::{SourcePart, split};
 use super::{CoreSightSetup, TraceSource};
-use crate::recording::error::DamageLog;
+use crate::recording::error::{COPY_AGAIN, DamageLog};
 use crate::recording::perf::auxtrace::AuxData;
 use crate::recording::perf::records::kind;
 use crate::recording::starts::Starts;
-use crate::recording::{Body, Bytes, Clock, ClockKind, Error, Hardware, Join, Stream, Trace};
+use crate::recording::{Body, Bytes, Clock, ClockKind, Error, Hardware, Join, Stream, Trace, feature};
 
 /// `None` if the recording has no intact description of a trace unit.
 pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Result<Option<Trace>, Error> {
     let Some((metadata, place)) = read_metadata(&data, log) else { return Ok(None) };
     let per_cpu = data.buffers.iter().any(|buffer| buffer.cpu.is_some());
-    let fragments = fragments::cut(data.buffers, data.sideband, metadata.snapshot, log);
+    // simpleperf drops a buffer for which it has no room, and keeps the AUX record.
+    let is_simpleperf = data.header.features.contains_key(&feature::META_INFO);
+    let if_missing = if is_simpleperf { "record less, or with a larger --user-buffer-size" } else { COPY_AGAIN };
+    let fragments = fragments::cut(data.buffers, data.sideband, metadata.snapshot, if_missing, log);
     let attrs = || data.events.iter().map(|event| &event.attr);
     let own_attrs = || attrs().filter(|attr| attr.kind == metadata.pmu);
     let starts = Starts::new(data.sideband, own_attrs().any(|attr| attr.enable_on_exec()));
