@@ -22,7 +22,7 @@ impl<T> Dated<T> {
     }
 
     /// The same value, for as long as `other` holds too.
-    pub(super) fn within<U>(self, other: Dated<U>) -> Dated<T> {
+    pub fn within<U>(self, other: Dated<U>) -> Dated<T> {
         Dated { value: self.value, since: self.since.max(other.since), until: self.until.min(other.until) }
     }
 }

@@ -103,6 +103,11 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The records between which the trace at `position` ran.
+    pub fn bound_at(&self, position: u64) -> Option<&Bound> {
+        self.bounds.get(self.bounds.partition_point(|bound| bound.end <= position))
+    }
+
     /// The position after its last byte.
     pub fn end(&self) -> u64 {
         self.pieces.last().map_or(0, Piece::end)

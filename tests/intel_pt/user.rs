@@ -212,3 +212,12 @@ fn a_vdso_without_a_build_id_is_the_one_that_fits_the_trace() {
     assert_eq!(case.flow("--search-dir other"), "no-code@entry");
     assert!(case.complaints("--search-dir other").contains("cannot have made the trace"));
 }
+
+#[test]
+fn a_time_that_has_run_past_a_threads_turn_does_not_give_its_trace_to_the_next() {
+    let mut case = Case::user("first: syscall; second: syscall", PerfData::per_cpu());
+    let turn = case.program.trace("sync(first,100) pgd tsc(250) pge(second) pgd");
+    case.data.at(200).switch(true).at(210).trace(&turn).task(7, 8).at(900).switch(false);
+    case.trace("sync(off,890) pge(first) pgd");
+    assert_eq!(case.script("--itrace=i0nse -F tid,ip"), ["7 first", "7 second", "8 first"]);
+}

@@ -3,5 +3,6 @@
 pub mod pauses;
 pub mod registry;
 pub mod scope;
+pub mod threads;
 mod vdso_fit;
 pub mod window;

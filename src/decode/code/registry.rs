@@ -80,7 +80,7 @@ impl GraphRegistry {
 /// The patched parts of a file, and the entry of the function that switches threads.
 fn fences(session: &Session, dso: DsoId) -> Arc<[Range<Offset>]> {
     let (machine, cells) = (&session.machine, session.machine.patches(dso).cells());
-    let watched = machine.dso(dso).is_kernel().then(|| super::scope::watched_address(session)).flatten();
+    let watched = machine.dso(dso).is_kernel().then(|| super::threads::watched_address(session)).flatten();
     match watched.and_then(|address| machine.locate(None, address, SidebandIndex::END)) {
         Some(Location { dso: kernel, offset }) if kernel == dso && !cells.iter().any(|cell| cell.contains(&offset)) => {
             let (before, after) = cells.split_at(cells.partition_point(|cell| cell.start < offset));

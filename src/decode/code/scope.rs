@@ -5,10 +5,11 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 use unspool_flow::{Address, Cause, Code, Isa, PlaceId, Reason, Scope, Ticks, TraceContext};
 
+use super::threads::StreamThreads;
 use super::window::SidebandWindow;
 use crate::decode::Session;
 use crate::machine::{Dated, Machine, Map, ThreadId};
-use crate::recording::{Bound, FilterAction, Hardware, SidebandIndex, Stream, Switches, Trace};
+use crate::recording::{FilterAction, Hardware, SidebandIndex, Stream, Trace};
 
 /// A thread, and a moment at which it had the name and the maps that count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,46 +84,25 @@ impl Task {
     }
 }
 
-/// `__switch_to`, if the sideband tells of every switch that the trace shows.
-///
-/// A trace that follows tasks shows those between two of them: the kernel then swaps their events, and leaves it on.
-pub fn watched_address(session: &Session) -> Option<Address> {
-    let trace = session.recording.trace.as_ref().filter(|trace| trace.timed && trace.per_cpu && trace.traces_kernel)?;
-    let Hardware::IntelPt(setup) = &trace.hardware else { return None };
-    let complete = setup.switches != Switches::None && !setup.sampling;
-    complete.then(|| session.machine.switch_address())?
-}
-
 /// The threads and code of one stream, as its decoder asks for them.
 pub struct StreamCode<'a> {
     session: &'a Session,
     trace: &'a Trace,
     stream: &'a Stream,
-    /// In a snapshot, the process that stands for the memory of each [`TraceContext::world`].
-    memories: &'a [i32],
-    watch: Option<Address>,
+    threads: StreamThreads<'a>,
     /// Whether scopes carry the moment of their bound, by which the streams are merged.
     is_ranked: bool,
 }
 
 impl<'a> StreamCode<'a> {
     pub fn new(session: &'a Session, trace: &'a Trace, stream: usize, watch: Option<Address>) -> StreamCode<'a> {
-        let memories = match &trace.hardware {
-            Hardware::CoreSight(setup) => &setup.sources[stream].memories[..],
-            Hardware::IntelPt(_) => &[],
-        };
         StreamCode {
             session,
             trace,
             stream: &trace.streams[stream],
-            memories,
-            watch,
+            threads: StreamThreads::new(session, trace, stream, watch),
             is_ranked: trace.is_ordered_by_records(),
         }
-    }
-
-    fn bound(&self, position: u64) -> Option<&Bound> {
-        self.stream.bounds.get(self.stream.bounds.partition_point(|bound| bound.end <= position))
     }
 
     /// `None` unless the trace is untimed and the maps of `thread` changed while it may have run.
@@ -130,7 +110,7 @@ impl<'a> StreamCode<'a> {
         if self.trace.timed {
             return None;
         }
-        let bound = self.bound(position)?;
+        let bound = self.stream.bound_at(position)?;
         Some(SidebandWindow { start: bound.since, end: bound.moment })
             .filter(|it| it.has_changes(&self.session.machine, thread))
     }
@@ -138,7 +118,7 @@ impl<'a> StreamCode<'a> {
     fn moment(&self, time: Ticks, position: u64) -> SidebandIndex {
         let sideband = &self.session.recording.sideband;
         if !self.trace.timed {
-            return self.bound(position).map_or(SidebandIndex(sideband.len() as u32), |bound| bound.moment);
+            return self.stream.bound_at(position).map_or(SidebandIndex(sideband.len() as u32), |bound| bound.moment);
         }
         // perf compares on the trace's clock, and the conversions round down both ways.
         let mut moment = sideband.moment_at(self.session.nanos(time));
@@ -148,44 +128,6 @@ impl<'a> StreamCode<'a> {
         moment
     }
 
-    fn thread_by_sideband(&self, cue: &TraceContext, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
-        let (machine, pieces) = (&self.session.machine, &self.stream.pieces);
-        let piece = pieces.get(pieces.partition_point(|piece| piece.end() <= cue.position));
-        let memory = self.memories.get(usize::from(cue.world)).copied();
-        if let Some(tid) = memory.or(cue.context.map(|context| context as i32)).or(piece.and_then(|piece| piece.tid)) {
-            let named = machine.thread(tid, moment);
-            // The trace of a thread in a PID namespace names it by a number that the sideband does not have.
-            if named.value.is_some() || self.stream.cpu.is_some() || cue.context.is_none() {
-                return named;
-            }
-        }
-        let nobody = Dated { value: None, since: SidebandIndex(0), until: SidebandIndex::END };
-        let running = self.stream.cpu.map_or(nobody, |cpu| machine.running(cpu, moment));
-        match (running.value, self.stream.tid) {
-            (None, Some(tid)) => within(machine.thread(tid, moment), &running),
-            _ => running,
-        }
-    }
-
-    /// Whether the records tell only of the traced threads, each time after it has come in.
-    fn follows_tasks(&self) -> bool {
-        matches!(&self.trace.hardware, Hardware::IntelPt(setup) if setup.switches == Switches::PerThread && !setup.sampling)
-    }
-
-    /// The thread of a flow that is picked up at `time`. The kernel starts a thread's trace before it writes the record
-    /// of the switch, so a CPU that seems to be vacant has the next thread already.
-    fn thread_at_start(&self, time: Ticks, cue: &TraceContext, moment: SidebandIndex) -> Dated<Option<ThreadId>> {
-        let cpu = self.stream.cpu.filter(|_| self.trace.timed && self.follows_tasks());
-        let vacancy = cpu.and_then(|cpu| self.session.machine.vacancy(cpu, moment));
-        let is_early = |vacancy: &std::ops::Range<SidebandIndex>| {
-            // The kernel's trace also goes on for a little after a thread's last record, and may start anew there.
-            let (left, next) = (self.session.time_of(vacancy.start), self.session.time_of(vacancy.end));
-            self.trace.traces_kernel && time.0.saturating_sub(left.0) < next.0.saturating_sub(time.0) / 4
-        };
-        let next = vacancy.filter(|vacancy| vacancy.end != SidebandIndex::END && !is_early(vacancy));
-        self.thread_by_sideband(cue, next.map_or(moment, |vacancy| vacancy.end))
-    }
-
     /// If `task` has nothing at `address` but the program that it is about to become has, the moment of that exec.
     /// Without MTC packets, the clock can stand still for all the time that an exec takes.
     fn exec_ahead(&self, task: Task, address: Address) -> Option<SidebandIndex> {
@@ -193,26 +135,6 @@ impl<'a> StreamCode<'a> {
         let exec = machine.next_exec(task.thread().filter(|_| self.trace.timed)?, task.moment)?;
         let has_code = |task: Task| task.map(machine, address).is_some();
         (!has_code(task) && has_code(Task::new(task.thread(), exec))).then_some(exec)
-    }
-
-    /// The thread that a pass through `__switch_to` at `time` switches to. Its record may seem to lie ahead.
-    fn thread_after_switch(
-        &self,
-        current: Task,
-        time: Ticks,
-        cue: &TraceContext,
-        moment: SidebandIndex,
-    ) -> Dated<Option<ThreadId>> {
-        let running = self.thread_by_sideband(cue, moment);
-        if running.value != current.thread() || running.until == SidebandIndex::END {
-            return running;
-        }
-        // The flow may have been picked up between the record and this pass, and then has the new thread already.
-        let (last, next) = (self.session.time_of(running.since), self.session.time_of(running.until));
-        let has_fine_time = matches!(&self.trace.hardware, Hardware::IntelPt(setup) if setup.mtc);
-        let is_last =
-            has_fine_time && !self.follows_tasks() && last <= time && time - last < next.0.saturating_sub(time.0);
-        if is_last { running } else { self.thread_by_sideband(cue, running.until) }
     }
 
     /// A number that changes wherever `task` may have run unseen.
@@ -227,29 +149,6 @@ impl<'a> StreamCode<'a> {
         let tid = task.runner().map_or(-1, |thread| self.session.machine.tid(thread));
         FxBuildHasher.hash_one((pauses.latest(self.stream.cpu, tid, moment), tid)) as u32
     }
-
-    fn host_thread(
-        &self,
-        current: &Scope,
-        reason: Reason,
-        time: Ticks,
-        cue: &TraceContext,
-        moment: SidebandIndex,
-    ) -> Dated<Option<ThreadId>> {
-        let task = Task::of(current);
-        let is_host = task.thread().is_some_and(|thread| self.session.machine.machine_pid(thread).is_none());
-        match reason {
-            Reason::Resumed => self.thread_at_start(time, cue, moment),
-            _ if self.watch.is_none() || !is_host => self.thread_by_sideband(cue, moment),
-            Reason::Watched => self.thread_after_switch(task, time, cue, moment),
-            _ => Dated { value: task.thread(), ..self.thread_by_sideband(cue, moment) },
-        }
-    }
-}
-
-/// `dated`, for as long as `other` holds too.
-fn within<T, U>(dated: Dated<T>, other: &Dated<U>) -> Dated<T> {
-    Dated { value: dated.value, since: dated.since.max(other.since), until: dated.until.min(other.until) }
 }
 
 impl Code for StreamCode<'_> {
@@ -265,12 +164,12 @@ impl Code for StreamCode<'_> {
         }
         // A bare trace has no guests' files apart from its images.
         let in_guest = cue.guest && self.session.recording.images.is_empty();
-        let mut thread = self.host_thread(current, reason, time, cue, moment);
+        let mut thread = self.threads.running(current, reason, time, cue, moment);
         if let Reason::Missed(address) = reason
             && let Some(exec) = self.exec_ahead(Task::of(current), address)
-            && self.bound(cue.position).is_none_or(|bound| exec <= bound.moment)
+            && self.stream.bound_at(cue.position).is_none_or(|bound| exec <= bound.moment)
         {
-            let until = self.thread_by_sideband(cue, exec).until;
+            let until = self.threads.by_sideband(cue, exec).until;
             thread = Dated { value: Task::of(current).thread(), since: exec, until };
         }
         moment = moment.max(thread.since);
@@ -283,13 +182,13 @@ impl Code for StreamCode<'_> {
             }
         }
         let host = thread.value.map_or(Task::NO_HOST, |host| host.0);
-        if let Some(host) = thread.value.filter(|_| in_guest && self.memories.is_empty()) {
-            thread = within(machine.guest(host, moment), &thread);
+        if let Some(host) = thread.value.filter(|_| in_guest && self.threads.memories.is_empty()) {
+            thread = machine.guest(host, moment).within(thread);
         }
         let space = machine.space(thread.value, moment);
-        let mut all = within(thread, &space);
+        let mut all = thread.within(space);
         if let Some(thread) = all.value {
-            all = within(all, &machine.comm(thread, moment));
+            all = all.within(machine.comm(thread, moment));
         }
 
         let task = match all.value {
@@ -300,7 +199,7 @@ impl Code for StreamCode<'_> {
         let generation =
             window.map_or_else(|| task.generation(machine), |it| self.session.windows.generation(task, it));
         let mut scope = Scope::new(task.pack(), generation, until);
-        scope.watch = self.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
+        scope.watch = self.threads.watch.filter(|_| !cue.guest).unwrap_or(scope.watch);
         let may_break = matches!(reason, Reason::Resumed | Reason::Watched);
         scope.epoch = if may_break { self.epoch(task, moment, cue.position) } else { current.epoch };
         if self.is_ranked {

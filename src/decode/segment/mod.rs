@@ -10,7 +10,8 @@ use std::ops::Range;
 use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Reads, Sink, Step, Steps, Targets};
 
 use self::tail::{FlowStart, KeptFlow};
-use super::code::scope::{StreamCode, watched_address};
+use super::code::scope::StreamCode;
+use super::code::threads::watched_address;
 use super::protocol::AnyDecoder;
 use super::{Detail, Health, Session};
 use crate::recording::{self, Piece, Trace};
