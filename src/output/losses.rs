@@ -16,7 +16,7 @@ pub fn explain(cause: Cause) -> (&'static str, &'static str) {
     match cause {
         Cause::Overflow => ("overflow", "the trace unit overflowed"),
         Cause::LostData => ("lost_data", "trace was lost because its buffer was full"),
-        Cause::Dropped => ("dropped", "the recorder left a buffer of trace out of the file"),
+        Cause::Dropped => ("dropped", "a buffer of trace is missing from the file"),
         Cause::Unrecorded => ("unrecorded", "the thread ran unseen"),
         Cause::BadPacket => ("bad_packet", "the trace is damaged"),
         Cause::Mismatch => ("mismatch", "the trace does not match the code"),

@@ -104,7 +104,7 @@ fn zeroed_pages_cost_their_records_and_break_the_streams() {
             );
             for (stream, good) in pieces(&recording).iter().zip(pieces(&good)) {
                 assert!(stream.iter().all(|(_, bytes)| good.iter().any(|(_, whole)| whole.starts_with(bytes))));
-                let losses = stream.iter().filter(|(join, _)| *join == Join::AfterLoss).count();
+                let losses = stream.iter().filter(|(join, _)| *join == Join::AfterDrop).count();
                 assert_eq!(losses, usize::from(good[0].1.starts_with(&stream[0].1)), "one, unless the start was lost");
             }
         }
