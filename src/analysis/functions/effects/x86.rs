@@ -115,7 +115,7 @@ pub fn stores_return_address(isa: Isa, block: &[u8]) -> bool {
             _ => 0,
         };
         let first = set_of(instruction.op0_register());
-        match (instruction.mnemonic(), stored_slot(&instruction).map(|slot| slot / word_size(isa))) {
+        match (instruction.mnemonic(), stored_slot(&instruction).map(|slot| slot.div_euclid(word_size(isa)))) {
             (Mnemonic::Push, _) => written |= u64::from(first & popped == 0),
             (Mnemonic::Pop, _) => popped |= first,
             (_, Some(word @ 0..64)) => written |= 1 << word,
