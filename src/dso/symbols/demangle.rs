@@ -1,46 +1,34 @@
-//! Demangles C++ and Rust names into the text that perf prints.
-//!
-//! perf uses libstdc++ for C++. cpp_demangle spells some things otherwise, and the commonest are put right here.
+//! Demangles C++, Rust and OCaml names into the text that perf prints.
 
+use std::ffi::{CStr, CString, c_char, c_int};
 use std::fmt::{self, Write};
+use std::ptr;
+use std::sync::LazyLock;
+
+use libloading::Library;
 
 /// Back-references let a short name stand for an exponentially long one. Past this it stays mangled.
 const LONGEST: usize = 1 << 16;
-/// libstdc++ leaves longer names mangled too.
+/// libstdc++ leaves longer names mangled.
 const LONGEST_MANGLED: usize = 1024;
-
-/// The classes that have a mangling of their own: the short name, and the long one that constructors get.
-const ABBREVIATIONS: [(&str, &str); 4] = [
-    ("string", "basic_string<char, std::char_traits<char>, std::allocator<char> >"),
-    ("istream", "basic_istream<char, std::char_traits<char> >"),
-    ("ostream", "basic_ostream<char, std::char_traits<char> >"),
-    ("iostream", "basic_iostream<char, std::char_traits<char> >"),
-];
-
-const LITERAL_SUFFIXES: [(&str, &str); 5] = [
-    ("(unsigned int)", "u"),
-    ("(long)", "l"),
-    ("(unsigned long)", "ul"),
-    ("(long long)", "ll"),
-    ("(unsigned long long)", "ull"),
-];
-
-/// All but the last are what an empty parameter pack leaves behind.
-const RESPELLINGS: [(&str, &str); 6] = [
-    (", , ", ", "),
-    ("(&&)", "()"),
-    (", &&)", ")"),
-    (", >", ">"),
-    (", )", ")"),
-    ("std::nullptr_t", "decltype(nullptr)"),
-];
+/// With no more back-references than this, a name grows less than a hundredfold.
+const FEW_REFERENCES: usize = 12;
+/// How often nested expansions of parameter packs may repeat a part of a name.
+const MOST_REPEATS: usize = 1 << 20;
 
 /// `None` if `name` is not mangled.
 pub fn demangle(name: &str) -> Option<String> {
-    match name.strip_suffix("@plt") {
-        Some(function) => Some(demangle_function(function)? + "@plt"),
-        None => demangle_function(name),
-    }
+    // `@plt`, or a symbol's version.
+    let (function, suffix) = name.split_at(name.find('@').unwrap_or(name.len()));
+    let text = match function.as_bytes() {
+        [b'_', b'Z' | b'R', ..] => match rustc_demangle::try_demangle(function) {
+            Ok(rust) => Bounded::text(|text| write!(text, "{rust:#}")),
+            Err(_) => cpp(function),
+        },
+        [b'c', b'a', b'm', b'l', b'A'..=b'Z', ..] => Some(ocaml(&function[4..])),
+        _ => None,
+    };
+    Some(text? + suffix)
 }
 
 /// Whether two names are sure to demangle to one text: they are the same, or variants of a constructor or destructor.
@@ -55,104 +43,85 @@ pub fn are_alike(one: &[u8], other: &[u8]) -> bool {
     }
 }
 
-fn demangle_function(name: &str) -> Option<String> {
-    if !name.starts_with("_Z") && !name.starts_with("_R") {
-        return None;
-    }
-    if let Ok(rust) = rustc_demangle::try_demangle(name) {
-        let mut text = Bounded(String::new());
-        return write!(text, "{rust:#}").ok().map(|()| text.0);
-    }
-    if name.len() > LONGEST_MANGLED {
-        return None;
-    }
-    let mut text = constructor_template(name).or_else(|| cpp(name))?;
-    for (theirs, ours) in RESPELLINGS {
-        while text.contains(theirs) {
-            text = text.replace(theirs, ours);
-        }
-    }
-    Some(space_function_types(&abbreviate(suffix_literals(text), name)))
+/// `__` joins modules, and `$` with two hexadecimal digits stands for a character.
+fn ocaml(name: &str) -> String {
+    let joined = name.replace("__", ".");
+    let mut parts = joined.split('$');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, part| match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+        Some(code) => format!("{text}{}{}", char::from(code), &part[2..]),
+        None => format!("{text}${part}"),
+    })
 }
 
+/// Calls libstdc++, whose demangler is also that of perf and `c++filt`. It is loaded for the first C++ name.
+#[expect(unsafe_code, reason = "a C interface")]
 fn cpp(name: &str) -> Option<String> {
-    let mut text = Bounded(String::new());
-    cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &Default::default()).ok()?;
-    Some(text.0)
-}
-
-/// cpp_demangle takes the first parameter of such a function for a return type, and drops it. So give it one.
-fn constructor_template(name: &str) -> Option<String> {
-    if !name.starts_with("_ZN") || !["C1I", "C2I"].iter().any(|constructor| name.contains(constructor)) {
-        return None;
-    }
-    let mut ends = name.match_indices('E').map(|(at, _)| at + 1);
-    let (function, parameters) = name.split_at(ends.find(|&end| cpp_demangle::Symbol::new(&name[..end]).is_ok())?);
-    let text = cpp(&format!("{function}v{parameters}"))?;
-    (!parameters.is_empty() && !text.starts_with("void ") && !text.contains("(void, ")).then_some(text)
-}
-
-/// `(unsigned int)6` becomes `6u`.
-fn suffix_literals(mut text: String) -> String {
-    for (cast, suffix) in LITERAL_SUFFIXES {
-        let mut parts = text.split(cast);
-        let first = parts.next().unwrap_or_default().to_owned();
-        text = parts.fold(first, |text, part| {
-            match part.split_at(part.bytes().take_while(|&byte| byte.is_ascii_digit() || byte == b'-').count()) {
-                ("" | "-", _) => text + cast + part,
-                (number, rest) => text + number + suffix + rest,
-            }
-        });
-    }
-    text
-}
-
-fn abbreviate(mut text: String, mangled: &str) -> String {
-    for (short, long) in ABBREVIATIONS {
-        if !text.contains(short) {
-            continue;
+    type CxaDemangle = unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
+    static DEMANGLER: LazyLock<Option<(CxaDemangle, Library)>> = LazyLock::new(|| {
+        // SAFETY: this is the system's own library, and the type is that of the Itanium C++ ABI, section 3.4.
+        unsafe {
+            let library = Library::new("libstdc++.so.6").ok()?;
+            Some((*library.get(b"__cxa_demangle").ok()?, library))
         }
-        let (class, bare) = (format!("std::{long}"), format!("basic_{short}"));
-        if short != "string" && !mangled.contains(&bare) {
-            text = text
-                .replace(&format!("{class} >"), &format!("std::{short}>"))
-                .replace(&class, &format!("std::{short}"));
-        }
-        for (tilde, member) in [("", short), ("~", short), ("", &bare), ("~", &bare)] {
-            for open in ['(', '<'] {
-                text = text
-                    .replace(&format!("std::{short}::{tilde}{member}{open}"), &format!("{class}::{tilde}{bare}{open}"));
-            }
-        }
+    });
+    let mangled = CString::new(name).ok().filter(|_| stays_small(name))?;
+    let (cxa_demangle, _) = DEMANGLER.as_ref()?;
+    // SAFETY: given no buffer, it returns null or a string from `malloc` that is then ours.
+    unsafe {
+        let result = ptr::NonNull::new(cxa_demangle(mangled.as_ptr(), ptr::null_mut(), ptr::null_mut(), &mut 0))?;
+        let text = CStr::from_ptr(result.as_ptr()).to_string_lossy().into_owned();
+        libc::free(result.as_ptr().cast());
+        Some(text)
     }
-    text
 }
 
-/// `function<void(int)>` becomes `function<void (int)>`.
-fn space_function_types(text: &str) -> String {
-    let (mut spaced, mut open) = (String::with_capacity(text.len()), Vec::new());
-    for (at, character) in text.char_indices() {
-        match character {
-            '(' => open.push(spaced.len()),
-            ')' => {
-                let is_argument = text[at + 1..].starts_with(['>', ',']);
-                let follows_type = |&start: &usize| {
-                    spaced[..start].ends_with(|last: char| last.is_alphanumeric() || "_>*&".contains(last))
-                };
-                if let Some(start) = open.pop().filter(|_| is_argument).filter(follows_type)
-                    && !spaced[..start].ends_with("decltype")
-                {
-                    spaced.insert(start, ' ');
-                }
+/// libstdc++ cannot be told to stop, so a name that could grow without bound is first measured by a demangler that
+/// can. That one spells too many names otherwise to serve for more.
+fn stays_small(name: &str) -> bool {
+    if name.len() > LONGEST_MANGLED {
+        return false;
+    }
+    let is_reference = |(at, _): &(usize, &str)| {
+        let number = name[at + 1..].bytes().take_while(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
+        name[at + 1 + number.count()..].starts_with('_')
+    };
+    let expansions = name.matches("Dp").chain(name.matches("sp")).count() as u32;
+    if name.match_indices(['S', 'T']).filter(is_reference).count() <= FEW_REFERENCES && expansions <= 1 {
+        return true;
+    }
+    let Ok(parsed) = cpp_demangle::Symbol::new(name) else { return false };
+    // The gauge prints a pack once, where libstdc++ repeats the expansions that lie within others for each element.
+    Bounded::text(|text| parsed.structured_demangle(text, &Default::default()))
+        .is_some_and(|text| longest_list(&text).saturating_pow(expansions) <= MOST_REPEATS)
+}
+
+/// The most template arguments that any template in `text` has.
+fn longest_list(text: &str) -> usize {
+    let (mut open, mut longest) = (Vec::new(), 1);
+    for byte in text.bytes() {
+        match (byte, open.last_mut()) {
+            (b'<', _) => open.push(1),
+            (b'>', _) => _ = open.pop(),
+            (b',', Some(length)) => {
+                *length += 1;
+                longest = longest.max(*length);
             }
             _ => {}
         }
-        spaced.push(character);
     }
-    spaced
+    longest
 }
 
+/// Text that refuses to grow past [`LONGEST`].
 struct Bounded(String);
+
+impl Bounded {
+    fn text(write: impl FnOnce(&mut Bounded) -> fmt::Result) -> Option<String> {
+        let mut text = Bounded(String::new());
+        write(&mut text).ok().map(|()| text.0)
+    }
+}
 
 impl Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
