@@ -8,6 +8,7 @@ use super::{Binding, Symbol, SymbolKind, plt};
 use crate::dso::elf::compression::Compression;
 use crate::dso::elf::{Architecture, Elf, LoadSegment, Section, SymbolEntry, SymbolTable};
 use crate::dso::symbols;
+use crate::dso::unwind::gopclntab::Gopclntab;
 
 /// The symbols of a program or library, from `debug` if it is stripped.
 pub fn of_program(program: &Elf, debug: Option<&Elf>, demangle: bool) -> Vec<Symbol> {
@@ -24,7 +25,7 @@ pub fn of_program(program: &Elf, debug: Option<&Elf>, demangle: bool) -> Vec<Sym
         (!section.flags.contains(elf::SHF_WRITE) || !program.segments.iter().any(hides_code)).then_some(offset)
     };
     let source = debug.unwrap_or(program);
-    let mut symbols = Vec::new();
+    let mut symbols = if is_stripped { of_go(program) } else { Vec::new() };
     for (file, kind) in [(embedded.as_ref().unwrap_or(source), elf::SHT_SYMTAB), (source, elf::SHT_DYNSYM)] {
         read(file, kind, demangle, place, &mut symbols);
         symbols::settle(&mut symbols);
@@ -47,6 +48,16 @@ pub fn of_kernel(file: &Elf, place: impl Fn(&SymbolEntry, &Section) -> Option<Of
 /// Assembler labels, Arm mapping symbols and the placeholders of live patches.
 pub fn is_kernel_noise(name: &[u8]) -> bool {
     [&b".L"[..], b"L0", b"$", b".klp.sym."].iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// Go's runtime has a table of its own, for backtraces.
+fn of_go(program: &Elf) -> Vec<Symbol> {
+    let table = Gopclntab::of(program);
+    let symbols = table.iter().flat_map(Gopclntab::functions).filter_map(|function| {
+        let size = function.code.end.checked_sub(function.code.start)?;
+        Some(Symbol::new(program.offset_of(function.code.start)?, size, function.name()?, false))
+    });
+    symbols.collect()
 }
 
 /// The small compressed symbol table that Fedora and Android leave in stripped files.

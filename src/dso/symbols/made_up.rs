@@ -55,6 +55,12 @@ impl Dso {
         }
     }
 
+    /// The made-up symbol that is called `name`.
+    pub(in crate::dso) fn made_up_named(&self, name: &str) -> Option<&Symbol> {
+        let digits = name.strip_prefix(&self.short_name)?.strip_prefix("+0x")?;
+        self.function_with_span(Offset(u64::from_str_radix(digits, 16).ok()?)).0.filter(|symbol| symbol.name() == name)
+    }
+
     /// The symbol with this [`index`](Symbol::index), which may be made up.
     pub fn function(&self, index: u32) -> Option<&Symbol> {
         let symbols = self.symbols();

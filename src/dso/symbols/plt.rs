@@ -5,7 +5,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
 use object::elf;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_flow::Offset;
 
 use super::{Symbol, SymbolKind};
@@ -79,13 +79,12 @@ fn slot_names<'a>(
     functions: &[Symbol],
     jumps: impl Iterator<Item = &'a SlotJump>,
 ) -> FxHashMap<u64, Option<Vec<u8>>> {
-    let mut wanted: FxHashMap<u64, ()> = jumps.map(|jump| (jump.slot, ())).collect();
+    let mut wanted: FxHashSet<u64> = jumps.map(|jump| jump.slot).collect();
     let mut slots = FxHashMap::default();
-    // The last two are far larger, and the first two have nearly all.
     let tables = [".rela.plt", ".rel.plt", ".rela.iplt", ".rel.iplt", ".rela.dyn", ".rel.dyn"];
     for table in tables.iter().filter_map(|name| file.section(name)) {
         let names = file.sections.get(table.link).map(|section| file.symbol_table(section));
-        for relocation in file.relocations(table).iter().filter(|it| wanted.remove(&it.place).is_some()) {
+        for relocation in file.relocations(table).iter().filter(|it| wanted.remove(&it.place)) {
             let name = match relocation.symbol {
                 0 => resolver_name(file, functions, table, relocation),
                 index => names.as_ref().and_then(|names| Some(names.name_of(&names.get(index)?))),

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Kind, Offset};
+use unspool_flow::{Instruction, Kind, Offset};
 
 use super::{Symbol, plt, thunks};
 use crate::dso::Dso;
@@ -72,8 +72,7 @@ impl Dso {
 
     fn name_of_whole<'a>(&self, symbol: &'a Symbol) -> Option<&'a [u8]> {
         // In Go, `main.cold` is the function `cold` of a package.
-        let is_go = || self.gopclntab()?.function_at(self.link_address(symbol.start)?);
-        without_part_suffix(symbol.raw()).filter(|_| !self.is_jit() && is_go().is_none())
+        without_part_suffix(symbol.raw()).filter(|_| !self.is_jit() && self.go_function(symbol.start).is_none())
     }
 
     /// The function that a [`Role::Part`] belongs to, where its name or its place tells.
@@ -123,15 +122,19 @@ impl Dso {
 
     /// Where the direct jumps of a symbol's code lead.
     fn jump_targets(&self, symbol: &Symbol) -> impl Iterator<Item = Offset> {
+        let jumps = self.instructions(symbol).filter(|(_, instruction)| instruction.kind == Kind::Jump);
+        jumps.filter_map(|(at, jump)| Some(at + jump.target? as u64))
+    }
+
+    /// The instructions of a symbol, as far as they can be decoded one after another.
+    pub(in crate::dso) fn instructions(&self, symbol: &Symbol) -> impl Iterator<Item = (Offset, Instruction)> {
         let isa = self.isa_at(symbol.start);
         let (mut at, end) = (symbol.start, symbol.end.min(symbol.start + LARGEST_SEARCH));
-        let instructions = std::iter::from_fn(move || {
+        std::iter::from_fn(move || {
             let instruction = isa?.decode(self.code().ok()?.get(at.0 as usize..end.0 as usize)?)?;
-            let target = instruction.target.filter(|_| instruction.kind == Kind::Jump).map(|far| at + far as u64);
-            at = at + instruction.length.into();
-            Some(target)
-        });
-        instructions.flatten()
+            let next = at + instruction.length.into();
+            Some((std::mem::replace(&mut at, next), instruction))
+        })
     }
 }
 

@@ -15,7 +15,7 @@ use unspool_flow::Offset;
 
 use self::cfi::Cfi;
 use self::exidx::Exidx;
-use self::gopclntab::Gopclntab;
+use self::gopclntab::{GoFunction, Gopclntab};
 use self::lsda::Lsda;
 use self::orc::Orc;
 use super::elf::Elf;
@@ -48,6 +48,12 @@ impl Dso {
         self.unwind.go.get_or_init(|| Gopclntab::of(self.linked()?)).as_ref()
     }
 
+    /// The Go function at `offset`, and the address that stands for it.
+    pub(super) fn go_function(&self, offset: Offset) -> Option<(GoFunction<'_>, u64)> {
+        let address = self.link_address(offset)?;
+        Some((self.gopclntab()?.function_at(address)?, address))
+    }
+
     fn eh_frame(&self) -> Option<&Cfi> {
         self.unwind.eh_frame.get_or_init(|| Cfi::eh_frame(self.linked()?)).as_ref()
     }
@@ -55,7 +61,10 @@ impl Dso {
     fn debug_frame(&self) -> Option<&Cfi> {
         let open = || {
             let program = self.linked()?;
-            Cfi::debug_frame(program, program).or_else(|| Cfi::debug_frame(program, &self.debug_file(".debug_frame")?))
+            // A file that has its symbols is not worth a download.
+            let has_symbols = program.section(".symtab").is_some();
+            let find = if has_symbols { Dso::local_debug_file } else { Dso::debug_file };
+            Cfi::debug_frame(program, program).or_else(|| Cfi::debug_frame(program, &find(self, ".debug_frame")?))
         };
         self.unwind.debug_frame.get_or_init(open).as_ref()
     }
