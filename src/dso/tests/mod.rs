@@ -10,6 +10,7 @@ mod unwind;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::symbols::load;
 use super::{Dso, DsoOrigin, Finder, Search};
 use crate::recording::{BuildId, Files};
 

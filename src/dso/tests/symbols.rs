@@ -6,6 +6,7 @@ use unspool_testkit::elf_file::{
     AARCH64, ARM, ElfFile, FUNCTION, I386, LABEL, LOCAL_FUNCTION, LOCAL_LABEL, RESOLVER, WEAK_FUNCTION, X86_64,
 };
 
+use super::unwind::{with_gopclntab, words};
 use super::{listing, recorded, symfs};
 use crate::dso::symbols::demangle::demangle;
 use crate::dso::{Dso, Search};
@@ -68,27 +69,42 @@ fn arm_mapping_symbols_and_thumb_bits_are_dropped() {
     assert_eq!(listing(&load(file, true)), ["0x1000..0x1020 thumb"]);
 }
 
+/// The tables are at 0x2000, and the slots of `puts` and `_Znwm` at 0x5000 and 0x5008.
 #[test]
-fn stubs_are_named_on_each_architecture() {
-    let sizes = [
-        (X86_64, ".rela.plt", 16, 16),
-        (I386, ".rel.plt", 16, 16),
-        (AARCH64, ".rela.plt", 32, 16),
-        (ARM, ".rel.plt", 20, 12),
+fn stubs_are_named_by_their_slots_in_each_linkers_form() {
+    let relative = |slot: u32, next: u32| (slot - 0x2000 - next).to_le_bytes();
+    let gnu = |slot, at: u32| [b"\xff\x25", &relative(slot, at + 6)[..], b"\x68\0\0\0\0\xe9\0\0\0\0"].concat();
+    let mold = |slot, at: u32| [b"\xf3\x0f\x1e\xfa\x41\xbb\0\0\0\0\xff\x25", &relative(slot, at + 16)[..]].concat();
+    let retpoline = |slot, at: u32| [b"\x4c\x8b\x1d", &relative(slot, at + 7)[..], b"\xe9\0\0\0\0", &[0xcc; 20]].concat();
+    let i386 = |slot: u32, _| [b"\xff\x25", &slot.to_le_bytes()[..], &[0x90; 10]].concat();
+    // bti c; adrp x16; ldr x17; add x16; br x17; nop
+    let bti = |slot: u32, _| {
+        words(&[0xd503_245f, 0xf000_0010, 0xf940_0211 | (slot & 0xfff) << 7, 0x9100_0210, 0xd61f_0220, 0xd503_201f])
+    };
+    let long_arm = |slot: u32, at: u32| words(&[0xe59f_c004, 0xe08c_c00f, 0xe59c_f000, slot - 0x2000 - at - 12]);
+    type Stub<'a> = &'a dyn Fn(u32, u32) -> Vec<u8>;
+    let forms: [(u16, &str, u32, Stub); 6] = [
+        (X86_64, ".rela.plt", 16, &gnu),
+        (X86_64, ".rela.plt", 32, &mold),
+        (X86_64, ".rela.plt", 48, &retpoline),
+        (I386, ".rel.plt", 16, &i386),
+        (AARCH64, ".rela.plt", 32, &bti),
+        (ARM, ".rel.plt", 32, &long_arm),
     ];
-    for (machine, table, header, entry) in sizes {
-        let file = (text(machine).code(".plt", 0x2000, &vec![0; header + 2 * entry]))
-            .symbol(".text", "_init", 0x1000, 0, FUNCTION)
+    for (machine, table, header, stub) in forms {
+        let size = stub(0x5000, 0).len() as u32;
+        let code = [vec![0x90; header as usize], stub(0x5008, header), stub(0x5000, header + size)].concat();
+        let file = (text(machine).code(".plt", 0x2000, &code).symbol(".text", "_init", 0x1000, 0, FUNCTION))
             .dynamic_symbol("", "puts", 0, 0, FUNCTION)
             .dynamic_symbol("", "_Znwm", 0, 0, FUNCTION)
             .relocation(table, 0x5000, 7, 1, 0)
             .relocation(table, 0x5008, 7, 2, 0);
-        let [first, second, end] = [0, 1, 2].map(|index| 0x2000 + header + index * entry);
+        let [first, second, end] = [0, 1, 2].map(|index| 0x2000 + header + index * size);
         let expected = [
             "0x1000..0x2000 _init".to_owned(),
             format!("0x2000..{first:#x} .plt"),
-            format!("{first:#x}..{second:#x} puts@plt"),
-            format!("{second:#x}..{end:#x} operator new(unsigned long)@plt"),
+            format!("{first:#x}..{second:#x} operator new(unsigned long)@plt"),
+            format!("{second:#x}..{end:#x} puts@plt"),
         ];
         assert_eq!(listing(&load(file, true)), expected);
     }
@@ -123,16 +139,18 @@ fn arm_stubs_are_named_by_their_slots_whatever_their_lengths() {
 
 #[test]
 fn x86_has_second_stubs_eager_stubs_and_resolvers() {
-    // jmp *0x5010(%rip), from 0x4000; then a stub of another form.
-    let eager = [0xff, 0x25, 0x0a, 0x10, 0, 0, 0x66, 0x90, 0, 0, 0, 0, 0, 0, 0, 0];
-    let file = (text(X86_64).code(".plt", 0x2000, &[0; 48]).code(".plt.sec", 0x3000, &[0; 32]))
-        .code(".plt.got", 0x4000, &eager)
+    let jump = |distance: u32| [b"\xff\x25", &distance.to_le_bytes()[..], b"\x66\x90"].concat();
+    let second = |distance| [b"\xf3\x0f\x1e\xfa", &jump(distance)[..], &[0x90; 4]].concat();
+    let file = (text(X86_64).code(".plt", 0x2000, &[0x90; 48]))
+        .code(".plt.sec", 0x3000, &[second(0x5000 - 0x300a), second(0x5008 - 0x301a)].concat())
+        .code(".plt.got", 0x4000, &[jump(0x5010 - 0x4006), jump(0x5018 - 0x400e)].concat())
         .symbol(".text", "strlen", 0x1000, 8, RESOLVER)
         .dynamic_symbol("", "puts", 0, 0, FUNCTION)
         .dynamic_symbol("", "free", 0, 0, FUNCTION)
         .relocation(".rela.plt", 0x5008, 7, 1, 0)
         .relocation(".rela.plt", 0x5000, 37, 0, 0x1000)
-        .relocation(".rela.dyn", 0x5010, 6, 2, 0);
+        .relocation(".rela.dyn", 0x5010, 6, 2, 0)
+        .relocation(".rela.dyn", 0x5018, 37, 0, 0x1080);
     let expected = [
         "0x1000..0x1008 strlen",
         "0x2000..0x2030 .plt",
@@ -152,7 +170,7 @@ fn demangling_can_be_turned_off() {
     assert_eq!((dso.symbols()[0].name(), dso.symbols()[0].mangled()), ("a::b()", "_ZN1a1bEv"));
 }
 
-/// The C++ names are as libstdc++'s `__cxa_demangle` gives them.
+/// The C++ names are as `c++filt -i` gives them.
 #[test]
 fn names_are_demangled_as_by_perf() {
     let names = [
@@ -163,6 +181,9 @@ fn names_are_demangled_as_by_perf() {
         ("_ZNSi3getEv", "std::istream::get()"),
         ("_ZNSoD1Ev", "std::basic_ostream<char, std::char_traits<char> >::~basic_ostream()"),
         ("_ZThn8_N1A1fEv", "non-virtual thunk to A::f()"),
+        ("_Z1fIJiiEEvDpOT_", "void f<int, int>(int&&, int&&)"),
+        ("_Z1fv@@V1", "f()@@V1"),
+        ("camlStdlib__List__$40_5", "Stdlib.List.@_5"),
         ("_Z1fv.cold", "f() [clone .cold]"),
         ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
         ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
@@ -182,4 +203,26 @@ fn a_stripped_file_may_hold_a_compressed_table() {
         .dynamic_symbol(".text", "outer", 0x1010, 8, FUNCTION)
         .data(".gnu_debugdata", &packed.finish().unwrap());
     assert_eq!(listing(&load(file, true)), ["0x1000..0x1008 inner", "0x1010..0x1018 outer"]);
+}
+
+#[test]
+fn a_name_that_would_grow_without_bound_stays_mangled() {
+    // Each parameter is a template of two of the one before.
+    let doubling = |count| {
+        let parameters = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(count).map(|last| format!("S_IS{last}_S{last}_E"));
+        format!("_Z1f1AIiiES_IS0_S0_E{}", String::from_iter(parameters))
+    };
+    assert!(demangle(&doubling(7)).unwrap().len() > 1000);
+    assert_eq!(demangle(&doubling(35)), None);
+    let nested_packs = format!("_Z1fIJ{}EEv{}i{}", "i".repeat(100), "Dp1AIT_".repeat(8), "E".repeat(8));
+    assert_eq!(demangle(&nested_packs), None);
+}
+
+#[test]
+fn a_stripped_go_program_has_names_and_lines() {
+    let dso = load(with_gopclntab(), true);
+    assert_eq!(listing(&dso), ["0x1000..0x1010 main.cold", "0x1010..0x1020 main.leaf"]);
+    assert_eq!([0x1003, 0x1004].map(|at| dso.source_line_text(Offset(at), true)), ["/src/a.go:7", "/src/a.go:9"]);
+    let rows: Vec<_> = dso.line_rows().map(|(addresses, line)| (addresses, line.line)).take(2).collect();
+    assert_eq!(rows, [(0x1000..0x1004, 7), (0x1004..0x1010, 9)]);
 }
