@@ -36,11 +36,19 @@ impl Dso {
         let is_of_distribution = SYSTEM_FOLDERS.iter().any(|folder| self.name.starts_with(folder));
         let is_stripped = self.debug_info().is_some_and(|info| !info.has_symbols);
         match &self.origin {
-            DsoOrigin::Kernel(kernel) if kernel.is_kcore() => "a kcore has no lines; decode a copy without it, with -k vmlinux",
-            DsoOrigin::Kernel(_) | DsoOrigin::Module { .. } => "install the kernel's debug package, or pass its files with -k and --search-dir",
-            _ if self.build_id().is_none() => "build with -g and do not strip, or keep the file of its .gnu_debuglink beside it",
-            _ if is_of_distribution && Debuginfod::is_wanted() => "install its -dbgsym or -debuginfo package, since DEBUGINFOD_URLS did not give it",
-            _ if is_of_distribution => "install its -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS",
+            DsoOrigin::Kernel(kernel) if kernel.is_kcore() => {
+                "a kcore has no lines; decode a copy without it, with -k vmlinux"
+            }
+            DsoOrigin::Kernel(_) | DsoOrigin::Module { .. } => {
+                "install the kernel's debug package, or pass its files with -k and --search-dir"
+            }
+            _ if self.build_id().is_none() => {
+                "build with -g and do not strip, or keep the file of its .gnu_debuglink beside it"
+            }
+            _ if is_of_distribution && Debuginfod::is_wanted() => {
+                "install the -dbgsym or -debuginfo package, as DEBUGINFOD_URLS gave none"
+            }
+            _ if is_of_distribution => "install the -dbgsym or -debuginfo package, or set DEBUGINFOD_URLS",
             _ if is_stripped => "pass the folder of the unstripped file or its debug file with --search-dir",
             _ => "build with -g, or pass the folder of its debug file with --search-dir",
         }

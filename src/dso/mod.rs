@@ -6,6 +6,8 @@ mod elf;
 mod find;
 mod jit;
 mod kernel;
+mod lacks;
+mod names;
 mod origin;
 mod problem;
 mod recorded;
@@ -41,6 +43,9 @@ pub use self::jit::jitdump::{JitClock, JitDump};
 use self::kernel::KernelCode;
 pub use self::kernel::kallsyms::{ENTRY_TRAMPOLINE, loaded_modules};
 pub use self::kernel::{Kernel, KernelFacts};
+pub use self::lacks::DebugInfo;
+use self::names::FileMatches;
+pub use self::names::{FunctionNames, last_word, shorten, split_names};
 pub use self::origin::DsoOrigin;
 pub use self::problem::{Problem, Status};
 use self::recorded::RecordedFacts;
@@ -68,6 +73,8 @@ pub struct Dso {
     unwind: UnwindTables,
     made_up: OnceLock<MadeUpSymbols>,
     wholes: OnceLock<WholesByName>,
+    /// One for each list of functions that has been asked about this file.
+    matches: boxcar::Vec<FileMatches>,
 }
 
 impl Dso {
@@ -93,6 +100,7 @@ impl Dso {
             unwind: UnwindTables::default(),
             made_up: OnceLock::new(),
             wholes: OnceLock::new(),
+            matches: boxcar::Vec::new(),
         }
     }
 

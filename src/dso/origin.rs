@@ -9,6 +9,7 @@ use unspool_flow::{Address, Offset};
 use super::Dso;
 use super::elf::Elf;
 use super::find::binary::{Binary, BinarySearch};
+use super::find::debuginfod::Artifact;
 use super::find::search::Root;
 use super::find::vdso::{self, VdsoFacts};
 use super::find::{apk, debug_file};
@@ -112,7 +113,8 @@ impl Dso {
                 apk::split_path(&self.name)
                     .and_then(|(apk, name)| hunt.in_apk(&self.root.resolve_apk(&self.finder.files, apk)?, name))
             })
-            .or_else(|| hunt.among(contained()))?;
+            .or_else(|| hunt.among(contained()))
+            .or_else(|| hunt.among(self.finder.debuginfod.fetch(self.build_id.as_ref()?, Artifact::Executable)))?;
         // Code is printed as bytes and as instructions, which would give away any other file.
         if self.root == Root::ThisMachine && !access::is_program(&binary.code) {
             hunt.reject(binary.path, Rejection::Unreadable("is no program or library".into()));
@@ -158,7 +160,12 @@ impl Dso {
         (symbols.unwrap_or_default(), None)
     }
 
+    /// A debug file that has the section `wanted`, from this machine or else from a server.
     pub(super) fn debug_file(&self, wanted: &str) -> Option<Elf> {
+        self.local_debug_file(wanted).or_else(|| debug_file::fetch(&self.finder, self.elf()?, wanted))
+    }
+
+    pub(super) fn local_debug_file(&self, wanted: &str) -> Option<Elf> {
         debug_file::find(&self.finder, &self.root, &self.name, self.binary().ok()?, wanted)
     }
 }

@@ -18,6 +18,7 @@ impl Dso {
         };
         warnings.extend(self.symbols.get().and_then(|(_, warning)| warning.clone()));
         warnings.extend(self.damage_of_files());
+        warnings.extend(self.finder.debuginfod.warning());
         let faults = match self.lines.get() {
             Some(Ok(Some(lines))) => lines.faults(),
             Some(Err(fault)) => vec![fault.clone()],

@@ -10,7 +10,7 @@ use super::losses::{self, describe_stream};
 use super::terminal::printable;
 use crate::analysis::{Filter, Stamp};
 use crate::decode::{FlowCounts, Request, Session, Tally, Task};
-use crate::dso::{Dso, Problem, Status};
+use crate::dso::{DebugInfo, Dso, Problem, Status};
 use crate::machine::ThreadId;
 use crate::recording::{Hardware, Trace, kind};
 
@@ -96,6 +96,8 @@ impl<'a> Summary<'a> {
             json!({
                 "path": dso.path(), "status": status(dso).to_string(), "verified": dso.is_verified(&self.session.recording),
                 "build_id": dso.build_id().map(ToString::to_string),
+                "symbols": dso.debug_info().map(|info| info.has_symbols),
+                "lines": dso.debug_info().map(|info| info.has_lines),
                 "found_at": dso.found_at().map(|path| path.to_string_lossy()),
             })
         });
@@ -190,6 +192,26 @@ impl fmt::Display for Summary<'_> {
                 _ => status(dso).to_string(),
             };
             writeln!(out, "{status:<12}{}", printable(dso.path()))
-        })
+        })?;
+        write_lacks(out, &files)
     }
+}
+
+/// The files without symbols or source lines, gathered by what to do about it.
+fn write_lacks(out: &mut fmt::Formatter<'_>, files: &[&Dso]) -> fmt::Result {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for dso in files {
+        let lack = match dso.debug_info() {
+            Some(DebugInfo { has_symbols: false, has_lines: false }) => "symbols or source lines",
+            Some(DebugInfo { has_symbols: false, .. }) => "symbols",
+            Some(DebugInfo { has_lines: false, .. }) => "source lines",
+            _ => continue,
+        };
+        groups.entry((lack, dso.debug_info_remedy())).or_default().push(dso.path());
+    }
+    for ((lack, remedy), paths) in groups {
+        writeln!(out, "\nNo {lack}; {remedy}:")?;
+        paths.iter().try_for_each(|path| writeln!(out, "  {}", printable(path)))?;
+    }
+    Ok(())
 }

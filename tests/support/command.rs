@@ -15,7 +15,7 @@ pub fn trace(name: &str) -> PathBuf {
 /// The command, cut off from this machine's build-ID cache and settings.
 pub fn unspool() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unspool"));
-    command.env("HOME", "/nonexistent").env_remove("PERF_BUILDID_DIR");
+    command.env("HOME", "/nonexistent").env_remove("PERF_BUILDID_DIR").env_remove("DEBUGINFOD_URLS");
     command.env_remove("UNSPOOL_SYMFS").env_remove("UNSPOOL_SEGMENT_BYTES");
     command
 }

@@ -40,11 +40,33 @@ impl DebugBudget {
         }
         open.put(key, (Arc::downgrade(data) as Weak<dyn Evictable>, size));
         let (mut total, mut evicted) = (open.iter().map(|(_, (_, size))| size).sum::<usize>(), Vec::new());
-        while let Some((_, (data, size))) = (total > self.most && open.len() > FEWEST_FILES).then(|| open.pop_lru()).flatten() {
+        while let Some((_, (data, size))) =
+            (total > self.most && open.len() > FEWEST_FILES).then(|| open.pop_lru()).flatten()
+        {
             total -= size;
             evicted.extend(data.upgrade());
         }
         drop(open);
         evicted.iter().for_each(|data| data.evict());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use super::*;
+
+    impl Evictable for AtomicBool {
+        fn evict(&self) {
+            self.store(true, Relaxed);
+        }
+    }
+
+    #[test]
+    fn the_files_that_were_used_longest_ago_make_room() {
+        let (budget, files) = (DebugBudget::new(50), [(); 7].map(|()| Arc::new(AtomicBool::new(false))));
+        [0, 1, 2, 3, 4, 0, 5, 6].into_iter().for_each(|index| budget.admit(&files[index], 10));
+        assert_eq!(files.map(|file| file.load(Relaxed)), [false, true, true, false, false, false, false]);
     }
 }

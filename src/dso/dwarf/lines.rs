@@ -7,15 +7,17 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use addr2line::{Context, Location, LookupContinuation, LookupResult};
-use gimli::{AttributeValue, Dwarf, DwarfPackage, UnitOffset, UnitRef};
+use gimli::{AttributeValue, Dwarf, DwarfPackage, Section, UnitOffset, UnitRef};
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
 use self::scopes::FunctionCopies;
 use super::audit::{self, Misses};
+use super::budget::Evictable;
 use super::discriminators::Discriminators;
 use super::object_files::ObjectFiles;
 use super::{Companions, DwarfReader};
+use crate::dso::Finder;
 use crate::dso::elf::Elf;
 use crate::dso::symbols::demangle::demangle;
 
@@ -44,7 +46,10 @@ pub struct InlineFrame {
 
 /// Units are parsed on first use, once for all workers, which takes a lock. Callers keep what they look up.
 pub struct Lines {
-    parsed: Mutex<(Context<DwarfReader>, DebugData)>,
+    parsed: Arc<Mutex<(Context<DwarfReader>, DebugData)>>,
+    finder: Arc<Finder>,
+    /// That of the sections, once they are decompressed.
+    size: usize,
     file: Elf,
     object_files: OnceLock<Option<ObjectFiles>>,
 }
@@ -52,6 +57,8 @@ pub struct Lines {
 /// All that a lookup needs beside the context, from which its results borrow.
 struct DebugData {
     dwarf: Arc<Dwarf<DwarfReader>>,
+    /// `dwarf` and the context have been emptied to make room for those of other files.
+    is_evicted: bool,
     companions: Companions,
     package: Option<DwarfPackage<DwarfReader>>,
     discriminators: Discriminators,
@@ -66,13 +73,12 @@ struct DebugData {
 
 impl Lines {
     pub fn open(file: &Elf, companions: Companions) -> anyhow::Result<Lines> {
-        let dwarf = Arc::new(companions.open(file)?);
-        let context = Context::from_arc_dwarf(Arc::clone(&dwarf)).map_err(|error| {
-            let faults = audit::faults(&dwarf, &Misses { everywhere: true, ..Misses::default() });
-            anyhow::Error::msg(if faults.is_empty() { error.to_string() } else { faults.join("; ") })
-        })?;
+        let (context, dwarf) = parse(companions.open(file)?)?;
+        let sections = [dwarf.debug_info.reader(), dwarf.debug_line.reader(), dwarf.debug_str.reader()];
+        let (size, finder) = (sections.iter().map(|section| section.len()).sum(), Arc::clone(&companions.finder));
         let state = DebugData {
             dwarf,
+            is_evicted: false,
             package: companions.package(),
             companions,
             discriminators: Discriminators::default(),
@@ -82,11 +88,21 @@ impl Lines {
             error: None,
             lost_unit: None,
         };
-        Ok(Lines { parsed: Mutex::new((context, state)), file: file.clone(), object_files: OnceLock::new() })
+        let parsed = Arc::new(Mutex::new((context, state)));
+        Ok(Lines { parsed, finder, size, file: file.clone(), object_files: OnceLock::new() })
     }
 
     fn lock(&self) -> MutexGuard<'_, (Context<DwarfReader>, DebugData)> {
-        self.parsed.lock()
+        self.finder.debug_budget.admit(&self.parsed, self.size);
+        let mut parsed = self.parsed.lock();
+        let (context, state) = &mut *parsed;
+        if std::mem::take(&mut state.is_evicted)
+            && let Ok(again) = state.companions.open(&self.file).and_then(parse)
+        {
+            (*context, state.dwarf) = again;
+            state.package = state.companions.package();
+        }
+        parsed
     }
 
     /// What has kept the lookups so far from an answer.
@@ -158,6 +174,24 @@ impl Lines {
             Some((start..start.saturating_add(size), state.line_at(context, start, &location)?))
         };
         rows.filter_map(row).collect()
+    }
+}
+
+fn parse(dwarf: Dwarf<DwarfReader>) -> anyhow::Result<(Context<DwarfReader>, Arc<Dwarf<DwarfReader>>)> {
+    let dwarf = Arc::new(dwarf);
+    let context = Context::from_arc_dwarf(Arc::clone(&dwarf)).map_err(|error| {
+        let faults = audit::faults(&dwarf, &Misses { everywhere: true, ..Misses::default() });
+        anyhow::Error::msg(if faults.is_empty() { error.to_string() } else { faults.join("; ") })
+    })?;
+    Ok((context, dwarf))
+}
+
+impl Evictable for Mutex<(Context<DwarfReader>, DebugData)> {
+    fn evict(&self) {
+        let nothing = Dwarf::load(|_| anyhow::Ok(DwarfReader::new(Vec::new().into(), Default::default())));
+        let (Ok(empty), (context, state)) = (nothing.and_then(parse), &mut *self.lock()) else { return };
+        (*context, state.dwarf) = empty;
+        (state.package, state.discriminators, state.is_evicted) = (None, Discriminators::default(), true);
     }
 }
 

@@ -1,56 +1,31 @@
 //! Opens the DWARF of a file: compressed sections, a supplementary file, and split units.
 
 pub mod audit;
+pub mod budget;
 pub mod discriminators;
 pub mod lines;
 pub mod object_files;
+mod reader;
 pub mod source_lines;
 
-use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use addr2line::{LookupContinuation, LookupResult};
 use anyhow::{Context, bail};
-use gimli::{Dwarf, DwarfPackage, DwoId, EndianReader, RunTimeEndian, SectionId};
+use gimli::{Dwarf, DwarfPackage, DwoId, RunTimeEndian, SectionId};
 use object::elf::{self, CompressionHeader32, CompressionHeader64};
 use object::read::elf::CompressionHeader;
 use object::{Endianness, pod};
 
+pub use self::reader::DwarfReader;
 use super::elf::compression::Compression;
 use super::elf::{Elf, string_at};
+use super::find::debuginfod::Artifact;
 use super::find::search::{Finder, Root};
 use super::find::{binary, debug_file};
 use super::kernel::module;
 use crate::recording::{BuildId, Bytes};
-
-pub type DwarfReader = EndianReader<RunTimeEndian, SharedSection>;
-
-/// Lets gimli keep parts of a mapped file without borrowing them.
-#[derive(Clone)]
-pub struct SharedSection(Bytes);
-
-impl Deref for SharedSection {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl std::fmt::Debug for SharedSection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} bytes", self.len())
-    }
-}
-
-// SAFETY: `Bytes` points into storage behind an `Arc` that is never changed, so moving it moves no byte.
-#[expect(unsafe_code, reason = "sharing a mapped file")]
-unsafe impl gimli::StableDeref for SharedSection {}
-
-// SAFETY: a clone shares that storage.
-#[expect(unsafe_code, reason = "sharing a mapped file")]
-unsafe impl gimli::CloneStableDeref for SharedSection {}
 
 /// Where the other files of one program's debug data are.
 pub struct Companions {
@@ -73,6 +48,10 @@ impl Companions {
 
     pub fn open(&self, file: &Elf) -> anyhow::Result<Dwarf<DwarfReader>> {
         let mut dwarf = Dwarf::load(|id| load(file, Some(id.name())))?;
+        // Firmware and modules do have code at zero.
+        if !file.sections.iter().any(|section| section.is_code() && section.address == 0) {
+            reader::hide_discarded_code(&mut dwarf);
+        }
         if let Some(supplement) = self.supplement(file) {
             dwarf.load_sup(|id| load(&supplement, Some(id.name())))?;
         }
@@ -86,8 +65,9 @@ impl Companions {
         let build_id = Some(BuildId::new(link.get(path.len() + 1..)?)).filter(|id| !id.is_empty())?;
         let by_id = debug_file::places_by_build_id(&self.finder, &self.root, &build_id);
         let by_path = self.places(Path::new(str::from_utf8(path).ok()?));
+        let fetched = std::iter::once_with(|| self.finder.debuginfod.fetch(&build_id, Artifact::DebugFile)).flatten();
         by_path
-            .chain(by_id.iter().filter_map(|path| binary::open_elf(&self.finder.files, path)))
+            .chain(by_id.into_iter().chain(fetched).filter_map(|path| binary::open_elf(&self.finder.files, &path)))
             .find(|elf| elf.build_id == Some(build_id))
     }
 
@@ -160,7 +140,7 @@ fn split_unit(file: &Elf, parent: &Dwarf<DwarfReader>, id: Option<DwoId>) -> Opt
 fn load(file: &Elf, name: Option<&str>) -> anyhow::Result<DwarfReader> {
     let data = name.map(|name| section_data(file, name).with_context(|| name.to_owned())).transpose()?.flatten();
     let endian = if file.endian == Endianness::Little { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    Ok(DwarfReader::new(SharedSection(data.unwrap_or_else(|| file.bytes.slice(0..0))), endian))
+    Ok(DwarfReader::new(data.unwrap_or_else(|| file.bytes.slice(0..0)), endian))
 }
 
 pub(super) fn section_data(file: &Elf, name: &str) -> anyhow::Result<Option<Bytes>> {

@@ -7,18 +7,32 @@ use unspool_flow::Offset;
 use super::Companions;
 use super::lines::scopes::InlineScope;
 use super::lines::{InlineFrame, Line, Lines};
+use crate::dso::elf::Elf;
+use crate::dso::unwind::gopclntab::Gopclntab;
 use crate::dso::{Dso, DsoOrigin};
 
 pub const LINE_SECTIONS: [&str; 2] = [".debug_line", ".zdebug_line"];
 
 impl Dso {
+    /// The file itself or its debug file, whichever has line tables.
+    pub(in crate::dso) fn file_of_lines(&self) -> Option<Elf> {
+        let own = self.elf().filter(|elf| LINE_SECTIONS.iter().any(|name| elf.section(name).is_some())).cloned();
+        let separate = |find: fn(&Dso, &str) -> Option<Elf>| LINE_SECTIONS.iter().find_map(|name| find(self, name));
+        own.or_else(|| separate(Dso::local_debug_file)).or_else(|| separate(Dso::debug_file))
+    }
+
+    /// From the tables that JIT code and Go have in place of DWARF. They do not say what is inlined.
+    fn line_without_dwarf(&self, offset: Offset) -> Option<Line> {
+        match &self.origin {
+            DsoOrigin::Jit(dump) => dump.line(offset),
+            _ => self.go_function(offset).and_then(|(function, address)| function.line(address)),
+        }
+    }
+
     fn lines(&self) -> Option<&Lines> {
         let load = || {
             let Ok(binary) = self.binary() else { return Ok(None) };
-            let own = binary.elf.clone().filter(|elf| LINE_SECTIONS.iter().any(|name| elf.section(name).is_some()));
-            let Some(file) = own.or_else(|| LINE_SECTIONS.iter().find_map(|name| self.debug_file(name))) else {
-                return Ok(None);
-            };
+            let Some(file) = self.file_of_lines() else { return Ok(None) };
             let (finder, root) = (self.finder.clone(), self.root.clone());
             let companions =
                 Companions { finder, root, recorded: self.name.clone().into(), found: binary.path.clone() };
@@ -29,16 +43,17 @@ impl Dso {
 
     /// The line of the instruction itself, in the innermost inlined function.
     pub fn line(&self, offset: Offset) -> Option<Line> {
-        match &self.origin {
-            DsoOrigin::Jit(dump) => dump.line(offset),
-            _ => self.lines()?.line(self.link_address(offset)?),
+        match self.lines() {
+            Some(lines) => lines.line(self.link_address(offset)?),
+            None => self.line_without_dwarf(offset),
         }
     }
 
     /// The functions that the instruction belongs to, innermost first. Empty without debug data.
     pub fn frames(&self, offset: Offset) -> Vec<InlineFrame> {
-        if let DsoOrigin::Jit(dump) = &self.origin {
-            let frame = self.symbol(offset).zip(dump.line(offset)).map(|(symbol, line)| InlineFrame {
+        if self.lines().is_none() {
+            let line = self.line_without_dwarf(offset);
+            let frame = line.and_then(|line| Some((self.symbol(offset)?, line))).map(|(symbol, line)| InlineFrame {
                 function: Some(symbol.name().to_owned()),
                 mangled: Some(symbol.mangled().to_owned()),
                 line: Some(line),
@@ -62,7 +77,8 @@ impl Dso {
 
     /// Every row of the line tables, with its link-time addresses. Rows of code that the linker dropped are left out.
     pub fn line_rows(&self) -> impl Iterator<Item = (Range<u64>, Line)> {
-        let rows = self.lines().map(Lines::rows).unwrap_or_default();
+        let of_go = || self.gopclntab().into_iter().flat_map(Gopclntab::functions).flat_map(|it| it.rows()).collect();
+        let rows = self.lines().map_or_else(of_go, Lines::rows);
         rows.into_iter().filter(|(addresses, _)| self.is_code(addresses.start))
     }
 
@@ -77,9 +93,9 @@ impl Dso {
     /// The text of perf's `srcline`: `FILE:LINE`, or else `DSO[ADDRESS]`.
     pub fn source_line_text(&self, offset: Offset, full_path: bool) -> String {
         let address = self.link_address(offset);
-        let found = match &self.origin {
-            DsoOrigin::Jit(dump) => dump.line(offset).map(|line| (line.file.to_string(), line.line)),
-            _ => address.and_then(|address| self.lines()?.as_by_binutils(address)),
+        let found = match self.lines() {
+            Some(lines) => address.and_then(|address| lines.as_by_binutils(address)),
+            None => self.line_without_dwarf(offset).map(|line| (line.file.to_string(), line.line)),
         };
         match found {
             Some((file, line)) if full_path => format!("{}:{line}", self.source_path(&file)),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use object::Endian;
 
 use super::binary::{self, Binary};
+use super::debuginfod::Artifact;
 use super::search::{Finder, Root};
 use crate::dso::elf::{Elf, string_at};
 use crate::recording::BuildId;
@@ -17,6 +18,12 @@ pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &
     let mut files =
         places(finder, root, path, binary, elf).into_iter().filter_map(|place| binary::open_elf(&finder.files, &place));
     files.find(|debug| debug.section(wanted).is_some() && belongs(debug, elf))
+}
+
+/// The same from a debuginfod server.
+pub fn fetch(finder: &Finder, program: &Elf, wanted: &str) -> Option<Elf> {
+    let path = finder.debuginfod.fetch(program.build_id.as_ref()?, Artifact::DebugFile)?;
+    binary::open_elf(&finder.files, &path).filter(|debug| debug.section(wanted).is_some() && belongs(debug, program))
 }
 
 /// A debug file of `binary` that is damaged or of another build, and how, unless there is a sound one too.

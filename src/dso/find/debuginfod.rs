@@ -32,13 +32,15 @@ pub struct Debuginfod {
 
 impl Debuginfod {
     pub fn is_wanted() -> bool {
-        env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.as_bytes().trim_ascii().is_empty())
+        // Unit tests share the environment of whoever runs them, and must not reach that person's servers.
+        !cfg!(test) && env::var_os("DEBUGINFOD_URLS").is_some_and(|urls| !urls.as_bytes().trim_ascii().is_empty())
     }
 
     /// The path in the cache. Nothing has checked that the file is what was asked for.
     pub fn fetch(&self, build_id: &BuildId, artifact: Artifact) -> Option<PathBuf> {
         let ask = || {
-            let answer = (Debuginfod::is_wanted() && self.failure.get().is_none()).then(|| self.ask(build_id, artifact));
+            let answer =
+                (Debuginfod::is_wanted() && self.failure.get().is_none()).then(|| self.ask(build_id, artifact));
             answer?.map_err(|why| self.failure.set(why)).ok()?
         };
         self.answers.lock().entry((*build_id, artifact)).or_insert_with(ask).clone()
@@ -53,7 +55,8 @@ impl Debuginfod {
         type Begin = unsafe extern "C" fn() -> *mut c_void;
         type Find = unsafe extern "C" fn(*mut c_void, *const u8, c_int, *mut *mut c_char) -> c_int;
         type End = unsafe extern "C" fn(*mut c_void);
-        let unusable = |error| format!("the client library (libdebuginfod1 or elfutils-debuginfod-client) is needed: {error}");
+        let unusable =
+            |error| format!("the client library (libdebuginfod1 or elfutils-debuginfod-client) is needed: {error}");
         let request = match artifact {
             Artifact::Executable => "debuginfod_find_executable",
             Artifact::DebugFile => "debuginfod_find_debuginfo",

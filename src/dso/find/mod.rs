@@ -3,6 +3,7 @@
 pub mod apk;
 pub mod binary;
 pub mod debug_file;
+pub mod debuginfod;
 pub mod packing;
 pub mod search;
 pub mod source_map;

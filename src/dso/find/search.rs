@@ -9,6 +9,8 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::apk;
+use super::debuginfod::Debuginfod;
+use crate::dso::dwarf::budget::DebugBudget;
 use crate::dso::elf::Elf;
 use crate::dso::elf::compression::Compression;
 use crate::recording::{BuildId, Files, access};
@@ -81,6 +83,8 @@ pub struct Finder {
     pub search: Search,
     /// Those of the recording.
     pub files: Files,
+    pub(in crate::dso) debuginfod: Debuginfod,
+    pub(in crate::dso) debug_budget: DebugBudget,
     cache: Option<PathBuf>,
     index: OnceLock<Index>,
 }
@@ -112,6 +116,8 @@ impl Finder {
             cache: search.buildid_dir.clone().or_else(default_cache),
             search,
             files: files.clone(),
+            debuginfod: Debuginfod::default(),
+            debug_budget: DebugBudget::default(),
             index: OnceLock::new(),
         })
     }

@@ -62,7 +62,8 @@ fn a64(code: &[u8], address: u64) -> Vec<u64> {
 /// A word of the literal pool, as it is or added to the PC by an `add REG, pc` of either instruction set.
 fn arm(code: &[u8], address: u32) -> Vec<u64> {
     let places = (0..code.len() as u32).step_by(2).map(|at| (address.wrapping_add(at), &code[at as usize..]));
-    let literal = |(at, rest): (u32, &[u8])| rest.first_chunk().filter(|_| at % 4 == 0).map(|it| u32::from_le_bytes(*it));
+    let literal =
+        |(at, rest): (u32, &[u8])| rest.first_chunk().filter(|_| at % 4 == 0).map(|it| u32::from_le_bytes(*it));
     let counters = places.clone().filter_map(|(at, rest)| match *rest {
         [0x78..=0x7f, 0x44, ..] => Some(at.wrapping_add(4)),
         [_, _, 0x8f, 0xe0, ..] => Some(at.wrapping_add(8)),

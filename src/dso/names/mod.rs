@@ -69,7 +69,8 @@ impl FunctionNames {
         if self.is_empty() {
             return false;
         }
-        let is_ours = |file: &&FileMatches| Arc::ptr_eq(&file.names.patterns, &self.patterns) && file.names.least == self.least;
+        let is_ours =
+            |file: &&FileMatches| Arc::ptr_eq(&file.names.patterns, &self.patterns) && file.names.least == self.least;
         let known = dso.matches.iter().map(|(_, file)| file).find(is_ours);
         let file = known.unwrap_or_else(|| &dso.matches[dso.matches.push(FileMatches::new(self, dso))]);
         let Some(verdict) = file.verdicts.get(symbol.index as usize) else { return file.has(dso, symbol) };

@@ -125,11 +125,14 @@ pub fn scopes(name: &str, as_trait: bool) -> Vec<NameSegment<'_>> {
             ("", &[group]) if group.starts_with('<') => {
                 let inner = &group[inner(group)];
                 let around = |word: &str| {
-                    let starts = |&(at, _, depth): &(usize, u8, usize)| depth == 0 && inner.as_bytes()[at..].starts_with(word.as_bytes());
+                    let starts = |&(at, _, depth): &(usize, u8, usize)| {
+                        depth == 0 && inner.as_bytes()[at..].starts_with(word.as_bytes())
+                    };
                     bytes_with_depth(inner).find(starts).map(|(at, ..)| (&inner[..at], &inner[at + word.len()..]))
                 };
-                let (owner, interface) =
-                    around(" as ").or(around(" for ").map(|(interface, owner)| (owner, interface))).unwrap_or((inner, inner));
+                let (owner, interface) = around(" as ")
+                    .or(around(" for ").map(|(interface, owner)| (owner, interface)))
+                    .unwrap_or((inner, inner));
                 scopes.extend(segments(if as_trait { interface } else { owner.trim_start_matches(['&', '*']) }));
             }
             _ => scopes.push(segment),

@@ -29,9 +29,14 @@ pub struct NamePattern {
 #[derive(Debug)]
 enum PatternForm {
     /// `word` is in every mangled name that fits, which spares demangling the others.
-    Name { word: String },
+    Name {
+        word: String,
+    },
     Wildcard,
-    Place { file: String, line: u32 },
+    Place {
+        file: String,
+        line: u32,
+    },
 }
 
 impl NamePattern {
@@ -81,7 +86,9 @@ impl NamePattern {
             }
             PatternForm::Wildcard => symbol.names().filter_map(of_raw).max(),
             // The names of JIT code often end in a place.
-            PatternForm::Place { .. } => (symbol.name() == self.text || self.is_in(dso, symbol)).then_some(NameFit::Full),
+            PatternForm::Place { .. } => {
+                (symbol.name() == self.text || self.is_in(dso, symbol)).then_some(NameFit::Full)
+            }
         }
     }
 
@@ -93,7 +100,13 @@ impl NamePattern {
             _ if name == self.text => Some(NameFit::Full),
             PatternForm::Name { .. } if self.is_short_for(bare) => {
                 let is_full = [bare, &format!("::{bare}")].contains(&self.text.as_str());
-                Some(if original.is_some() { NameFit::Copy } else if is_full { NameFit::Full } else { NameFit::Short })
+                Some(if original.is_some() {
+                    NameFit::Copy
+                } else if is_full {
+                    NameFit::Full
+                } else {
+                    NameFit::Short
+                })
             }
             PatternForm::Wildcard => {
                 let words: Vec<_> = path::scopes(bare, false).iter().map(|scope| scope.word).collect();
@@ -109,7 +122,9 @@ impl NamePattern {
         let agrees = |as_trait| {
             let (typed, known) = (path::scopes(text, as_trait), path::scopes(name, as_trait));
             let skipped = known.len().checked_sub(typed.len()).filter(|skipped| *skipped == 0 || !is_anchored);
-            skipped.is_some_and(|skipped| typed.iter().zip(&known[skipped..]).all(|(typed, known)| is_short_form(typed, known)))
+            skipped.is_some_and(|skipped| {
+                typed.iter().zip(&known[skipped..]).all(|(typed, known)| is_short_form(typed, known))
+            })
         };
         // A thunk or a stub bears the name of the function that it leads to.
         let is_function = !name.contains(" thunk to ") && !name.ends_with("@plt");
@@ -124,10 +139,12 @@ impl NamePattern {
     /// A function spans the lines from its first to its last. Code that is inlined counts as the line of its call.
     fn is_in(&self, dso: &Dso, symbol: &Symbol) -> bool {
         let own = |offset| dso.frames(offset).pop().and_then(|frame| Some((frame.line?, frame.declared_at)));
-        let Some((first, declared_at)) = own(symbol.start).filter(|(at, _)| self.lies_in(&at.file, &(0..=u32::MAX))) else {
+        let Some((first, declared_at)) = own(symbol.start).filter(|(at, _)| self.lies_in(&at.file, &(0..=u32::MAX)))
+        else {
             return false;
         };
-        let lines = dso.instructions(symbol).filter_map(|(offset, _)| own(offset)).filter(|(at, _)| at.file == first.file);
+        let lines =
+            dso.instructions(symbol).filter_map(|(offset, _)| own(offset)).filter(|(at, _)| at.file == first.file);
         let last = lines.map(|(at, _)| at.line).max().unwrap_or(first.line);
         // A method may be declared far above, in its class, so only a declaration just above counts.
         let start = declared_at.filter(|line| first.line.wrapping_sub(*line) <= 8).unwrap_or(first.line);
@@ -141,8 +158,11 @@ fn without_version(name: &str) -> &str {
 }
 
 fn is_short_form(typed: &NameSegment<'_>, known: &NameSegment<'_>) -> bool {
-    let same = |one: &str, other: &str| one.split_whitespace().flat_map(str::bytes).eq(other.split_whitespace().flat_map(str::bytes));
-    let is_known = |group: &&str| known.groups.iter().any(|other| same(group, other) || same(group, &path::unqualified(other)));
+    let same = |one: &str, other: &str| {
+        one.split_whitespace().flat_map(str::bytes).eq(other.split_whitespace().flat_map(str::bytes))
+    };
+    let is_known =
+        |group: &&str| known.groups.iter().any(|other| same(group, other) || same(group, &path::unqualified(other)));
     same(typed.word, known.word)
         && typed.groups.iter().all(is_known)
         && (typed.qualifiers.is_empty() || same(typed.qualifiers, known.qualifiers))

@@ -48,9 +48,18 @@ fn a_place_is_within_a_function_of_a_file_with_that_ending() {
 
 #[test]
 fn a_name_takes_the_symbols_of_a_file_that_it_fits_best() {
-    let symbols = ["read", "_ZN1A4readEv", "_ZN1A3getEi", "_ZN1A3getEv", "_ZN1A3getEv.cold", "put.constprop.0", "camlShop__refund_12"];
+    let symbols = [
+        "read",
+        "_ZN1A4readEv",
+        "_ZN1A3getEi",
+        "_ZN1A3getEv",
+        "_ZN1A3getEv.cold",
+        "put.constprop.0",
+        "camlShop__refund_12",
+    ];
     let file = ElfFile::new(X86_64).code(".text", 0x1000, &[0xc3; 0x100]);
-    let file = (0x1000..).step_by(16).zip(symbols).fold(file, |file, (at, name)| file.symbol(".text", name, at, 16, FUNCTION));
+    let file =
+        (0x1000..).step_by(16).zip(symbols).fold(file, |file, (at, name)| file.symbol(".text", name, at, 16, FUNCTION));
     let dso = load(file.symbol(".text", "__alias@@V1", 0x1000, 16, FUNCTION), true);
     let chosen = |typed| {
         let names = FunctionNames::new([typed]);
@@ -99,7 +108,10 @@ fn names_shrink_from_the_middle() {
 
 #[test]
 fn any_text_can_be_a_name() {
-    let pieces = ["operator", "::", "<", ">", "(", ")", "(*", " ", " as ", "é", ".", "*", ",", "->", "a", ".cold", "@", ":1", "[]"];
+    let pieces = [
+        "operator", "::", "<", ">", "(", ")", "(*", " ", " as ", "é", ".", "*", ",", "->", "a", ".cold", "@", ":1",
+        "[]",
+    ];
     unspool_fuzz::run(3000, |random| {
         let mut text = || String::from_iter((0..random.index(12)).map(|_| random.pick(&pieces)));
         let (typed, name) = (text(), text());

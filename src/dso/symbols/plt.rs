@@ -125,7 +125,8 @@ fn jumps(file: &Elf, section: &Section) -> Vec<SlotJump> {
 
 /// What 32-bit code addresses its slots and its own functions from. mold's `.got.plt` is no more than a section.
 pub fn i386_got(file: &Elf) -> Option<u64> {
-    let is_of_mold = file.section(".comment").is_some_and(|it| memchr::memmem::find(&file.data(it), b"mold ").is_some());
+    let is_of_mold =
+        file.section(".comment").is_some_and(|it| memchr::memmem::find(&file.data(it), b"mold ").is_some());
     Some(file.section(".got.plt").filter(|_| !is_of_mold).or_else(|| file.section(".got"))?.address)
 }
 
@@ -141,7 +142,9 @@ fn x86_jumps(file: &Elf, section: &Section, code: &[u8]) -> Vec<SlotJump> {
             (Mnemonic::Jmp, (OpKind::Memory, _)) | (Mnemonic::Mov, (_, OpKind::Memory)) => {
                 let slot = match instruction.memory_base() {
                     Register::RIP | Register::None => Some(instruction.memory_displacement64()),
-                    Register::EBX => got.map(|got| (got as u32).wrapping_add(instruction.memory_displacement32()).into()),
+                    Register::EBX => {
+                        got.map(|got| (got as u32).wrapping_add(instruction.memory_displacement32()).into())
+                    }
                     _ => None,
                 };
                 jumps.extend(slot.map(|slot| SlotJump { start, slot }));

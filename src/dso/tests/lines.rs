@@ -11,7 +11,8 @@ use unspool_flow::{Address, Offset};
 use unspool_testkit::elf_file::{ElfFile, X86_64, write};
 
 use super::{recorded, symfs};
-use crate::dso::{Dso, DsoOrigin, Finder, Kernel, KernelFacts, Line, Search, Sources};
+use crate::dso::dwarf::budget::DebugBudget;
+use crate::dso::{Dso, DsoOrigin, Finder, FunctionNames, Kernel, KernelFacts, Line, Search, Sources};
 
 /// `marker` is the one instruction of line 2, inlined at line 7.
 const SOURCE: &str = r#"static inline __attribute__((always_inline)) void inner(void) {
@@ -196,6 +197,8 @@ fn the_lines_of_a_module_are_relocated() {
         release: Default::default(),
         reference: Default::default(),
         end: None,
+        modules: Vec::new(),
+        is_traced: true,
         root: finder.host(),
         is_guest: false,
         is_traced: false,
@@ -207,4 +210,37 @@ fn the_lines_of_a_module_are_relocated() {
     let dso = Dso::new(&finder, finder.host(), "/app.ko", None, origin);
     let functions: Vec<_> = dso.frames(marker(&dso)).into_iter().map(|frame| frame.function.unwrap()).collect();
     assert_eq!((functions, dso.line(marker(&dso)).unwrap().line), (vec!["inner".to_owned(), "outer".to_owned()], 2));
+}
+
+#[test]
+fn the_debug_data_of_discarded_code_claims_no_live_code() {
+    let dead = "__attribute__((visibility(\\\"hidden\\\"))) void dead(volatile int *p) { $(yes '++*p;' | head -n 9000 | tr -d '\\n') }";
+    for flags in ["-gdwarf-4", "-gdwarf-5"] {
+        let link =
+            format!("cc {flags} -fPIC -shared -nostdlib -ffunction-sections -Wl,--gc-sections app.c dead.c -o app");
+        let (_root, dso) = build(flags, &format!("echo \"{dead}\" | tee dead.c | sed s/dead/gone/ >>app.c && {link}"));
+        let frames = dso.frames(marker(&dso)).into_iter().map(|at| (at.function.unwrap(), at.line.unwrap().line));
+        assert_eq!(Vec::from_iter(frames), [("inner".to_owned(), 2), ("outer".to_owned(), 7)], "{flags}");
+        assert!(dso.line_rows().all(|(_, line)| line.file.ends_with("app.c") && line.line <= 10), "{flags}");
+    }
+}
+
+#[test]
+fn debug_data_that_made_room_is_read_again() {
+    let (root, _) = build("-g", "true");
+    let mut finder = Finder::new(symfs(root.path()), &Default::default()).unwrap();
+    finder.debug_budget = DebugBudget::new(0);
+    let (finder, origin) = (Arc::new(finder), || DsoOrigin::Image(root.path().join("app")));
+    let files = [(); 9].map(|()| Dso::new(&finder, finder.host(), "/app", None, origin()));
+    for dso in files.iter().chain(&files) {
+        assert_eq!((dso.frames(marker(dso)).len(), dso.line(marker(dso)).unwrap().line), (2, 2));
+    }
+}
+
+#[test]
+fn a_place_names_the_function_around_it() {
+    let (_root, dso) = build("-g", "true");
+    let outer = dso.symbols().iter().find(|symbol| symbol.name() == "outer").unwrap();
+    let names = |line| FunctionNames::new([format!("app.c:{line}")]).has(&dso, outer);
+    assert_eq!([2, 4, 5, 7, 9, 11].map(names), [false, false, true, true, true, false]);
 }

@@ -75,7 +75,8 @@ fn stubs_are_named_by_their_slots_in_each_linkers_form() {
     let relative = |slot: u32, next: u32| (slot - 0x2000 - next).to_le_bytes();
     let gnu = |slot, at: u32| [b"\xff\x25", &relative(slot, at + 6)[..], b"\x68\0\0\0\0\xe9\0\0\0\0"].concat();
     let mold = |slot, at: u32| [b"\xf3\x0f\x1e\xfa\x41\xbb\0\0\0\0\xff\x25", &relative(slot, at + 16)[..]].concat();
-    let retpoline = |slot, at: u32| [b"\x4c\x8b\x1d", &relative(slot, at + 7)[..], b"\xe9\0\0\0\0", &[0xcc; 20]].concat();
+    let retpoline =
+        |slot, at: u32| [b"\x4c\x8b\x1d", &relative(slot, at + 7)[..], b"\xe9\0\0\0\0", &[0xcc; 20]].concat();
     let i386 = |slot: u32, _| [b"\xff\x25", &slot.to_le_bytes()[..], &[0x90; 10]].concat();
     // bti c; adrp x16; ldr x17; add x16; br x17; nop
     let bti = |slot: u32, _| {
@@ -209,7 +210,8 @@ fn a_stripped_file_may_hold_a_compressed_table() {
 fn a_name_that_would_grow_without_bound_stays_mangled() {
     // Each parameter is a template of two of the one before.
     let doubling = |count| {
-        let parameters = "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(count).map(|last| format!("S_IS{last}_S{last}_E"));
+        let parameters =
+            "123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ".chars().take(count).map(|last| format!("S_IS{last}_S{last}_E"));
         format!("_Z1f1AIiiES_IS0_S0_E{}", String::from_iter(parameters))
     };
     assert!(demangle(&doubling(7)).unwrap().len() > 1000);

@@ -49,7 +49,8 @@ impl Gopclntab {
         let mut header = EndianSlice::new(&data, LittleEndian);
         let (GO_1_18 | GO_1_20) = header.read_u32().ok()? else { return None };
         let [0, 0, quantum @ 1..=4, pointer_size] = header.read_u32().ok()?.to_le_bytes() else { return None };
-        let [count, _, text, names, units, files, values, functions] = [(); 8].map(|()| header.read_address(pointer_size).ok());
+        let [count, _, text, names, units, files, values, functions] =
+            [(); 8].map(|()| header.read_address(pointer_size).ok());
         let part = |offset: Option<u64>| Some(data.slice(offset?.try_into().ok()?..usize::MAX));
         let functions = part(functions)?;
         Some(Gopclntab {
