@@ -1,0 +1,81 @@
+//! The functions that ran and that some names stand for.
+
+use std::cmp::Reverse;
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use super::terminal::{fit_name, printable};
+use crate::analysis::{CallTree, Filter, Function, Weight};
+use crate::decode::Session;
+use crate::dso::FunctionNames;
+
+/// Each function with what it did itself, most instructions first.
+pub struct FunctionList<'a> {
+    session: &'a Session,
+    rows: Vec<(Function, Weight)>,
+}
+
+impl<'a> FunctionList<'a> {
+    /// All that ran within `filter`.
+    pub fn new(session: &'a Session, filter: &Filter) -> FunctionList<'a> {
+        let tree = CallTree::new(session, &Filter { dsos: Vec::new(), ..filter.clone() }, 0);
+        let all = tree.functions(&tree.inclusive()).into_iter().map(|(function, (own, _))| (function, own));
+        let is_wanted = |(function, own): &(Function, Weight)| own.instructions != 0 && filter.has_linked(session, &function.spot(session));
+        let mut rows: Vec<_> = all.filter(is_wanted).collect();
+        rows.sort_by_key(|(_, own)| Reverse(own.instructions));
+        FunctionList { session, rows }
+    }
+
+    pub fn keep(&mut self, names: &FunctionNames) {
+        self.rows.retain(|(function, _)| is_named(self.session, *function, names));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// Where a function starts in the source.
+    fn source(&self, function: Function) -> Option<(String, u32)> {
+        let dso = self.session.machine.dso(function.dso?);
+        let line = dso.frames(function.symbol(self.session)?.start).pop()?.line?;
+        Some((line.file.to_string(), line.line))
+    }
+
+    pub fn json(&self) -> Value {
+        let object = |&(function, own): &(Function, Weight)| {
+            let (file, line) = self.source(function).unzip();
+            json!({
+                "name": function.name(self.session), "mangled": function.symbol(self.session).map(|it| it.mangled()),
+                "dso": function.dso.map(|dso| self.session.machine.dso(dso).path()), "file": file, "line": line,
+                "instructions": own.instructions, "calls": own.calls,
+            })
+        };
+        self.rows.iter().map(object).collect()
+    }
+}
+
+/// Code without a function goes by `[unknown]`.
+pub fn is_named(session: &Session, function: Function, names: &FunctionNames) -> bool {
+    match function.dso.zip(function.symbol(session)) {
+        Some((dso, symbol)) => names.has(session.machine.dso(dso), symbol),
+        None => names.texts().any(|text| text == function.name(session)),
+    }
+}
+
+impl fmt::Display for FunctionList<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = |function: Function| match self.source(function) {
+            Some((path, line)) => format!("{} {}:{line}", function.file_name(self.session), path.rsplit('/').next().unwrap_or(&path)),
+            None => function.file_name(self.session).into(),
+        };
+        let places: Vec<_> = self.rows.iter().map(|(function, _)| printable(&place(*function))).collect();
+        let width = places.iter().map(|place| place.chars().count()).max().unwrap_or(0).clamp(5, 40);
+        writeln!(out, "{:>12} {:>10}  {:width$}  Function", "Instructions", "Calls", "Where")?;
+        for ((function, own), place) in self.rows.iter().zip(places) {
+            let start = format!("{:12} {:10}  {place:width$}  ", own.instructions, own.calls);
+            writeln!(out, "{start}{}", fit_name(function.name(self.session), start.chars().count()))?;
+        }
+        Ok(())
+    }
+}

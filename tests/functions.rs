@@ -1,0 +1,73 @@
+//! `unspool functions`, and the ways to name a function in every command.
+
+mod support;
+
+use serde_json::Value;
+use support::command::{on, once, refusal, text, trace};
+
+fn listed(words: &str) -> Vec<Value> {
+    serde_json::from_str(&text(&trace("pt-demo"), &format!("functions --json {words}"))).unwrap()
+}
+
+#[test]
+fn a_pattern_lists_what_ran_with_its_counts_and_its_line() {
+    let source = std::fs::read_to_string(trace("src/demo.c")).unwrap();
+    let [function] = &listed("handle_req*")[..] else { panic!("not one function") };
+    assert_eq!((&function["name"], &function["calls"]), (&"handle_request".into(), &200.into()));
+    let line = function["line"].as_u64().unwrap() as usize;
+    assert!(source.lines().skip(line - 2).take(2).any(|text| text.contains("handle_request(")));
+    let summary: Value = serde_json::from_str(&once(&trace("pt-demo"), "summary --json")).unwrap();
+    let sum: u64 = listed("").iter().map(|function| function["instructions"].as_u64().unwrap()).sum();
+    assert_eq!(summary["instructions"], sum);
+}
+
+#[test]
+fn every_command_takes_every_form() {
+    let place = format!("demo.c:{}", listed("handle_request")[0]["line"].as_u64().unwrap() + 1);
+    let commands = [
+        "calls",
+        "annotate",
+        "functions",
+        "script --itrace=c -S",
+        "script --call-trace --graph-function",
+        "script --itrace=i1000ig --stop-bt",
+        "profile --format folded -o - -S",
+    ];
+    for command in commands {
+        // `calls` starts with what was typed.
+        let printed = |name: &str| once(&trace("pt-demo"), &format!("{command} {name}")).split_once('\n').unwrap().1.to_owned();
+        let expected = printed("handle_request");
+        for name in ["::handle_request", "handle_r*t", &place] {
+            let text = printed(name);
+            assert!(text.trim_start_matches(|it| it != '\n').ends_with(expected.trim_start_matches(|it| it != '\n')), "{command} {name}");
+        }
+    }
+}
+
+#[test]
+fn calls_lists_the_functions_that_a_name_stands_for() {
+    let printed = once(&trace("pt-demo"), "calls *_c*");
+    let expected = listed("*_c*");
+    assert!(expected.len() > 1);
+    for function in expected {
+        let row = format!("{} {} in demo", function["calls"], function["name"].as_str().unwrap());
+        assert!(printed.lines().any(|line| Vec::from_iter(line.split_whitespace()).join(" ") == row), "{row}: {printed}");
+    }
+}
+
+#[test]
+fn a_name_that_matches_nothing_brings_suggestions() {
+    for command in ["calls", "annotate", "functions", "timeline -o - --around", "report -S"] {
+        let said = refusal(&mut on(&trace("pt-demo"), &format!("{command} handle_reqest")));
+        assert!(said.contains("handle_request"), "{command}: {said}");
+    }
+}
+
+#[test]
+fn summary_says_which_files_lack_symbols_or_lines() {
+    let summary: Value = serde_json::from_str(&once(&trace("pt-multi"), "summary --json")).unwrap();
+    let files = summary["files"].as_array().unwrap().iter().map(|file| format!("{} {}", file["path"], file["lines"]));
+    let printed = once(&trace("pt-multi"), "summary");
+    assert_eq!(Vec::from_iter(files), [r#""/usr/bin/demo" true"#, r#""/usr/bin/sort" false"#], "{printed}");
+    assert!(printed.ends_with("or set DEBUGINFOD_URLS:\n  /usr/bin/sort\n"), "{printed}");
+}
