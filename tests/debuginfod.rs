@@ -19,7 +19,8 @@ fn serve(files: Vec<(&'static str, Vec<u8>)>) -> (String, Receiver<String>) {
     let url = format!("http://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
+            let head: Vec<_> =
+                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
             let path = head[0].split(' ').nth(1).unwrap();
             let file = files.iter().find(|(name, _)| path.ends_with(name));
             let (status, body) = file.map_or(("404 Not Found", &[][..]), |(_, bytes)| ("200 OK", bytes));
@@ -69,7 +70,9 @@ fn a_file_of_another_build_is_not_used() {
 fn a_server_that_fails_is_named_once() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    thread::spawn(move || listener.incoming().flatten().for_each(|mut stream| _ = stream.write_all(b"no HTTP\r\n\r\n")));
+    thread::spawn(move || {
+        listener.incoming().flatten().for_each(|mut stream| _ = stream.write_all(b"no HTTP\r\n\r\n"))
+    });
     let Printed { err, .. } = decode(tempfile::tempdir().unwrap().path(), &url);
     assert_eq!(err.matches("DEBUGINFOD_URLS: ").count(), 1, "{err}");
 }

@@ -35,11 +35,15 @@ fn every_command_takes_every_form() {
     ];
     for command in commands {
         // `calls` starts with what was typed.
-        let printed = |name: &str| once(&trace("pt-demo"), &format!("{command} {name}")).split_once('\n').unwrap().1.to_owned();
+        let printed =
+            |name: &str| once(&trace("pt-demo"), &format!("{command} {name}")).split_once('\n').unwrap().1.to_owned();
         let expected = printed("handle_request");
         for name in ["::handle_request", "handle_r*t", &place] {
             let text = printed(name);
-            assert!(text.trim_start_matches(|it| it != '\n').ends_with(expected.trim_start_matches(|it| it != '\n')), "{command} {name}");
+            assert!(
+                text.trim_start_matches(|it| it != '\n').ends_with(expected.trim_start_matches(|it| it != '\n')),
+                "{command} {name}"
+            );
         }
     }
 }
@@ -51,7 +55,10 @@ fn calls_lists_the_functions_that_a_name_stands_for() {
     assert!(expected.len() > 1);
     for function in expected {
         let row = format!("{} {} in demo", function["calls"], function["name"].as_str().unwrap());
-        assert!(printed.lines().any(|line| Vec::from_iter(line.split_whitespace()).join(" ") == row), "{row}: {printed}");
+        assert!(
+            printed.lines().any(|line| Vec::from_iter(line.split_whitespace()).join(" ") == row),
+            "{row}: {printed}"
+        );
     }
 }
 
@@ -64,10 +71,16 @@ fn a_name_that_matches_nothing_brings_suggestions() {
 }
 
 #[test]
-fn summary_says_which_files_lack_symbols_or_lines() {
-    let summary: Value = serde_json::from_str(&once(&trace("pt-multi"), "summary --json")).unwrap();
-    let files = summary["files"].as_array().unwrap().iter().map(|file| format!("{} {}", file["path"], file["lines"]));
-    let printed = once(&trace("pt-multi"), "summary");
-    assert_eq!(Vec::from_iter(files), [r#""/usr/bin/demo" true"#, r#""/usr/bin/sort" false"#], "{printed}");
-    assert!(printed.ends_with("or set DEBUGINFOD_URLS:\n  /usr/bin/sort\n"), "{printed}");
+fn summary_says_which_files_lack_lines() {
+    let case = tempfile::tempdir().unwrap();
+    let mut program = std::fs::read(trace("pt-demo/root/usr/bin/demo")).unwrap();
+    let name = program.windows(12).rposition(|bytes| bytes == b".debug_line\0").unwrap();
+    program[name] = b'_';
+    unspool_testkit::elf_file::write(case.path().join("root/usr/bin/demo"), program);
+    std::fs::copy(trace("pt-demo/perf.data"), case.path().join("perf.data")).unwrap();
+    for (case, has_lines) in [(case.path(), false), (&trace("pt-demo"), true)] {
+        let summary: Value = serde_json::from_str(&once(case, "summary --json")).unwrap();
+        assert_eq!([&summary["files"][0]["symbols"], &summary["files"][0]["lines"]], [true, has_lines]);
+        assert_eq!(once(case, "summary").ends_with("or set DEBUGINFOD_URLS:\n  /usr/bin/demo\n"), !has_lines);
+    }
 }

@@ -4,6 +4,7 @@ use unspool_flow::Address;
 
 use super::{AddrLocation, Resolver, Stamp};
 use crate::decode::{Selection, Session};
+use crate::dso::FunctionNames;
 use crate::synth::Sample;
 
 /// An empty list excludes nothing.
@@ -13,7 +14,7 @@ pub struct Filter {
     pub comms: Vec<String>,
     /// Paths or file names.
     pub dsos: Vec<String>,
-    pub symbols: Vec<String>,
+    pub symbols: FunctionNames,
     /// A sample passes if it lies at one of these or less than `address_range` after, or in a symbol that starts there.
     pub addresses: Vec<Address>,
     pub address_range: u64,
@@ -56,7 +57,6 @@ impl Filter {
         let dso = spot.dso(session);
         let names_dso =
             |wanted: &String| dso.is_some_and(|dso| [dso.short_name(), dso.name()].contains(&wanted.as_str()));
-        let names_symbol = |wanted: &String| spot.symbol.is_some_and(|symbol| symbol.name() == wanted);
         let holds = |start: &Address| {
             let distance = address - *start;
             spot.location.is_some() && distance < self.address_range.max(1)
@@ -64,6 +64,14 @@ impl Filter {
         };
         let anywhere = self.symbols.is_empty() && self.addresses.is_empty();
         (self.dsos.is_empty() || self.dsos.iter().any(names_dso))
-            && (anywhere || self.symbols.iter().any(names_symbol) || self.addresses.iter().any(holds))
+            && (anywhere || spot.is_among(session, &self.symbols) || self.addresses.iter().any(holds))
+    }
+}
+
+impl AddrLocation<'_> {
+    /// Whether its symbol is one that `names` stands for.
+    #[inline]
+    pub fn is_among(&self, session: &Session, names: &FunctionNames) -> bool {
+        self.dso(session).zip(self.symbol).is_some_and(|(dso, symbol)| names.has(dso, symbol))
     }
 }

@@ -20,7 +20,7 @@ use crate::output::unmatched::Unmatched;
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool annotate -i perf.data handle_request")]
 pub struct AnnotateArguments {
-    /// The function, demangled or not [default: those that ran the most instructions]
+    /// The function: a name, short or in full, a FILE:LINE, or a pattern [default: those that ran the most instructions]
     symbol: Option<String>,
     /// How many functions to show if none is named
     #[arg(long, value_name = "N", default_value = "5", conflicts_with = "symbol")]

@@ -44,7 +44,7 @@ impl FunctionsArguments {
         if !wanted.is_empty() {
             list.keep(&wanted);
         }
-        let texts = wanted.texts();
+        let texts = &wanted.texts();
         let why_empty = list.is_empty().then(|| format!("no function ran: {}", why_no_flow(&session, &filter, texts)));
         if self.json || !list.is_empty() {
             print(if self.json { format!("{:#}\n", list.json()) } else { list.to_string() })?;

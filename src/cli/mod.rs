@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod dump;
 mod export;
+mod functions;
 mod inject;
 mod options;
 mod outcome;
@@ -41,6 +42,7 @@ enum Command {
     Inject(inject::InjectArguments),
     Timeline(timeline::TimelineArguments),
     Calls(calls::CallsArguments),
+    Functions(functions::FunctionsArguments),
     Export(export::ExportArguments),
     Report(report::ReportArguments),
     Profile(profile::ProfileArguments),
@@ -83,6 +85,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Inject(arguments) => arguments.run(),
         Command::Timeline(arguments) => arguments.run(),
         Command::Calls(arguments) => arguments.run(),
+        Command::Functions(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
         Command::Report(arguments) => arguments.run(),
         Command::Profile(arguments) => arguments.run(),

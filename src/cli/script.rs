@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
-use super::options::filters::{Filters, names};
+use super::options::filters::{Filters, function_names};
 use super::options::header::HeaderOptions;
 use super::options::input::InputOptions;
 use super::options::matching::review;
@@ -229,8 +229,8 @@ impl ScriptArguments {
             times,
             callchains: !self.hide_call_graph,
             max_stack: self.max_stack,
-            stop_at: names(&self.stop_bt)?,
-            graph_functions: names(&self.graph_function)?,
+            stop_at: function_names(&self.stop_bt)?,
+            graph_functions: function_names(&self.graph_function)?,
             name_width: self.call_trace.then_some(50),
             inlined: !self.no_inline,
             full_source_paths: self.full_source_path,
@@ -259,14 +259,20 @@ impl ScriptArguments {
             .context("cannot write to standard output")?
             == 0
         {
-            let reason = emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions);
+            let reason =
+                emptiness::explain(&session, &options.filter, &options.itrace, &options.graph_functions.texts());
             why_empty = Some(format!("nothing to print: {reason}"));
         }
         if options.callchains && unwinding::lacks_callers(&session.recording) {
             say(unwinding::MISSING_CALLERS);
         }
-        let names = Unmatched::of(&options.filter).and(NameKind::Symbol, &options.graph_functions);
-        review(&self.input.decoding, &session, names.and_optional(NameKind::Symbol, &options.stop_at), why_empty)?;
+        let names = Unmatched::of(&options.filter).and(NameKind::Function, &options.graph_functions.texts());
+        review(
+            &self.input.decoding,
+            &session,
+            names.and_optional(NameKind::Function, &options.stop_at.texts()),
+            why_empty,
+        )?;
         self.input.conclude(session)
     }
 }

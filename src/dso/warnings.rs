@@ -18,7 +18,6 @@ impl Dso {
         };
         warnings.extend(self.symbols.get().and_then(|(_, warning)| warning.clone()));
         warnings.extend(self.damage_of_files());
-        warnings.extend(self.finder.debuginfod.warning());
         let faults = match self.lines.get() {
             Some(Ok(Some(lines))) => lines.faults(),
             Some(Err(fault)) => vec![fault.clone()],
@@ -40,6 +39,11 @@ impl Dso {
                 binary.path.display()
             )
         })
+    }
+
+    /// Why debuginfod's servers could not be asked. It is the same for all files of a session.
+    pub fn warning_of_fetching(&self) -> Option<String> {
+        self.finder.debuginfod.warning()
     }
 
     /// Of the file itself and, if something was wanted from one, of its debug file.

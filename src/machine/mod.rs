@@ -231,6 +231,7 @@ impl Machine {
 
     /// What went wrong so far with jitdump files, names and lines, as whole messages.
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.iter().cloned().chain(self.dsos.iter().flat_map(Dso::warnings)).collect()
+        let of_fetching = self.dsos.first().and_then(Dso::warning_of_fetching);
+        self.warnings.iter().cloned().chain(self.dsos.iter().flat_map(Dso::warnings)).chain(of_fetching).collect()
     }
 }

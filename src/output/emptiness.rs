@@ -4,7 +4,7 @@ use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::output::advice;
 use crate::output::clock;
-use crate::output::unmatched::{NameKind, Unmatched, files_that_ran};
+use crate::output::unmatched::{NameKind, Unmatched, home_of};
 use crate::recording::{Nanos, kind};
 use crate::synth::{Branches, Itrace, Period, Wanted};
 
@@ -70,10 +70,7 @@ fn of_names(session: &Session, filter: &Filter, functions: &[String]) -> Option<
 }
 
 fn of_functions(session: &Session, functions: &[String]) -> Option<String> {
-    let home = |name: &str| {
-        files_that_ran(session).find(|dso| dso.symbols().iter().any(|it| it.name() == name || it.mangled() == name))
-    };
-    let (name, dso) = functions.iter().find_map(|name| Some((name, home(name)?)))?;
+    let (name, dso) = functions.iter().find_map(|name| Some((name, home_of(session, name)?)))?;
     Some(format!("{name} is in {}, but it was not called in what was selected", dso.path()))
 }
 

@@ -21,7 +21,9 @@ impl<'a> FunctionList<'a> {
     pub fn new(session: &'a Session, filter: &Filter) -> FunctionList<'a> {
         let tree = CallTree::new(session, &Filter { dsos: Vec::new(), ..filter.clone() }, 0);
         let all = tree.functions(&tree.inclusive()).into_iter().map(|(function, (own, _))| (function, own));
-        let is_wanted = |(function, own): &(Function, Weight)| own.instructions != 0 && filter.has_linked(session, &function.spot(session));
+        let is_wanted = |(function, own): &(Function, Weight)| {
+            own.instructions != 0 && filter.has_linked(session, &function.spot(session))
+        };
         let mut rows: Vec<_> = all.filter(is_wanted).collect();
         rows.sort_by_key(|(_, own)| Reverse(own.instructions));
         FunctionList { session, rows }
@@ -57,16 +59,16 @@ impl<'a> FunctionList<'a> {
 
 /// Code without a function goes by `[unknown]`.
 pub fn is_named(session: &Session, function: Function, names: &FunctionNames) -> bool {
-    match function.dso.zip(function.symbol(session)) {
-        Some((dso, symbol)) => names.has(session.machine.dso(dso), symbol),
-        None => names.texts().any(|text| text == function.name(session)),
-    }
+    let spot = function.spot(session);
+    spot.is_among(session, names) || spot.symbol.is_none() && names.has_inlined(function.name(session), None)
 }
 
 impl fmt::Display for FunctionList<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = |function: Function| match self.source(function) {
-            Some((path, line)) => format!("{} {}:{line}", function.file_name(self.session), path.rsplit('/').next().unwrap_or(&path)),
+            Some((path, line)) => {
+                format!("{} {}:{line}", function.file_name(self.session), path.rsplit('/').next().unwrap_or(&path))
+            }
             None => function.file_name(self.session).into(),
         };
         let places: Vec<_> = self.rows.iter().map(|(function, _)| printable(&place(*function))).collect();

@@ -12,6 +12,7 @@ pub mod dump;
 pub mod emptiness;
 pub mod export;
 pub mod file;
+pub mod functions;
 pub mod header;
 pub mod html;
 pub mod inject;

@@ -5,7 +5,12 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
 
+use crate::dso::shorten;
+
+/// A shorter name would say nothing, so the line wraps instead.
+const SHORTEST_NAME: usize = 24;
 const REPLACEMENT: &str = "\u{fffd}";
 
 /// Whether a terminal or a reader of lines would act on it: C0, DEL and C1, Unicode's separators of lines and
@@ -18,6 +23,18 @@ pub fn is_control(letter: char) -> bool {
 /// Text that stays on its line.
 pub fn printable(text: &str) -> String {
     text.replace(is_control, REPLACEMENT)
+}
+
+/// How many characters a name may have in a line of standard output that has `others`. `None` unless it is a terminal.
+pub fn room_for_name(others: usize) -> Option<usize> {
+    static COLUMNS: LazyLock<Option<usize>> =
+        LazyLock::new(|| terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into()));
+    COLUMNS.map(|columns| columns.saturating_sub(others).max(SHORTEST_NAME))
+}
+
+/// A function's name, printable and shortened to the [room](room_for_name) for it.
+pub fn fit_name(name: &str, others: usize) -> String {
+    printable(&shorten(name, room_for_name(others).unwrap_or(usize::MAX)))
 }
 
 /// Like [`printable`], for a path that another program is to open. Bytes that are no UTF-8 stay.

@@ -5,9 +5,13 @@ use std::fmt;
 
 use crate::analysis::Filter;
 use crate::decode::Session;
-use crate::dso::Dso;
+use crate::dso::{Dso, FunctionNames, Symbol, last_word};
 use crate::machine::{Dated, ThreadId};
 use crate::recording::{SidebandIndex, kind};
+
+const MOST_SUGGESTIONS: usize = 5;
+/// A longer name is suggested without its scopes and parameters.
+const LONGEST_SUGGESTION: usize = 60;
 
 /// What the items of a list name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,9 +20,6 @@ pub enum NameKind {
     Tid,
     Comm,
     Dso,
-    /// By the name that is printed.
-    Symbol,
-    /// A symbol, by the name that is printed or as it is mangled.
     Function,
 }
 
@@ -26,6 +27,8 @@ pub enum NameKind {
 pub struct UnmatchedList {
     kind: NameKind,
     names: BTreeSet<String>,
+    /// What the first of them may have been meant for.
+    near: Vec<String>,
     /// Whether no item has matched, so that the option selects nothing.
     pub is_whole: bool,
 }
@@ -43,13 +46,14 @@ impl Unmatched {
             let digits = name.strip_prefix("0x").or(name.strip_prefix("0X")).unwrap_or(name);
             u64::from_str_radix(digits, 16).is_ok() && name.contains(|letter: char| letter.is_ascii_digit())
         };
-        let symbols: Vec<_> = filter.symbols.iter().filter(|name| !is_address(name)).cloned().collect();
+        let texts = filter.symbols.texts();
+        let symbols: Vec<_> = texts.iter().filter(|name| !is_address(name)).cloned().collect();
         Unmatched::default()
             .and(NameKind::Pid, &numbers(&filter.selection.pids))
             .and(NameKind::Tid, &numbers(&filter.selection.tids))
             .and(NameKind::Comm, &filter.comms)
             .and(NameKind::Dso, &filter.dsos)
-            .with_list(NameKind::Symbol, &symbols, symbols.len() == filter.symbols.len())
+            .with_list(NameKind::Function, &symbols, symbols.len() == texts.len())
     }
 
     /// Adds a list that selects.
@@ -66,6 +70,7 @@ impl Unmatched {
         self.0.extend((!names.is_empty()).then(|| UnmatchedList {
             kind,
             names: names.iter().cloned().collect(),
+            near: Vec::new(),
             is_whole,
         }));
         self
@@ -92,7 +97,6 @@ impl UnmatchedList {
         let (machine, before) = (&session.machine, self.names.len());
         // Samples need no record that describes their thread.
         let sampled = || session.recording.sideband.select(|it| it == kind::SAMPLE).map(|(_, record)| record.origin);
-        let symbols = || files_that_ran(session).flat_map(Dso::symbols);
         match self.kind {
             NameKind::Pid => {
                 let pids = machine.threads().map(|thread| machine.pid(thread)).chain(sampled().map(|it| it.pid));
@@ -104,13 +108,18 @@ impl UnmatchedList {
             }
             NameKind::Comm => self.remove(machine.threads().flat_map(|thread| comms(session, thread))),
             NameKind::Dso => self.remove(machine.dsos().iter().flat_map(|dso| [dso.short_name(), dso.name()])),
-            NameKind::Symbol => self.remove(symbols().map(|symbol| symbol.name())),
-            NameKind::Function => self.remove(symbols().flat_map(|symbol| [symbol.mangled(), symbol.name()])),
+            NameKind::Function => {
+                // An exact name is found without the scan of every symbol that each other name takes.
+                self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::mangled));
+                self.names.retain(|name| home_of(session, name).is_none());
+                let symbols = files_that_ran(session).flat_map(Dso::symbols).map(Symbol::name);
+                self.near = self.names.first().map(|name| near_names(symbols, name)).unwrap_or_default();
+            }
         }
         self.is_whole &= self.names.len() == before;
     }
 
-    /// Takes no more of `known` than it needs, since symbols are loaded and demangled on the way.
+    /// Takes no more of `known` than it needs, since symbols are loaded on the way.
     fn remove(&mut self, known: impl Iterator<Item = impl AsRef<str>>) {
         for name in known {
             if self.names.remove(name.as_ref()) && self.names.is_empty() {
@@ -132,8 +141,9 @@ impl fmt::Display for UnmatchedList {
             }
             NameKind::Comm => write!(out, "no thread is named {names}; `unspool summary` lists them"),
             NameKind::Dso => write!(out, "no file is named {names}; `unspool summary` lists those that ran"),
-            NameKind::Symbol | NameKind::Function => {
-                write!(out, "no file that ran has a symbol {names}; it may be inlined or stripped")
+            NameKind::Function => {
+                write!(out, "no file that ran has a symbol {names}; it may be inlined or stripped")?;
+                if self.near.is_empty() { Ok(()) } else { write!(out, ". Near names: {}", self.near.join(", ")) }
             }
         }
     }
@@ -149,4 +159,25 @@ fn comms(session: &Session, thread: ThreadId) -> impl Iterator<Item = &str> {
 /// The files whose code or symbols a decode has asked for.
 pub fn files_that_ran(session: &Session) -> impl Iterator<Item = &Dso> {
     session.machine.dsos().iter().filter(|dso| dso.status().is_some() || dso.has_loaded_symbols())
+}
+
+/// A file that ran and has a function which `name` stands for.
+pub fn home_of<'a>(session: &'a Session, name: &str) -> Option<&'a Dso> {
+    let names = FunctionNames::new([name]);
+    files_that_ran(session).find(|dso| names.are_in(dso))
+}
+
+/// The few of `names` that `wanted` may be a slip for, or a part of.
+pub fn near_names<'a>(names: impl Iterator<Item = &'a str>, wanted: &str) -> Vec<String> {
+    let wanted = last_word(wanted).to_lowercase();
+    let slips = (wanted.len() / 3).max(1);
+    let distance = |name: &'a str| {
+        let word = last_word(name);
+        let (lower, extra) = (word.to_lowercase(), word.len().abs_diff(wanted.len()));
+        let edits = (extra <= slips).then(|| strsim::osa_distance(&lower, &wanted)).filter(|edits| *edits <= slips);
+        let shown = if name.len() <= LONGEST_SUGGESTION { name } else { word };
+        Some((edits.or(lower.contains(&wanted).then_some(extra))?, shown))
+    };
+    let near: BTreeSet<_> = names.filter_map(distance).collect();
+    near.into_iter().take(MOST_SUGGESTIONS).map(|(_, name)| name.into()).collect()
 }

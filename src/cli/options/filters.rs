@@ -9,6 +9,7 @@ use super::times::{Tail, TimeRanges, TimeUnit};
 use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
 use crate::output::advice;
+use crate::dso::{FunctionNames, split_names};
 use crate::recording::{ClockKind, Nanos};
 
 #[derive(Args, Clone, Default)]
@@ -52,7 +53,7 @@ pub struct CodeFilters {
     /// Only these files, by path or name
     #[arg(short, long, value_name = "LIST")]
     dsos: Vec<String>,
-    /// Only these symbols or hexadecimal addresses. Like the other lists of names, it may be file://PATH
+    /// Only these functions (by name, FILE:LINE or pattern) or hexadecimal addresses. Like the other lists of names, it may be file://PATH
     #[arg(short = 'S', long, value_name = "LIST")]
     symbols: Vec<String>,
     /// Take each address of --symbols as the start of this many bytes
@@ -77,8 +78,17 @@ fn cpus(text: &str) -> Result<RangeInclusive<u32>, std::num::ParseIntError> {
 
 /// Splits lists at their commas. An item `file://PATH` stands for the lines of that file.
 pub fn names(lists: &[String]) -> Result<Vec<String>> {
+    expand(lists.iter().flat_map(|list| list.split(',')))
+}
+
+/// Like [`names`], but a comma within brackets is part of a name.
+pub fn function_names(lists: &[String]) -> Result<FunctionNames> {
+    Ok(FunctionNames::new(expand(lists.iter().flat_map(|list| split_names(list)))?))
+}
+
+fn expand<'a>(items: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for item in lists.iter().flat_map(|list| list.split(',')) {
+    for item in items {
         let text = match item.strip_prefix("file://") {
             Some(path) => {
                 crate::recording::files::protect(path.as_ref());
@@ -147,8 +157,8 @@ impl Filters {
         filter.selection.times = self.times.resolve(session, relative)?;
         filter.dsos = names(&self.code.dsos)?;
         // A word such as `add` could be either, so it counts as both.
-        filter.symbols = names(&self.code.symbols)?;
-        filter.addresses = filter.symbols.iter().filter_map(|name| super::raw::address(name).ok()).collect();
+        filter.symbols = function_names(&self.code.symbols)?;
+        filter.addresses = filter.symbols.texts().iter().filter_map(|name| super::raw::address(name).ok()).collect();
         filter.address_range = self.code.addr_range.unwrap_or(0);
         Ok(filter)
     }

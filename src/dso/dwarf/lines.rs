@@ -192,6 +192,7 @@ impl Evictable for Mutex<(Context<DwarfReader>, DebugData)> {
         let (Ok(empty), (context, state)) = (nothing.and_then(parse), &mut *self.lock()) else { return };
         (*context, state.dwarf) = empty;
         (state.package, state.discriminators, state.is_evicted) = (None, Discriminators::default(), true);
+        state.copies.close_units();
     }
 }
 

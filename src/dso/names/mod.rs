@@ -59,8 +59,8 @@ impl FunctionNames {
     }
 
     /// As they were given.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.patterns.iter().map(|pattern| pattern.text.as_str())
+    pub fn texts(&self) -> Vec<String> {
+        self.patterns.iter().map(|pattern| pattern.text.clone()).collect()
     }
 
     /// Whether `symbol`, which is of `dso`, is among them. That is worked out once, and then takes no lock.

@@ -9,7 +9,7 @@ use crate::analysis::{CallTree, UNKNOWN, Weight};
 use crate::decode::Session;
 use crate::dso::Dso;
 use crate::machine::DsoId;
-use crate::output::terminal::printable;
+use crate::output::terminal::{fit_name, printable};
 use crate::recording::ClockKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -165,8 +165,12 @@ impl fmt::Display for Changes<'_> {
         )?;
         self.write_row(out, &self.totals, "[total]")?;
         let (shown, rest) = self.rows.split_at(self.top.min(self.rows.len()));
-        let width = shown.iter().map(|row| row.function.chars().count()).max().unwrap_or(0).min(40);
-        for DiffRow { function, file, weights } in shown {
+        // The figures, and the file after the name.
+        let files = shown.iter().map(|row| row.file.chars().count()).max().unwrap_or(0);
+        let others = if self.is_timed() { 76 } else { 63 } + files;
+        let names: Vec<_> = shown.iter().map(|row| fit_name(row.function, others)).collect();
+        let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(40);
+        for (DiffRow { file, weights, .. }, function) in shown.iter().zip(names) {
             self.write_row(out, weights, &format!("{function:width$}  {file}"))?;
         }
         let hint = if rest.is_empty() { String::new() } else { format!(" (--top {} shows all)", self.rows.len()) };

@@ -19,6 +19,7 @@ pub use self::style::{GraphStyle, parse_percent};
 pub use self::table::ShownColumns;
 use crate::analysis::Filter;
 use crate::decode::Session;
+use crate::output::unmatched::files_that_ran;
 use crate::recording::{Body, kind, sample_type};
 use crate::synth::Itrace;
 
@@ -93,16 +94,23 @@ impl ReportOptions {
     }
 
     /// The one value that the filters leave a key. It is then said once, unless no other column is left.
-    fn sole_value(&self, key: SortKey) -> Option<&str> {
+    fn sole_value(&self, session: &Session, key: SortKey) -> Option<String> {
+        let filter = &self.filter;
+        // A short name or a pattern does not say which functions it stands for.
+        let is_in_full = |name: &String| {
+            let is_other = |dso, symbol| filter.symbols.has(dso, symbol) && symbol.name() != name;
+            !files_that_ran(session).any(|dso| dso.symbols().iter().any(|symbol| is_other(dso, symbol)))
+        };
+        let only = |values: &[String]| Some(<&[String; 1]>::try_from(values).ok()?[0].clone());
         let sole = |key: &SortKey| match key {
-            SortKey::Comm => <&[String; 1]>::try_from(&self.filter.comms[..]).ok(),
-            SortKey::Dso(BranchEnd::Own) => self.filter.dsos[..].try_into().ok(),
-            SortKey::Symbol(BranchEnd::Own) if self.filter.addresses.is_empty() => {
-                self.filter.symbols[..].try_into().ok()
+            SortKey::Comm => only(&filter.comms),
+            SortKey::Dso(BranchEnd::Own) => only(&filter.dsos),
+            SortKey::Symbol(BranchEnd::Own) if filter.addresses.is_empty() => {
+                only(&filter.symbols.texts()).filter(is_in_full)
             }
             _ => None,
         };
-        sole(&key).filter(|_| !self.keys.iter().all(|key| sole(key).is_some())).map(|[value]| value.as_str())
+        sole(&key).filter(|_| !self.keys.iter().all(|key| sole(key).is_some()))
     }
 }
 
@@ -190,7 +198,9 @@ impl<'a> Report<'a> {
         let options = &self.options;
         if !options.quiet {
             writeln!(out, "#")?;
-            for (key, value) in options.keys.iter().filter_map(|key| Some((key.name(), options.sole_value(*key)?))) {
+            for (key, value) in
+                options.keys.iter().filter_map(|key| Some((key.name(), options.sole_value(self.session, *key)?)))
+            {
                 writeln!(out, "# {key}: {value}\n#")?;
             }
             let losses = self.session.recording.sideband.select(|it| it == kind::LOST_SAMPLES);

@@ -8,7 +8,8 @@ use super::keys::SortKey;
 use super::profile::{ProfileSource, ReportProfile};
 use super::rows::{ReportRow, Rows};
 use crate::decode::Session;
-use crate::output::terminal::printable;
+use crate::dso::shorten;
+use crate::output::terminal::{printable, room_for_name};
 
 pub fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { 100.0 * part as f64 / whole as f64 }
@@ -59,6 +60,23 @@ fn figures(options: &ReportOptions, profile: &ReportProfile<'_>, children: bool)
     all.into_iter().filter(|it| it.0).map(|(_, figure, heading, width)| (figure, heading, width)).collect()
 }
 
+/// Shares the room on a terminal among the columns of functions. `figures` is the width of all numbers.
+fn fit_names(rows: &mut Rows<'_>, options: &ReportOptions, keys: &[usize], figures: usize) {
+    let (names, others): (Vec<usize>, Vec<usize>) =
+        keys.iter().partition(|&&key| matches!(options.keys[key], SortKey::Symbol(_)));
+    let taken = figures + 2 * keys.len() + others.iter().map(|&key| rows.widths[key]).sum::<usize>();
+    let Some(room) = room_for_name(taken).and_then(|room| room.checked_div(names.len())) else { return };
+    for key in names {
+        let width = room.max(options.keys[key].heading().len());
+        for cell in rows.rows.iter_mut().map(|row| &mut row.cells[key]) {
+            // The level, such as `[.] `, stays.
+            let (level, name) = cell.text.split_at_checked(4).unwrap_or(("", &cell.text));
+            cell.text = format!("{level}{}", shorten(name, width - level.len()));
+        }
+        rows.widths[key] = rows.widths[key].min(width);
+    }
+}
+
 /// As perf abbreviates it.
 fn rounded(mut count: u64) -> String {
     let mut units = [' ', 'K', 'M', 'G'].as_slice();
@@ -106,9 +124,13 @@ pub fn write(
     profile: &ReportProfile<'_>,
 ) -> io::Result<ShownColumns> {
     let (children, total) = (options.children && profile.has_stacks, profile.total.period);
-    let (rows, order) = (Rows::new(session, options, profile, children), options.order(children));
+    let (mut rows, order) = (Rows::new(session, options, profile, children), options.order(children));
     let figures = figures(options, profile, children);
-    let keys: Vec<_> = (0..options.keys.len()).filter(|&key| options.sole_value(options.keys[key]).is_none()).collect();
+    let keys: Vec<_> =
+        (0..options.keys.len()).filter(|&key| options.sole_value(session, options.keys[key]).is_none()).collect();
+    if !matches!(profile.source, ProfileSource::Samples(_)) {
+        fit_names(&mut rows, options, &keys, figures.iter().map(|(.., width)| width + 2).sum());
+    }
     if !options.quiet {
         write_totals(out, profile)?;
         let figures = figures.iter().map(|(_, heading, width)| format!("{heading:>width$}"));

@@ -244,7 +244,7 @@ fn stacks(lines: &mut LineWriter<'_>, sample: &Sample<'_>, layout: &EventLayout)
             lines.draft.text.push(b'{');
             place(lines, sample, ("ip", ""), address, fields);
             lines.draft.text.close("},");
-            if lines.script.stops_at(lines.lookups.resolver.name(sample.stamp.task, address).map(|(name, _)| name)) {
+            if lines.script.stops_at(&lines.lookups.resolver.resolve(sample.stamp.task, address)) {
                 break;
             }
         }

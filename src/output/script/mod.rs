@@ -27,6 +27,7 @@ use self::source::LineNumbers;
 use super::disassembly::Syntax;
 use crate::analysis::Filter;
 use crate::decode::{InOrder, ReorderBuffer, Selection, Session};
+use crate::dso::FunctionNames;
 use crate::output::dlfilter::Dlfilter;
 use crate::recording::ClockKind;
 use crate::synth::{Branches, Itrace, Synth};
@@ -50,9 +51,9 @@ pub struct ScriptOptions {
     pub callchains: bool,
     pub max_stack: usize,
     /// Call chains end at these functions.
-    pub stop_at: Vec<String>,
+    pub stop_at: FunctionNames,
     /// If any, only calls of these are printed, with all that they call.
-    pub graph_functions: Vec<String>,
+    pub graph_functions: FunctionNames,
     /// File names are padded or cut to this many bytes.
     pub name_width: Option<usize>,
     /// Call chains show inlined functions.
@@ -76,8 +77,8 @@ impl ScriptOptions {
             times: Times::Absolute,
             callchains: true,
             max_stack: 127,
-            stop_at: Vec::new(),
-            graph_functions: Vec::new(),
+            stop_at: FunctionNames::default(),
+            graph_functions: FunctionNames::default(),
             name_width: None,
             inlined: true,
             full_source_paths: false,

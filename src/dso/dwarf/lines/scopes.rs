@@ -71,6 +71,11 @@ impl Lines {
 }
 
 impl FunctionCopies {
+    /// Lets go of the sections. The copies keep their numbers.
+    pub fn close_units(&mut self) {
+        *self = FunctionCopies { known: std::mem::take(&mut self.known), ..FunctionCopies::default() };
+    }
+
     fn get(&mut self, unit: UnitRef<'_, DwarfReader>, offset: UnitOffset, name: Option<&[u8]>) -> Arc<FunctionCopy> {
         let key = (unit.dwo_id, unit.header.debug_info_offset(), offset);
         if let Some(copy) = self.known.get(&key) {

@@ -208,8 +208,10 @@ impl<'a> LineWriter<'a> {
     }
 
     fn open_graph_gate(&mut self, sample: &Sample<'_>, layout: &EventLayout) -> usize {
-        let name = self.lookups.function_of(sample, layout).0;
-        let is_named = self.script.options.graph_functions.iter().any(|wanted| Some(wanted.as_str()) == name);
+        let (name, address) = self.lookups.function_of(sample, layout);
+        let spot = name.map(|_| self.lookups.resolver.resolve(sample.stamp.task, address));
+        let is_named =
+            spot.is_some_and(|spot| spot.is_among(self.script.session, &self.script.options.graph_functions));
         let is_return = sample.flags.contains(Flags::RETURN);
         self.draft.open_gate(Rule::Graph {
             thread: sample.stamp.task.thread(),

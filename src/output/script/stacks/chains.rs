@@ -61,8 +61,8 @@ impl Script<'_> {
         format!("{name}:{line}")
     }
 
-    pub fn stops_at(&self, name: Option<&str>) -> bool {
-        self.options.stop_at.iter().any(|stop| Some(stop.as_str()) == name)
+    pub fn stops_at(&self, spot: &AddrLocation<'_>) -> bool {
+        spot.is_among(self.session, &self.options.stop_at)
     }
 }
 
@@ -120,7 +120,7 @@ impl FrameCache {
                 out.text(&format!("\n  {}", script.line_text(line)));
             }
             out.text(" (inlined)\n");
-            if script.stops_at(function.as_deref()) {
+            if function.as_ref().is_some_and(|name| script.options.stop_at.has_inlined(name, None)) {
                 return true;
             }
         }
@@ -132,6 +132,6 @@ impl FrameCache {
             None => lookups.source.write_line(out, "\n  ", spot.location),
         }
         out.push(b'\n');
-        script.stops_at(spot.symbol.map(|symbol| symbol.name()))
+        script.stops_at(&spot)
     }
 }
