@@ -34,16 +34,13 @@ fn every_command_takes_every_form() {
         "profile --format folded -o - -S",
     ];
     for command in commands {
-        // `calls` starts with what was typed.
-        let printed =
-            |name: &str| once(&trace("pt-demo"), &format!("{command} {name}")).split_once('\n').unwrap().1.to_owned();
+        // `calls` starts with what was typed, and what that stands for.
+        let printed = |name: &str| once(&trace("pt-demo"), &format!("{command} {name}"));
         let expected = printed("handle_request");
+        let expected = expected.strip_prefix("handle_request: 200 calls\n").unwrap_or(&expected);
+        assert!(!expected.is_empty());
         for name in ["::handle_request", "handle_r*t", &place] {
-            let text = printed(name);
-            assert!(
-                text.trim_start_matches(|it| it != '\n').ends_with(expected.trim_start_matches(|it| it != '\n')),
-                "{command} {name}"
-            );
+            assert!(printed(name).ends_with(expected), "{command} {name}");
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::output::unmatched::{NameKind, Unmatched};
 #[derive(Args)]
 #[command(after_help = "Example:\n  unspool calls handle_request -i perf.data")]
 pub struct CallsArguments {
-    /// The function, as `unspool script` names it or as it is mangled
+    /// The function: a name, short or in full, a FILE:LINE, or a pattern
     function: String,
     /// How many of the slowest calls to list
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]

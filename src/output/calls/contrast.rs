@@ -62,7 +62,7 @@ pub struct Contrast {
 impl Contrast {
     /// Decodes the trace again, since which calls matter was not known the first time.
     pub fn of(calls: &Calls<'_>, pair: [Call; 2]) -> Contrast {
-        let (mut contrast, mut finder) = (Contrast::default(), CallFinder::new(calls.session, calls.name));
+        let (mut contrast, mut finder) = (Contrast::default(), CallFinder::new(calls.session, &calls.names));
         CallEvents::new(calls.session, calls.filter).watch(|_, events| {
             for event in events {
                 let begun = finder.call_of(event);

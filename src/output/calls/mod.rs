@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use crate::analysis::Filter;
 use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, End, Track, Wait};
 use crate::decode::Session;
+use crate::dso::FunctionNames;
 
 /// Lengths of time, by [`Wait`].
 type Waits = [u64; Wait::ALL.len()];
@@ -39,22 +40,19 @@ struct CallId {
 /// Recognises the calls of a function, and numbers them.
 struct CallFinder<'a> {
     session: &'a Session,
-    name: &'a str,
+    names: FunctionNames,
     matches: FxHashMap<Callee, bool>,
     /// By track.
     begun: FxHashMap<usize, u64>,
 }
 
 impl<'a> CallFinder<'a> {
-    fn new(session: &'a Session, name: &'a str) -> CallFinder<'a> {
-        CallFinder { session, name, matches: FxHashMap::default(), begun: FxHashMap::default() }
+    fn new(session: &'a Session, names: &FunctionNames) -> CallFinder<'a> {
+        CallFinder { session, names: names.clone(), matches: FxHashMap::default(), begun: FxHashMap::default() }
     }
 
     fn is_named(&mut self, function: Callee) -> bool {
-        *self.matches.entry(function).or_insert_with(|| {
-            function.name(self.session) == self.name
-                || function.entry(self.session).symbol.is_some_and(|symbol| symbol.mangled() == self.name)
-        })
+        *self.matches.entry(function).or_insert_with(|| is_among(self.session, function, &self.names))
     }
 
     /// The call that `event` begins, if it is one of the function.
@@ -68,9 +66,15 @@ impl<'a> CallFinder<'a> {
     }
 }
 
+fn is_among(session: &Session, function: Callee, names: &FunctionNames) -> bool {
+    let entry = function.entry(session);
+    entry.is_among(session, names) || entry.symbol.is_none() && names.texts().contains(&function.name(session).into())
+}
+
 /// A call of the function, with what its thread had done when it began.
 struct OpenCall {
     id: CallId,
+    function: Callee,
     depth: usize,
     start: u64,
     instructions: u64,
@@ -89,8 +93,11 @@ pub struct Calls<'a> {
     session: &'a Session,
     filter: &'a Filter,
     name: &'a str,
+    names: FunctionNames,
     top: usize,
     pub count: u64,
+    /// That of each function that the name stands for.
+    counts: FxHashMap<Callee, u64>,
     /// Calls whose end the trace does not show.
     unfinished: u64,
     /// Activations whose start it does not show. They are not counted.
@@ -105,19 +112,32 @@ pub struct Calls<'a> {
 impl<'a> Calls<'a> {
     /// Takes the calls that begin within the times of `filter`, and keeps the `top` slowest.
     pub fn find(session: &'a Session, filter: &'a Filter, name: &'a str, top: usize) -> Calls<'a> {
+        let calls = Calls::of(session, filter, name, FunctionNames::new([name]), top);
+        // What has the name in full goes before what it is short for, but which files run is known only now.
+        let in_full = calls.names.in_full();
+        let is_in_full = |function: &Callee| is_among(session, *function, &in_full);
+        match calls.counts.keys().any(is_in_full) && !calls.counts.keys().all(is_in_full) {
+            true => Calls::of(session, filter, name, in_full, top),
+            false => calls,
+        }
+    }
+
+    fn of(session: &'a Session, filter: &'a Filter, name: &'a str, names: FunctionNames, top: usize) -> Calls<'a> {
         let mut calls = Calls {
             session,
             filter,
             name,
+            names,
             top,
             count: 0,
+            counts: FxHashMap::default(),
             unfinished: 0,
             found_running: 0,
             durations: BTreeMap::new(),
             slowest: BTreeSet::new(),
             waits: Waits::default(),
         };
-        let (mut finder, mut states) = (CallFinder::new(session, name), Vec::<TrackCalls>::new());
+        let (mut finder, mut states) = (CallFinder::new(session, &calls.names), Vec::<TrackCalls>::new());
         CallEvents::new(session, filter).watch(|tracks, events| {
             states.resize_with(tracks.len(), TrackCalls::default);
             for event in events {
@@ -135,8 +155,16 @@ impl<'a> Calls<'a> {
                 state.depth += 1;
                 if let Some(id) = finder.call_of(event).filter(|_| is_wanted()) {
                     let (start, instructions) = (event.time, event.counts.instructions);
-                    state.open.push(OpenCall { id, depth: state.depth, start, instructions, waits: state.waits });
+                    state.open.push(OpenCall {
+                        id,
+                        function,
+                        depth: state.depth,
+                        start,
+                        instructions,
+                        waits: state.waits,
+                    });
                     self.count += 1;
+                    *self.counts.entry(function).or_default() += 1;
                 } else if !function.is_called_by(start) && finder.is_named(function) && is_wanted() {
                     self.found_running += 1;
                 }
@@ -144,7 +172,10 @@ impl<'a> Calls<'a> {
             CallEventKind::Leave(end) => {
                 match state.open.pop_if(|call| call.depth == state.depth) {
                     // The trace ends before its first instruction.
-                    Some(call) if call.instructions == event.counts.instructions => self.count -= 1,
+                    Some(call) if call.instructions == event.counts.instructions => {
+                        self.count -= 1;
+                        self.counts.entry(call.function).and_modify(|count| *count -= 1);
+                    }
                     Some(_) if end == End::Cut => self.unfinished += 1,
                     Some(OpenCall { id, start, instructions, waits, .. }) => {
                         let (duration, instructions) = (event.time - start, event.counts.instructions - instructions);

@@ -1,21 +1,26 @@
 //! The text of `calls`.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
 use super::{Call, Calls};
-use crate::analysis::calls::{CallEvents, Wait};
+use crate::analysis::calls::{CallEvents, Callee, Wait};
 use crate::output::clock;
-use crate::output::terminal::printable;
+use crate::output::terminal::{fit_name, printable};
 
 const BAR: u64 = 40;
+const MOST_MATCHES: usize = 20;
+/// How wide the figures of a call path are.
+const CONTRAST_COLUMNS: usize = 60;
 
 impl Calls<'_> {
     /// Decodes the trace once more, to compare the slowest call with a typical one.
     pub fn explain(&self) -> Result<String, fmt::Error> {
         let mut out = String::new();
         writeln!(out, "{}: {} call{}", printable(self.name), self.count, if self.count == 1 { "" } else { "s" })?;
+        self.write_matches(&mut out)?;
         if self.unfinished != 0 {
             writeln!(out, "Calls whose end is not in the trace, and which have no duration: {}", self.unfinished)?;
         }
@@ -33,6 +38,25 @@ impl Calls<'_> {
             self.write_contrast(&mut out, [slowest, typical])?;
         }
         Ok(out)
+    }
+
+    /// The functions whose calls were counted, unless the name says it all.
+    fn write_matches(&self, out: &mut String) -> fmt::Result {
+        let row = |(function, count): (&Callee, &u64)| {
+            (Reverse(*count), function.name(self.session), function.function(self.session).file_name(self.session))
+        };
+        let mut rows: Vec<_> = self.counts.iter().map(row).collect();
+        rows.sort();
+        if matches!(&rows[..], [(_, name, _)] if name == self.name) {
+            return Ok(());
+        }
+        for (Reverse(count), name, file) in rows.iter().take(MOST_MATCHES) {
+            writeln!(out, "{count:10} {} in {}", fit_name(name, 15 + file.chars().count()), printable(file))?;
+        }
+        if rows.len() > MOST_MATCHES {
+            writeln!(out, "and {} more, which `unspool functions` lists", rows.len() - MOST_MATCHES)?;
+        }
+        Ok(())
     }
 
     fn duration(&self, span: u64) -> String {
@@ -103,7 +127,8 @@ impl Calls<'_> {
                 let time = if cost.calls == 0 { "-".into() } else { self.duration(cost.time) };
                 write!(out, " {time:>12} {:8}", cost.calls)?;
             }
-            writeln!(out, "  {}{}", "  ".repeat(path.depth), printable(&path.step.name(self.session)))?;
+            let name = fit_name(&path.step.name(self.session), CONTRAST_COLUMNS + 2 * path.depth);
+            writeln!(out, "  {}{name}", "  ".repeat(path.depth))?;
         }
         Ok(())
     }

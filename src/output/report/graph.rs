@@ -1,17 +1,20 @@
 //! The call graph under a row, in the forms of perf's `-g`.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use unspool_flow::Address;
 
-use super::profile::{CodePoint, ReportProfile};
+use super::profile::{CodePoint, ProfileSource, ReportProfile};
 use super::rows::Rows;
 use super::style::{FrameKey, GraphForm, GraphStyle, Order, Value};
 use super::table::percent;
 use crate::decode::Session;
+use crate::dso::shorten;
 use crate::output::terminal::printable;
+use crate::output::terminal::room_for_name;
 
 /// What is left to show of one stack: `left` frames, from the one at `depth`.
 #[derive(Clone, Copy)]
@@ -111,6 +114,12 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         chains
     }
 
+    /// The graphs of samples are perf's text, and keep whole names.
+    fn fitted(&self, frame: u32, margin: &str) -> Cow<'_, str> {
+        let room = room_for_name(margin.len()).filter(|_| !matches!(self.profile.source, ProfileSource::Samples(_)));
+        shorten(&self.frames[frame as usize], room.unwrap_or(usize::MAX))
+    }
+
     fn next_frame(&self, chain: &Chain) -> Option<u32> {
         let level = (chain.left != 0).then(|| &self.levels[chain.depth])?;
         let node = level[level.partition_point(|node| *node <= chain.leaf) - 1];
@@ -191,7 +200,7 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
                 } else {
                     write!(out, "{margin}")?;
                 }
-                writeln!(out, "{}", self.frames[frame as usize])?;
+                writeln!(out, "{}", self.fitted(frame, &margin))?;
             }
             twigs = self.split(trunk.chains, self.base(trunk.all.0.saturating_sub(trunk.ending.0)));
         }
@@ -219,7 +228,7 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
             let inner = format!("{margin}{bar}{STEP}");
             write!(out, "{margin}|{STEP}\n{margin}{bar}--{}--", self.value(twig.all, whole))?;
             for (index, &frame) in twig.frames.iter().enumerate() {
-                writeln!(out, "{}{}", if index == 0 { "" } else { &inner }, self.frames[frame as usize])?;
+                writeln!(out, "{}{}", if index == 0 { "" } else { &inner }, self.fitted(frame, &inner))?;
             }
             let going_on = (twig.all.0.saturating_sub(twig.ending.0), twig.all.1 - twig.ending.1);
             self.write_twigs(out, self.split(twig.chains, self.base(going_on.0)), going_on, &inner)?;
