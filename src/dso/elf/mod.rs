@@ -56,7 +56,6 @@ pub struct Section {
     pub link: usize,
     pub info: usize,
     pub alignment: u64,
-    pub entry_size: u64,
 }
 
 impl Section {
@@ -347,7 +346,6 @@ fn read_section<S: SectionHeader>(section: &S, endian: S::Endian) -> Section {
         link: section.sh_link(endian) as usize,
         info: section.sh_info(endian) as usize,
         alignment: section.sh_addralign(endian).into(),
-        entry_size: section.sh_entsize(endian).into(),
     }
 }
 
