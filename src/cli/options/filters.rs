@@ -8,8 +8,8 @@ use clap::Args;
 use super::times::{Tail, TimeRanges, TimeUnit};
 use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
-use crate::output::advice;
 use crate::dso::{FunctionNames, split_names};
+use crate::output::advice;
 use crate::recording::{ClockKind, Nanos};
 
 #[derive(Args, Clone, Default)]
