@@ -230,7 +230,7 @@ fn debug_data_that_made_room_is_read_again() {
     let (root, _) = build("-g", "true");
     let mut finder = Finder::new(symfs(root.path()), &Default::default()).unwrap();
     finder.debug_budget = DebugBudget::new(0);
-    let (finder, origin) = (Arc::new(finder), || DsoOrigin::Image(root.path().join("app")));
+    let (finder, origin) = (Arc::new(finder), || DsoOrigin::File { other_paths: Vec::new(), pid: 0 });
     let files = [(); 9].map(|()| Dso::new(&finder, finder.host(), "/app", None, origin()));
     for dso in files.iter().chain(&files) {
         assert_eq!((dso.frames(marker(dso)).len(), dso.line(marker(dso)).unwrap().line), (2, 2));
