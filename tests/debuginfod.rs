@@ -36,6 +36,7 @@ fn serve(files: Vec<(&'static str, Vec<u8>)>) -> (String, Receiver<String>) {
 fn decode(home: &Path, url: &str) -> Printed {
     let mut command = unspool();
     command.env_clear().env("HOME", home).env("DEBUGINFOD_URLS", url).args(WORDS.split(' '));
+    command.env("DEBUGINFOD_TIMEOUT", "3").env("DEBUGINFOD_RETRY_LIMIT", "0");
     run(command.arg("-i").arg(trace("pt-demo/perf.data")).arg("--symfs").arg(home))
 }
 
@@ -67,12 +68,9 @@ fn a_file_of_another_build_is_not_used() {
 }
 
 #[test]
-fn a_server_that_fails_is_named_once() {
+fn a_server_that_does_not_answer_is_named_once() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        listener.incoming().flatten().for_each(|mut stream| _ = stream.write_all(b"no HTTP\r\n\r\n"))
-    });
     let Printed { err, .. } = decode(tempfile::tempdir().unwrap().path(), &url);
     assert_eq!(err.matches("DEBUGINFOD_URLS: ").count(), 1, "{err}");
 }
