@@ -37,6 +37,12 @@ fn realign(want: &[Executed], got: &[Executed]) -> (usize, usize) {
     REACHES.into_iter().find_map(within).unwrap_or((want.len(), got.len()))
 }
 
+/// How many of `got` are in `want`, in order and in their thread. A run between two gaps can be too short to anchor.
+fn common(want: &[Executed], got: &[Executed]) -> usize {
+    let mut rest = want.iter();
+    got.iter().take_while(|insn| rest.any(|wanted| wanted == *insn)).count()
+}
+
 impl PathDifferences {
     fn compare(&mut self, stream: u32, want: &[Executed], got: &[Executed]) {
         let (mut i, mut j) = (0, 0);
@@ -45,18 +51,21 @@ impl PathDifferences {
             let right = pairs().take_while(|(w, g)| w.tid == g.tid).count();
             let astray = pairs().take_while(|(w, g)| w.tid != g.tid).count();
             let (mut lost, mut extra) = (0, 0);
+            let mut between = 0;
             if astray != 0 {
                 let (Executed { tid, address }, other) = (want[i], got[j].tid.cast_signed());
                 self.lines
                     .push(format!("{stream} at {i}: {astray} of thread {tid} given to {other}, from {address:x}"));
             } else if right == 0 {
                 (lost, extra) = realign(&want[i..], &got[j..]);
+                between = common(&want[i..i + lost], &got[j..j + extra]);
+                let (lost, extra) = (lost - between, extra - between);
                 let near = [want.get(i.wrapping_sub(1)), want.get(i), got.get(j)];
                 let [last, wanted, other] = near.map(|insn| insn.map_or(0, |insn| insn.address));
                 let place = format!("after {last:x} wanted {wanted:x} got {other:x}");
                 self.lines.push(format!("{stream} at {i}: {lost} missing, {extra} invented; {place}"));
             }
-            (self.missing, self.invented) = (self.missing + lost, self.invented + extra);
+            (self.missing, self.invented) = (self.missing + lost - between, self.invented + extra - between);
             self.misplaced += astray;
             (i, j) = (i + right + astray + lost, j + right + astray + extra);
         }
@@ -94,12 +103,19 @@ mod tests {
     fn each_kind_of_difference_is_counted_apart() {
         let run = |tid, addresses: std::ops::Range<u64>| addresses.map(move |address| Executed { tid, address });
         let want: Vec<_> = run(1, 0..1000).collect();
-        let got: Vec<_> = [run(1, 0..100), run(1, 400..500), run(1, 5000..5007), run(1, 500..600), run(2, 600..1000)]
-            .into_iter()
-            .flatten()
-            .collect();
+        let got: Vec<_> = [
+            run(1, 0..100),
+            run(1, 200..205),
+            run(1, 400..500),
+            run(1, 5000..5007),
+            run(1, 500..600),
+            run(2, 600..1000),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
         let mut differences = PathDifferences::default();
         differences.compare(0, &want, &got);
-        assert_eq!((differences.missing, differences.invented, differences.misplaced), (300, 7, 400));
+        assert_eq!((differences.missing, differences.invented, differences.misplaced), (295, 7, 400));
     }
 }
