@@ -114,7 +114,11 @@ fn decoded_calls(subject: &Subject, names: &[String]) -> Result<(CallTimes, bool
 pub fn judge(subject: &Subject, truth: &TruthReader, how_many: usize) -> Result<Verdict> {
     let functions = Functions::read(subject.recording)?;
     let mut calls: Vec<_> = true_calls(&truth.frame_events()?, &functions).into_iter().enumerate().collect();
-    calls.retain(|(function, calls)| calls.count != 0 && !functions.collided.contains(function));
+    calls.retain(|(_, calls)| calls.count != 0);
+    // Where two functions share only some of their names, as the kernel's memcpy and libc's do, a name could mean both.
+    let mut bearers = HashMap::<&String, usize>::new();
+    calls.iter().flat_map(|(id, _)| &functions.names[*id]).for_each(|name| *bearers.entry(name).or_default() += 1);
+    calls.retain(|(id, _)| !functions.collided.contains(id) && functions.names[*id].iter().all(|it| bearers[it] == 1));
     calls.sort_by_key(|(_, calls)| Reverse(calls.count));
     calls.truncate(how_many);
 

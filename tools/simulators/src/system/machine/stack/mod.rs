@@ -16,8 +16,8 @@ const KERNEL_REACH: u64 = 4096;
 const SLACK: u64 = 256;
 /// A call to at most this far beyond itself may be there only to prime the return predictor.
 const LOCAL_CALL: u64 = 16;
-/// A system call that is restarted resumes at its own instruction.
-const RESTART: u64 = 4;
+/// A restarted system call resumes one instruction early, and an instruction that the kernel emulates one late.
+const ONE_INSN: u64 = 4;
 
 /// What made a frame.
 #[derive(Clone, Copy, PartialEq)]
@@ -286,14 +286,14 @@ impl StackTracker {
                 stack.user.pop_if(|handler| handler.frames.is_empty());
                 stack.interrupted.pop().unwrap_or(to)
             }
-            _ if entry.resume.wrapping_sub(to) <= RESTART => return,
+            _ if entry.resume.abs_diff(to) <= ONE_INSN => return,
             Cause::SystemCall(number) if number == self.abi.execve => {
                 self.close(stack.user.drain(..).flat_map(|segment| segment.frames), FrameChange::Cut, false);
                 return stack.interrupted.clear();
             }
             _ => entry.resume,
         };
-        if resume.wrapping_sub(to) <= RESTART {
+        if resume.abs_diff(to) <= ONE_INSN {
             return;
         }
         // The kernel runs a signal handler, or Go's handler has made the thread call its scheduler. Only the kernel

@@ -136,6 +136,14 @@ fn a_handler_on_a_higher_stack_is_a_callee_of_the_interrupted_code() {
 }
 
 #[test]
+fn an_instruction_that_the_kernel_emulates_is_no_signal() {
+    let mut thread = Thread::new(Arch::Arm64);
+    thread.call(0xa, 0x5000);
+    thread.kernel(None, (0x50, 0x4f00), (0x54, 0x4f00));
+    assert_eq!(thread.chain(), "a");
+}
+
+#[test]
 fn exec_cuts_the_frames_of_user_code() {
     let mut thread = Thread::new(Arch::X86);
     thread.call(0xa, 0x4ff8);
