@@ -9,6 +9,8 @@ use crate::dso::{Dso, FunctionNames, Symbol, last_word};
 use crate::machine::{Dated, ThreadId};
 use crate::recording::{SidebandIndex, kind};
 
+/// Demangling all symbols costs about as much as scanning them for this many names.
+const MOST_SCANS: usize = 16;
 const MOST_SUGGESTIONS: usize = 5;
 /// A longer name is suggested without its scopes and parameters.
 const LONGEST_SUGGESTION: usize = 60;
@@ -111,6 +113,9 @@ impl UnmatchedList {
             NameKind::Function => {
                 // An exact name is found without the scan of every symbol that each other name takes.
                 self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::mangled));
+                if self.names.len() > MOST_SCANS {
+                    self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::name));
+                }
                 self.names.retain(|name| home_of(session, name).is_none());
                 let symbols = files_that_ran(session).flat_map(Dso::symbols).map(Symbol::name);
                 self.near = self.names.first().map(|name| near_names(symbols, name)).unwrap_or_default();

@@ -15,9 +15,12 @@ pub trait Evictable: Send + Sync {
     fn evict(&self);
 }
 
-/// The files whose debug data is open, with the size of each, by the address of its state.
+/// That of one file, with its size.
+type OpenDebugData = (Weak<dyn Evictable>, usize);
+
+/// The files whose debug data is open, each by the address of its state.
 pub struct DebugBudget {
-    open: Mutex<LruCache<usize, (Weak<dyn Evictable>, usize)>>,
+    open: Mutex<LruCache<usize, OpenDebugData>>,
     most: usize,
 }
 

@@ -22,7 +22,11 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     change(0, |_| false, unqualified);
     change(1, |_| false, |_| "…".into());
     // A group with no word before it is itself a scope, such as Rust's `<T as Trait>` or Go's `(*T)`.
-    change(0, |before| before.is_empty() || before.ends_with([':', '.', ' ']), |_| "…".into());
+    change(
+        0,
+        |before| before.is_empty() || before.ends_with([':', '.', ' ']) && !before.ends_with("< "),
+        |_| "…".into(),
+    );
     if fits(&text) { text.into() } else { cut(&text, width).into() }
 }
 

@@ -98,6 +98,7 @@ fn names_shrink_from_the_middle() {
         (SUBMIT, 20, "e…Book<…>::submit(…)"),
         (SUBMIT, 12, "ex…submit(…)"),
         (SORT, 40, "std::sort<pair<…>*>(pair<…>*, pair<…>*)"),
+        ("bool std::operator< <char, long>(char, long)", 24, "std::operator< <…>(…)"),
         (FMT, 30, "<Book<T> as Display>::fmt"),
         ("a_long_name_in_plain_c", 10, "a_long…n_c"),
     ];

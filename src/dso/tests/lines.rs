@@ -197,8 +197,6 @@ fn the_lines_of_a_module_are_relocated() {
         release: Default::default(),
         reference: Default::default(),
         end: None,
-        modules: Vec::new(),
-        is_traced: true,
         root: finder.host(),
         is_guest: false,
         is_traced: false,

@@ -132,6 +132,6 @@ impl FrameCache {
             None => lookups.source.write_line(out, "\n  ", spot.location),
         }
         out.push(b'\n');
-        script.stops_at(&spot)
+        script.stops_at(spot)
     }
 }
