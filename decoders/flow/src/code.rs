@@ -5,11 +5,20 @@ use std::sync::Arc;
 
 use crate::{Address, Cause, Graphs, Isa, Offset, PlaceId, Ticks};
 
+/// Fills a buffer with the code from an offset on, as far as there is any, and returns how many bytes that is.
+type ReadCode = dyn Fn(Offset, &mut [u8]) -> usize + Send + Sync;
+
+/// Where the bytes of a [`Region`] come from.
+enum Text {
+    /// A part of a file, and the offset of its first byte.
+    Held(Arc<dyn AsRef<[u8]> + Send + Sync>, Offset),
+    Read(Box<ReadCode>),
+}
+
 /// Bytes that are mapped as one piece and read as one instruction set.
 #[non_exhaustive]
 pub struct Region {
-    text: Arc<dyn AsRef<[u8]> + Send + Sync>,
-    text_start: Offset,
+    text: Text,
     fences: Arc<[Range<Offset>]>,
     /// Where instructions may start. They may end beyond it.
     pub offsets: Range<Offset>,
@@ -22,12 +31,21 @@ pub struct Region {
 impl Region {
     /// The part `offsets` of the file `text`.
     pub fn new(text: Arc<dyn AsRef<[u8]> + Send + Sync>, offsets: Range<Offset>, isa: Isa, owner: u32) -> Region {
-        Region { text, text_start: Offset(0), fences: Arc::new([]), offsets, isa, owner }
+        Region { text: Text::Held(text, Offset(0)), fences: Arc::new([]), offsets, isa, owner }
+    }
+
+    /// A whole address space, whose bytes `read` copies into a buffer when they are needed. It returns how many there
+    /// are. Bytes that it has once given must not change.
+    #[doc(hidden)]
+    pub fn read_by(read: impl Fn(Offset, &mut [u8]) -> usize + Send + Sync + 'static, isa: Isa) -> Region {
+        let offsets = Offset(0)..Offset(u64::MAX);
+        Region { text: Text::Read(Box::new(read)), fences: Arc::new([]), offsets, isa, owner: 0 }
     }
 
     /// Says that the text is only an excerpt of the file, from `start` on.
     pub fn excerpt_from(self, start: Offset) -> Region {
-        Region { text_start: start, ..self }
+        let Text::Held(text, _) = self.text else { return self };
+        Region { text: Text::Held(text, start), ..self }
     }
 
     /// Sets sorted, disjoint ranges that no block runs into and no link leads into, so that the [`Code`] is asked on
@@ -39,8 +57,17 @@ impl Region {
     /// The bytes from `offset` on, if there are any.
     #[inline]
     pub fn code(&self, offset: Offset) -> Option<&[u8]> {
-        let start = usize::try_from(offset - self.text_start).ok()?;
-        (*self.text).as_ref().get(start..).filter(|code| !code.is_empty())
+        let Text::Held(text, start) = &self.text else { return None };
+        (**text).as_ref().get(usize::try_from(offset - *start).ok()?..).filter(|code| !code.is_empty())
+    }
+
+    /// As [`code`](Self::code), but a region that is [read by a function](Self::read_by) gives what fits in `buffer`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn read<'a>(&'a self, offset: Offset, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        let Text::Read(read) = &self.text else { return self.code(offset) };
+        let size = read(offset, buffer);
+        buffer.get(..size).filter(|code| !code.is_empty())
     }
 
     /// The first fenced offset from `offset` on.

@@ -77,6 +77,11 @@ impl EdgeHits {
         Some(std::mem::replace(&mut self.open, Step::filler(0))).filter(|step| step.as_filler().is_none())
     }
 
+    /// Takes back the count of the latest step, which came singly and was not taken.
+    pub fn retract(&mut self, step: Step) {
+        self.fixed.get_mut(step.edge()).into_iter().filter(|sum| **sum > 1).for_each(|sum| *sum -= 1);
+    }
+
     /// Hands over all counts, and starts again from zero. A step may come more than once with the same successor.
     pub fn drain(&mut self, graphs: &Graphs, mut visit: impl FnMut(Step, Successor, u64)) {
         self.add_queued();

@@ -1,5 +1,7 @@
 //! What a decoder reports, and the sink that it reports to.
 
+use std::fmt;
+
 use crate::{Address, BlockRef, Reads, Scope, Step, Steps, Ticks};
 
 /// Takes the flow from a decoder.
@@ -146,6 +148,15 @@ pub struct Gap {
     pub position: u64,
 }
 
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (at offset {:#x} of the trace", self.cause, self.position)?;
+        if self.address == Address::NONE { f.write_str(")") } else { write!(f, ", address {:#x})", self.address) }
+    }
+}
+
+impl std::error::Error for Gap {}
+
 /// Why some flow is unknown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -195,6 +206,27 @@ impl Cause {
             self,
             Cause::Unmapped | Cause::NoCode { .. } | Cause::UnknownInstruction | Cause::TooMuchCode | Cause::Ambiguous
         )
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Cause::Overflow => "the trace unit overflowed",
+            Cause::LostData | Cause::Dropped => "the recorder lost trace",
+            Cause::BadPacket => "the trace has bytes that are no packet",
+            Cause::Mismatch => "the trace does not match the code",
+            Cause::Unrecorded => "some of the flow was not recorded",
+            Cause::UnknownCaller => "a return goes to a call that fell into an earlier gap",
+            Cause::EndlessLoop => "the code loops for ever without leaving trace",
+            Cause::Unmapped | Cause::NoCode { .. } => "there is no code at the address",
+            Cause::UnknownInstruction => "the code has an unknown instruction",
+            Cause::TooMuchCode => "more code ran than a decoder can hold",
+            Cause::BrokenPayload => "an emulated PTWRITE is incomplete",
+            Cause::Unsynced => "trace that precedes the first sync mark cannot be read",
+            Cause::Elided => "the trace unit left instructions out",
+            Cause::Ambiguous => "the address had different code at different times",
+        })
     }
 }
 

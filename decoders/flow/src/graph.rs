@@ -367,7 +367,9 @@ impl Graphs {
     }
 
     fn decode(&self, region: &Region, start: Offset, limit: u8) -> Result<Link, Cause> {
-        let code = region.code(start).ok_or(Cause::NoCode { owner: region.owner })?;
+        // The last instruction may start at the end of the span, and the mark of an emulated PTWRITE may follow it.
+        let mut buffer = [0; SPAN as usize + Isa::LONGEST + 16];
+        let code = region.read(start, &mut buffer).ok_or(Cause::NoCode { owner: region.owner })?;
         let span = SPAN.min(region.offsets.end - start).min(region.next_fence(start + 1) - start);
         let (mut starts, mut size, mut count, mut last) = (0u128, 0u8, 0u8, None);
         region.isa.scan(code, |instruction| {

@@ -11,6 +11,12 @@ use crate::{BlockRef, Graphs, Kind, PlaceId, Shape, Sink, Step};
 
 /// The cache starts with 2 to the power of this many entries.
 const FIRST_BITS: u32 = 10;
+/// How many TNT bits an entry covers. With more, a walk needs fewer look-ups, but more of them miss.
+const NARROW_WINDOW: u32 = 6;
+/// Entries that list no steps cover this many bits, for as long as the cache is small.
+const WIDE_WINDOW: u32 = 12;
+/// With this many entries, a wide window costs more in misses than it saves.
+const MOST_WIDE_ENTRIES: usize = 1 << 15;
 /// How many steps an entry can list.
 const LISTED_STEPS: usize = 9;
 /// How many steps an entry can stand for if it need not list them.
@@ -37,11 +43,11 @@ impl Reads {
     pub const fn is_ordered(self) -> bool {
         matches!(self, Reads::Steps | Reads::Notes)
     }
+}
 
-    /// How many TNT bits one entry covers. With more, a walk needs fewer look-ups, but more of them miss.
-    const fn window(self) -> u32 {
-        if self.is_ordered() { 6 } else { 6 }
-    }
+/// The bit of a queue that follows a window of this many bits.
+const fn end_of(window: u32) -> u64 {
+    1 << (63 - window)
 }
 
 /// What an entry is found by.
@@ -59,9 +65,9 @@ impl TntKey {
     const READS_SHIFT: u32 = 34;
     const WINDOW: u64 = u64::MAX << 36;
 
+    /// `end` is the bit after a full window.
     #[inline(always)]
-    fn new(block: BlockRef, queue: u64, then_tip: bool, reads: Reads) -> TntKey {
-        let end = 1 << (63 - reads.window());
+    fn new(block: BlockRef, queue: u64, then_tip: bool, reads: Reads, end: u64) -> TntKey {
         let whole = queue | (u64::from(then_tip) * Self::THEN_TIP);
         let first = queue & !(end - 1) | end | Self::MORE_BITS;
         let window = select_unpredictable(queue & (end - 1) == 0, whole, first);
@@ -325,6 +331,8 @@ pub(crate) struct TntCache {
     /// A hash, shifted right by this, is an index.
     shift: u32,
     most_bytes: usize,
+    /// The [end](end_of) of the window for sinks whose reads are not ordered.
+    unordered_end: u64,
     /// Since it last grew.
     evictions: usize,
     /// The entries that have hits to report are among these.
@@ -334,7 +342,14 @@ pub(crate) struct TntCache {
 impl TntCache {
     pub(crate) fn new(most_bytes: usize) -> TntCache {
         let entries = vec![TntCacheEntry::new_zeroed(); 1 << FIRST_BITS].into();
-        TntCache { entries, shift: u64::BITS - FIRST_BITS, most_bytes, evictions: 0, hit: Vec::new() }
+        TntCache {
+            entries,
+            shift: u64::BITS - FIRST_BITS,
+            most_bytes,
+            unordered_end: end_of(WIDE_WINDOW),
+            evictions: 0,
+            hit: Vec::new(),
+        }
     }
 
     #[inline(always)]
@@ -353,7 +368,8 @@ impl TntCache {
         caller: BlockRef,
         sink: &mut S,
     ) -> Option<(BlockRef, &TntCacheEntry)> {
-        let key = TntKey::new(block, queue, then_tip, S::READS);
+        let end = if S::READS.is_ordered() { end_of(NARROW_WINDOW) } else { self.unordered_end };
+        let key = TntKey::new(block, queue, then_tip, S::READS, end);
         let mut index = self.index(key);
         if self.entries.get(index)?.key != key {
             index = self.fill(key, block.place(), graphs, sink);
@@ -398,9 +414,8 @@ impl TntCache {
     #[inline(never)]
     fn fill<S: Sink>(&mut self, key: TntKey, place: PlaceId, graphs: &Graphs, sink: &mut S) -> usize {
         self.evictions += usize::from(self.entries[self.index(key)].key.0 != 0);
-        if self.evictions > self.entries.len() / 2 && 2 * size_of_val(&*self.entries) <= self.most_bytes {
-            self.report_hits(graphs, sink);
-            self.grow();
+        if self.evictions > self.entries.len() / 2 {
+            self.relieve(graphs, sink);
         } else if self.hit.len() > 2 * self.entries.len() {
             // An index is listed again each time that its entry is replaced.
             self.report_hits(graphs, sink);
@@ -423,8 +438,20 @@ impl TntCache {
         index
     }
 
-    fn grow(&mut self) {
+    /// Entries keep evicting each other, so it narrows the window or doubles the table.
+    fn relieve<S: Sink>(&mut self, graphs: &Graphs, sink: &mut S) {
         self.evictions = 0;
+        let may_grow = 2 * size_of_val(&*self.entries) <= self.most_bytes;
+        let is_wide = !S::READS.is_ordered() && self.unordered_end == end_of(WIDE_WINDOW);
+        if is_wide && (!may_grow || self.entries.len() >= MOST_WIDE_ENTRIES) {
+            self.unordered_end = end_of(NARROW_WINDOW);
+        } else if may_grow {
+            self.report_hits(graphs, sink);
+            self.grow();
+        }
+    }
+
+    fn grow(&mut self) {
         let Ok(larger) = FromZeros::new_box_zeroed_with_elems(2 * self.entries.len()) else { return };
         self.shift -= 1;
         for entry in std::mem::replace(&mut self.entries, larger).iter().filter(|entry| entry.key.0 != 0) {

@@ -62,7 +62,8 @@ fn exit_target(
 /// How many of a block's instructions end with its first MOV to CR3, and the address of that.
 fn find_cr3_write(graphs: &Graphs, block: BlockRef) -> Option<(u8, Address)> {
     let decoded = graphs.block(block);
-    let code = graphs.region(block).code(decoded.offset)?;
+    let mut buffer = [0; u8::MAX as usize];
+    let code = graphs.region(block).read(decoded.offset, &mut buffer[..decoded.shape.size().into()])?;
     decoded.instructions().zip(1..).find_map(|((start, length), count)| {
         let bytes = code.get(start as usize..)?.get(..length.into())?;
         matches!(bytes, [0x0f, 0x22, 0xd8..=0xdf] | [0x41, 0x0f, 0x22, 0xd8..=0xdf])

@@ -19,9 +19,9 @@ pub(crate) struct TntRun {
     pub(crate) tnt: TntQueue,
     /// How many bytes the TNTs take, with the padding after them.
     pub(crate) tnt_size: usize,
-    pub(crate) has_tip: bool,
-    /// Junk unless it has a TIP, as is `tip_size`.
+    /// Junk unless it has a TIP.
     pub(crate) ip: Ip,
+    /// Zero if it has none.
     pub(crate) tip_size: usize,
 }
 
@@ -36,9 +36,14 @@ impl TntRun {
             tnt_size += padding(*window.get(tnt_size..)?.first_chunk()?);
             header = *window.get(tnt_size)?;
         }
-        let (ip, tip_size) = Ip::read(header, u64::from_le_bytes(*window.get(tnt_size + 1..)?.first_chunk()?));
-        let has_tip = Ip::is_tip_with_address(header);
-        (has_tip | (tnt_size != 0)).then_some(TntRun { tnt, tnt_size, has_tip, ip, tip_size })
+        let (ip, _) = Ip::read(header, u64::from_le_bytes(*window.get(tnt_size + 1..)?.first_chunk()?));
+        let tip_size = Ip::tip_size(header);
+        (tnt_size + tip_size != 0).then_some(TntRun { tnt, tnt_size, ip, tip_size })
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_tip(&self) -> bool {
+        self.tip_size != 0
     }
 }
 
@@ -69,7 +74,7 @@ pub(crate) fn take_runs<C: Code, S: Sink>(
             continue;
         };
         let took_tip;
-        (block, run.tnt, took_tip) = follower.take_cached(block, run.tnt, run.has_tip);
+        (block, run.tnt, took_tip) = follower.take_cached(block, run.tnt, run.has_tip());
         if took_tip {
             (at, target) = (at + run.tnt_size + run.tip_size, run.ip.expand(target));
             let Some(known) = follower.walker.cached_block(target) else {
@@ -78,7 +83,7 @@ pub(crate) fn take_runs<C: Code, S: Sink>(
                 break None;
             };
             block = known;
-        } else if !run.has_tip & run.tnt.is_empty() {
+        } else if !run.has_tip() & run.tnt.is_empty() {
             at += run.tnt_size;
         } else {
             break Some(run);

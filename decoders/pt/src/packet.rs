@@ -35,10 +35,18 @@ impl Ip {
         0b0101_1110 >> self.form & 1 != 0
     }
 
-    /// Whether this is the header of a TIP that [has an address](Self::has_address).
+    /// The size of the TIP with this header, if it [has an address](Self::has_address). Zero for any other packet.
     #[inline]
-    pub(crate) fn is_tip_with_address(header: u8) -> bool {
-        (header & 0x1f == 0x0d) & Ip { form: header >> 5, payload: 0 }.has_address()
+    pub(crate) fn tip_size(header: u8) -> usize {
+        static TIP_SIZES: [u8; 256] = {
+            let (mut sizes, mut form) = ([0; 256], 0);
+            while form < 8 {
+                sizes[form << 5 | 0x0d] = Ip::SIZES[form] + (Ip::SIZES[form] != 0) as u8;
+                form += 1;
+            }
+            sizes
+        };
+        TIP_SIZES[usize::from(header)].into()
     }
 
     /// Whether it can be expanded without the address before.

@@ -17,21 +17,28 @@ impl TntQueue {
     /// Also returns how many bytes those are.
     #[inline]
     pub(crate) fn gather(bytes: &[u8; 9]) -> (TntQueue, usize) {
+        /// By header: the bits of a short TNT with their end mark, moved to the top, and the packet's size in the low
+        /// bit. Any other packet has no bits and no size.
+        static LAST: [u8; 256] = {
+            let (mut table, mut header) = ([0x80; 256], 4);
+            while header < 256 {
+                table[header] = (header as u8 | 1) << 1 << (header as u8).leading_zeros() | 1;
+                header += 2;
+            }
+            table
+        };
         let [head @ .., _] = *bytes;
         let word = u64::from_be_bytes(head);
-        let full = (word & 0x8181_8181_8181_8181 ^ 0x8080_8080_8080_8080).leading_zeros() / 8;
+        let full = ((word ^ 0x8080_8080_8080_8080) & 0x8181_8181_8181_8181).leading_zeros() / 8;
 
-        let sixes = word >> 1 & 0x3f3f_3f3f_3f3f_3f3f;
-        let twelves = sixes & 0x003f_003f_003f_003f | sixes >> 2 & 0x0fc0_0fc0_0fc0_0fc0;
-        let halves = twelves & 0x0000_0fff_0000_0fff | twelves >> 4 & 0x00ff_f000_00ff_f000;
-        let all = halves & 0xff_ffff | halves >> 8 & 0xffff_ff00_0000;
+        // Each step closes the gaps between pairs of fields, towards the top.
+        let twelves = word << 1 & 0xfc00_fc00_fc00_fc00 | word << 3 & 0x03f0_03f0_03f0_03f0;
+        let halves = twelves & 0xfff0_0000_fff0_0000 | twelves << 4 & 0x000f_ff00_000f_ff00;
+        let all = halves & 0xffff_ff00_0000_0000 | u64::from(halves as u32) << 8;
 
-        let next = bytes[full as usize];
-        let is_tnt = (next & 1 == 0) & (next > 2);
-        let last = std::hint::select_unpredictable(is_tnt, next >> 1, 1);
-        let count = 7 - last.leading_zeros();
-        let bits = all >> (48 - 6 * full) << count | u64::from(last) & !(1 << count);
-        (TntQueue::new(bits, 6 * full + count), full as usize + usize::from(is_tnt))
+        let last = LAST[usize::from(bytes[full as usize])];
+        let queue = all & !(u64::MAX >> (6 * full)) | u64::from(last & !1) << 56 >> (6 * full);
+        (TntQueue(queue), full as usize + usize::from(last & 1))
     }
 
     #[inline]

@@ -133,7 +133,7 @@ impl<C: Code, S: Sink> FlowTracker<'_, C, S> {
         self.follower.state.timing.on_flow_packet();
         self.follower.state.tnt = run.tnt;
         self.packets.at += run.tnt_size;
-        if run.has_tip {
+        if run.has_tip() {
             let walked = self.follower.walk::<true>(&self.packets);
             self.packets.at += run.tip_size;
             self.finish_tip(walked, run.ip);

@@ -1,5 +1,7 @@
 //! Runs a test on many random inputs, each of which follows from one seed. docs/inputs.md has the commands.
 
+pub mod coresight;
+pub mod intel_pt;
 pub mod mutate;
 
 use std::hash::{BuildHasher, RandomState};

@@ -165,11 +165,12 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Whether the instruction that ends at `end`, in the region of `block`, is SVC.
     fn is_system_call(&self, block: BlockRef, end: Offset) -> bool {
         let region = self.walker.graphs.region(block);
-        let before = |length: u64| region.code(Offset(end.0.checked_sub(length)?));
-        match (region.isa, before(2), before(4)) {
-            (Isa::T32, Some([_, 0xdf, ..]), _) => true,
-            (Isa::A32, _, Some(&[_, _, _, top, ..])) => top & 0xf == 0xf && top != 0xff,
-            (Isa::A64, _, Some(&[low, _, high, 0xd4, ..])) => low & 0x1f == 1 && high < 0x20,
+        let mut buffer = [0; 4];
+        let start = end.0.checked_sub(if region.isa == Isa::T32 { 2 } else { 4 });
+        match (region.isa, start.and_then(|start| region.read(Offset(start), &mut buffer))) {
+            (Isa::T32, Some([_, 0xdf, ..])) => true,
+            (Isa::A32, Some(&[_, _, _, top, ..])) => top & 0xf == 0xf && top != 0xff,
+            (Isa::A64, Some(&[low, _, high, 0xd4, ..])) => low & 0x1f == 1 && high < 0x20,
             _ => false,
         }
     }

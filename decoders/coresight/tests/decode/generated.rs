@@ -6,7 +6,7 @@ use unspool_flow::{Chunk, Decoder, Graphs, Halt, Join, Ticks};
 use unspool_fuzz::{Random, mutate};
 
 use crate::kit::*;
-use crate::simulation::{Protocol, simulate};
+use unspool_fuzz::coresight::{Protocol, simulate};
 
 const PROTOCOLS: [Protocol; 4] =
     [Protocol::Etm4 { speculates: false }, Protocol::Etm4 { speculates: true }, Protocol::Etm3, Protocol::Ptm];

@@ -3,8 +3,7 @@
 use unspool_coresight::{Config, CoreSight, Etm3Registers, Etm4Registers, Profile};
 use unspool_flow::{Address, Chunk, Decoder, Event, FixedCode, Flags, Graphs, Join, Now, Sink, Step, Targets, Ticks};
 
-/// Where programs are loaded.
-pub const BASE: u64 = 0x1000;
+pub use unspool_fuzz::coresight::{BASE, hex, words};
 
 /// Bits of TRCCONFIGR.
 pub const TIMESTAMPS: u32 = 1 << 11;
@@ -48,16 +47,6 @@ pub fn etm3(cr: u32) -> Config {
 
 pub fn ptm(cr: u32) -> Config {
     armv7(cr, 0x411c_f312, 0x3000_0000)
-}
-
-/// Bytes from pairs of hexadecimal digits. `SYNC` is the A-sync of ETMv4, and `sync` that of ETMv3 and PTM.
-pub fn hex(text: &str) -> Vec<u8> {
-    let digits = text.replace("SYNC", "000000000000sync").replace("sync", "000000000080").replace([' ', '\n'], "");
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
-}
-
-pub fn words(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_le_bytes()).collect()
 }
 
 pub struct Log<'a> {

@@ -5,4 +5,3 @@ mod etm4;
 mod generated;
 mod kit;
 mod packets;
-mod simulation;

@@ -1,12 +1,10 @@
 //! Whatever the trace, the code and the settings, a decode ends, and gives the same flow wherever it is cut.
 
-mod generate;
-
-use generate::{BASE, KERNEL_START, generate};
 use unspool_flow::{
     Address, Cause, Chunk, Code, Decoder, Event, FixedCode, Flags, Graphs, Halt, Isa, Join, Now, PlaceId, Reason,
     Scope, Sink, Step, Targets, Ticks, TraceContext,
 };
+use unspool_fuzz::intel_pt::{BASE, KERNEL_START, generate};
 use unspool_fuzz::{Random, mutate};
 use unspool_pt::{Config, Depth, Errata, Packets, PtDecoder};
 

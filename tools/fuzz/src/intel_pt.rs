@@ -1,6 +1,6 @@
 //! Writes a random x86 program, and the trace of a random path through it with stray packets in between.
 
-use unspool_fuzz::Random;
+use crate::Random;
 
 pub const BASE: u64 = 0x1000;
 /// Each instruction ends a slot that is filled up with NOPs, and branches lead to the starts of slots.
@@ -198,6 +198,7 @@ pub fn generate(random: &mut Random) -> (Vec<u8>, Vec<u8>) {
                 unit.ip(FUP, at);
                 at = unit.transfer();
             }
+            21 => unit.packet(&[0; 11][..unit.time as usize % 12], 0, 0),
             3..=6 => unit.packet(&[0x59], unit.time >> 4, 1),
             7..=20 if has_cycles => unit.packet(&[(unit.time as u8) << 3 | 3], 0, 0),
             _ => {}

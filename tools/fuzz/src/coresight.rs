@@ -2,11 +2,22 @@
 //!
 //! The encoders follow the specifications, and share nothing with the decoders.
 
-use unspool_fuzz::Random;
+use crate::Random;
 
-use crate::kit::{BASE, hex, words};
+/// Where programs are loaded.
+pub const BASE: u64 = 0x1000;
 
 const LENGTH: u64 = 96;
+
+/// Bytes from pairs of hexadecimal digits. `SYNC` is the A-sync of ETMv4, and `sync` that of ETMv3 and PTM.
+pub fn hex(text: &str) -> Vec<u8> {
+    let digits = text.replace("SYNC", "000000000000sync").replace("sync", "000000000080").replace([' ', '\n'], "");
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
+}
+
+pub fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
 
 fn any_address(random: &mut Random) -> u64 {
     BASE + 4 * random.below(LENGTH)
@@ -32,6 +43,10 @@ pub struct Simulation {
     /// It has timestamps, context IDs and, except in ETMv3, a return stack.
     pub trace: Vec<u8>,
     pub path: Vec<u64>,
+    /// Each branch that ran, where it led, and whether the trace had to say that.
+    pub edges: Vec<(u64, u64, bool)>,
+    /// How many instructions had run at each timestamp, and its time.
+    pub times: Vec<(usize, u64)>,
 }
 
 struct Unit {
@@ -40,13 +55,24 @@ struct Unit {
     returns: Vec<u64>,
     thread: u32,
     time: u64,
+    /// The last timestamp since the sync, which the next is compressed against.
+    stated_time: Option<u64>,
     uncommitted: u8,
 }
 
 pub fn simulate(protocol: Protocol, random: &mut Random) -> Simulation {
     let ops: Vec<Op> = (0..LENGTH).map(|index| op(index == LENGTH - 1, random)).collect();
-    let mut unit = Unit { protocol, trace: Vec::new(), returns: Vec::new(), thread: 1, time: 0, uncommitted: 0 };
+    let mut unit = Unit {
+        protocol,
+        trace: Vec::new(),
+        returns: Vec::new(),
+        thread: 1,
+        time: 0,
+        stated_time: None,
+        uncommitted: 0,
+    };
     let (mut path, mut at, mut calls) = (Vec::new(), BASE, Vec::new());
+    let (mut edges, mut times, is_dense) = (Vec::new(), Vec::new(), random.one_in(2));
     unit.sync(at);
     loop {
         let op = ops[(at - BASE) as usize / 4];
@@ -61,6 +87,12 @@ pub fn simulate(protocol: Protocol, random: &mut Random) -> Simulation {
             (taken && matches!(op, Op::Direct { links: true, .. } | Op::Indirect { links: true })).then_some(at + 4);
         calls.extend(link);
         path.push(at);
+        match op {
+            Op::Direct { conditional, .. } => edges.push((at, next, conditional)),
+            Op::Indirect { .. } => edges.push((at, next, true)),
+            Op::Plain | Op::Isb => {}
+        }
+        let time = unit.time;
         unit.instruction(op, taken, next, link, random);
         match (op, random.below(40)) {
             (_, 0) => {
@@ -70,17 +102,20 @@ pub fn simulate(protocol: Protocol, random: &mut Random) -> Simulation {
                 continue;
             }
             (Op::Plain, _) => {}
-            _ if path.len() > 1500 => break,
+            (Op::Direct { .. }, _) if path.len() > 1500 => break,
+            _ if path.len() > 2000 => break,
             (_, 1..=2) => unit.sync(next),
             (_, 3) => unit.switch(),
             (_, 4..=6) => unit.timestamp(),
+            (_, 7..=30) if is_dense => unit.timestamp(),
             _ => {}
         }
+        times.extend((unit.time != time).then_some((path.len(), unit.time)));
         at = next;
     }
     unit.commit();
     let program = ops.iter().zip((BASE..).step_by(4)).map(|(&op, at)| encode(op, at)).collect::<Vec<_>>();
-    Simulation { program: words(&program), trace: unit.trace, path }
+    Simulation { program: words(&program), trace: unit.trace, path, edges, times }
 }
 
 fn op(is_last: bool, random: &mut Random) -> Op {
@@ -125,13 +160,17 @@ impl Unit {
             Protocol::Ptm => self.trace.extend([&hex("sync 08")[..], &address, &[0x09], &thread].concat()),
         }
         self.returns.clear();
+        self.stated_time = None;
         self.timestamp();
     }
 
     fn timestamp(&mut self) {
         self.time += 7;
         let header = if matches!(self.protocol, Protocol::Etm4 { .. }) { 0x02 } else { 0x42 };
-        self.trace.extend([header, 0x80 | self.time as u8, (self.time >> 7) as u8]);
+        match self.stated_time.replace(self.time) {
+            Some(last) if last >> 7 == self.time >> 7 => self.trace.extend([header, self.time as u8 & 0x7f]),
+            _ => self.trace.extend([header, 0x80 | self.time as u8, (self.time >> 7) as u8]),
+        }
     }
 
     fn switch(&mut self) {
