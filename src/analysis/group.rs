@@ -4,7 +4,7 @@ use super::{Filter, Stamp};
 use crate::decode::{Session, Stretch, Task};
 
 /// Which fields of a [`Group`] are told apart.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Grouping {
     pub comm: bool,
     pub pid: bool,

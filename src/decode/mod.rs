@@ -209,8 +209,18 @@ impl Session {
         new_worker: impl Fn() -> W + Sync,
         visit: impl Fn(&mut W, &Path) + Sync,
     ) -> Vec<W> {
-        let visit = |worker: &mut W, path: Path| {
-            visit(worker, &path);
+        self.for_each_segment(request, new_worker, |worker, path: Path| visit(worker, &path))
+    }
+
+    /// The same for what any other sink makes of each segment.
+    pub fn for_each_segment<'a, T: SegmentSink<'a>, W: Send>(
+        &'a self,
+        request: &Request,
+        new_worker: impl Fn() -> W + Sync,
+        visit: impl Fn(&mut W, T) + Sync,
+    ) -> Vec<W> {
+        let visit = |worker: &mut W, sink: T| {
+            visit(worker, sink);
             Ok::<(), std::convert::Infallible>(())
         };
         let queues = StreamQueues::new(self, request);

@@ -9,6 +9,8 @@ use crate::{BlockRef, Graphs, Step, Steps};
 
 /// How many pairs wait before they are added to the hash table.
 const BATCH: usize = 256;
+/// How many edges a page of counts has.
+const PAGE: usize = 512;
 
 /// Where a step led.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,8 +25,9 @@ pub enum Successor {
 ///
 /// Load addresses are not told apart: a block is named by any one of those that it ran at.
 pub struct EdgeHits {
-    /// By edge, for steps whose successor the graph gives.
-    fixed: Vec<u64>,
+    /// By edge, for steps whose successor the graph gives. Pages are made on first use, since a short trace may touch
+    /// little of a large graph.
+    fixed: Vec<Option<Box<[u64; PAGE]>>>,
     /// The steps that have a count in `fixed`.
     counted: Vec<Step>,
     /// For other steps, by their edge and that of their target.
@@ -55,7 +58,7 @@ impl EdgeHits {
     pub fn step(&mut self, graphs: &Graphs, step: Step) {
         let is_fixed = is_fixed(graphs, step);
         self.arrive(step.site(), std::hint::select_unpredictable(is_fixed, Step::filler(0), step));
-        self.add_fixed(graphs, step, is_fixed.into());
+        self.add_fixed(step, is_fixed.into());
     }
 
     /// See [`Sink::steps`](crate::Sink::steps).
@@ -67,7 +70,7 @@ impl EdgeHits {
     /// See [`Sink::hits`](crate::Sink::hits).
     #[inline]
     pub fn hits(&mut self, graphs: &Graphs, step: Step, next: BlockRef, count: u64) {
-        if is_fixed(graphs, step) { self.add_fixed(graphs, step, count) } else { self.add_pair(step, next, count) }
+        if is_fixed(graphs, step) { self.add_fixed(step, count) } else { self.add_pair(step, next, count) }
     }
 
     /// An event has come between two steps, or the flow has ended. Returns the branch that led there, if only the
@@ -79,14 +82,14 @@ impl EdgeHits {
 
     /// Takes back the count of the latest step, which came singly and was not taken.
     pub fn retract(&mut self, step: Step) {
-        self.fixed.get_mut(step.edge()).into_iter().filter(|sum| **sum > 1).for_each(|sum| *sum -= 1);
+        slot(&mut self.fixed, step).into_iter().filter(|sum| **sum > 1).for_each(|sum| *sum -= 1);
     }
 
     /// Hands over all counts, and starts again from zero. A step may come more than once with the same successor.
     pub fn drain(&mut self, graphs: &Graphs, mut visit: impl FnMut(Step, Successor, u64)) {
         self.add_queued();
         for step in self.counted.drain(..) {
-            let count = std::mem::take(&mut self.fixed[step.edge()]) - 1;
+            let count = slot(&mut self.fixed, step).map_or(0, |sum| std::mem::take(sum) - 1);
             let target = || step.site().follow(graphs.node(step.site()).edge(true));
             if count != 0 {
                 visit(step, if step.taken() { Successor::Block(target()) } else { Successor::FallsThrough }, count);
@@ -125,21 +128,25 @@ impl EdgeHits {
 
     /// Counts in `fixed` are one too high, so that zero marks a step that `counted` does not list.
     #[inline(always)]
-    fn add_fixed(&mut self, graphs: &Graphs, step: Step, count: u64) {
-        match self.fixed.get_mut(step.edge()) {
+    fn add_fixed(&mut self, step: Step, count: u64) {
+        match slot(&mut self.fixed, step) {
             Some(sum) if *sum != 0 => *sum += count,
-            _ => self.add_first(graphs, step, count),
+            _ => self.add_first(step, count),
         }
     }
 
     #[cold]
-    fn add_first(&mut self, graphs: &Graphs, step: Step, count: u64) {
-        if step.edge() >= self.fixed.len() {
-            self.fixed.resize(graphs.edges(), 0);
-        }
-        self.fixed[step.edge()] = count + 1;
+    fn add_first(&mut self, step: Step, count: u64) {
+        let page = step.edge() / PAGE;
+        self.fixed.resize(self.fixed.len().max(page + 1), None);
+        self.fixed[page].get_or_insert_with(|| Box::new([0; PAGE]))[step.edge() % PAGE] = count + 1;
         self.counted.push(step);
     }
+}
+
+#[inline(always)]
+fn slot(pages: &mut [Option<Box<[u64; PAGE]>>], step: Step) -> Option<&mut u64> {
+    Some(&mut pages.get_mut(step.edge() / PAGE)?.as_mut()?[step.edge() % PAGE])
 }
 
 /// Whether the graph says where a step leads. An edge that has a link keeps it.

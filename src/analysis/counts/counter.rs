@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Branch, Event, Flags, Kind, Note, Step};
+use unspool_flow::{Address, Event, Flags, Kind, Note, Step};
 
 use super::{BlockCount, BranchCount, EdgeCounts};
 use crate::analysis::group::GroupSorter;
 use crate::analysis::{Filter, Group, Grouping, Resolver};
-use crate::decode::{Session, Stretch};
+use crate::decode::{Session, Stretch, Task};
 use crate::machine::Location;
 
 /// How often an edge was followed by the block that followed it first.
@@ -54,11 +54,32 @@ impl EdgeSums {
 
     /// Adds a taken step whose target is known by its address only.
     pub fn add_by_address(&mut self, resolver: &mut Resolver<'_>, stretch: &Stretch<'_>, step: Step, next: Step) {
-        let session = resolver.session;
-        let to = resolver.resolve(stretch.task, stretch.address(next, &session.graphs)).location;
-        let (from, flags) = exit_of(session, step);
-        *self.branches.entry((Some(from), to, flags)).or_default() += 1;
-        self.add(Pair { step: step.site().step(false), next, count: 1 });
+        self.add_exit(resolver, stretch.task, step, stretch.address(next, &resolver.session.graphs), 1);
+    }
+
+    /// The same, `count` times over.
+    pub fn add_exit(&mut self, resolver: &mut Resolver<'_>, task: Task, step: Step, to: Address, count: u64) {
+        let (from, flags) = exit_of(resolver.session, step);
+        *self.branches.entry((Some(from), resolver.resolve(task, to).location, flags)).or_default() += count;
+        self.add(Pair { step: step.site().step(false), next: step, count });
+    }
+
+    /// Adds a branch that an event reported, by its source and its target.
+    pub fn add_branch(
+        &mut self,
+        resolver: &mut Resolver<'_>,
+        task: Task,
+        ends: [Address; 2],
+        flags: Flags,
+        count: u64,
+    ) {
+        let [from, to] = ends.map(|address| resolver.resolve(task, address).location);
+        let modes = Flags::IN_TX | Flags::INTERRUPTS_OFF | Flags::INTERRUPTS_TOGGLED;
+        *self.branches.entry((from, to, flags - modes)).or_default() += count;
+    }
+
+    pub fn add_gap(&mut self, resolver: &mut Resolver<'_>, task: Task, address: Address, count: u64) {
+        resolver.resolve(task, address).location.into_iter().for_each(|at| *self.gaps.entry(at).or_default() += count);
     }
 
     pub fn merge(&mut self, more: EdgeSums) {
@@ -124,8 +145,9 @@ impl<'a> EdgeCounter<'a> {
         EdgeCounter { skips_returns: true, ..self }
     }
 
-    pub fn without_preempted(self) -> EdgeCounter<'a> {
-        EdgeCounter { skips_preempted: true, ..self }
+    /// See [`EdgeCounts::as_sampled`].
+    pub fn skipping_preempted(self, skips_preempted: bool) -> EdgeCounter<'a> {
+        EdgeCounter { skips_preempted, ..self }
     }
 
     pub fn add<'s>(&mut self, stretches: impl Iterator<Item = Stretch<'s>>) {
@@ -180,17 +202,12 @@ impl<'a> EdgeCounter<'a> {
 
     #[inline]
     fn add_event(&mut self, stretch: &Stretch<'_>) {
-        let mut locate = |address| self.resolver.resolve(stretch.task, address).location;
         match stretch.event {
             Some(Event::Note(_, Note::Preempted(_))) if self.skips_preempted => {}
             Some(Event::Branch(branch) | Event::Note(_, Note::Preempted(branch))) => {
-                let Branch { from, to, flags, .. } = *branch;
-                let modes = Flags::IN_TX | Flags::INTERRUPTS_OFF | Flags::INTERRUPTS_TOGGLED;
-                *self.sums.branches.entry((locate(from), locate(to), flags - modes)).or_default() += 1;
+                self.sums.add_branch(&mut self.resolver, stretch.task, [branch.from, branch.to], branch.flags, 1);
             }
-            Some(Event::Gap(gap)) => {
-                locate(gap.address).into_iter().for_each(|at| *self.sums.gaps.entry(at).or_default() += 1)
-            }
+            Some(Event::Gap(gap)) => self.sums.add_gap(&mut self.resolver, stretch.task, gap.address, 1),
             _ => {}
         }
     }

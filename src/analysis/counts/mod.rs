@@ -2,6 +2,7 @@
 
 mod contexts;
 mod counter;
+mod hits;
 mod ranges;
 
 use std::collections::BTreeMap;
@@ -161,7 +162,7 @@ impl EdgeCounts {
     }
 
     pub fn by_group<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> BTreeMap<Group<'a>, EdgeCounts> {
-        EdgeCounts::count(session, filter, || EdgeCounter::new(session, filter, grouping))
+        EdgeCounts::count(session, filter, grouping, false)
     }
 
     /// Has the branches that `summary` counts and `script` prints. There, a branch that an exception pre-empts is one
@@ -171,14 +172,20 @@ impl EdgeCounts {
         filter: &Filter,
         grouping: Grouping,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
-        EdgeCounts::count(session, filter, || EdgeCounter::new(session, filter, grouping).without_preempted())
+        EdgeCounts::count(session, filter, grouping, true)
     }
 
     fn count<'a>(
         session: &'a Session,
         filter: &Filter,
-        new_counter: impl Fn() -> EdgeCounter<'a> + Sync,
+        grouping: Grouping,
+        skips_preempted: bool,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
+        if grouping == Grouping::default() && !filter.looks_at_stamps() {
+            let counts = Some(hits::count_all(session, skips_preempted)).filter(|counts| !counts.files.is_empty());
+            return counts.map(|counts| (Group::default(), counts.settle(session, filter))).into_iter().collect();
+        }
+        let new_counter = || EdgeCounter::new(session, filter, grouping).skipping_preempted(skips_preempted);
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
         let counters = session.for_each_path(&request, new_counter, |counter, path| counter.add(path.stretches()));
         EdgeCounts::gather(session, filter, counters)

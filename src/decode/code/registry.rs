@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Cause, GraphId, Isa, Offset, PlaceId, Region};
 
@@ -13,7 +13,7 @@ use crate::machine::{DsoId, Location, Map};
 use crate::recording::SidebandIndex;
 
 /// What makes two pieces of code share a block graph.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 struct GraphKey {
     dso: DsoId,
     isa: Isa,
@@ -26,8 +26,11 @@ struct GraphKey {
 #[derive(Default)]
 pub struct GraphRegistry {
     graphs: Mutex<FxHashMap<GraphKey, GraphId>>,
+    /// By graph, and the distance from its offsets to its addresses. Every worker asks for each new target, so the
+    /// usual answer takes only a shared lock.
+    places: RwLock<FxHashMap<(GraphKey, u64), PlaceId>>,
     /// The files that were entered and have no code.
-    missing: Mutex<BTreeSet<DsoId>>,
+    missing: RwLock<BTreeSet<DsoId>>,
 }
 
 impl GraphRegistry {
@@ -43,30 +46,38 @@ impl GraphRegistry {
         let (dso, owner, offset) = (session.machine.dso(map.dso), map.dso.0, map.offset_of(address));
         let patches = session.machine.patches(map.dso);
         let mapped = map.offset..map.offset_of(map.end);
-        let graph = if let Some(version) = patches.version(offset, moment) {
-            let offsets = version.cell.start.max(mapped.start)..version.cell.end.min(mapped.end);
-            self.graph(
-                session,
-                GraphKey { dso: map.dso, isa, offsets: offsets.clone(), version: Some(version.number) },
-                || {
-                    Region::new(Arc::new(patches.bytes(dso, &version)), offsets, isa, owner)
-                        .excerpt_from(version.cell.start)
-                },
-            )
+        let version = patches.version(offset, moment);
+        let offsets =
+            version.as_ref().map_or(mapped.clone(), |it| it.cell.start.max(mapped.start)..it.cell.end.min(mapped.end));
+        let graph =
+            GraphKey { dso: map.dso, isa, offsets: offsets.clone(), version: version.as_ref().map(|it| it.number) };
+        let key = (graph, address.0.wrapping_sub(offset.0));
+        if let Some(&known) = self.places.read().get(&key) {
+            return Ok(known);
+        }
+        let graph = if let Some(version) = version {
+            self.graph(session, key.0.clone(), || {
+                Region::new(Arc::new(patches.bytes(dso, &version)), offsets, isa, owner)
+                    .excerpt_from(version.cell.start)
+            })
         } else {
             let Ok(code) = dso.code() else {
-                self.missing.lock().insert(map.dso);
+                if !self.missing.read().contains(&map.dso) {
+                    self.missing.write().insert(map.dso);
+                }
                 return Err(Cause::NoCode { owner });
             };
-            self.graph(session, GraphKey { dso: map.dso, isa, offsets: mapped.clone(), version: None }, || {
-                Region::new(Arc::new(code.clone()), mapped, isa, owner).fenced(fences(session, map.dso))
+            self.graph(session, key.0.clone(), || {
+                Region::new(Arc::new(code.clone()), offsets, isa, owner).fenced(fences(session, map.dso))
             })
         };
-        session.graphs.place(graph, offset, address)
+        let place = session.graphs.place(graph, offset, address)?;
+        self.places.write().insert(key, place);
+        Ok(place)
     }
 
     pub fn entered_files(&self) -> BTreeSet<DsoId> {
-        let mut files = self.missing.lock().clone();
+        let mut files = self.missing.read().clone();
         files.extend(self.graphs.lock().keys().map(|key| key.dso));
         files
     }

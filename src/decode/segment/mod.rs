@@ -7,7 +7,7 @@ pub mod tally;
 
 use std::ops::Range;
 
-use unspool_flow::{Address, Chunk, Decoder, Event, Halt, Join, Now, Reads, Sink, Step, Steps, Targets};
+use unspool_flow::{Address, BlockRef, Chunk, Decoder, Event, Halt, Join, Now, Reads, Sink, Step, Steps, Targets};
 
 use self::tail::{FlowStart, KeptFlow};
 use super::code::scope::StreamCode;
@@ -91,6 +91,10 @@ impl<T: Sink> Sink for GapCounter<T> {
     #[inline(always)]
     fn steps(&mut self, steps: Steps<'_>) {
         self.sink.steps(steps);
+    }
+
+    fn hits(&mut self, step: Step, next: BlockRef, count: u64) {
+        self.sink.hits(step, next, count);
     }
 
     #[inline(always)]
@@ -264,6 +268,7 @@ impl<'a> StreamSource<'a> {
             }
         };
         let GapCounter { mut sink, mut health, .. } = watched;
+        targets.report_hits(graphs, &mut sink);
         sink.close(self.session, &last);
         (health.instructions, health.branches) =
             (last.instructions - first.instructions, last.branches - first.branches);
