@@ -19,7 +19,7 @@ const ARM64_TOOL_PACKAGES: &str = "qemu-system-arm/trixie-backports gcc-aarch64-
 const ARM64_GUEST_PACKAGES: &str = "linux-image-arm64 linux-headers-arm64 libstdc++6";
 
 /// perf walks all modules whenever it starts, which takes minutes in the guest. Only these are kept.
-const OTHER_MODULES: &str = "-type f -name *.ko* ! -name 9p* ! -name netfs.* ! -name crc8.* ! -name ts_kmp.*";
+const OTHER_MODULES: &str = "-type f -name *.ko* ! -name 9p* ! -name netfs.* ! -name ts_kmp.*";
 
 /// The folders of one architecture.
 pub struct Roots {
