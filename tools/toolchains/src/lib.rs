@@ -25,9 +25,6 @@ pub struct Comparison {
     /// Where the builds, recordings, profiles and a log go
     #[arg(long, default_value = "target/toolchains")]
     folder: PathBuf,
-    /// What the names of LLVM's tools end with, such as -19
-    #[arg(long, default_value = "", allow_hyphen_values = true)]
-    llvm_suffix: String,
     /// The unspool to test [default: a release build of this checkout]
     #[arg(long)]
     unspool: Option<PathBuf>,

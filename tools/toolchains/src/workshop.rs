@@ -19,7 +19,6 @@ pub struct Workshop {
     folder: PathBuf,
     /// The C files, by name.
     pub sources: Vec<String>,
-    llvm_suffix: String,
     unspool: PathBuf,
     ptgen: Option<PathBuf>,
     log: File,
@@ -68,7 +67,6 @@ impl Workshop {
             log: File::create(folder.join("log"))?,
             folder,
             sources,
-            llvm_suffix: options.llvm_suffix.clone(),
             unspool,
             ptgen: options.ptgen.as_ref().map(absolute).transpose()?,
             recorded: BTreeMap::new(),
@@ -93,9 +91,6 @@ impl Workshop {
             ("ptgen", Some(path)) => Command::new(path),
             ("ptgen", None) => Command::new(repository().join("tools/run")),
             _ if program.starts_with("./") => Command::new(self.path(program)),
-            _ if program.starts_with("llvm-") || matches!(program, "clang" | "perf2bolt") => {
-                Command::new(format!("{program}{}", self.llvm_suffix))
-            }
             _ => Command::new(program),
         };
         command.args((program == "ptgen" && self.ptgen.is_none()).then_some(program)).args(words);
