@@ -13,7 +13,8 @@ use crate::workshop::Workshop;
 const CLANG: &str = "clang -O2 -gdwarf-4 -fdebug-info-for-profiling -fno-pie -no-pie -Wl,--emit-relocs";
 const CLANG_WITH_PROBES: &str = "clang -O2 -g -fpseudo-probe-for-profiling";
 const GCC: &str = "gcc -O2 -g";
-const LAYOUT: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions";
+/// The simulator cannot read the note that BOLT 23 leaves about itself.
+const LAYOUT: &str = "-reorder-blocks=ext-tsp -reorder-functions=cdsort -split-functions -bolt-info=0";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Recipe {

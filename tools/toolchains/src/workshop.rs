@@ -79,7 +79,8 @@ impl Workshop {
     }
 
     pub fn read(&self, name: &str) -> Result<String> {
-        fs::read_to_string(self.path(name)).with_context(|| format!("cannot read {name}"))
+        let bytes = fs::read(self.path(name)).with_context(|| format!("cannot read {name}"))?;
+        Ok(String::from_utf8_lossy(&bytes).into())
     }
 
     /// Runs a line that is split at spaces, and returns its output.
