@@ -105,8 +105,12 @@ impl Recipe {
             workshop.run(&format!("{convert} {plain} --output={name}.text"))?;
         }
         let entries = EntryCounts::of_llvm(&workshop.read(&format!("{name}.text"))?);
-        let after = workshop
-            .build_and_record(&format!("{compiler} -fprofile-sample-use={name}.prof"), &format!("{name}-fast"))?;
+        let optimiser = format!("{compiler} -fprofile-sample-use={name}.prof");
+        // AutoFDO 0.19 writes freed memory for the names of inlined functions, and Clang may refuse that.
+        if matches!(self, Recipe::Autofdo) && workshop.run(&format!("{optimiser} -c main.c")).is_err() {
+            return Ok(RecipeOutcome { program, entries, branches: None, remark: " Clang refuses the profile".into() });
+        }
+        let after = workshop.build_and_record(&optimiser, &format!("{name}-fast"))?;
         Ok(RecipeOutcome::optimised(program, entries, before, after))
     }
 }
