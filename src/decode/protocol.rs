@@ -5,7 +5,7 @@ use unspool_flow::{Address, Chunk, Code, Cursor, Decoder, Graphs, Halt, Sink, Ta
 use unspool_pt::{Config, Depth, Errata, PtDecoder};
 
 use super::Session;
-use crate::recording::{Hardware, PtSetup, Trace};
+use crate::recording::{Hardware, PtSetup, Recording, Trace};
 
 /// What a pass needs beyond the flow, or can do without.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,17 +45,21 @@ impl AnyDecoder {
                     .decoder(stream)
                     .with_time(trace.has_timestamps())
                     .with_cycles(detail.cycles)
-                    .with_breaks(breaks(session)),
+                    .with_breaks(breaks(session, trace)),
             ),
         }
     }
 }
 
-/// Only the recorder's command line tells whether a CoreSight trace had an address filter.
-fn breaks(session: &Session) -> Breaks {
-    let words = &session.recording.header.cmdline;
+/// Only the recorder's command line tells whether a CoreSight trace had an address filter, and some versions of perf
+/// keep no more of it than their own path. A `configid`, such as that of `autofdo`, is taken to strobe the trace.
+fn breaks(session: &Session, trace: &Trace) -> Breaks {
+    let Recording { header, events, .. } = &session.recording;
     let is_filter = |word: &String| word.starts_with("--fil") || word == "--addr-filter";
-    if words.is_empty() || words.iter().any(is_filter) { Breaks::OffBranches } else { Breaks::Always }
+    let is_unfiltered = header.cmdline.iter().any(|word| word == "record") && !header.cmdline.iter().any(is_filter);
+    let has_config_id =
+        trace.event.and_then(|event| events.get(event)).is_some_and(|event| event.attr.config2 >> 32 != 0);
+    if is_unfiltered || has_config_id { Breaks::Always } else { Breaks::OffBranches }
 }
 
 fn pt_config(session: &Session, trace: &Trace, setup: &PtSetup, detail: Detail) -> Config {

@@ -144,6 +144,9 @@ pub fn for_gap(session: &Session, cause: Cause, address: Address) -> String {
             kernel_gaps::explain(session, address).unwrap_or_else(|| for_unmapped(session, address))
         }
         (Cause::Ambiguous, Simpleperf) => "record with a shorter --etm-flush-interval",
+        (Cause::Ambiguous, PerfArm) if recording.trace.as_ref().is_some_and(|trace| trace.has_timestamps()) => {
+            "its clock is not known to be perf's, so record with a smaller buffer; --itrace=T takes it for perf's"
+        }
         (Cause::Ambiguous, _) => return format!("{}, or with a smaller buffer", to_get_times(recording)),
         (Cause::TooMuchCode, _) => "decode a part at a time with --time or --pid",
         (Cause::BrokenPayload, _) => "its value is lost, but no flow is",

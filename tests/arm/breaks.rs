@@ -77,6 +77,8 @@ fn trace_that_stops_without_an_exception_was_strobed_unless_a_filter_explains_it
         ("perf record --filter x", &at_a_loop, true),
         ("perf record", &at_a_call, true),
         ("perf record --filter x", &at_a_call, false),
+        // perf 7.3 keeps no more of its command line than this.
+        ("/usr/bin/perf", &at_a_call, false),
     ] {
         let mut case = started();
         case.data.command = command;
