@@ -145,7 +145,7 @@ pub fn for_gap(session: &Session, cause: Cause, address: Address) -> String {
         }
         (Cause::Ambiguous, Simpleperf) => "record with a shorter --etm-flush-interval",
         (Cause::Ambiguous, PerfArm) if recording.trace.as_ref().is_some_and(|trace| trace.has_timestamps()) => {
-            "its clock is not known to be perf's, so record with a smaller buffer; --itrace=T takes it for perf's"
+            "its timestamps are not known to be on perf's clock, so only a smaller buffer narrows that down"
         }
         (Cause::Ambiguous, _) => return format!("{}, or with a smaller buffer", to_get_times(recording)),
         (Cause::TooMuchCode, _) => "decode a part at a time with --time or --pid",
