@@ -28,7 +28,7 @@ pub fn instant(kind: ClockKind, time: u64) -> String {
 /// What a reader of durations has to know about the clock, if anything.
 pub fn caveat(kind: ClockKind) -> Option<String> {
     Some(match kind {
-        ClockKind::Fitted { excess } => format!("The trace's clock is fitted to perf's, so {}.", accuracy(excess)),
+        ClockKind::Fitted { excess, .. } => format!("The trace's clock is fitted to perf's, so {}.", accuracy(excess)),
         ClockKind::Ticks => "The rate of the trace's clock is unknown, so times are in its ticks.".into(),
         _ => return None,
     })
@@ -65,7 +65,7 @@ fn key(kind: ClockKind) -> &'static str {
 pub fn describe(trace: &Trace) -> String {
     let (name, accuracy) = match trace.clock_kind {
         ClockKind::Perf => ("perf's", None),
-        ClockKind::Fitted { excess } => ("fitted to perf's", Some(accuracy(excess))),
+        ClockKind::Fitted { excess, .. } => ("fitted to perf's", Some(accuracy(excess))),
         ClockKind::Rated => ("the trace's own, at the given rate", None),
         ClockKind::Ticks => ("ticks at an unknown rate", None),
         ClockKind::Stopped => ("none: the timestamps stand still", None),
@@ -92,7 +92,7 @@ pub fn json(session: &Session) -> Value {
         Some(ClockStep::Ticks(ticks)) => Some(trace.clock.span_to_nanos(ticks).max(1)),
         Some(ClockStep::SyncMarks) | None => None,
     };
-    let excess = if let ClockKind::Fitted { excess } = trace.clock_kind { excess } else { None };
+    let excess = if let ClockKind::Fitted { excess, .. } = trace.clock_kind { excess } else { None };
     json!({
         "kind": key(trace.clock_kind), "unit": trace.has_timestamps().then(|| trace.clock_kind.unit()),
         "step": step, "excess": excess.map(|excess| f64::from(excess) / 1000.0),

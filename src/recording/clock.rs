@@ -14,6 +14,8 @@ pub enum ClockKind {
     Fitted {
         /// By how many thousandths a duration may be too long, if the records set a limit.
         excess: Option<u16>,
+        /// By how many nanoseconds a time may then be off.
+        error: Option<u64>,
     },
     /// A counter whose rate is given, but that has nothing to do with any other clock.
     Rated,

@@ -66,7 +66,11 @@ pub(super) fn fit(readings: &[Reading]) -> Option<(Clock, ClockKind)> {
     let height = |&(ticks, floor): &(Ticks, Nanos)| i128::from(floor.0) - i128::from(clock.span_to_nanos(ticks.0));
     let (ticks, time) = floors().max_by_key(height)?;
     let excess = (doubt < 1.0).then(|| (doubt.max(0.0) * 1000.0).ceil() as u16);
-    Some((clock.through(ticks, time), ClockKind::Fitted { excess }))
+    // The steepest and the flattest line cross among the readings, and every other line lies between them at both ends.
+    let all_ticks = || readings.iter().map(|reading| reading.ticks.0);
+    let span = clock.span_to_nanos(all_ticks().max()? - all_ticks().min()?);
+    let error = excess.map(|excess| (span / 1000 + 1).saturating_mul(excess.max(1).into()));
+    Some((clock.through(ticks, time), ClockKind::Fitted { excess, error }))
 }
 
 #[cfg(test)]
@@ -87,7 +91,7 @@ mod tests {
         let (clock, kind) = fit(&piece([0, 80_000_000], 5_000, 45_000, true)).unwrap();
         assert_eq!(clock.to_nanos(Ticks(BASE)), Nanos(5_000));
         assert!((44_998..=45_000).contains(&clock.to_nanos(Ticks(BASE + 80_000_000)).0));
-        assert_eq!(kind, ClockKind::Fitted { excess: None });
+        assert_eq!(kind, ClockKind::Fitted { excess: None, error: None });
     }
 
     #[test]
@@ -96,7 +100,7 @@ mod tests {
         let pieces = [piece([10, 90], 1000, 5000, false), piece([100_010, 100_090], 4_001_000, 4_005_000, false)];
         let (clock, kind) = fit(pieces.as_flattened()).unwrap();
         assert!((40_000..40_010).contains(&clock.span_to_nanos(1000)));
-        assert_eq!(kind, ClockKind::Fitted { excess: Some(1) });
+        assert_eq!(kind, ClockKind::Fitted { excess: Some(1), error: Some(4005) });
     }
 
     #[test]

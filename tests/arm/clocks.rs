@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use unspool_testkit::perf_data::{EteClock, PerfData};
 
 use super::case::{Case, rounds};
-use crate::support::command::{on, refusal};
+use crate::support::command::{on, refusal, text};
 
 /// As on a Neoverse N1, whose counter is thousands of times as fast as perf's.
 const FAR: u64 = 0x79c_f2fe_5c4f_7100;
@@ -40,6 +40,29 @@ fn pieces_far_apart_give_the_rate() {
     }
     assert_eq!(clock(&case)["excess"], 0.001);
     assert!(case.durations().starts_with("min 4.00"), "{}", case.durations());
+}
+
+#[test]
+fn a_fitted_time_tells_which_of_two_files_at_one_address_ran() {
+    // A tick takes 50 ns. The program is replaced at 51 ms, and a fitted time is good to 0.1 ms.
+    let calls = |time: u64| format!("{} irq(main) ", five_calls(777 + time / 50, 10));
+    let files_and_gaps = |third_run: u64| {
+        let mut case = Case::new(EteClock::Foreign);
+        case.data.at(890_000).itrace_start();
+        case.piece(935_000, &calls(900_000));
+        case.data.at(990_000).itrace_start().at(51_000_000).mmap2(0x1000, 0x1000, 0x1000, "/twin");
+        case.piece(101_035_000, &[1_000_000, 50_000_000, third_run, 101_000_000].map(calls).concat());
+        case.data.at(101_040_000).itrace_start();
+        case.piece(101_085_000, &calls(101_050_000));
+        let folder = case.folder();
+        std::fs::copy(folder.path().join("root/app"), folder.path().join("root/twin")).unwrap();
+        let lines = text(folder.path(), "script --itrace=i1ie -F ip,dso");
+        let mut runs: Vec<_> = lines.lines().map(|line| line.split_once('(').map_or("gap", |it| it.1)).collect();
+        runs.dedup();
+        runs.join(" ").replace(')', "")
+    };
+    assert_eq!(files_and_gaps(52_000_000), "/app /twin");
+    assert_eq!(files_and_gaps(51_000_100), "/app gap /twin");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::threads::StreamThreads;
 use super::window::SidebandWindow;
 use crate::decode::Session;
 use crate::machine::{Dated, Machine, Map, ThreadId};
-use crate::recording::{FilterAction, Hardware, SidebandIndex, Stream, Trace};
+use crate::recording::{ClockKind, FilterAction, Hardware, Nanos, SidebandIndex, Stream, Trace};
 
 /// A thread, and a moment at which it had the name and the maps that count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -105,14 +105,32 @@ impl<'a> StreamCode<'a> {
         }
     }
 
-    /// `None` unless the trace is untimed and the maps of `thread` changed while it may have run.
-    fn window(&self, position: u64, thread: Option<ThreadId>) -> Option<SidebandWindow> {
-        if self.trace.timed {
-            return None;
+    /// When untimed trace may have run, and up to what time of its own that holds.
+    ///
+    /// The records around its piece tell. A fitted clock narrows that down, as far as its error allows.
+    fn window(&self, time: Ticks, position: u64) -> Option<(SidebandWindow, Ticks)> {
+        let bound = self.stream.bound_at(position).filter(|_| !self.trace.timed)?;
+        let whole = SidebandWindow { start: bound.since, end: bound.moment };
+        let ClockKind::Fitted { error: Some(error), .. } = self.trace.clock_kind else {
+            return Some((whole, Ticks(u64::MAX)));
+        };
+        if time == Ticks(0) {
+            return Some((whole, Ticks(1)));
         }
-        let bound = self.stream.bound_at(position)?;
-        Some(SidebandWindow { start: bound.since, end: bound.moment })
-            .filter(|it| it.has_changes(&self.session.machine, thread))
+        let (sideband, now) = (&self.session.recording.sideband, self.session.nanos(time).0);
+        let [start, end] =
+            [now.saturating_sub(error), now.saturating_add(error)].map(|it| sideband.moment_at(Nanos(it)));
+        let next = |moment: SidebandIndex| Some(moment.0 as usize).filter(|it| *it < sideband.len());
+        let changes = [
+            next(start).map(|record| sideband.time(record).0.saturating_add(error)),
+            next(end).map(|record| sideband.time(record).0.saturating_sub(error)),
+        ];
+        let until = changes.into_iter().flatten().min().map_or(Ticks(u64::MAX), |it| self.session.ticks(Nanos(it)));
+        let narrowed = SidebandWindow { start: start.max(whole.start), end: end.min(whole.end) };
+        Some((
+            if narrowed.start <= narrowed.end { narrowed } else { whole },
+            until.max(Ticks(time.0.saturating_add(1))),
+        ))
     }
 
     fn moment(&self, time: Ticks, position: u64) -> SidebandIndex {
@@ -154,7 +172,8 @@ impl<'a> StreamCode<'a> {
 impl Code for StreamCode<'_> {
     fn scope(&mut self, current: &Scope, reason: Reason, time: Ticks, cue: &TraceContext) -> Scope {
         let machine = &self.session.machine;
-        let mut moment = self.moment(time, cue.position);
+        let (window, window_until) = self.window(time, cue.position).unzip();
+        let mut moment = window.map_or_else(|| self.moment(time, cue.position), |window| window.end);
         if self.trace.timed && *current != Scope::UNKNOWN {
             moment = moment.max(Task::of(current).moment);
         }
@@ -173,7 +192,7 @@ impl Code for StreamCode<'_> {
             thread = Dated { value: Task::of(current).thread(), since: exec, until };
         }
         moment = moment.max(thread.since);
-        let window = self.window(cue.position, thread.value).filter(|_| !in_guest);
+        let window = window.filter(|window| !in_guest && window.has_changes(machine, thread.value));
         if let Some(window) = window {
             let missed = if let Reason::Missed(address) = reason { Some(address) } else { None };
             let (chosen, last) = window.choose(machine, thread.value, Task::of(current), missed);
@@ -195,7 +214,8 @@ impl Code for StreamCode<'_> {
             None if in_guest => Task { thread: Task::UNKNOWN_GUEST | host, moment: all.since },
             thread => Task::new(thread, all.since),
         };
-        let until = if self.trace.timed { self.session.time_of(all.until) } else { Ticks(u64::MAX) };
+        let until =
+            if self.trace.timed { self.session.time_of(all.until) } else { window_until.unwrap_or(Ticks(u64::MAX)) };
         let generation =
             window.map_or_else(|| task.generation(machine), |it| self.session.windows.generation(task, it));
         let mut scope = Scope::new(task.pack(), generation, until);
