@@ -21,10 +21,12 @@ pub use self::flow::path::{Path, Stretch};
 pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
 pub use self::protocol::Detail;
+use self::schedule::budget::{self, MemoryLimits};
 pub use self::schedule::in_order::{InOrder, ReorderBuffer};
 use self::schedule::merge::{self, Merge};
 use self::schedule::pool;
 use self::schedule::queues::StreamQueues;
+pub use self::schedule::serial::shares as serial_shares;
 use self::schedule::unordered::Unordered;
 pub use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
@@ -38,6 +40,7 @@ use crate::threads::{self, ThreadPool};
 /// How the work is spread. Results never depend on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
+    /// The most threads. A session lowers it to what memory allows and the recording can feed.
     pub jobs: usize,
     /// The least size of a segment; chosen from the trace if `None`.
     pub segment_bytes: Option<u64>,
@@ -85,6 +88,8 @@ pub struct Session {
     pub facts: FactTable,
     pub tuning: Tuning,
     pub threads: ThreadPool,
+    /// What all caches may take together, in bytes.
+    cache_bytes: usize,
     registry: GraphRegistry,
     windows: SidebandWindows,
     pauses: Option<Pauses>,
@@ -93,6 +98,11 @@ pub struct Session {
     health: Mutex<Health>,
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     progress: [AtomicU64; 2],
+}
+
+fn trace_bytes(recording: &Recording) -> u64 {
+    let streams = recording.trace.iter().flat_map(|trace| &trace.streams);
+    streams.filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum()
 }
 
 impl Session {
@@ -111,15 +121,23 @@ impl Session {
     }
 
     fn with_code(recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
+        let (graphs, facts) = Graphs::new().zip(FactTable::new()).ok_or(SessionError::NoAddressSpace)?;
+        let limits = MemoryLimits::of_process();
+        let threads = tuning.jobs.min(limits.workers());
+        // Printing a record is about as much work as decoding this many bytes.
+        let work = trace_bytes(&recording) + 16 * recording.sideband.len() as u64;
+        let fed =
+            tuning.segment_bytes.map_or_else(|| budget::workers_for(work), |least| (work / least.max(1)) as usize);
         Ok(Session {
             sources: Sources::default(),
             pauses: Pauses::of(&recording),
             machine: Machine::new(&recording, search)?,
-            graphs: Graphs::new().ok_or(SessionError::NoAddressSpace)?,
-            facts: FactTable::new().ok_or(SessionError::NoAddressSpace)?,
+            graphs,
+            facts,
             recording,
-            tuning,
-            threads: ThreadPool::new(tuning.jobs),
+            tuning: Tuning { jobs: threads.min(fed).max(1), ..tuning },
+            threads: ThreadPool::new(threads),
+            cache_bytes: limits.caches(),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
             starts: Mutex::default(),
@@ -130,6 +148,16 @@ impl Session {
 
     pub fn streams(&self) -> &[Stream] {
         self.recording.trace.as_ref().map_or(&[], |trace| &trace.streams)
+    }
+
+    /// The most bytes for a cache that all workers share.
+    pub fn shared_cache_bytes(&self) -> usize {
+        self.cache_bytes / 6
+    }
+
+    /// The most bytes for each of one worker's caches. A pass uses about three at a time.
+    pub fn worker_cache_bytes(&self) -> usize {
+        (self.cache_bytes / 3 / self.tuning.jobs).max(1 << 20)
     }
 
     pub fn has_cycles(&self) -> bool {

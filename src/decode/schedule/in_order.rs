@@ -7,20 +7,41 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::thread::{self, ThreadId};
+use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
+
+use super::serial::{Stage, measure};
 
 /// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
-const PATIENCE: Duration = Duration::from_micros(500);
+const PATIENCE: Duration = Duration::from_micros(100);
+
+/// The threads that sleep until the count of finished slices reaches some number. Only those that it has reached are
+/// woken, so the cost of a turn does not grow with the number of workers.
+#[derive(Default)]
+struct Sleepers(BTreeMap<u64, Vec<Thread>>);
+
+impl Sleepers {
+    /// Sleeps with `lock` open. It may return early, so the caller checks again.
+    fn sleep<T>(lock: &mut MutexGuard<'_, T>, sleepers: impl FnOnce(&mut T) -> &mut Sleepers, until: u64) {
+        sleepers(lock).0.entry(until).or_default().push(thread::current());
+        MutexGuard::unlocked(lock, thread::park);
+    }
+
+    fn wake(&mut self, reached: u64) {
+        while let Some(first) = self.0.first_entry().filter(|first| *first.key() <= reached) {
+            first.remove().iter().for_each(Thread::unpark);
+        }
+    }
+}
 
 /// The slices that wait for a turn or have waived it.
 #[derive(Default)]
 struct TurnState {
     /// Later slices that need no turn.
     passed: BTreeSet<u64>,
-    sleepers: usize,
+    sleepers: Sleepers,
 }
 
 /// State that each slice in turn reads and advances.
@@ -29,13 +50,12 @@ pub struct InOrder<T> {
     /// Whose turn it is. It changes only while `line` is locked.
     next: AtomicU64,
     line: Mutex<TurnState>,
-    moved: Condvar,
     state: Mutex<T>,
 }
 
 impl<T> InOrder<T> {
     pub fn new(state: T) -> InOrder<T> {
-        InOrder { next: AtomicU64::new(0), line: Mutex::default(), moved: Condvar::new(), state: Mutex::new(state) }
+        InOrder { next: AtomicU64::new(0), line: Mutex::default(), state: Mutex::new(state) }
     }
 
     /// Waits for the turn of slice `number`, uses it, and passes it on.
@@ -54,11 +74,11 @@ impl<T> InOrder<T> {
         }
         if ahead() != 0 {
             let mut line = self.line.lock();
-            line.sleepers += 1;
-            self.moved.wait_while(&mut line, |_| ahead() != 0);
-            line.sleepers -= 1;
+            while ahead() != 0 {
+                Sleepers::sleep(&mut line, |line| &mut line.sleepers, number);
+            }
         }
-        visit(&mut self.state.lock())
+        measure(Stage::InTurn, || visit(&mut self.state.lock()))
     }
 
     /// Says that slice `number` is done with its turn or needs none. Never waits.
@@ -68,9 +88,7 @@ impl<T> InOrder<T> {
         while line.passed.remove(&self.next.load(Ordering::Relaxed)) {
             self.next.fetch_add(1, Ordering::Release);
         }
-        if line.sleepers != 0 {
-            self.moved.notify_all();
-        }
+        line.sleepers.wake(self.next.load(Ordering::Relaxed));
     }
 
     pub fn into_inner(self) -> T {
@@ -86,7 +104,7 @@ struct ReorderState<T> {
     /// Someone is delivering.
     busy: bool,
     failed: bool,
-    sleepers: usize,
+    sleepers: Sleepers,
 }
 
 impl<T: Default> ReorderState<T> {
@@ -102,7 +120,6 @@ impl<T: Default> ReorderState<T> {
 /// other workers go on at once, unless too much is waiting: that is how a slow reader stalls the decode.
 pub struct ReorderBuffer<'a, T> {
     state: Mutex<ReorderState<T>>,
-    moved: Condvar,
     #[expect(clippy::type_complexity)]
     deliver: Mutex<Box<dyn FnMut(&mut T) -> io::Result<()> + Send + 'a>>,
     window: u64,
@@ -117,29 +134,25 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
             spare: Vec::new(),
             busy: false,
             failed: false,
-            sleepers: 0,
+            sleepers: Sleepers::default(),
         };
-        let window = 2 * jobs as u64 + 2;
-        ReorderBuffer {
-            state: Mutex::new(state),
-            moved: Condvar::new(),
-            deliver: Mutex::new(Box::new(deliver)),
-            window,
-        }
+        let window = jobs as u64 + 4;
+        ReorderBuffer { state: Mutex::new(state), deliver: Mutex::new(Box::new(deliver)), window }
     }
 
-    fn wait_until(&self, ready: impl Fn(&ReorderState<T>) -> bool) -> MutexGuard<'_, ReorderState<T>> {
+    /// Waits until so many slices have been delivered, or a delivery has failed.
+    fn wait_for(&self, delivered: u64) -> MutexGuard<'_, ReorderState<T>> {
         let mut state = self.state.lock();
-        state.sleepers += 1;
-        self.moved.wait_while(&mut state, |state| !state.failed && !ready(state));
-        state.sleepers -= 1;
+        while !state.failed && state.next < delivered {
+            Sleepers::sleep(&mut state, |state| &mut state.sleepers, delivered);
+        }
         state
     }
 
     /// Hands over the last or only product of slice `number`, and leaves an empty one in its place.
     /// Only the worker that meets a failure gets the error; products after it are dropped.
     pub fn finish(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let mut state = self.wait_until(|state| number < state.next + self.window);
+        let mut state = self.wait_for((number + 1).saturating_sub(self.window));
         let full = std::mem::take(product);
         if state.failed {
             return Ok(());
@@ -161,7 +174,7 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
 
     /// Delivers a part of what slice `number` makes, once all before it are delivered. It bounds a slice's memory.
     pub fn flush(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let state = self.wait_until(|state| number == state.next && !state.busy);
+        let state = self.wait_for(number);
         if state.failed {
             *product = T::default();
             return Ok(());
@@ -178,13 +191,13 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
         state.busy = true;
         drop(state);
         // A library's user may panic in here, and workers that wait for their turn must still come to an end.
-        let result = panic::catch_unwind(AssertUnwindSafe(|| self.deliver.lock()(product)));
+        let result =
+            panic::catch_unwind(AssertUnwindSafe(|| measure(Stage::Delivery, || self.deliver.lock()(product))));
         let mut state = self.state.lock();
         (state.busy, state.failed) = (false, !matches!(result, Ok(Ok(()))));
         state.next += advance;
-        if state.sleepers != 0 {
-            self.moved.notify_all();
-        }
+        let reached = if state.failed { u64::MAX } else { state.next };
+        state.sleepers.wake(reached);
         (state, result.unwrap_or_else(|payload| panic::resume_unwind(payload)))
     }
 }

@@ -1,11 +1,17 @@
 //! The workers. Each asks a shared schedule what to do next: decode a segment, or use decoded flow.
+//!
+//! Another worker is started only when one takes work and none is idle, so a pass over a few segments has few.
+
+use std::thread::Scope;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use unspool_flow::Targets;
 
 use super::queues::{Job, StreamQueues};
+use super::serial::{Stage, measure};
 use crate::decode::Session;
 use crate::decode::segment::SegmentSink;
+use crate::threads;
 
 /// What a worker is to do next.
 pub enum Next<'a, U> {
@@ -32,76 +38,92 @@ struct PoolState<'a, T, S, E> {
     schedule: S,
     error: Option<E>,
     stopped: bool,
-    sleepers: usize,
+    /// The workers that have been started, and those of them that wait for work or have yet to ask for any.
+    started: usize,
+    idle: usize,
 }
 
 /// The workers of one pass.
-struct Pool<'a, T, S, E> {
+struct Pool<'p, 'a, T, S: Schedule<'a, T>, W, E> {
+    session: &'p Session,
     shared: Mutex<PoolState<'a, T, S, E>>,
     changed: Condvar,
-    jobs: usize,
-}
-
-impl<'a, T, S, E> Pool<'a, T, S, E> {
-    fn lock(&self) -> MutexGuard<'_, PoolState<'a, T, S, E>> {
-        self.shared.lock()
-    }
+    new_worker: &'p (dyn Fn() -> W + Sync),
+    #[expect(clippy::type_complexity)]
+    visit: &'p (dyn Fn(&mut W, S::Portion) -> Result<(), E> + Sync),
 }
 
 /// Stops all workers when one leaves, even by a panic.
-struct Leaving<'p, 'a, T, S, E>(&'p Pool<'a, T, S, E>);
+struct Leaving<'p, 'a, T, S, E>(&'p Mutex<PoolState<'a, T, S, E>>, &'p Condvar);
 
 impl<T, S, E> Drop for Leaving<'_, '_, T, S, E> {
     fn drop(&mut self) {
         self.0.lock().stopped = true;
-        self.0.changed.notify_all();
+        self.1.notify_all();
     }
 }
 
-impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, E> Pool<'a, T, S, E> {
-    fn work<W>(&self, mut worker: W, visit: &impl Fn(&mut W, S::Portion) -> Result<(), E>) -> W {
-        let _leaving = Leaving(self);
-        let mut targets = Targets::default();
-        let mut shared = self.lock();
+impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, T, S, W, E> {
+    /// Returns the state of this worker and of those that it has started, if they have used a portion.
+    fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Vec<W> {
+        let (jobs, leaving) = (self.session.tuning.jobs, Leaving(&self.shared, &self.changed));
+        let (mut targets, mut worker, mut helpers) = (None, None, Vec::new());
+        let mut shared = self.shared.lock();
+        shared.idle -= 1;
         while !shared.stopped {
             let PoolState { queues, schedule, .. } = &mut *shared;
-            let next = schedule.next(queues, self.jobs);
-            // There may be more where this came from.
-            if shared.sleepers != 0 && !matches!(next, Next::Wait) {
-                self.changed.notify_one();
-            }
+            let next = measure(Stage::Schedule, || schedule.next(queues, jobs));
+            // There may be more work where this came from.
+            let has_work = matches!(next, Next::Decode(_) | Next::Use(_));
+            let needs_help = has_work && shared.idle == 0 && shared.started < jobs;
+            (shared.started, shared.idle) =
+                (shared.started + usize::from(needs_help), shared.idle + usize::from(needs_help));
+            let mut call_help = || {
+                if !needs_help {
+                    self.changed.notify_one();
+                } else if let Some(helper) = self.session.threads.spawn(scope, || self.work(scope)) {
+                    helpers.push(helper);
+                } else {
+                    let mut shared = self.shared.lock();
+                    (shared.started, shared.idle) = (shared.started - 1, shared.idle - 1);
+                }
+            };
             match next {
                 Next::Decode(job) => {
-                    drop(shared);
-                    let outcome = job.run(&mut targets);
-                    shared = self.lock();
+                    let outcome = MutexGuard::unlocked(&mut shared, || {
+                        call_help();
+                        job.run(targets.get_or_insert_with(Targets::default))
+                    });
                     let (queue, PoolState { queues, schedule, .. }) = (outcome.queue, &mut *shared);
-                    queues.finish_job(outcome);
-                    schedule.changed(queues, queue);
+                    measure(Stage::Schedule, || {
+                        queues.finish_job(outcome);
+                        schedule.changed(queues, queue);
+                    });
                 }
                 Next::Use(portion) => {
-                    drop(shared);
-                    let result = visit(&mut worker, portion);
-                    shared = self.lock();
+                    let result = MutexGuard::unlocked(&mut shared, || {
+                        call_help();
+                        (self.visit)(worker.get_or_insert_with(self.new_worker), portion)
+                    });
                     if let Err(error) = result {
                         shared.error.get_or_insert(error);
                         break;
                     }
                 }
                 Next::Wait => {
-                    shared.sleepers += 1;
+                    shared.idle += 1;
                     self.changed.wait(&mut shared);
-                    shared.sleepers -= 1;
+                    shared.idle -= 1;
                 }
                 Next::Done => break,
             }
         }
-        drop(shared);
-        worker
+        drop((shared, leaving, targets));
+        worker.into_iter().chain(helpers.into_iter().flat_map(threads::finish)).collect()
     }
 }
 
-/// Runs a pass on the calling thread and as many more as the session has jobs, and returns each one's state.
+/// Runs a pass on the calling thread and on more up to the session's jobs. Returns the state of one worker or more.
 pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     session: &Session,
     schedule: S,
@@ -109,17 +131,18 @@ pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     new_worker: impl Fn() -> W + Sync,
     visit: impl Fn(&mut W, S::Portion) -> Result<(), E> + Sync,
 ) -> Result<Vec<W>, E> {
-    let jobs = session.tuning.jobs.max(1);
-    let shared = Mutex::new(PoolState { queues, schedule, error: None, stopped: false, sleepers: 0 });
-    let pool = Pool { shared, changed: Condvar::new(), jobs };
-    let work = || pool.work(new_worker(), &visit);
-    let workers = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..jobs).map_while(|_| session.threads.spawn(scope, work)).collect();
-        let mut workers = vec![work()];
-        workers.extend(others.into_iter().map(crate::threads::finish));
-        workers
-    });
+    let pool = Pool {
+        session,
+        shared: Mutex::new(PoolState { queues, schedule, error: None, stopped: false, started: 1, idle: 1 }),
+        changed: Condvar::new(),
+        new_worker: &new_worker,
+        visit: &visit,
+    };
+    let mut workers = measure(Stage::Parallel, || std::thread::scope(|scope| pool.work(scope)));
     let shared = pool.shared.into_inner();
+    if workers.is_empty() {
+        workers.push(new_worker());
+    }
     *session.health.lock() = shared.queues.health;
     shared.error.map_or(Ok(workers), Err)
 }

@@ -167,8 +167,7 @@ impl<'a, T: SegmentSink<'a>> StreamQueues<'a, T> {
 
 /// Small enough that every worker gets several, and that a merge can hold one of every stream.
 fn segment_bytes<'a, T: SegmentSink<'a>>(session: &Session) -> u64 {
-    let total: u64 = session.streams().iter().filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum();
-    let share = total / (16 * session.tuning.jobs as u64);
+    let share = crate::decode::trace_bytes(&session.recording) / (16 * session.tuning.jobs as u64);
     // Counts of cycles take half of a trace that has them.
     let held = (T::SEGMENT_BYTES << u32::from(session.has_cycles())) * 16 / session.streams().len().max(16) as u64;
     held.min(share).max(4096)

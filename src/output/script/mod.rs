@@ -16,6 +16,7 @@ use std::sync::OnceLock;
 
 use self::edits::Editor;
 pub use self::edits::Times;
+use self::fast::tails::SharedTails;
 pub use self::format::fields::{BadFields, FieldChoices, Fields};
 use self::format::head::{HeadStyle, TimeStyle};
 use self::format::layout::{EventLayout, EventLayouts, Unprintable};
@@ -95,6 +96,7 @@ pub struct Script<'a> {
     places: Places<'a>,
     line_numbers: LineNumbers,
     missing: OnceLock<MissingFiles>,
+    tails: OnceLock<SharedTails>,
 }
 
 impl<'a> Script<'a> {
@@ -107,7 +109,15 @@ impl<'a> Script<'a> {
         itrace.ipc = options.choices.names_any(Fields::IPC);
         let layouts = EventLayouts::new(session, itrace, &options.choices, options.callchains)?;
         let places = Places { session, name_width: options.name_width };
-        Ok(Script { session, options, layouts, places, line_numbers: LineNumbers::default(), missing: OnceLock::new() })
+        Ok(Script {
+            session,
+            options,
+            layouts,
+            places,
+            line_numbers: LineNumbers::default(),
+            missing: OnceLock::new(),
+            tails: OnceLock::new(),
+        })
     }
 
     #[inline]

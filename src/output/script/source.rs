@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Script;
 use super::edits::{Draft, Rule};
+use crate::decode::Session;
 use crate::dso::Line;
 use crate::machine::{Location, ThreadId};
 use crate::output::text::Text;
@@ -34,6 +35,14 @@ pub struct SourceFields<'a> {
     code: FxHashMap<Location, Option<SourceCode>>,
 }
 
+/// Empties a cache that has outgrown the budget.
+fn make_room<T>(cache: &mut FxHashMap<Location, T>, session: &Session) {
+    const ENTRY_BYTES: usize = 128;
+    if cache.len() * ENTRY_BYTES > session.worker_cache_bytes() {
+        cache.clear();
+    }
+}
+
 impl<'a> SourceFields<'a> {
     pub fn new(script: &'a Script<'a>) -> SourceFields<'a> {
         SourceFields { script, lines: FxHashMap::default(), code: FxHashMap::default() }
@@ -43,6 +52,7 @@ impl<'a> SourceFields<'a> {
     pub fn line(&mut self, at: Location) -> &str {
         let Script { session, options, .. } = self.script;
         let look_up = || session.machine.dso(at.dso).source_line_text(at.offset, options.full_source_paths);
+        make_room(&mut self.lines, session);
         self.lines.entry(at).or_insert_with(look_up)
     }
 
@@ -62,6 +72,7 @@ impl<'a> SourceFields<'a> {
             let text = session.sources.line(dso, &line)?;
             Some(SourceCode { line: line.line, id: line_numbers.of(line), text })
         };
+        make_room(&mut self.code, session);
         self.code.entry(at).or_insert_with(look_up).as_ref()
     }
 

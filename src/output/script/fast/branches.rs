@@ -7,7 +7,7 @@ use unspool_flow::{Address, Step};
 
 use super::backlog::{Backlog, FEW};
 use super::copy::{HEAD, LineBatch};
-use super::tails::{Ends, Tails};
+use super::tails::{Ends, SharedTails, Tails};
 use crate::analysis::{AddrLocation, Stamp};
 use crate::decode::{Stretch, Task};
 use crate::machine::Location;
@@ -48,7 +48,7 @@ pub struct BranchText<'a> {
     /// For each stream, with the task that it is of.
     heads: Vec<(Option<Task>, Head)>,
     backlog: Box<Backlog>,
-    tails: Tails,
+    tails: Tails<'a>,
 }
 
 impl<'a> BranchText<'a> {
@@ -60,7 +60,7 @@ impl<'a> BranchText<'a> {
             clock: script.session.clock(),
             heads,
             backlog: Backlog::new(),
-            tails: Tails::new(),
+            tails: Tails::new(script.tails.get_or_init(|| SharedTails::new(script.session.shared_cache_bytes()))),
         }
     }
 

@@ -1,20 +1,23 @@
 //! The cache of what follows the start of a branch's line: the text of its source and its target.
+//!
+//! All workers share it, so each tail is rendered and kept once. They read it without a lock: an entry is written
+//! before the slot that leads to it, and neither changes afterwards. A table that fills up is replaced by a new one,
+//! which each worker takes up at its next miss.
 
+use std::cell::UnsafeCell;
 use std::hint::select_unpredictable;
-use std::ops::Range;
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use unspool_flow::Step;
 
-use crate::output::text::Text;
-
-const SLOTS: Range<usize> = 1 << 12..1 << 21;
-/// When the text of all tails outgrows this, it is dropped and rendered again.
-const MOST_TEXT: usize = 40 << 20;
-/// Entries start at cache lines.
-const ALIGNMENT: usize = 64;
+const FIRST_SLOTS: usize = 1 << 12;
+pub const CACHE_LINE: usize = 64;
 const KEY: usize = size_of::<u128>();
-/// So many bytes can be read from anywhere in a tail. With its key they are three cache lines.
-pub const PIECE: usize = 3 * ALIGNMENT - KEY;
+/// Shorter tails are padded to this, so that most can be copied in one piece. With its key it is three cache lines.
+pub const PIECE: usize = 3 * CACHE_LINE - KEY;
 
 /// A taken step, and the block that it leads to.
 #[derive(Clone, Copy)]
@@ -35,91 +38,189 @@ impl Ends {
     }
 }
 
-/// Where an entry lies: its key, and then its text. No line is printed for one without text.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Tail {
-    start: u32,
-    len: u32,
+/// A tail's hash in the low half, then its length, then the cache line at which its entry starts. Zero is a free slot,
+/// since no entry starts at line zero. A tail whose length does not fit is not kept.
+#[derive(Clone, Copy)]
+struct TailSlot(u64);
+
+impl TailSlot {
+    const LONGEST: usize = (1 << 12) - 1;
+    const MOST_LINES: usize = 1 << 20;
+
+    #[inline(always)]
+    fn len(self) -> usize {
+        (self.0 >> 32) as usize & TailSlot::LONGEST
+    }
+
+    #[inline(always)]
+    fn first_line(self) -> usize {
+        (self.0 >> 44) as usize
+    }
 }
 
-pub struct Tails {
+/// The bytes of an entry with this much text: its key, the text and padding.
+#[inline(always)]
+fn entry_size(len: usize) -> usize {
+    (KEY + len.max(PIECE)).next_multiple_of(CACHE_LINE)
+}
+
+/// A part of the entries' memory.
+#[repr(C, align(64))]
+struct CacheLine(UnsafeCell<[u8; CACHE_LINE]>);
+
+#[expect(unsafe_code, reason = "a hot path: a copy for each worker took gigabytes, and a lock is too slow")]
+// SAFETY: a line is written once, under the writer's lock, and read only through a slot that is stored afterwards.
+unsafe impl Sync for CacheLine {}
+
+/// Finds entries by the ends of their branches.
+struct TailTable {
     /// With open addressing. Its length is a power of two, and at most a quarter is in use.
-    table: Vec<Tail>,
-    /// The hash of each tail in `table`.
-    all: Vec<(u32, Tail)>,
-    /// It starts with a key that no branch has, for empty slots, and ends in [`PIECE`] spare bytes.
-    entries: Vec<u8>,
+    slots: Box<[AtomicU64]>,
+    /// Only the pages that are written take memory.
+    entries: Arc<[MaybeUninit<CacheLine>]>,
 }
 
-impl Tails {
-    pub fn new() -> Tails {
-        // Only the pages that are written take memory, whereas growing would leave copies behind.
-        let mut entries = Vec::with_capacity(MOST_TEXT + MOST_TEXT / 8);
-        entries.resize(KEY + PIECE, 0);
-        Tails { table: vec![Tail::default(); SLOTS.start], all: Vec::new(), entries }
+impl TailTable {
+    fn new(slots: usize, entries: Arc<[MaybeUninit<CacheLine>]>) -> TailTable {
+        TailTable { slots: (0..slots).map(|_| AtomicU64::new(0)).collect(), entries }
     }
 
-    /// The text of `ends` with at least [`PIECE`] more bytes, and its length, if that is in the first slot it may have.
+    /// The padded text of `ends`, and its length.
     #[inline(always)]
-    pub fn at_hand(&self, ends: Ends) -> Option<(&[u8], usize)> {
-        self.confirm(*self.table.get(ends.hash() as usize & self.table.len().wrapping_sub(1))?, ends)
+    #[expect(unsafe_code, reason = "see `CacheLine`")]
+    fn get(&self, ends: Ends) -> Option<(&[u8], usize)> {
+        let (hash, [from, to]) = (ends.hash(), ends.key());
+        let mut index = hash as usize;
+        loop {
+            let slot = TailSlot(self.slots.get(index & self.slots.len().wrapping_sub(1))?.load(Ordering::Acquire));
+            if slot.0 == 0 {
+                return None;
+            }
+            if slot.0 as u32 == hash {
+                // SAFETY: `TailWriter::add` wrote all these bytes of `entries` before it stored the slot.
+                let entry: &[u8] = unsafe {
+                    let start = self.entries.as_ptr().add(slot.first_line());
+                    std::slice::from_raw_parts(start.cast(), entry_size(slot.len()))
+                };
+                let (words, _) = entry.as_chunks();
+                if (u64::from_ne_bytes(words[0]) ^ from) | (u64::from_ne_bytes(words[1]) ^ to) == 0 {
+                    return Some((&entry[KEY..], slot.len()));
+                }
+            }
+            index += 1;
+        }
     }
 
+    fn insert(&self, slot: u64) {
+        let from_home = (slot as u32 as usize..).map(|index| &self.slots[index & (self.slots.len() - 1)]);
+        for free in from_home.filter(|other| other.load(Ordering::Relaxed) == 0).take(1) {
+            free.store(slot, Ordering::Release);
+        }
+    }
+}
+
+/// The newest table, and how full it is.
+struct TailWriter {
+    table: Arc<TailTable>,
+    count: usize,
+    next_line: usize,
+}
+
+impl TailWriter {
+    fn new(lines: usize) -> TailWriter {
+        TailWriter {
+            table: Arc::new(TailTable::new(FIRST_SLOTS, Arc::new_uninit_slice(lines))),
+            count: 0,
+            next_line: 1,
+        }
+    }
+
+    /// `entry` is the key of `ends`, `len` bytes of text, and padding.
+    #[expect(unsafe_code, reason = "see `CacheLine`")]
+    fn add(&mut self, ends: Ends, entry: &[u8], len: usize) {
+        let (lines, TailTable { slots, entries }) = (entry_size(len) / CACHE_LINE, &*self.table);
+        if self.next_line + lines > entries.len() {
+            *self = TailWriter::new(entries.len());
+        } else if self.count >= slots.len() / 4 {
+            let larger = TailTable::new(2 * slots.len(), entries.clone());
+            let used = slots.iter().map(|slot| slot.load(Ordering::Relaxed)).filter(|slot| *slot != 0);
+            used.for_each(|slot| larger.insert(slot));
+            self.table = Arc::new(larger);
+        }
+        let (room, entry) = (&self.table.entries[self.next_line..][..lines], &entry[..lines * CACHE_LINE]);
+        // SAFETY: `room` is as long as `entry` and made of cells, and no slot leads there yet.
+        unsafe { std::ptr::copy_nonoverlapping(entry.as_ptr(), room.as_ptr().cast::<u8>().cast_mut(), entry.len()) };
+        self.table.insert((self.next_line as u64) << 44 | (len as u64) << 32 | u64::from(ends.hash()));
+        (self.count, self.next_line) = (self.count + 1, self.next_line + lines);
+    }
+}
+
+/// The tails of one pass.
+pub struct SharedTails(Mutex<TailWriter>);
+
+impl SharedTails {
+    /// When the tails outgrow `most_bytes`, they are dropped and rendered again.
+    pub fn new(most_bytes: usize) -> SharedTails {
+        let least = 2 * entry_size(TailSlot::LONGEST) / CACHE_LINE;
+        SharedTails(Mutex::new(TailWriter::new((most_bytes / CACHE_LINE).clamp(least, TailSlot::MOST_LINES))))
+    }
+}
+
+/// One worker's way to the shared tails. No line is printed for a tail without text.
+pub struct Tails<'a> {
+    shared: &'a SharedTails,
+    table: Arc<TailTable>,
+    entry: Vec<u8>,
+}
+
+impl<'a> Tails<'a> {
+    pub fn new(shared: &'a SharedTails) -> Tails<'a> {
+        Tails { shared, table: shared.0.lock().table.clone(), entry: Vec::new() }
+    }
+
+    /// The text of `ends`, padded to [`PIECE`] and whole cache lines more, and its length.
     #[inline(always)]
-    fn confirm(&self, tail: Tail, ends: Ends) -> Option<(&[u8], usize)> {
-        let (entry, [from, to]) = (self.entries.get(tail.start as usize..)?, ends.key());
-        let (words, _) = entry.get(..KEY + PIECE)?.as_chunks();
-        let is_same = (u64::from_ne_bytes(words[0]) ^ from) | (u64::from_ne_bytes(words[1]) ^ to) == 0;
-        is_same.then_some((&entry[KEY..], tail.len as usize))
+    pub fn known(&self, ends: Ends) -> Option<(&[u8], usize)> {
+        self.table.get(ends)
     }
 
-    /// The text of `ends`, which `render` appends if it is new. From now on it is [at hand](Self::at_hand).
+    /// The text of `ends`, which `render` appends if it is new.
     pub fn find(&mut self, ends: Ends, render: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
-        self.make_room();
-        let slot = self.search(ends.hash(), |tail| self.confirm(tail, ends).is_some());
-        if self.table[slot] == Tail::default() {
-            self.table[slot] = self.append(ends, render);
+        if self.known(ends).is_some() {
+            return self.known(ends).map_or(&[], |(text, len)| &text[..len]);
         }
-        // Both lie in one run of used slots, so either can still be found.
-        let first = ends.hash() as usize & (self.table.len() - 1);
-        self.table.swap(first, slot);
-        let Tail { start, len } = self.table[first];
-        &self.entries[start as usize + KEY..][..len as usize]
-    }
-
-    /// The slot that holds what is wanted, or else a free one.
-    fn search(&self, hash: u32, is_wanted: impl Fn(Tail) -> bool) -> usize {
-        let mask = self.table.len() - 1;
-        let mut slot = hash as usize & mask;
-        while self.table[slot] != Tail::default() && !is_wanted(self.table[slot]) {
-            slot = (slot + 1) & mask;
-        }
-        slot
-    }
-
-    fn make_room(&mut self) {
-        if self.entries.len() > MOST_TEXT || self.all.len() >= SLOTS.end / 4 {
-            self.table.fill(Tail::default());
-            self.all.clear();
-            self.entries.truncate(KEY + PIECE);
-        } else if self.all.len() >= self.table.len() / 4 {
-            self.table = vec![Tail::default(); 2 * self.table.len()];
-            for &(hash, tail) in &self.all {
-                let slot = self.search(hash, |_| false);
-                self.table[slot] = tail;
+        self.entry.clear();
+        self.entry.extend(ends.key().map(u64::to_ne_bytes).as_flattened());
+        render(&mut self.entry);
+        let len = self.entry.len() - KEY;
+        if len <= TailSlot::LONGEST {
+            self.entry.resize(entry_size(len), 0);
+            let mut writer = self.shared.0.lock();
+            if writer.table.get(ends).is_none() {
+                writer.add(ends, &self.entry, len);
+            }
+            if !Arc::ptr_eq(&self.table, &writer.table) {
+                self.table = writer.table.clone();
             }
         }
+        &self.entry[KEY..][..len]
     }
+}
 
-    fn append(&mut self, ends: Ends, render: impl FnOnce(&mut Vec<u8>)) -> Tail {
-        let end = self.entries.len() - PIECE;
-        let start = end + self.entries[end..].as_ptr().align_offset(ALIGNMENT).min(ALIGNMENT);
-        self.entries.truncate(start);
-        self.entries.extend(ends.key().map(u64::to_ne_bytes).as_flattened());
-        render(&mut self.entries);
-        let tail = Tail { start: start as u32, len: (self.entries.len() - start - KEY) as u32 };
-        self.entries.spaces(PIECE);
-        self.all.push((ends.hash(), tail));
-        tail
-    }
+#[cfg(test)]
+#[test]
+fn workers_get_the_right_text_while_tables_grow_and_are_dropped() {
+    let shared = SharedTails::new(1 << 19);
+    let work = |_: &mut (), seed: &u32| {
+        let mut tails = Tails::new(&shared);
+        for number in (0..12_000u32).map(|round| round * seed % 4000) {
+            // The ends differ in their targets alone, or in their sources too.
+            let ends = Ends(Step::filler(number / 2), Step::filler(number));
+            let text = number.to_string().repeat(if number % 999 == 0 { 2000 } else { number as usize % 70 });
+            assert_eq!(tails.find(ends, |out| out.extend(text.bytes())), text.as_bytes());
+            let known = tails.known(ends).map(|(padded, len)| &padded[..len]);
+            assert_eq!(known, Some(text.as_bytes()).filter(|text| text.len() <= TailSlot::LONGEST));
+        }
+    };
+    crate::threads::ThreadPool::new(3).map(&[1, 7, 11], || (), work);
 }

@@ -8,8 +8,8 @@ use crate::output::disassembly::{Disassembler, code_before};
 use crate::output::text::Text;
 use crate::synth::Sample;
 
-/// When this many instructions have been kept, they are dropped and disassembled again.
-const MOST_KEPT: usize = 1 << 19;
+/// About what an instruction takes in the cache.
+const ENTRY_BYTES: usize = 128;
 
 /// The text of instructions, by generation, address and instruction set.
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl DisassemblyCache {
     pub fn write(&mut self, out: &mut Vec<u8>, lookups: &mut Lookups<'_>, sample: &Sample<'_>, prefix: &str) {
         let (Lookups { script, resolver, .. }, task) = (lookups, sample.stamp.task);
         let Some(isa) = resolver.isa_of(sample) else { return };
-        if self.0.len() > MOST_KEPT {
+        if self.0.len() * ENTRY_BYTES > script.session.worker_cache_bytes() {
             self.0.clear();
         }
         let text = self.0.entry((resolver.generation(task), sample.ip, isa)).or_insert_with(|| {

@@ -14,9 +14,6 @@ use crate::output::text::Text;
 use crate::output::unwinding;
 use crate::synth::{Sample, context};
 
-/// When the text of all frames outgrows this, it is dropped and rendered again.
-const MOST_TEXT: usize = 16 << 20;
-
 /// Where the lines of one frame lie in the cache.
 #[derive(Clone)]
 struct RenderedFrame {
@@ -24,7 +21,7 @@ struct RenderedFrame {
     ends_chain: bool,
 }
 
-/// The lines of the frames that have been printed.
+/// The lines of the frames that have been printed. When they outgrow the budget, they are dropped.
 #[derive(Default)]
 pub struct FrameCache {
     /// By generation, address, whether that is said to be in user space, and fields.
@@ -75,7 +72,7 @@ impl FrameCache {
         chain: &[u64],
         fields: Fields,
     ) {
-        if self.text.len() > MOST_TEXT {
+        if self.text.len() + 64 * self.known.len() > lookups.script.session.worker_cache_bytes() {
             *self = FrameCache::default();
         }
         let generation = lookups.resolver.generation(sample.stamp.task);

@@ -14,12 +14,10 @@ use crate::output::text::Text;
 use crate::recording::BranchFlags;
 use crate::synth::Sample;
 
-/// When all runs outgrow this many bytes, they are dropped and rendered again.
-const MOST_BYTES: usize = 64 << 20;
 /// How far to list if the sample lies before the last branch's target.
 const BYTES_AHEAD: u64 = 128;
 
-/// The text of the runs that have been listed.
+/// The text of the runs that have been listed. When they outgrow the budget, they are dropped.
 #[derive(Default)]
 pub struct ListingCache {
     /// By generation, span and fields.
@@ -108,7 +106,7 @@ impl ListingCache {
         let ListingProgress { sample, fields, generation, .. } = *progress;
         let key = (generation, span, fields);
         let run = self.known.get(&key).cloned().unwrap_or_else(|| {
-            if self.bytes() > MOST_BYTES {
+            if self.bytes() > lookups.script.session.worker_cache_bytes() {
                 *self = ListingCache::default();
             }
             let run = RunRenderer::new(lookups, sample.stamp.task, fields, &mut self.store).render(span);
