@@ -1,5 +1,6 @@
 //! `unspool diff`.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -111,10 +112,10 @@ impl DiffArguments {
         concluded
     }
 
-    fn chosen_threads(&self, session: &Session, side: usize) -> Result<Vec<ThreadId>> {
+    fn chosen_threads(&self, session: &Session, side: usize) -> Result<BTreeMap<ThreadId, u64>> {
         let mut threads = with_progress(session, false, || diff::threads_that_ran(session));
         let wanted = self.threads.map(|tids| tids[side]);
-        threads.retain(|&thread| wanted.is_none_or(|tid| tid == session.machine.tid(thread)));
+        threads.retain(|&thread, _| wanted.is_none_or(|tid| tid == session.machine.tid(thread)));
         let which = wanted.map_or("no known thread".into(), |tid| format!("no thread {tid}"));
         ensure!(
             !threads.is_empty(),

@@ -96,6 +96,6 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Completions(arguments) => arguments.run(),
         Command::Manual(arguments) => arguments.run(),
     };
-    crate::decode::serial_shares().into_iter().for_each(outcome::say);
+    crate::threads::serial::shares().into_iter().for_each(outcome::say);
     result.map(|()| ExitCode::SUCCESS)
 }

@@ -26,7 +26,6 @@ pub use self::schedule::in_order::{InOrder, ReorderBuffer};
 use self::schedule::merge::{self, Merge};
 use self::schedule::pool;
 use self::schedule::queues::StreamQueues;
-pub use self::schedule::serial::shares as serial_shares;
 use self::schedule::unordered::Unordered;
 pub use self::segment::SegmentSink;
 pub use self::segment::seek::Selection;
@@ -123,11 +122,11 @@ impl Session {
     fn with_code(recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
         let (graphs, facts) = Graphs::new().zip(FactTable::new()).ok_or(SessionError::NoAddressSpace)?;
         let limits = MemoryLimits::of_process();
-        let threads = tuning.jobs.min(limits.workers());
         // Printing a record is about as much work as decoding this many bytes.
         let work = trace_bytes(&recording) + 16 * recording.sideband.len() as u64;
         let fed =
             tuning.segment_bytes.map_or_else(|| budget::workers_for(work), |least| (work / least.max(1)) as usize);
+        let jobs = tuning.jobs.min(limits.workers()).min(fed).max(1);
         Ok(Session {
             sources: Sources::default(),
             pauses: Pauses::of(&recording),
@@ -135,8 +134,8 @@ impl Session {
             graphs,
             facts,
             recording,
-            tuning: Tuning { jobs: threads.min(fed).max(1), ..tuning },
-            threads: ThreadPool::new(threads),
+            tuning: Tuning { jobs, ..tuning },
+            threads: ThreadPool::new(jobs),
             cache_bytes: limits.caches(),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::serial::{Stage, measure};
+use crate::threads::serial::{Stage, measure};
 
 /// The slice that is next in line stays awake this long. Waking it would take a good part of a turn.
 const PATIENCE: Duration = Duration::from_micros(100);

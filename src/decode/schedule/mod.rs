@@ -6,5 +6,4 @@ pub mod merge;
 pub mod order;
 pub mod pool;
 pub mod queues;
-pub mod serial;
 pub mod unordered;

@@ -8,10 +8,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use unspool_flow::Targets;
 
 use super::queues::{Job, StreamQueues};
-use super::serial::{Stage, measure};
 use crate::decode::Session;
 use crate::decode::segment::SegmentSink;
 use crate::threads;
+use crate::threads::serial::{Stage, measure};
 
 /// What a worker is to do next.
 pub enum Next<'a, U> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::runs::{InstructionRun, RunPiece, pieces};
+use super::runs::{InstructionRun, RunPiece, stored_pieces, streamed_pieces};
 use crate::decode::Session;
 use crate::machine::{DsoId, Location, ThreadId};
 use crate::recording::SidebandIndex;
@@ -44,12 +44,22 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    pub fn of(sessions: [&Session; 2], threads: [ThreadId; 2]) -> Comparison {
+    /// Compares each pair of threads. A pass has a cost of its own, so several pairs share one and are held in memory.
+    pub fn of_each(sessions: [&Session; 2], pairs: &[[ThreadId; 2]]) -> Vec<Comparison> {
+        if let [pair] = pairs {
+            return std::thread::scope(|scope| {
+                vec![Comparison::of(sessions, [0, 1].map(|side| streamed_pieces(scope, sessions[side], pair[side])))]
+            });
+        }
+        let threads = |side: usize| pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>();
+        let [a, b] = [0, 1].map(|side| stored_pieces(sessions[side], &threads(side)));
+        a.into_iter().zip(b).map(|flows| Comparison::of(sessions, flows.into())).collect()
+    }
+
+    fn of(sessions: [&Session; 2], flows: [impl Iterator<Item = RunPiece>; 2]) -> Comparison {
         let mut comparison =
             Comparison { instructions: 0, branches: VecDeque::new(), common: None, sequels: [Sequel::End; 2] };
-        std::thread::scope(|scope| {
-            comparison.follow(sessions, [0, 1].map(|side| pieces(scope, sessions[side], threads[side])));
-        });
+        comparison.follow(sessions, flows);
         comparison
     }
 

@@ -4,9 +4,10 @@
 //! on the instructions that it executed, and not on when, on which CPU or at which load address.
 
 use std::io;
-use std::sync::mpsc::{self, Receiver};
+use std::sync::mpsc;
 use std::thread::Scope;
 
+use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Cause, Event, Isa, Note};
 
 use crate::decode::{ReorderBuffer, Request, Selection, Session, Slice, Stretch};
@@ -68,15 +69,15 @@ impl RunPiece {
     }
 }
 
-fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<RunFragment>) {
+fn collect(session: &Session, stretch: &Stretch<'_>, mut add: impl FnMut(RunFragment)) {
     let (graphs, machine) = (&session.graphs, &session.machine);
     match stretch.event {
         // The return from the kernel states its target, so missing kernel code hides nothing of user space.
         Some(Event::Gap(gap)) if gap.cause.is_lack_of_code() && machine.is_kernel(gap.address) => {}
         Some(Event::Gap(gap)) if matches!(gap.cause, Cause::BrokenPayload | Cause::Unsynced) => {}
-        Some(Event::Gap(_)) => fragments.push(RunFragment::Piece(RunPiece::Gap)),
+        Some(Event::Gap(_)) => add(RunFragment::Piece(RunPiece::Gap)),
         Some(Event::Note(_, Note::Preempted(branch))) if !machine.is_kernel(branch.from) => {
-            fragments.push(RunFragment::Target(branch.to));
+            add(RunFragment::Target(branch.to));
         }
         _ => {}
     }
@@ -85,7 +86,7 @@ fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<RunFrag
         if block.shape.instructions() == 0 || machine.is_kernel(block.address) {
             continue;
         }
-        fragments.push(RunFragment::Piece(RunPiece::Run(InstructionRun {
+        add(RunFragment::Piece(RunPiece::Run(InstructionRun {
             start: session.locate_block(step.site()),
             size: block.shape.size().into(),
             last: block.last(),
@@ -97,33 +98,53 @@ fn collect(session: &Session, stretch: &Stretch<'_>, fragments: &mut Vec<RunFrag
     }
 }
 
+/// The fragments of one slice, each with the index of its thread.
+type Fragments = Vec<(usize, RunFragment)>;
+
+/// Decodes `threads` in one pass, until `deliver` fails.
+fn decode(session: &Session, threads: &[ThreadId], deliver: impl FnMut(&mut Fragments) -> io::Result<()> + Send) {
+    let indexes: FxHashMap<_, _> = threads.iter().map(|thread| Some(*thread)).zip(0..).collect();
+    let reorder = ReorderBuffer::new(session.tuning.jobs, deliver);
+    let visit = |fragments: &mut Fragments, slice: &Slice| {
+        for stretch in slice.stretches() {
+            if let Some(&index) = indexes.get(&stretch.task.thread()) {
+                collect(session, &stretch, |fragment| fragments.push((index, fragment)));
+            }
+        }
+        reorder.finish(slice.number, fragments)
+    };
+    let selection =
+        Selection { tids: threads.iter().map(|it| session.machine.tid(*it)).collect(), ..Selection::default() };
+    let request = Request { selection, bytes_per_block: size_of::<RunFragment>(), ..Request::default() };
+    // The only failure is that the reader has seen enough.
+    let _ = session.for_each_slice(&request, Vec::new, visit);
+}
+
 /// Decodes `thread` in the background, only a few slices ahead of the reader. Dropping the iterator stops that.
-pub fn pieces<'scope>(
+pub fn streamed_pieces<'scope>(
     scope: &'scope Scope<'scope, '_>,
     session: &'scope Session,
     thread: ThreadId,
 ) -> impl Iterator<Item = RunPiece> + use<> {
     let (sender, receiver) = mpsc::sync_channel(2);
-    scope.spawn(move || {
-        let send = |batch: &mut Vec<RunFragment>| {
-            sender.send(std::mem::take(batch)).map_err(|_| io::ErrorKind::BrokenPipe.into())
-        };
-        let reorder = ReorderBuffer::new(session.tuning.jobs, send);
-        let visit = |fragments: &mut Vec<RunFragment>, slice: &Slice| {
-            let own = slice.stretches().filter(|stretch| stretch.task.thread() == Some(thread));
-            own.for_each(|stretch| collect(session, &stretch, fragments));
-            reorder.finish(slice.number, fragments)
-        };
-        let selection = Selection { tids: vec![session.machine.tid(thread)], ..Selection::default() };
-        let request = Request { selection, bytes_per_block: size_of::<RunFragment>(), ..Request::default() };
-        // The only failure is that the reader has seen enough.
-        let _ = session.for_each_slice(&request, Vec::new, visit);
-    });
-    join(receiver)
+    let send =
+        move |batch: &mut Fragments| sender.send(std::mem::take(batch)).map_err(|_| io::ErrorKind::BrokenPipe.into());
+    scope.spawn(move || decode(session, &[thread], send));
+    join(receiver.into_iter().flatten().map(|(_, fragment)| fragment))
 }
 
-fn join(batches: Receiver<Vec<RunFragment>>) -> impl Iterator<Item = RunPiece> {
-    let mut fragments = batches.into_iter().flatten().peekable();
+/// The whole flow of each of `threads`, from one pass.
+pub fn stored_pieces(session: &Session, threads: &[ThreadId]) -> Vec<impl Iterator<Item = RunPiece> + use<>> {
+    let mut flows: Vec<_> = threads.iter().map(|_| Vec::new()).collect();
+    decode(session, threads, |batch| {
+        batch.drain(..).for_each(|(index, fragment)| flows[index].push(fragment));
+        Ok(())
+    });
+    flows.into_iter().map(|flow| join(flow.into_iter())).collect()
+}
+
+fn join(fragments: impl Iterator<Item = RunFragment>) -> impl Iterator<Item = RunPiece> {
+    let mut fragments = fragments.peekable();
     std::iter::from_fn(move || {
         let mut piece =
             fragments.find_map(|next| if let RunFragment::Piece(piece) = next { Some(piece) } else { None })?;

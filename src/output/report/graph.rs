@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
 use super::profile::{CodePoint, ProfileSource, ReportProfile};
@@ -16,12 +17,16 @@ use crate::dso::shorten;
 use crate::output::terminal::printable;
 use crate::output::terminal::room_for_name;
 
-/// What is left to show of one stack: `left` frames, from the one at `depth`.
+/// What is left to show of one stack: `left` frames, from that of `node`.
 #[derive(Clone, Copy)]
 struct Chain {
     leaf: u32,
-    depth: usize,
-    left: usize,
+    node: u32,
+    left: u32,
+    /// The frame of `node`, if any are left.
+    frame: Option<u32>,
+    /// The period and the samples of the stack.
+    amount: (u64, u64),
 }
 
 /// Frames that some chains share, and those chains from there on.
@@ -93,21 +98,24 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         let mut chains = Vec::new();
         for &top in &self.rows.rows[row as usize].outermost {
             let top_depth = self.depths[top as usize];
-            // The depths at which the current stack is in the row.
+            // The nodes of the current stack that are in the row.
             let mut inside = Vec::new();
+            let root = self.levels[0][self.levels[0].partition_point(|root| *root <= top) - 1];
             for leaf in
                 (top..self.depths.len() as u32).take_while(|it| *it == top || self.depths[*it as usize] > top_depth)
             {
-                let (node, depth) = (&self.profile.nodes[leaf as usize], self.depths[leaf as usize] as usize);
-                inside.truncate(inside.partition_point(|outer| *outer < depth));
+                let (node, depth) = (&self.profile.nodes[leaf as usize], self.depths[leaf as usize]);
+                while inside.pop_if(|outer| self.depths[*outer as usize] >= depth).is_some() {}
                 let is_own = self.rows.of_subject[node.subject as usize] == Some(row);
-                inside.extend(is_own.then_some(depth));
-                let (first, last) = match self.order {
-                    Order::Caller => (if is_own { 0 } else { top_depth as usize }, depth),
-                    Order::Callee => (inside.last().copied().unwrap_or(depth), 0),
+                inside.extend(is_own.then_some(leaf));
+                let (first, last_depth) = match self.order {
+                    Order::Caller => (if is_own { root } else { top }, depth),
+                    Order::Callee => (inside.last().copied().unwrap_or(leaf), 0),
                 };
                 if node.own.samples != 0 && (is_own || self.children) {
-                    chains.push(Chain { leaf, depth: first, left: first.abs_diff(last) + 1 });
+                    let left = self.depths[first as usize].abs_diff(last_depth) + 1;
+                    let (frame, amount) = (Some(self.frame_at(first)), (node.own.period, node.own.samples));
+                    chains.push(Chain { leaf, node: first, left, frame, amount });
                 }
             }
         }
@@ -120,41 +128,61 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         shorten(&self.frames[frame as usize], room.unwrap_or(usize::MAX))
     }
 
-    fn next_frame(&self, chain: &Chain) -> Option<u32> {
-        let level = (chain.left != 0).then(|| &self.levels[chain.depth])?;
-        let node = level[level.partition_point(|node| *node <= chain.leaf) - 1];
-        Some(self.frame_of[self.profile.nodes[node as usize].subject as usize])
+    fn frame_at(&self, node: u32) -> u32 {
+        self.frame_of[self.profile.nodes[node as usize].subject as usize]
+    }
+
+    /// Moves each chain on by one frame.
+    fn advance(&self, chains: &mut [Chain]) {
+        // The last step taken: from which node, to which, its frame, and the leaves that take it. Chains are in order
+        // of their leaves, so most take the same as the one before.
+        let (mut from, mut to, mut frame, mut leaves) = (u32::MAX, 0, 0, 0..0);
+        for chain in chains {
+            chain.left -= 1;
+            if chain.left != 0 && (chain.node != from || !leaves.contains(&chain.leaf)) {
+                from = chain.node;
+                (to, leaves) = match self.order {
+                    Order::Callee => (self.profile.nodes[from as usize].parent.unwrap_or(from), 0..u32::MAX),
+                    Order::Caller => {
+                        let level = &self.levels[self.depths[from as usize] as usize + 1];
+                        let after = level.partition_point(|node| *node <= chain.leaf);
+                        (level[after - 1], level[after - 1]..level.get(after).copied().unwrap_or(u32::MAX))
+                    }
+                };
+                frame = self.frame_at(to);
+            }
+            (chain.node, chain.frame) = (to, (chain.left != 0).then_some(frame));
+        }
     }
 
     fn sum<'c>(&self, chains: impl IntoIterator<Item = &'c Chain>) -> (u64, u64) {
-        let amounts = chains.into_iter().map(|chain| self.profile.nodes[chain.leaf as usize].own);
-        amounts.fold((0, 0), |sum, own| (sum.0.saturating_add(own.period), sum.1 + own.samples))
+        chains.into_iter().fold((0, 0), |sum, chain| (sum.0.saturating_add(chain.amount.0), sum.1 + chain.amount.1))
     }
 
     /// Parts the chains by their next frame, leaving out the twigs below the threshold, which is a share of `whole`.
     fn split(&self, chains: Vec<Chain>, whole: u64) -> Vec<GraphBranch> {
-        let mut parts = BTreeMap::<u32, Vec<Chain>>::new();
-        for chain in chains {
-            self.next_frame(&chain).into_iter().for_each(|frame| parts.entry(frame).or_default().push(chain));
+        // The period of each part comes first, since most parts are too small to be kept.
+        let runs =
+            || chains.chunk_by(|one, other| one.frame == other.frame).filter_map(|run| Some((run[0].frame?, run)));
+        let (mut periods, least) = (FxHashMap::<u32, u64>::default(), self.least(whole));
+        for (frame, run) in runs() {
+            let period = periods.entry(frame).or_default();
+            *period = period.saturating_add(self.sum(run).0);
         }
-        let least = self.least(whole);
+        let mut parts = BTreeMap::<u32, Vec<Chain>>::new();
+        for (frame, run) in runs().filter(|(frame, _)| periods[frame] >= least) {
+            parts.entry(frame).or_default().extend(run);
+        }
         let grow = |(first, mut chains): (u32, Vec<Chain>)| {
-            let all = Some(self.sum(&chains)).filter(|all| all.0 >= least)?;
-            let (mut frames, mut shared) = (Vec::new(), Some(first));
+            let (all, mut frames, mut shared) = (self.sum(&chains), Vec::new(), Some(first));
             while let Some(frame) = shared {
                 frames.push(frame);
-                for chain in &mut chains {
-                    chain.left -= 1;
-                    chain.depth =
-                        if self.order == Order::Caller { chain.depth + 1 } else { chain.depth.saturating_sub(1) };
-                }
-                shared = self
-                    .next_frame(&chains[0])
-                    .filter(|next| chains.iter().all(|it| self.next_frame(it) == Some(*next)));
+                self.advance(&mut chains);
+                shared = chains[0].frame.filter(|next| chains.iter().all(|chain| chain.frame == Some(*next)));
             }
-            Some(GraphBranch { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains })
+            GraphBranch { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains }
         };
-        parts.into_iter().rev().filter_map(grow).collect()
+        parts.into_iter().rev().map(grow).collect()
     }
 
     fn least(&self, whole: u64) -> u64 {
@@ -175,8 +203,13 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         }
     }
 
+    /// Whether a row is heavy enough to have a graph.
+    pub fn is_shown(&self, row: u32) -> bool {
+        self.rows.rows[row as usize].with_children >= self.least(self.base(0))
+    }
+
     pub fn write(&self, out: &mut impl Write, row: u32) -> io::Result<()> {
-        if self.rows.rows[row as usize].with_children < self.least(self.base(0)) {
+        if !self.is_shown(row) {
             return Ok(());
         }
         let chains = self.chains(row);

@@ -109,6 +109,8 @@ fn write_totals(out: &mut impl Write, profile: &ReportProfile<'_>) -> io::Result
     writeln!(out, "#")
 }
 
+const GRAPHS_AT_ONCE: usize = 64;
+
 /// How much of a table there was to print, from least to most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ShownColumns {
@@ -148,13 +150,11 @@ pub fn write(
         .graph
         .filter(|_| profile.has_stacks)
         .map(|style| CallGraphs::new(session, profile, &rows, style, layout));
-    let mut shown = if rows.rows.is_empty() { ShownColumns::Nothing } else { ShownColumns::AllBelowLimit };
-    for number in rows.ranking(children.then_some(order)) {
+    let mut ranking = rows.ranking(children.then_some(order));
+    let period = |row: &ReportRow<'_>| if children { row.with_children } else { row.own.period };
+    ranking.retain(|&number| percent(period(&rows.rows[number as usize]), total) >= options.percent_limit);
+    let write_row = |out: &mut Vec<u8>, number: u32| {
         let row = &rows.rows[number as usize];
-        if percent(if children { row.with_children } else { row.own.period }, total) < options.percent_limit {
-            break;
-        }
-        shown = ShownColumns::Rows;
         for (figure, _, width) in &figures {
             write!(out, "  {:>width$}", figure.text(row, total))?;
         }
@@ -166,7 +166,22 @@ pub fn write(
             write!(out, "  {text}{}", " ".repeat(padding))?;
         }
         writeln!(out)?;
-        graphs.iter().try_for_each(|graphs| graphs.write(out, number))?;
+        graphs.iter().try_for_each(|graphs| graphs.write(out, number))
+    };
+    // Call graphs take long to lay out, so several are made at once.
+    let has_graph = |number: &u32| graphs.as_ref().is_some_and(|graphs| graphs.is_shown(*number));
+    let (heavy, light) = ranking.split_at(ranking.iter().rposition(has_graph).map_or(0, |last| last + 1));
+    for numbers in heavy.chunks(GRAPHS_AT_ONCE).chain(light.chunks(1)) {
+        let text_of = |_: &mut (), &number: &u32| {
+            let mut text = Vec::new();
+            write_row(&mut text, number).map(|()| text)
+        };
+        session.threads.map(numbers, || (), text_of).into_iter().try_for_each(|text| out.write_all(&text?))?;
     }
+    let shown = match (rows.rows.len(), ranking.len()) {
+        (0, _) => ShownColumns::Nothing,
+        (_, 0) => ShownColumns::AllBelowLimit,
+        _ => ShownColumns::Rows,
+    };
     writeln!(out, "\n").map(|()| shown)
 }

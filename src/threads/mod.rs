@@ -1,8 +1,12 @@
 //! The one place that starts threads for parallel work, so that all of it together obeys `-j`.
 
+pub mod serial;
+
 use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
+
+use self::serial::{Stage, measure};
 
 thread_local! {
     static INSTALLED_JOBS: Cell<Option<usize>> = const { Cell::new(None) };
@@ -72,6 +76,9 @@ impl ThreadPool {
         state: impl Fn() -> S + Sync,
         work: impl Fn(&mut S, &T) -> R + Sync,
     ) -> Vec<R> {
+        if let [only] = items {
+            return vec![work(&mut state(), only)];
+        }
         let next = AtomicUsize::new(0);
         let run = || {
             let (mut state, indexes) = (state(), std::iter::repeat_with(|| next.fetch_add(1, Relaxed)));
@@ -79,7 +86,7 @@ impl ThreadPool {
         };
         let mut results: Vec<_> = thread::scope(|scope| {
             let others: Vec<_> = (1..items.len()).map_while(|_| self.spawn(scope, run)).collect();
-            run().into_iter().chain(others.into_iter().flat_map(finish)).collect()
+            measure(Stage::Parallel, run).into_iter().chain(others.into_iter().flat_map(finish)).collect()
         });
         results.sort_unstable_by_key(|&(index, _)| index);
         results.into_iter().map(|(_, result)| result).collect()
