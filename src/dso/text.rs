@@ -34,7 +34,9 @@ impl TextFile {
 
     /// Gives each line that is not blank to `parse`. The error describes those that it did not take.
     pub fn parse_lines<'a>(&'a self, form: &str, mut parse: impl FnMut(&'a [u8]) -> Option<()>) -> Result<(), String> {
-        let lines = self.body().split(is_line_end).map(<[u8]>::trim_ascii);
+        let (body, mut start) = (self.body(), 0);
+        let ends = memchr::memchr2_iter(b'\n', b'\r', body).chain([body.len()]);
+        let lines = ends.map(|end| body[std::mem::replace(&mut start, end + 1)..end].trim_ascii());
         let mut refused = lines.filter(|line| !line.is_empty() && parse(line).is_none());
         let Some(first) = refused.next() else { return Ok(()) };
         let first = memchr::memchr_iter(b'\n', &self.0[..self.range_of(first).start]).count() + 1;
@@ -63,5 +65,8 @@ pub fn word<'a>(line: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// A hexadecimal number, with or without `0x`.
 pub fn hexadecimal(word: &[u8]) -> Option<u64> {
     let digits = word.strip_prefix(b"0x").or_else(|| word.strip_prefix(b"0X")).unwrap_or(word);
-    u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    let add = |value: u64, digit: &u8| {
+        value.checked_mul(16).zip(char::from(*digit).to_digit(16)).map(|(high, low)| high | u64::from(low))
+    };
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }

@@ -29,16 +29,25 @@ pub struct Kallsyms {
 struct KallsymsTable {
     /// In order of address.
     entries: Vec<KallsymsEntry>,
-    /// Indexes of `entries` for each module, by its name in brackets. The kernel's name is empty.
-    owned_by: FxHashMap<Vec<u8>, Vec<usize>>,
+    /// Indexes of `entries` for each module. The kernel counts as the first.
+    owned_by: Vec<Vec<u32>>,
+    /// The number of each module, by its name in brackets. The kernel's name is empty.
+    modules: FxHashMap<Vec<u8>, u32>,
     warning: Option<String>,
 }
 
+/// One symbol. The text is shorter than 4 GiB, or else the symbols beyond that are left out.
 struct KallsymsEntry {
     address: Address,
+    name: Range<u32>,
+    module: u32,
     binding: Binding,
-    name: Range<usize>,
-    module: Range<usize>,
+}
+
+impl KallsymsEntry {
+    fn name(&self) -> Range<usize> {
+        self.name.start as usize..self.name.end as usize
+    }
 }
 
 /// `ADDRESS TYPE NAME [MODULE]`
@@ -91,23 +100,25 @@ impl Kallsyms {
     /// The addresses of global symbols, against which modules are linked.
     pub fn globals(&self) -> impl Iterator<Item = (&[u8], Address)> {
         let globals = self.table().entries.iter().filter(|entry| entry.binding != Binding::Local);
-        globals.map(|entry| (&self.text.0[entry.name.clone()], entry.address))
+        globals.map(|entry| (&self.text.0[entry.name()], entry.address))
     }
 
     /// The symbols of `module` (such as `[ext4]`, or empty for the kernel), or of all, at the offsets from `place`.
     pub fn symbols(&self, module: Option<&str>, place: impl Fn(Address) -> Option<Offset>) -> Vec<Symbol> {
-        let KallsymsTable { entries, owned_by, .. } = self.table();
+        let KallsymsTable { entries, owned_by, modules, .. } = self.table();
         let symbol = |index: usize| {
             let entry = Some(&entries[index]).filter(|entry| !entry.name.is_empty())?;
-            let name = self.text.0.slice(entry.name.clone());
+            let name = self.text.0.slice(entry.name());
             let mut symbol = Symbol::new(place(entry.address)?, self.size(entry, entries.get(index + 1)), name, false);
             symbol.binding = entry.binding;
             Some(symbol)
         };
-        let mut symbols = match module {
-            Some(module) => owned_by.get(module.as_bytes()).into_iter().flatten().copied().filter_map(symbol).collect(),
-            None => (0..entries.len()).filter_map(symbol).collect(),
-        };
+        let owned = module.map(|name| modules.get(name.as_bytes()).map_or(&[][..], |at| &owned_by[*at as usize]));
+        let mut symbols = Vec::with_capacity(owned.map_or(entries.len(), <[u32]>::len));
+        match owned {
+            Some(owned) => symbols.extend(owned.iter().filter_map(|index| symbol(*index as usize))),
+            None => symbols.extend((0..entries.len()).filter_map(symbol)),
+        }
         symbols::settle(&mut symbols);
         symbols
     }
@@ -117,9 +128,7 @@ impl Kallsyms {
         let start = Offset(entry.address.0);
         let at_most = symbols::page_after(start) - start;
         match next {
-            Some(next) if self.text.0[next.module.clone()] == self.text.0[entry.module.clone()] => {
-                next.address - entry.address
-            }
+            Some(next) if next.module == entry.module => next.address - entry.address,
             Some(next) => at_most.min(next.address - entry.address),
             None => at_most,
         }
@@ -144,7 +153,9 @@ impl Kallsyms {
     fn table(&self) -> &KallsymsTable {
         self.table.get_or_init(|| {
             let text = &self.text;
-            let mut entries = Vec::new();
+            let mut entries =
+                Vec::with_capacity(memchr::memchr_iter(b'\n', text.body()).count().min(text.0.len() / 8) + 1);
+            let mut modules = FxHashMap::from_iter([(Vec::new(), 0)]);
             let parsed = text.parse_lines("ADDRESS TYPE NAME [MODULE]", |line| {
                 let line = KallsymsLine::parse(line)?;
                 if line.is_shown() && line.address != Address(0) {
@@ -153,7 +164,10 @@ impl Kallsyms {
                         b'A'..=b'Z' => Binding::Global,
                         _ => Binding::Local,
                     };
-                    let (name, module) = (text.range_of(line.name), text.range_of(line.module));
+                    let (name, count) = (text.range_of(line.name), modules.len() as u32);
+                    let name = u32::try_from(name.start).ok()?..u32::try_from(name.end).ok()?;
+                    let known = if line.module.is_empty() { Some(0) } else { modules.get(line.module).copied() };
+                    let module = known.unwrap_or_else(|| *modules.entry(line.module.to_vec()).or_insert(count));
                     entries.push(KallsymsEntry { address: line.address, binding, name, module });
                 }
                 Some(())
@@ -165,20 +179,16 @@ impl Kallsyms {
                 last.for_each(|entry| entry.name.end = entry.name.start);
                 format!("it is cut short ({sign}), so later names are missing; copy /proc/kallsyms again")
             });
-            entries.sort_by_key(|entry| entry.address);
+            if !entries.is_sorted_by_key(|entry| entry.address) {
+                entries.sort_by_key(|entry| entry.address);
+            }
             let hidden = "it gives no addresses; copy /proc/kallsyms as root, or with kernel.kptr_restrict=0";
             let warning = cut.or(parsed.err()).or_else(|| entries.is_empty().then(|| hidden.to_owned()));
-            KallsymsTable { owned_by: group_by_module(text, &entries), entries, warning }
+            let mut owned_by = vec![Vec::new(); modules.len()];
+            entries.iter().zip(0..).for_each(|(entry, index)| owned_by[entry.module as usize].push(index));
+            KallsymsTable { entries, owned_by, modules, warning }
         })
     }
-}
-
-fn group_by_module(text: &TextFile, entries: &[KallsymsEntry]) -> FxHashMap<Vec<u8>, Vec<usize>> {
-    let mut groups: FxHashMap<&[u8], Vec<usize>> = FxHashMap::default();
-    for (index, entry) in entries.iter().enumerate() {
-        groups.entry(&text.0[entry.module.clone()]).or_default().push(index);
-    }
-    groups.into_iter().map(|(module, indexes)| (module.to_vec(), indexes)).collect()
 }
 
 /// The name in brackets and the addresses of each module in a copy of `/proc/modules`, and any warning.

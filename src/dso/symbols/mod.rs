@@ -141,11 +141,17 @@ impl fmt::Debug for Symbol {
     }
 }
 
+fn sort(symbols: &mut [Symbol]) {
+    if !symbols.is_sorted_by_key(|symbol| symbol.start) {
+        symbols.sort_by_cached_key(|symbol| symbol.start);
+    }
+}
+
 /// Sorts `symbols`, lets those without a size reach to the next, and then keeps the best at each address.
 ///
 /// The order matters: of several aliases without a size only the last gains one, and so it wins.
 pub(super) fn settle(symbols: &mut Vec<Symbol>) {
-    symbols.sort_by_cached_key(|symbol| symbol.start);
+    sort(symbols);
     let mut next_start = None;
     for symbol in symbols.iter_mut().rev() {
         if symbol.end == symbol.start {
@@ -184,9 +190,7 @@ pub struct Symbols {
 impl Symbols {
     /// Of several symbols at one address, the last that holds an offset names it.
     pub fn new(mut symbols: Vec<Symbol>) -> Symbols {
-        if !symbols.is_sorted_by_key(|symbol| symbol.start) {
-            symbols.sort_by_cached_key(|symbol| symbol.start);
-        }
+        sort(&mut symbols);
         let mut open: Vec<(u32, Offset)> = Vec::new();
         for (index, symbol) in (0..).zip(&mut symbols) {
             while open.pop_if(|(_, end)| *end <= symbol.start).is_some() {}
