@@ -134,6 +134,12 @@ pub struct UnitOptions {
     /// Compress returns across system calls and interrupts
     #[arg(long)]
     pub keep_ret_stack: bool,
+    /// Put up to N PAD packets before each packet with an address, as some processors do
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub padding: u8,
+    /// Send a PSB after this many bytes whatever psb_period says, as frequent VM entries do in a guest
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(100..))]
+    pub psb_bytes: Option<u16>,
 }
 
 fn four_bits() -> RangedU64ValueParser {
@@ -145,7 +151,7 @@ impl UnitOptions {
     pub const USUAL_PERIOD: u64 = 3;
 
     pub fn bytes_between_psbs(&self) -> usize {
-        2048 << self.psb_period
+        self.psb_bytes.map_or(2048 << self.psb_period, usize::from)
     }
 }
 

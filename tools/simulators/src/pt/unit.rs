@@ -63,6 +63,9 @@ impl Unit {
     }
 
     fn put_ip(&mut self, kind: IpKind, ip: u64) {
+        if self.options.padding != 0 {
+            self.pad(u64::from(self.options.padding) + 1);
+        }
         let last_ip = self.last_ip.replace(ip);
         self.put(Packet::Ip { kind, ip, last_ip });
     }

@@ -12,7 +12,7 @@ use clap::builder::PossibleValuesParser;
 use measure::{Cost, measure};
 use recordings::{Recording, Store};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use works::{Peer, WORKS, Work};
 
 #[derive(clap::Args)]
@@ -35,6 +35,9 @@ pub struct Options {
     /// Make the recordings, and measure nothing
     #[arg(long)]
     make_only: bool,
+    /// Run no peer, and show the share of unspool's processor time that only one thread at a time can do
+    #[arg(long, conflicts_with = "make_only")]
+    serial_shares: bool,
 }
 
 /// The least of these is taken. perf runs once, since it takes minutes and varies little.
@@ -57,8 +60,13 @@ pub fn run(options: &Options) -> Result<()> {
     if options.make_only {
         return Ok(());
     }
-    let bench = Bench { options, store, unspool: options.unspool.clone().map_or_else(build_unspool, Ok)? };
-    println!("{:<15} {:<22} {:>8} {:>6} {:>8} {:>6} {:>8}", "work", "recording", "s", "MiB", "peer s", "MiB", "ratio");
+    let bench =
+        Bench { options, store, unspool: options.unspool.clone().map_or_else(|| build("--package unspool"), Ok)? };
+    if options.serial_shares {
+        return works.iter().try_for_each(|work| bench.show_serial_shares(work));
+    }
+    let columns = |who: &str| format!("{:>8} {:>8} {:>6}", format!("{who}s"), "CPU s", "MiB");
+    println!("{:<15} {:<22} {} {} {:>8}", "work", "recording", columns(""), columns("peer "), "ratio");
     for work in works {
         let ratios =
             work.recordings.iter().map(|recording| bench.compare(work, recording)).collect::<Result<Vec<_>>>()?;
@@ -67,8 +75,9 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn build_unspool() -> Result<PathBuf> {
-    let mut cargo = command("cargo", "build --release --package unspool --message-format=json-render-diagnostics");
+/// Builds the program that these options of cargo choose.
+fn build(options: &str) -> Result<PathBuf> {
+    let mut cargo = command("cargo", &format!("build --release {options} --message-format=json-render-diagnostics"));
     read_output(cargo.current_dir(repository()), |output| {
         let messages: Vec<serde_json::Value> =
             serde_json::Deserializer::from_reader(output).into_iter().collect::<Result<_, _>>()?;
@@ -94,9 +103,21 @@ impl Bench<'_> {
 
         let (our_cost, peer_cost) = (measure(&mut ours(), RUNS)?, measure(&mut peer, peer_runs)?);
         let ratio = peer_cost.seconds / our_cost.seconds;
-        let columns = |cost: Cost| format!("{:8.3} {:6.0}", cost.seconds, cost.peak_mib);
+        let columns = |cost: Cost| format!("{:8.3} {:8.3} {:6.0}", cost.seconds, cost.processor_seconds, cost.peak_mib);
         println!("{:<15} {:<22} {} {} {ratio:8.1}", work.name, recording.name, columns(our_cost), columns(peer_cost));
         Ok(ratio)
+    }
+
+    fn show_serial_shares(&self, work: &Work) -> Result<()> {
+        for recording in work.recordings {
+            let mut ours = decoder(&self.unspool, work.arguments, &self.store.folder(recording));
+            let said =
+                ours.env("UNSPOOL_SERIAL_SHARES", "1").stdout(Stdio::null()).stderr(Stdio::piped()).output()?.stderr;
+            let said = String::from_utf8_lossy(&said);
+            let shares = said.lines().find_map(|line| line.strip_prefix("unspool: serial shares: "));
+            println!("{:<15} {:<22} {}", work.name, recording.name, shares.with_context(|| said.to_string())?);
+        }
+        Ok(())
     }
 
     /// The peer's command, and how many times to run it.
@@ -107,6 +128,13 @@ impl Bench<'_> {
             Peer::PerfWith(arguments) => (decoder(&self.options.perf, arguments, &folder), 1),
             Peer::ItselfWith(arguments) => (decoder(&self.unspool, arguments, &folder), RUNS),
             Peer::ItselfOn(other) => (decoder(&self.unspool, work.arguments, &self.store.folder(other)), RUNS),
+            Peer::Iptr => {
+                let manifest = "tools/simulators/workloads/iptr-edges/Cargo.toml";
+                let mut counter =
+                    Command::new(build(&format!("--locked --manifest-path {manifest} --target-dir target/iptr"))?);
+                counter.arg(folder);
+                (counter, RUNS)
+            }
             Peer::Libipt => {
                 let mut counter = Command::new(self.build_libipt_count()?);
                 counter.arg(folder);

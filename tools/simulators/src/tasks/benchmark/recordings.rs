@@ -16,8 +16,10 @@ pub struct Recording {
 enum Recipe {
     /// Options of `ptgen`, the most instructions that each program may run, and the programs.
     Pt(&'static str, Option<u64>, &'static [X86]),
-    /// The command line of an Arm program, and the file that it reads on standard input.
-    Etm(&'static str, &'static str),
+    /// Options of `etmgen write`, the command line of an Arm program, and the file that it reads on standard input.
+    Etm(&'static str, &'static str, &'static str),
+    /// The case of `system record` with the recording's name.
+    System,
 }
 
 #[derive(Clone, Copy)]
@@ -55,6 +57,18 @@ pub const PT_PER_THREAD: [Recording; 3] = [
 pub const MIXED_CYC: Recording = pt("pt/bench-mixed-cyc", "--cyc", Some(40_000_000), REAL);
 pub const HUGE: Recording = pt("pt/huge-mixed", "--repeat 8", None, REAL);
 
+/// With the padding, the MTC packets and the frequent PSBs of traces from hardware.
+pub const REAL_MIX: Recording =
+    pt("pt/bench-real-mix", "--per-thread --padding 4 --mtc-period 0 --psb-bytes 200", None, &[X86::Perl]);
+
+/// As fuzzers record, and as iptr needs it.
+const FOR_EDGES: &str = "--per-thread --noretcomp --no-tsc --no-mtc";
+pub const EDGES: [Recording; 2] =
+    [pt("pt/edges-gzip", FOR_EDGES, None, &[X86::Gzip]), pt("pt/edges-perl", FOR_EDGES, None, &[X86::Perl])];
+
+/// A shell's pipeline on a real kernel: short, and nearly all cold code.
+pub const SYSTEM: Recording = Recording { name: "system/pipeline-plain", recipe: Recipe::System };
+
 /// 256 CPUs, 10,000 processes and a million sideband records, and a tenth of each. The few CPUs are never idle, so
 /// they need shorter slices to make their share of switch records.
 pub const SCALE_LARGE: Recording =
@@ -62,13 +76,17 @@ pub const SCALE_LARGE: Recording =
 pub const SCALE_SMALL: Recording =
     pt("pt/scale-small", "--cpus 26 --repeat 500 --aslr --slice 410 --watermark 16Ki", Some(10_000), TOYS);
 
+const fn sqlite(name: &'static str, options: &'static str) -> Recording {
+    Recording { name, recipe: Recipe::Etm(options, "arm64/usr/bin/sqlite3 -init /dev/null :memory:", "queries.sql") }
+}
+
 pub const ETM: [Recording; 2] = [
-    Recording { name: "etm/bench-gzip", recipe: Recipe::Etm("arm64/bin/gzip -9 -n -c", "short.txt") },
-    Recording {
-        name: "etm/bench-sqlite",
-        recipe: Recipe::Etm("arm64/usr/bin/sqlite3 -init /dev/null :memory:", "queries.sql"),
-    },
+    Recording { name: "etm/bench-gzip", recipe: Recipe::Etm("", "arm64/bin/gzip -9 -n -c", "short.txt") },
+    sqlite("etm/bench-sqlite", ""),
 ];
+
+/// Most of its bytes are timestamps, as in traces from hardware.
+pub const ETM_DENSE: Recording = sqlite("etm/dense-sqlite", "--per-cpu --sink private --timestamp-every 9");
 
 pub struct Store {
     top: PathBuf,
@@ -93,9 +111,9 @@ impl Store {
         self.top.join("inputs")
     }
 
-    /// Makes the recording unless it is there. truth.txt is written last, and so marks a whole one.
+    /// Makes the recording unless it is there. The truth is written last, and so marks a whole one.
     pub fn make(&self, recording: &Recording) -> Result<()> {
-        if self.folder(recording).join("truth.txt").exists() {
+        if ["truth.txt", "truth"].iter().any(|truth| self.folder(recording).join(truth).exists()) {
             return Ok(());
         }
         eprintln!("making {}", self.folder(recording).display());
@@ -106,11 +124,15 @@ impl Store {
                 let (limit, programs) = (self.limit(max_insns), programs.join(" :: "));
                 run_to_end(&mut self.simulator(&format!("ptgen {out} {options} {limit} -- {programs}"))?)
             }
-            Recipe::Etm(program, input) => {
+            Recipe::System => {
+                let (folder, case) = out.rsplit_once('/').context("the recording is in no folder")?;
+                run_to_end(&mut self.simulator(&format!("system record {folder} {case}"))?)
+            }
+            Recipe::Etm(options, program, input) => {
                 inputs::prepare_arm(&self.inputs())?;
                 let run = format!("etmgen run -o last.run --sysroot arm64 {} -- {program}", self.limit(None));
                 run_to_end(self.simulator(&run)?.stdin(File::open(self.inputs().join(input))?))?;
-                run_to_end(&mut self.simulator(&format!("etmgen write -o {out} last.run"))?)
+                run_to_end(&mut self.simulator(&format!("etmgen write -o {out} {options} last.run"))?)
             }
         }
     }

@@ -1,6 +1,9 @@
 //! What is measured, against which peer, and how its output is checked.
 
-use super::recordings::{CC1, ETM, HUGE, MIXED_CYC, PT, PT_PER_THREAD, Recording, SCALE_LARGE, SCALE_SMALL};
+use super::recordings::{
+    CC1, EDGES, ETM, ETM_DENSE, HUGE, MIXED_CYC, PT, PT_PER_THREAD, REAL_MIX, Recording, SCALE_LARGE, SCALE_SMALL,
+    SYSTEM,
+};
 use crate::common::files;
 use crate::tasks::commands::read_output;
 use anyhow::{Context, Result, ensure};
@@ -22,6 +25,7 @@ pub enum Peer {
     Perf,
     PerfWith(&'static str),
     Libipt,
+    Iptr,
     ItselfWith(&'static str),
     ItselfOn(&'static Recording),
 }
@@ -39,6 +43,12 @@ pub enum Proof {
     PacketForEachLineOfPeer,
     /// At least a ten-thousandth, for a window of a thousandth of the time.
     SomeOfTheLinesOfPeer,
+    /// Within 5%, since perf also loses its way in a kernel.
+    AboutAsManyLinesAsPeer,
+    /// Most of them, since a profile is of one file.
+    ProfileHasTheBranches,
+    /// Within 5% of the sum of the periods of its samples.
+    ReportHasPeersCount,
 }
 
 const fn work(
@@ -52,10 +62,11 @@ const fn work(
 }
 
 const SUMMARY: &str = "summary --json";
+const PERF_COUNT: &str = "script --itrace=i100000000i -F ip";
 const BRANCHES: &str = "script --itrace=b";
 
 #[rustfmt::skip]
-pub const WORKS: [Work; 15] = {
+pub const WORKS: [Work; 24] = {
     use {Peer::*, Proof::*};
     [
         work("pt-count", &PT_PER_THREAD, SUMMARY, Libipt, SummaryHasTrueCount),
@@ -67,8 +78,17 @@ pub const WORKS: [Work; 15] = {
         work("pt-report", &PT, "report --stdio", PerfWith("report --stdio --itrace=i1000i"), ReportHasTrueCount),
         work("pt-page", &[CC1], "report --html -", PerfWith("report --stdio --itrace=i1000i"), ReportHasTrueCount),
         work("pt-timeline", &[CC1], "timeline -o -", PerfWith("script --call-ret-trace"), PacketForEachLineOfPeer),
-        work("etm-count", &ETM, SUMMARY, PerfWith("script --itrace=i100000000i -F ip"), SummaryHasTrueCount),
+        work("pt-edges", &EDGES, "profile --format bolt -o - -j1", Iptr, ProfileHasTheBranches),
+        work("pt-mix-count", &[REAL_MIX], SUMMARY, Libipt, SummaryHasTrueCount),
+        work("pt-mix-text", &[REAL_MIX], BRANCHES, Perf, LineForEachBranch),
+        work("system-text", &[SYSTEM], BRANCHES, Perf, AboutAsManyLinesAsPeer),
+        work("system-calls", &[SYSTEM], "script --call-ret-trace", Perf, AboutAsManyLinesAsPeer),
+        work("system-report", &[SYSTEM], "report --stdio -g", PerfWith("report --stdio -g --itrace=i1000ig"), ReportHasPeersCount),
+        work("etm-count", &ETM, SUMMARY, PerfWith(PERF_COUNT), SummaryHasTrueCount),
         work("etm-text", &ETM, BRANCHES, Perf, LineForEachTakenBranch),
+        work("etm-dense-count", &[ETM_DENSE], SUMMARY, PerfWith(PERF_COUNT), SummaryHasTrueCount),
+        work("etm-dense-text", &[ETM_DENSE], BRANCHES, Perf, LineForEachTakenBranch),
+        work("workers", &[CC1], "script --itrace=b -j64", ItselfWith("script --itrace=b -j2"), LineForEachBranch),
         work("scaling", &[HUGE], "script --itrace=b -j2", ItselfWith("script --itrace=b -j1"), LineForEachBranch),
         work("seek", &[HUGE], "script --itrace=b --time 50%-50.1%", ItselfWith(BRANCHES), SomeOfTheLinesOfPeer),
         work("scale-count", &[SCALE_SMALL], SUMMARY, ItselfOn(&SCALE_LARGE), SummaryHasTrueCount),
@@ -94,6 +114,7 @@ impl fmt::Display for Peer {
             Peer::Perf => write!(out, "perf"),
             Peer::PerfWith(arguments) => write!(out, "perf {arguments}"),
             Peer::Libipt => write!(out, "libipt's block decoder"),
+            Peer::Iptr => write!(out, "iptr's cached edge analyser"),
             Peer::ItselfWith(arguments) => write!(out, "unspool {arguments}"),
             Peer::ItselfOn(recording) => write!(out, "unspool on {}", recording.name),
         }
@@ -121,10 +142,28 @@ impl Proof {
                 let (lines, branches) = (count_lines(ours)?, truth(recording, "taken_branches")?);
                 ensure!(lines >= branches, "{lines} lines for {branches} branches");
             }
-            Proof::AsManyLinesAsPeer => {
+            Proof::ProfileHasTheBranches => {
+                let profile = read_output(ours, |output| Ok(io::read_to_string(output)?))?;
+                let counts =
+                    profile.lines().filter_map(|line| line.strip_prefix("B ")?.split(' ').nth(2)?.parse::<u64>().ok());
+                let (taken, all) = (counts.sum::<u64>(), truth(recording, "branches")?);
+                ensure!((all / 100 * 85..=all).contains(&taken), "the profile has {taken} of {all} branches");
+            }
+            Proof::ReportHasPeersCount => {
+                let total = |command: &mut Command, heading: &str| {
+                    let report = read_output(command, |output| Ok(io::read_to_string(output)?))?;
+                    let totals = report.lines().filter_map(|line| line.strip_prefix(heading)?.parse::<u64>().ok());
+                    totals.max().context("a report has no total")
+                };
+                let exact = total(ours, "# Exact count of instructions: ")?;
+                let sampled = total(peer, "# Event count (approx.): ")?;
+                ensure!(exact.abs_diff(sampled) <= sampled / 20, "{exact} instructions, and the peer {sampled}");
+            }
+            Proof::AsManyLinesAsPeer | Proof::AboutAsManyLinesAsPeer => {
+                let percent = if matches!(self, Proof::AsManyLinesAsPeer) { 1 } else { 5 };
                 let (lines, expected) = (count_lines(ours)?, count_lines(peer)?);
                 ensure!(
-                    lines > 0 && lines.abs_diff(expected) <= expected / 100,
+                    lines > 0 && lines.abs_diff(expected) <= expected * percent / 100,
                     "{lines} lines, and the peer {expected}"
                 );
             }
