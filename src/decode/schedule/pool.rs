@@ -13,6 +13,9 @@ use crate::decode::segment::SegmentSink;
 use crate::threads;
 use crate::threads::serial::{Stage, measure};
 
+/// Larger caches of the decoder are no faster.
+const MOST_TARGET_BYTES: usize = 10 << 20;
+
 /// What a worker is to do next.
 pub enum Next<'a, U> {
     Decode(Job<'a>),
@@ -92,7 +95,9 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
                 Next::Decode(job) => {
                     let outcome = MutexGuard::unlocked(&mut shared, || {
                         call_help();
-                        job.run(targets.get_or_insert_with(Targets::default))
+                        job.run(targets.get_or_insert_with(|| {
+                            Targets::with_limit(self.session.worker_cache_bytes().min(MOST_TARGET_BYTES))
+                        }))
                     });
                     let (queue, PoolState { queues, schedule, .. }) = (outcome.queue, &mut *shared);
                     measure(Stage::Schedule, || {
