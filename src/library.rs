@@ -209,7 +209,7 @@ impl Trace {
         itrace.period = Period::Instructions(1);
         let synth = Synth::new(&self.session, itrace);
         let request = synth.request(&Selection::default(), |_| false, 4 * size_of::<(Context, Item)>());
-        let reorder = ReorderBuffer::new(self.session.tuning.jobs, |Items(items): &mut Items| {
+        let reorder = ReorderBuffer::new(|Items(items): &mut Items| {
             let stopped = items.drain(..).try_for_each(|(context, item)| visit(&context, item)).is_break();
             if stopped { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) }
         });

@@ -7,7 +7,7 @@ mod protocol;
 mod schedule;
 mod segment;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use unspool_flow::{Address, BlockRef, Graphs, Ticks};
@@ -21,7 +21,7 @@ pub use self::flow::path::{Path, Stretch};
 pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
 pub use self::protocol::Detail;
-use self::schedule::budget::{self, MemoryLimits};
+use self::schedule::budget::MemoryLimits;
 pub use self::schedule::in_order::{InOrder, ReorderBuffer};
 use self::schedule::merge::{self, Merge};
 use self::schedule::pool;
@@ -39,7 +39,7 @@ use crate::threads::{self, ThreadPool};
 /// How the work is spread. Results never depend on it.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
-    /// The most threads. A session lowers it to what memory allows and the recording can feed.
+    /// The most threads. A session lowers it to what memory allows, and a pass to what it can feed.
     pub jobs: usize,
     /// The least size of a segment; chosen from the trace if `None`.
     pub segment_bytes: Option<u64>,
@@ -89,6 +89,8 @@ pub struct Session {
     pub threads: ThreadPool,
     /// What all caches may take together, in bytes.
     cache_bytes: usize,
+    /// The most workers of the current pass.
+    workers: AtomicUsize,
     registry: GraphRegistry,
     windows: SidebandWindows,
     pauses: Option<Pauses>,
@@ -97,11 +99,6 @@ pub struct Session {
     health: Mutex<Health>,
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     progress: [AtomicU64; 2],
-}
-
-fn trace_bytes(recording: &Recording) -> u64 {
-    let streams = recording.trace.iter().flat_map(|trace| &trace.streams);
-    streams.filter_map(|stream| stream.pieces.last()).map(|piece| piece.end()).sum()
 }
 
 impl Session {
@@ -122,11 +119,7 @@ impl Session {
     fn with_code(recording: Recording, search: Search, tuning: Tuning) -> Result<Session, SessionError> {
         let (graphs, facts) = Graphs::new().zip(FactTable::new()).ok_or(SessionError::NoAddressSpace)?;
         let limits = MemoryLimits::of_process();
-        // Printing a record is about as much work as decoding this many bytes.
-        let work = trace_bytes(&recording) + 16 * recording.sideband.len() as u64;
-        let fed =
-            tuning.segment_bytes.map_or_else(|| budget::workers_for(work), |least| (work / least.max(1)) as usize);
-        let jobs = tuning.jobs.min(limits.workers()).min(fed).max(1);
+        let jobs = tuning.jobs.clamp(1, limits.workers());
         Ok(Session {
             sources: Sources::default(),
             pauses: Pauses::of(&recording),
@@ -137,6 +130,7 @@ impl Session {
             tuning: Tuning { jobs, ..tuning },
             threads: ThreadPool::new(jobs),
             cache_bytes: limits.caches(),
+            workers: AtomicUsize::new(1),
             registry: GraphRegistry::default(),
             windows: SidebandWindows::default(),
             starts: Mutex::default(),
@@ -156,7 +150,7 @@ impl Session {
 
     /// The most bytes for each of one worker's caches. A pass uses about three at a time.
     pub fn worker_cache_bytes(&self) -> usize {
-        (self.cache_bytes / 3 / self.tuning.jobs).max(1 << 20)
+        (self.cache_bytes / 3 / self.workers.load(Ordering::Relaxed)).max(1 << 20)
     }
 
     pub fn has_cycles(&self) -> bool {
@@ -277,6 +271,6 @@ impl Session {
     ) -> Result<Vec<W>, E> {
         let visit = |worker: &mut W, cut: merge::Cut| visit(worker, &Slice::new(cut));
         let queues = StreamQueues::<T>::new(self, request);
-        pool::run(self, Merge::new(self, request, queues.all.len()), queues, new_worker, visit)
+        pool::run(self, Merge::new(self, request, &queues), queues, new_worker, visit)
     }
 }

@@ -57,7 +57,7 @@ pub fn is_line_end(byte: &u8) -> bool {
 
 /// Takes the first word off `line`.
 pub fn word<'a>(line: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
+    let (word, rest) = line.split_at(memchr::memchr2(b' ', b'\t', line).unwrap_or(line.len()));
     *line = rest.trim_ascii_start();
     (!word.is_empty()).then_some(word)
 }
@@ -65,8 +65,21 @@ pub fn word<'a>(line: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// A hexadecimal number, with or without `0x`.
 pub fn hexadecimal(word: &[u8]) -> Option<u64> {
     let digits = word.strip_prefix(b"0x").or_else(|| word.strip_prefix(b"0X")).unwrap_or(word);
-    let add = |value: u64, digit: &u8| {
-        value.checked_mul(16).zip(char::from(*digit).to_digit(16)).map(|(high, low)| high | u64::from(low))
+    const VALUES: [u8; 256] = {
+        let (mut values, mut byte) = ([u8::MAX; 256], 0);
+        while byte < 128 {
+            if let Some(value) = (byte as u8 as char).to_digit(16) {
+                values[byte] = value as u8;
+            }
+            byte += 1;
+        }
+        values
     };
-    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
+    // A kernel's list has 200,000 of these, and `from_str_radix` mispredicts a branch on most digits.
+    let (mut number, mut all, mut overflow) = (0u64, 0, 0);
+    for digit in digits {
+        let value = VALUES[usize::from(*digit)];
+        (number, all, overflow) = (number << 4 | u64::from(value), all | value, overflow | number >> 60);
+    }
+    (all < 16 && overflow == 0 && !digits.is_empty()).then_some(number)
 }

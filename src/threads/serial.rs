@@ -31,10 +31,11 @@ fn read(clock: libc::clockid_t) -> u64 {
 
 #[inline]
 pub fn measure<T>(stage: Stage, work: impl FnOnce() -> T) -> T {
-    let start = IS_ON.then(|| read(libc::CLOCK_THREAD_CPUTIME_ID));
+    // Reading the clock takes a system call, whose time is found by reading it twice and is left out.
+    let start = IS_ON.then(|| [libc::CLOCK_THREAD_CPUTIME_ID; 2].map(read)).map(|[first, second]| 2 * second - first);
     let result = work();
     if let Some(start) = start {
-        NANOSECONDS[stage as usize].fetch_add(read(libc::CLOCK_THREAD_CPUTIME_ID) - start, Relaxed);
+        NANOSECONDS[stage as usize].fetch_add(read(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(start), Relaxed);
     }
     result
 }

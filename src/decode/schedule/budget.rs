@@ -1,9 +1,11 @@
-//! How many workers a recording gets, and how much memory their caches may take.
+//! How many workers a pass gets, and how much memory their caches may take.
 
 use std::fs;
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
+
+use crate::decode::Request;
 
 /// What all caches may take together where nothing limits the process. More has not been seen to gain anything.
 const USUAL_CACHES: u64 = 384 << 20;
@@ -12,7 +14,11 @@ const WORKER_MEMORY: u64 = 16 << 20;
 /// The same in address space, of which glibc reserves 64 MiB for each thread's heap.
 const WORKER_ADDRESSES: u64 = WORKER_MEMORY + (66 << 20);
 /// Starting a worker and joining its results cost about as much as decoding this much trace.
-const WORKER_COST: u64 = 24 << 10;
+const WORKER_COST: u64 = 96 << 10;
+/// Printing a record is about as much work as decoding this much trace.
+const RECORD_COST: u64 = 16;
+/// Up to about this much output for each block, decoding is most of the work.
+const LIGHT_OUTPUT: usize = 100;
 
 /// What the process may still take, in bytes. Each is `u64::MAX` where it has no limit.
 #[derive(Clone, Copy, Debug)]
@@ -64,10 +70,12 @@ fn cgroup_limit(groups: &str, mount: &Path) -> Option<u64> {
     limits.min()
 }
 
-/// The most workers that pay for so many bytes of trace. Each shortens the others' share and adds a fixed cost, so the
-/// total time is least at a square root.
-pub fn workers_for(bytes: u64) -> usize {
-    (bytes / WORKER_COST).isqrt() as usize + 1
+/// The most workers that pay for a pass over so many bytes of trace. Each shortens the others' share and adds a fixed
+/// cost, so the total time is least at a square root. Heavy output feeds more in proportion.
+pub fn workers_for(bytes: u64, request: &Request) -> usize {
+    let work = bytes + RECORD_COST * request.records.len() as u64;
+    let weight = (request.bytes_per_block as f64 / LIGHT_OUTPUT as f64).max(1.0);
+    ((work as f64 / WORKER_COST as f64).sqrt() * weight) as usize + 1
 }
 
 #[cfg(test)]

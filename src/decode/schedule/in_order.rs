@@ -11,6 +11,7 @@ use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
+use rustc_hash::FxHashSet;
 
 use crate::threads::serial::{Stage, measure};
 
@@ -104,6 +105,8 @@ struct ReorderState<T> {
     /// Someone is delivering.
     busy: bool,
     failed: bool,
+    /// The workers that have brought a product.
+    workers: FxHashSet<ThreadId>,
     sleepers: Sleepers,
 }
 
@@ -122,42 +125,41 @@ pub struct ReorderBuffer<'a, T> {
     state: Mutex<ReorderState<T>>,
     #[expect(clippy::type_complexity)]
     deliver: Mutex<Box<dyn FnMut(&mut T) -> io::Result<()> + Send + 'a>>,
-    window: u64,
 }
 
 impl<'a, T: Default> ReorderBuffer<'a, T> {
     /// `deliver` must leave the product empty, for it is used again.
-    pub fn new(jobs: usize, deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> ReorderBuffer<'a, T> {
+    pub fn new(deliver: impl FnMut(&mut T) -> io::Result<()> + Send + 'a) -> ReorderBuffer<'a, T> {
         let state = ReorderState {
             next: 0,
             waiting: BTreeMap::new(),
             spare: Vec::new(),
             busy: false,
             failed: false,
+            workers: FxHashSet::default(),
             sleepers: Sleepers::default(),
         };
-        let window = jobs as u64 + 4;
-        ReorderBuffer { state: Mutex::new(state), deliver: Mutex::new(Box::new(deliver)), window }
+        ReorderBuffer { state: Mutex::new(state), deliver: Mutex::new(Box::new(deliver)) }
     }
 
     /// Waits until so many slices have been delivered, or a delivery has failed.
-    fn wait_for(&self, delivered: u64) -> MutexGuard<'_, ReorderState<T>> {
-        let mut state = self.state.lock();
+    fn wait_for(state: &mut MutexGuard<'_, ReorderState<T>>, delivered: u64) {
         while !state.failed && state.next < delivered {
-            Sleepers::sleep(&mut state, |state| &mut state.sleepers, delivered);
+            Sleepers::sleep(state, |state| &mut state.sleepers, delivered);
         }
-        state
     }
 
     /// Hands over the last or only product of slice `number`, and leaves an empty one in its place.
     /// Only the worker that meets a failure gets the error; products after it are dropped.
     pub fn finish(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let mut state = self.wait_for((number + 1).saturating_sub(self.window));
+        let (worker, mut state) = (thread::current().id(), self.state.lock());
+        state.workers.insert(worker);
+        let window = state.workers.len() + 4;
+        Self::wait_for(&mut state, (number + 1).saturating_sub(window as u64));
         let full = std::mem::take(product);
         if state.failed {
             return Ok(());
         }
-        let worker = thread::current().id();
         state.waiting.insert(number, (worker, full));
         while !state.busy
             && let next = state.next
@@ -168,13 +170,14 @@ impl<'a, T: Default> ReorderBuffer<'a, T> {
             result?;
             state.spare.push((owner, due));
         }
-        *product = state.spare_for(worker, self.window as usize / 2);
+        *product = state.spare_for(worker, window / 2);
         Ok(())
     }
 
     /// Delivers a part of what slice `number` makes, once all before it are delivered. It bounds a slice's memory.
     pub fn flush(&self, number: u64, product: &mut T) -> io::Result<()> {
-        let state = self.wait_for(number);
+        let mut state = self.state.lock();
+        Self::wait_for(&mut state, number);
         if state.failed {
             *product = T::default();
             return Ok(());
@@ -221,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_worker_gets_its_own_product_back() {
-        let reorder = ReorderBuffer::new(2, |product: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(|product: &mut Vec<u8>| {
             product.clear();
             Ok(())
         });
@@ -234,7 +237,7 @@ mod tests {
     #[test]
     fn products_arrive_in_order() {
         let mut seen = Vec::new();
-        let reorder = ReorderBuffer::new(1, |product: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(|product: &mut Vec<u8>| {
             seen.append(product);
             Ok(())
         });

@@ -97,15 +97,17 @@ pub struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    pub fn new(session: &'a Session, request: &'a Request, streams: usize) -> Merge<'a> {
+    pub fn new<T>(session: &'a Session, request: &'a Request, segments: &StreamQueues<'_, T>) -> Merge<'a> {
+        let streams = segments.all.len();
         let start = |stream| match order::of_untimed_stream(session, stream) {
             Some(Untimed::Before(moment)) => 2 * u64::from(moment.0),
             _ => 0,
         };
         let queues = (0..streams).map(|stream| PathQueue { reached: start(stream), ..PathQueue::default() });
-        let shared = BYTES_PER_PARTY.saturating_mul(streams + session.tuning.jobs);
-        let bytes =
-            if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, SLICE_BYTES.end) } else { SLICE_BYTES.end };
+        let shared = BYTES_PER_PARTY.saturating_mul(streams + segments.workers / 4);
+        // A worker has several buffers of output, each with room to spare.
+        let most = (session.worker_cache_bytes() / 16).clamp(SLICE_BYTES.start, SLICE_BYTES.end);
+        let bytes = if request.takes_no_turns { shared.clamp(SLICE_BYTES.start, most) } else { most };
         let slice_blocks = (bytes / request.bytes_per_block.max(1)).clamp(SLICE_BLOCKS.start, SLICE_BLOCKS.end);
         let queues = std::iter::once(PathQueue::default()).chain(queues).collect();
         Merge { session, records: &request.records, queues, slice_blocks, handed_out: 0 }

@@ -2,6 +2,7 @@
 //!
 //! Another worker is started only when one takes work and none is idle, so a pass over a few segments has few.
 
+use std::ops::Range;
 use std::thread::Scope;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -13,8 +14,8 @@ use crate::decode::segment::SegmentSink;
 use crate::threads;
 use crate::threads::serial::{Stage, measure};
 
-/// Larger caches of the decoder are no faster.
-const MOST_TARGET_BYTES: usize = 10 << 20;
+/// The limits for a decoder's caches. Smaller ones are much slower, and larger ones no faster.
+const TARGET_BYTES: Range<usize> = 3 << 20..10 << 20;
 
 /// What a worker is to do next.
 pub enum Next<'a, U> {
@@ -69,9 +70,11 @@ impl<T, S, E> Drop for Leaving<'_, '_, T, S, E> {
 impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, T, S, W, E> {
     /// Returns the state of this worker and of those that it has started, if they have used a portion.
     fn work<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Vec<W> {
-        let (jobs, leaving) = (self.session.tuning.jobs, Leaving(&self.shared, &self.changed));
+        let leaving = Leaving(&self.shared, &self.changed);
         let (mut targets, mut worker, mut helpers) = (None, None, Vec::new());
         let mut shared = self.shared.lock();
+        let jobs = shared.queues.workers;
+        let target_bytes = (self.session.worker_cache_bytes() / 4).clamp(TARGET_BYTES.start, TARGET_BYTES.end);
         shared.idle -= 1;
         while !shared.stopped {
             let PoolState { queues, schedule, .. } = &mut *shared;
@@ -95,9 +98,7 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
                 Next::Decode(job) => {
                     let outcome = MutexGuard::unlocked(&mut shared, || {
                         call_help();
-                        job.run(targets.get_or_insert_with(|| {
-                            Targets::with_limit(self.session.worker_cache_bytes().min(MOST_TARGET_BYTES))
-                        }))
+                        job.run(targets.get_or_insert_with(|| Targets::with_limit(target_bytes)))
                     });
                     let (queue, PoolState { queues, schedule, .. }) = (outcome.queue, &mut *shared);
                     measure(Stage::Schedule, || {
@@ -128,7 +129,7 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
     }
 }
 
-/// Runs a pass on the calling thread and on more up to the session's jobs. Returns the state of one worker or more.
+/// Runs a pass on the calling thread and on more as they are needed. Returns the state of one worker or more.
 pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     session: &Session,
     schedule: S,

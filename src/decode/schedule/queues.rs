@@ -8,8 +8,9 @@ use std::sync::atomic::Ordering;
 
 use unspool_flow::{Decoder, Targets};
 
+use super::budget::workers_for;
 use crate::decode::protocol::AnyDecoder;
-use crate::decode::segment::plan::Plan;
+use crate::decode::segment::plan::{Plan, SeamSearch};
 use crate::decode::segment::{DecodedSegment, Segment, SegmentSink, SegmentStart, StreamSource};
 use crate::decode::{Health, Request, Session};
 
@@ -49,6 +50,7 @@ pub struct Job<'a> {
     number: usize,
     segment: Segment,
     start: SegmentStart,
+    search: Option<SeamSearch>,
 }
 
 /// What a worker brings back from a [`Job`].
@@ -56,6 +58,7 @@ pub struct Outcome<T> {
     pub queue: usize,
     number: usize,
     decoded: DecodedSegment<T>,
+    seams: Option<Vec<(u64, u64)>>,
 }
 
 impl<'a> Job<'a> {
@@ -64,6 +67,7 @@ impl<'a> Job<'a> {
             queue: self.source.stream,
             number: self.number,
             decoded: self.source.decode(self.segment, self.start, targets),
+            seams: self.search.map(|search| search.run(&self.source)),
         }
     }
 }
@@ -99,7 +103,14 @@ impl<'a, T: SegmentSink<'a>> StreamQueue<'a, T> {
             (self.slots.len() - 1, known.map_or(SegmentStart::Afresh { warm_up: self.wary }, SegmentStart::Continue))
         };
         self.slots[index].progress = SegmentProgress::Running;
-        Some(Job { source: self.source, number: self.passed + index, segment: self.slots[index].segment, start })
+        let search = self.plan.search(self.slots.len());
+        Some(Job {
+            source: self.source,
+            number: self.passed + index,
+            segment: self.slots[index].segment,
+            start,
+            search,
+        })
     }
 
     fn accept_what_is_done(&mut self, health: &mut Health) {
@@ -134,16 +145,17 @@ impl<'a, T: SegmentSink<'a>> StreamQueue<'a, T> {
 pub struct StreamQueues<'a, T> {
     /// One for each stream.
     pub all: Vec<StreamQueue<'a, T>>,
+    /// The most that the pass is to have.
+    pub workers: usize,
     pub health: Health,
 }
 
 impl<'a, T: SegmentSink<'a>> StreamQueues<'a, T> {
     pub fn new(session: &'a Session, request: &Request) -> StreamQueues<'a, T> {
-        let least_bytes = session.tuning.segment_bytes.unwrap_or_else(|| segment_bytes::<T>(session));
         let mut targets = Targets::default();
         let sources = StreamSource::all(session, request.detail).filter(|_| !request.skip_trace);
         let queue = |source: StreamSource<'a>| StreamQueue {
-            plan: Plan::new(source.spans(&request.selection, &mut targets), least_bytes),
+            plan: Plan::new(source.spans(&request.selection, &mut targets)),
             source,
             slots: VecDeque::new(),
             passed: 0,
@@ -152,23 +164,30 @@ impl<'a, T: SegmentSink<'a>> StreamQueues<'a, T> {
             wary: false,
             ready: VecDeque::new(),
         };
-        let all: Vec<_> = sources.map(queue).collect();
+        let mut all: Vec<_> = sources.map(queue).collect();
+        let (bytes, tuning) = (all.iter().map(|queue| queue.plan.bytes(&queue.source)).sum(), session.tuning);
+        // Whoever sets the size of segments wants them spread, however little work they are.
+        let workers =
+            tuning.segment_bytes.map_or_else(|| workers_for(bytes, request).min(tuning.jobs), |_| tuning.jobs);
+        let least_bytes = tuning.segment_bytes.unwrap_or_else(|| segment_bytes::<T>(session, bytes / workers as u64));
+        all.iter_mut().for_each(|queue| queue.plan.least_bytes = least_bytes.max(1));
+        session.workers.store(workers, Ordering::Relaxed);
         session.progress[0].store(0, Ordering::Relaxed);
-        session.progress[1].store(all.iter().map(|queue| queue.plan.bytes(&queue.source)).sum(), Ordering::Relaxed);
-        StreamQueues { all, health: Health::default() }
+        session.progress[1].store(bytes, Ordering::Relaxed);
+        StreamQueues { all, workers, health: Health::default() }
     }
 
     pub fn finish_job(&mut self, outcome: Outcome<T>) {
         let queue = &mut self.all[outcome.queue];
         queue.slots[outcome.number - queue.passed].progress = SegmentProgress::Done(outcome.decoded);
+        outcome.seams.into_iter().for_each(|seams| queue.plan.learn(seams));
         queue.accept_what_is_done(&mut self.health);
     }
 }
 
 /// Small enough that every worker gets several, and that a merge can hold one of every stream.
-fn segment_bytes<'a, T: SegmentSink<'a>>(session: &Session) -> u64 {
-    let share = crate::decode::trace_bytes(&session.recording) / (16 * session.tuning.jobs as u64);
+fn segment_bytes<'a, T: SegmentSink<'a>>(session: &Session, per_worker: u64) -> u64 {
     // Counts of cycles take half of a trace that has them.
     let held = (T::SEGMENT_BYTES << u32::from(session.has_cycles())) * 16 / session.streams().len().max(16) as u64;
-    held.min(share).max(4096)
+    held.min(per_worker / 16).max(4096)
 }

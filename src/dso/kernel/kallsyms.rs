@@ -140,8 +140,10 @@ impl Kallsyms {
     }
 
     /// What shows that the end of the list is lost. A whole one may lack its last line end, so that shows nothing.
-    fn sign_of_cut(&self) -> Option<String> {
-        let is_open = |(start, end): &&(&str, &str)| self.address_of(start).is_some() && self.address_of(end).is_none();
+    /// `bounds` are those of [`BOUNDS`] that it has.
+    fn sign_of_cut(&self, bounds: &[&[u8]]) -> Option<String> {
+        let is_open =
+            |(start, end): &&(&str, &str)| bounds.contains(&start.as_bytes()) && !bounds.contains(&end.as_bytes());
         let mut lines = self.text.body().rsplit(is_line_end).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
         let is_unended = !self.text.body().last().is_some_and(is_line_end);
         let is_in_module =
@@ -155,9 +157,15 @@ impl Kallsyms {
             let text = &self.text;
             let mut entries =
                 Vec::with_capacity(memchr::memchr_iter(b'\n', text.body()).count().min(text.0.len() / 8) + 1);
+            let mut bounds = Vec::new();
             let mut modules = FxHashMap::from_iter([(Vec::new(), 0)]);
             let parsed = text.parse_lines("ADDRESS TYPE NAME [MODULE]", |line| {
                 let line = KallsymsLine::parse(line)?;
+                let is_bound =
+                    |(start, end): &(&str, &str)| line.name == start.as_bytes() || line.name == end.as_bytes();
+                if line.name[0] == b'_' && line.address != Address(0) && BOUNDS.iter().any(is_bound) {
+                    bounds.push(line.name);
+                }
                 if line.is_shown() && line.address != Address(0) {
                     let binding = match line.kind {
                         b'W' => Binding::Weak,
@@ -172,7 +180,7 @@ impl Kallsyms {
                 }
                 Some(())
             });
-            let cut = self.sign_of_cut().map(|sign| {
+            let cut = self.sign_of_cut(&bounds).map(|sign| {
                 // Where the symbols at the last address end is unknown, so they only end those before.
                 let end = entries.last().map(|last| last.address);
                 let last = entries.iter_mut().rev().take_while(|entry| Some(entry.address) == end);

@@ -104,7 +104,7 @@ type Fragments = Vec<(usize, RunFragment)>;
 /// Decodes `threads` in one pass, until `deliver` fails.
 fn decode(session: &Session, threads: &[ThreadId], deliver: impl FnMut(&mut Fragments) -> io::Result<()> + Send) {
     let indexes: FxHashMap<_, _> = threads.iter().map(|thread| Some(*thread)).zip(0..).collect();
-    let reorder = ReorderBuffer::new(session.tuning.jobs, deliver);
+    let reorder = ReorderBuffer::new(deliver);
     let visit = |fragments: &mut Fragments, slice: &Slice| {
         for stretch in slice.stretches() {
             if let Some(&index) = indexes.get(&stretch.task.thread()) {

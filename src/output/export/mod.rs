@@ -50,7 +50,7 @@ fn write_samples(connection: &mut Connection, names: &mut Names<'_>, filter: &Fi
     let synth = Synth::new(session, itrace);
     let request = synth.request(&Default::default(), |kind| matches!(kind, kind::SWITCH | kind::SWITCH_CPU_WIDE), 400);
     let tables = &mut samples;
-    let reorder = ReorderBuffer::new(session.tuning.jobs, move |rows: &mut Vec<ExportRow<'_>>| {
+    let reorder = ReorderBuffer::new(move |rows: &mut Vec<ExportRow<'_>>| {
         tables.insert(connection, names, rows).map(|()| rows.clear()).map_err(io::Error::other)
     });
     let new_worker = || (synth.scratch(), Resolver::new(session), Vec::new());

@@ -67,9 +67,7 @@ impl Injection<'_> {
         let bytes_per_block =
             64 * usize::from(itrace.has_branches()) + (synth.samples_per_block() * sample_size as f64) as usize;
         let request = synth.request(&self.filter.selection, |kind| self.keeps(kind), bytes_per_block);
-        let reorder = ReorderBuffer::new(session.tuning.jobs, |records: &mut Vec<u8>| {
-            writer.append(records).map(|()| records.clear())
-        });
+        let reorder = ReorderBuffer::new(|records: &mut Vec<u8>| writer.append(records).map(|()| records.clear()));
         let new_worker = || (synth.scratch(), Encoder::new(self, events, &reorder));
         let workers = session.for_each_slice(&request, new_worker, |(scratch, encoder), slice: &Slice| {
             encoder.slice = slice.number;

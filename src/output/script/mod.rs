@@ -150,7 +150,7 @@ impl<'a> Script<'a> {
             self.bytes_per_block(&synth),
         );
         let mut written = 0;
-        let reorder = ReorderBuffer::new(session.tuning.jobs, |text: &mut Vec<u8>| {
+        let reorder = ReorderBuffer::new(|text: &mut Vec<u8>| {
             written += text.len() as u64;
             out.write_all(text).map(|()| text.clear())
         });

@@ -48,7 +48,7 @@ impl<'a> Timeline<'a> {
         ));
         let selector = || selector.lock();
         let deliver = |bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear());
-        let reorder = ReorderBuffer::new(self.session.tuning.jobs, deliver);
+        let reorder = ReorderBuffer::new(deliver);
         let new_worker = || (FunctionEdges::new(self.session), Vec::new(), Vec::new());
         self.session.for_each_slice(&activations.request(), new_worker, |(edges, items, bytes), slice| {
             activations.run(slice, edges, |tracks, events| selector().select(tracks, events, items));
