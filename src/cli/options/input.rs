@@ -28,7 +28,7 @@ pub struct InputOptions {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Decoding")]
 pub struct Decoding {
-    /// Threads to decode with [default: all cores]
+    /// The most threads to decode with [default: all cores]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MOST_JOBS))]
     jobs: Option<u16>,
     /// Exit with status 3 if any trace or record was lost
