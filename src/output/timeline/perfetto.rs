@@ -128,8 +128,8 @@ fn write_rare(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
         SelectedItem::Track(track) => {
             let ((pid, tid), (process_name, thread_name)) = (ids_of(&track), names_of(session, &track));
             let task = || TaskDescriptor { pid: Some(pid), ..Default::default() };
-            let process = Some(TaskDescriptor { process_name: Some(process_name.into()), ..task() });
-            let thread = Some(TaskDescriptor { tid: Some(tid), thread_name: Some(thread_name.into()), ..task() });
+            let process = Some(TaskDescriptor { process_name: Some(process_name), ..task() });
+            let thread = Some(TaskDescriptor { tid: Some(tid), thread_name: Some(thread_name), ..task() });
             for (uuid, process, thread) in [(PROCESSES + pid, process, None), (uuid(track.number), None, thread)] {
                 let track_descriptor = Some(TrackDescriptor { uuid, process, thread });
                 TracePacket { track_descriptor, ..Default::default() }.write(packet::NEEDS_STATE, out);
