@@ -1,7 +1,8 @@
 //! A QEMU TCG plugin (API version 1) that logs the translation blocks a guest executes.
 //!
 //! QEMU's own `-d exec` log costs a system call for each block, which is too slow for benchmark-sized traces.
-//! The arguments are `dir=FOLDER` and `max=INSTRUCTIONS`. Only the first thread of the first process is logged.
+//! The arguments are `dir=FOLDER`, `max=INSTRUCTIONS` and `buffered=false`, for a guest that will die of a signal.
+//! Only the first thread of the first process is logged.
 
 #![cfg(target_os = "linux")]
 #![expect(unsafe_code, reason = "QEMU's plugin interface is a C ABI")]
@@ -72,7 +73,7 @@ extern "C" fn on_syscall_return(_: PluginId, vcpu: c_uint, number: i64, result: 
 }
 
 extern "C" fn on_exit(_: PluginId, _: usize) {
-    with_log(Log::finish);
+    with_log(Log::flush);
 }
 
 /// # Safety
@@ -85,7 +86,8 @@ unsafe extern "C" fn qemu_plugin_install(id: PluginId, _: Opaque, argc: c_int, a
     let (Some(folder), Some(Ok(max_insns))) = (value("dir="), value("max=").map(|text| text.parse())) else {
         return 1;
     };
-    *LOG.lock().expect("no callback has run") = Some(Log::new(folder.into(), max_insns));
+    let is_buffered = value("buffered=").is_none_or(|text| text != "false");
+    *LOG.lock().expect("no callback has run") = Some(Log::new(folder.into(), max_insns, is_buffered));
     qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
     qemu_plugin_register_vcpu_syscall_ret_cb(id, on_syscall_return);
     qemu_plugin_register_atexit_cb(id, on_exit, 0);

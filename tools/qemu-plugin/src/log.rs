@@ -37,6 +37,8 @@ pub struct Log {
     folder: PathBuf,
     /// A child that the guest forks inherits the log, and must not write it.
     owner: u32,
+    /// How much of the path may wait to be written.
+    flush_bytes: usize,
     meta: String,
     unwritten_path: Vec<u8>,
     host_maps: Option<Vec<HostMap>>,
@@ -46,10 +48,11 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(folder: PathBuf, max_insns: u64) -> Log {
+    pub fn new(folder: PathBuf, max_insns: u64, is_buffered: bool) -> Log {
         Log {
             folder,
             owner: std::process::id(),
+            flush_bytes: if is_buffered { FLUSH_BYTES } else { 0 },
             meta: String::new(),
             unwritten_path: Vec::new(),
             host_maps: None,
@@ -77,11 +80,11 @@ impl Log {
         self.executed_blocks += 1;
         self.insns_left = self.insns_left.saturating_sub(insns);
         if self.insns_left == 0 {
-            self.finish();
+            self.flush();
             return ControlFlow::Break(());
         }
-        if self.unwritten_path.len() >= FLUSH_BYTES {
-            self.flush_path();
+        if self.unwritten_path.len() >= self.flush_bytes {
+            self.flush();
         }
         ControlFlow::Continue(())
     }
@@ -94,13 +97,9 @@ impl Log {
         self.host_maps = None;
     }
 
-    pub fn finish(&mut self) {
-        self.flush_path();
+    pub fn flush(&mut self) {
         self.append("meta", self.meta.as_bytes());
         self.meta.clear();
-    }
-
-    fn flush_path(&mut self) {
         self.append("path", &self.unwritten_path);
         self.unwritten_path.clear();
     }

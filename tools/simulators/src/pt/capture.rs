@@ -1,5 +1,6 @@
 //! Runs a program under QEMU, and turns the log of `qemu-block-log` into a checked [`Run`].
 
+use super::fault;
 use super::run::{Block, Exit, Module, Run};
 use crate::common::elf::Elf;
 use crate::common::{comm, files};
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use object::Architecture;
 use std::collections::HashMap;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 
 /// A fixed environment, so that what a program executes is the same each time.
 const ENVIRONMENT: [(&str, &str); 3] =
@@ -21,31 +22,51 @@ pub fn capture(argv: &[String], max_insns: Option<u64>) -> Result<Run> {
         Architecture::I386 => ("qemu-i386", 32),
         _ => bail!("{program} is not an x86 program"),
     };
-    let log = tempfile::tempdir()?;
-    emulate(qemu, argv, log.path(), max_insns.unwrap_or(u64::MAX))?;
+    let (mut log, max_insns) = (tempfile::tempdir()?, max_insns.unwrap_or(u64::MAX));
+    let status = emulate(qemu, argv, log.path(), max_insns, Pace::Blocks)?;
+    let was_killed = status.code().is_none();
+    ensure!(was_killed || status.success(), "{program} ended with {status}");
+    if was_killed {
+        log = tempfile::tempdir()?;
+        let again = emulate(qemu, argv, log.path(), max_insns, Pace::Instructions)?;
+        ensure!(again == status, "{program} ended with {status}, and the second time with {again}");
+    }
 
     let mut run = Run { comm: comm(program), bits, ..Run::default() };
     read_blocks(&mut run, &files::read_text(&log.path().join("meta"))?, &main)?;
     read_path(&mut run, &files::read(&log.path().join("path"))?)?;
+    if was_killed && let Some(address) = fault::bad_address(&files::read_text(&log.path().join("strace"))?) {
+        fault::add_failed_fetch(&mut run, address);
+    }
     Ok(run)
 }
 
-fn emulate(qemu: &str, argv: &[String], log: &Path, max_insns: u64) -> Result<()> {
+/// How finely a run is logged.
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Blocks,
+    /// Each instruction is written before it runs, since QEMU tells its plugin nothing of a fatal signal.
+    Instructions,
+}
+
+fn emulate(qemu: &str, argv: &[String], log: &Path, max_insns: u64, pace: Pace) -> Result<ExitStatus> {
     // Cargo puts this program in `examples`, one folder below the plugin.
     let plugin = std::env::current_exe()?.with_file_name("../libqemu_block_log.so");
     ensure!(plugin.exists(), "{} is not built: start this program with tools/run", plugin.display());
-    let status = Command::new(qemu)
+    let (mut command, buffered) = (Command::new(qemu), pace == Pace::Blocks);
+    if pace == Pace::Instructions {
+        command.args(["-singlestep", "-d", "strace", "-D"]).arg(log.join("strace"));
+    }
+    command
         .args(["-cpu", "max", "-seed", "1", "-plugin"])
-        .arg(format!("{},dir={},max={max_insns}", escape_commas(&plugin), escape_commas(log)))
+        .arg(format!("{},dir={},max={max_insns},buffered={buffered}", escape_commas(&plugin), escape_commas(log)))
         .args(argv)
         .env_clear()
         .envs(ENVIRONMENT)
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .status()
-        .with_context(|| format!("cannot start {qemu}: install qemu-user"))?;
-    ensure!(status.success(), "{} ended with {status}", argv[0]);
-    Ok(())
+        .with_context(|| format!("cannot start {qemu}: install qemu-user"))
 }
 
 fn escape_commas(path: &Path) -> String {

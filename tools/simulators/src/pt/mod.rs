@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod clock;
+mod fault;
 mod kernel;
 mod machine;
 mod options;

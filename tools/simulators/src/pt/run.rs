@@ -51,7 +51,7 @@ impl Exit {
 }
 
 pub struct Block {
-    /// A place in [`Run::modules`], or 0 in the kernel, which has none.
+    /// A place in [`Run::modules`], or the one after the last for an address in none, as in the kernel.
     pub module: usize,
     pub insns: Vec<u64>,
     /// The address after the last instruction.

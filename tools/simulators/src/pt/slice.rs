@@ -122,7 +122,7 @@ impl<'a> Slice<'_, 'a> {
     fn run_block(&mut self, interrupt_at: &mut u64) -> ControlFlow<()> {
         let block = self.task.block();
         if self.task.in_last_block() && !block.exit.leaves_traced_level() {
-            // --max-insns cut the run short, so the task is killed here.
+            // The task is killed here: this instruction faults, or --max-insns cut the run short.
             self.interrupt();
             self.task.next_block();
             return Break(());

@@ -12,7 +12,7 @@ pub struct Task<'a> {
     pub lineage: Lineage,
     pub run: &'a Run,
     pub truth: Truth,
-    /// For each module, what to add to QEMU's addresses.
+    /// What to add to QEMU's addresses in each module, and then outside them all.
     shifts: Vec<u64>,
     /// The next instruction: a position in the run's path, and one within that block.
     pub position: usize,
@@ -137,5 +137,5 @@ fn lay_out(run: &Run, aslr: bool, random: &mut FoldMix) -> Vec<u64> {
             library_base.wrapping_sub(module.bias)
         }
     };
-    run.modules.iter().map(shift).collect()
+    run.modules.iter().map(shift).chain([0]).collect()
 }
