@@ -8,13 +8,20 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value;
-use support::command::{on, once, trace};
+use support::command::{self, on, trace};
 use support::database::Database;
 use support::perfetto::View;
 use support::truth::{recordings, tally, truth};
 
 /// By the name of a function, without those that have none.
 type Counts = BTreeMap<String, u64>;
+
+/// Makes each name one word, and the same in every command.
+const PLAIN: &str = "--no-demangle";
+
+fn once(case: &Path, words: &str) -> String {
+    command::once(case, &format!("{words} {PLAIN}"))
+}
 
 fn sums<'a>(counts: impl IntoIterator<Item = (&'a str, &'a str)>) -> Counts {
     let mut sums = Counts::new();
@@ -107,10 +114,10 @@ fn instructions_and_calls_agree() {
         }
 
         // A timeline and a database also have a row for each time that a function was found running.
-        let slices = View::read(&on(&case, "timeline -o -").output().unwrap().stdout).slices;
-        let slices = tally(slices.iter().map(|slice| slice.name().to_owned()));
-        let database = Database::of(&case);
-        let rows = tally(database.rows("SELECT symbol FROM calls_view WHERE id > 0"));
+        let slices = View::read(&on(&case, &format!("timeline -o - {PLAIN}")).output().unwrap().stdout).slices;
+        let slices = tally(slices.iter().map(|slice| slice.name().to_owned()).filter(|name| name != "[unknown]"));
+        let database = Database::with(&case, PLAIN);
+        let rows = tally(database.rows("SELECT symbol FROM calls_view WHERE id > 0 AND symbol != 'unknown'"));
         // A gap may come between a call and the first instruction of its function.
         let unborn = "SELECT symbol FROM calls_view WHERE insn_count = 0 AND call_id != 0";
         let unborn = tally(database.rows(unborn));

@@ -15,8 +15,12 @@ pub struct Database {
 
 impl Database {
     pub fn of(case: &Path) -> Database {
+        Database::with(case, "")
+    }
+
+    pub fn with(case: &Path, options: &str) -> Database {
         let folder = tempfile::tempdir().unwrap();
-        run(on(case, "export").arg("-o").arg(folder.path().join("db")));
+        run(on(case, &format!("export {options}")).arg("-o").arg(folder.path().join("db")));
         Database { connection: Connection::open(folder.path().join("db")).unwrap(), _folder: folder }
     }
 

@@ -24,10 +24,12 @@ const PIE: &str = "-fpie -static-pie";
 pub const DEMO: Program = program("x86/demo", "demo.c", "x86_64-linux-gnu-gcc", PIE);
 pub const SORT: Program = program("x86/sort", "sort.c", "x86_64-linux-gnu-gcc", PIE);
 
-pub const X86: [Program; 4] = [
+pub const X86: [Program; 6] = [
     DEMO,
     SORT,
     program("x86/stacks", "stacks.c", "x86_64-linux-gnu-gcc", "-fno-pie -static"),
+    program("x86/spike", "spike.cc", "x86_64-linux-gnu-g++", PIE),
+    program("x86/smash", "smash.c", "x86_64-linux-gnu-gcc", "-fno-pie -static"),
     program("x86/demo32", "demo.c", "x86_64-linux-gnu-gcc", "-m32 -fno-pie -static"),
 ];
 

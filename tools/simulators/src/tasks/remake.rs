@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PT: [(&str, &str); 6] = [
+const PT: [(&str, &str); 8] = [
     ("pt-demo", "--cpus 2 --cyc --irq 10k --slice 8k --watermark 2Ki -- x86/demo"),
     (
         "pt-multi",
@@ -16,6 +16,8 @@ const PT: [(&str, &str); 6] = [
     ("pt-kernel", "--cpus 2 --kernel"),
     ("pt-stacks", "--cpus 2 --cyc --irq 5k --slice 10k --watermark 4Ki -- x86/stacks"),
     ("pt-threads", "--cpus 2 --aslr --threads 2 --forks 1 --irq 5k --slice 8k --watermark 4Ki -- x86/demo"),
+    ("spike", "--cpus 2 --cyc --irq 0 -- x86/spike"),
+    ("smash", "--cpus 2 --cyc -- x86/smash"),
 ];
 
 const ETM: [(&str, &str); 4] = [
