@@ -8,6 +8,7 @@ mod arm {
     mod clocks;
     mod kernel;
     mod order;
+    mod stacks;
     mod untimed;
 }
 

@@ -12,13 +12,21 @@ const NOP: u32 = 0xd503_201f;
 const RET: u32 = 0xd65f_03c0;
 
 /// Each starts at a multiple of 0x100, from 0x1000 on.
-const FUNCTIONS: [(&str, &[u32]); 3] = [
+const FUNCTIONS: [(&str, &[u32]); 7] = [
     // bl work; b main
     ("main", &[0x9400_0040, 0x17ff_ffff]),
     // nop; nop; b.ne work; ret
     ("work", &[NOP, NOP, 0x54ff_ffc1, RET]),
     // bl work; b other
     ("other", &[0x97ff_ffc0, 0x17ff_ffff]),
+    // bl .+8; b .; ret
+    ("trampoline", &[0x9400_0002, 0x1400_0000, RET]),
+    // b setcontext; bti j; mov x30, x1; ret
+    ("swapcontext", &[0x1400_0040, 0xd503_249f, 0xaa01_03fe, RET]),
+    // ldr x2, [x0]; mov sp, x2; br x16
+    ("setcontext", &[0xf940_0002, 0x9100_005f, 0xd61f_0200]),
+    // bl .+12; nop; ret; bl swapcontext; nop; ret
+    ("yield", &[0x9400_0003, NOP, RET, 0x97ff_ff7d, NOP, RET]),
 ];
 
 /// A place is written `function+instructions`, or as a number.

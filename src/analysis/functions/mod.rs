@@ -11,6 +11,7 @@ use std::borrow::Cow;
 use unspool_flow::{Address, Offset};
 
 pub use self::edges::{FunctionEdge, FunctionEdges, StretchEdges};
+pub use self::effects::a64_only_returns;
 pub use self::facts::{BlockFacts, BranchKind, FactReader};
 pub use self::id::{CodeKind, FunctionId};
 use super::{AddrLocation, Filter};

@@ -6,7 +6,7 @@ use unspool_flow::{Address, Offset};
 use super::parked::ParkedStacks;
 use super::rules::Rules;
 use super::{CallStack, StackObserver, StackOp, StackRules};
-use crate::analysis::functions::{BlockFacts, CodeKind, FactReader, FunctionId};
+use crate::analysis::functions::{BlockFacts, CodeKind, FactReader, FunctionId, a64_only_returns};
 use crate::decode::{Session, Task};
 use crate::machine::Location;
 
@@ -25,13 +25,15 @@ pub struct Landing {
     pub may_begin: bool,
 }
 
-/// The questions that are put to unwind and exception tables.
+/// The questions that are put to the code, and to its unwind and exception tables.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum TableQuery {
     HasFrame,
     IsLandingPad,
     /// Whether an exception out of the call that returns to the address goes to this landing pad.
     IsCaughtAt(Offset),
+    /// Whether the code there does nothing but return.
+    OnlyReturns,
 }
 
 /// One worker's means of applying a [`StackOp`].
@@ -84,6 +86,9 @@ impl<'a> StackContext<'a> {
             TableQuery::HasFrame => dso.has_frame(at.offset) == Some(true),
             TableQuery::IsLandingPad => dso.is_landing_pad(at.offset),
             TableQuery::IsCaughtAt(pad) => dso.landing_pad(at.offset) == Some(pad),
+            TableQuery::OnlyReturns => {
+                dso.code().ok().and_then(|code| code.get(at.offset.0 as usize..)).is_some_and(a64_only_returns)
+            }
         })
     }
 }

@@ -111,6 +111,9 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         self.stack.code = to.code.function();
         match by {
             Transfer::Jump => self.jump(to),
+            // glibc's `swapcontext` on A64 resumes at a return of its own, and that tells which stack this is.
+            Transfer::IndirectJump
+                if self.is_switching() && !to.may_begin && self.context.ask(to.location, TableQuery::OnlyReturns) => {}
             _ if self.is_switching() => self.switch(to),
             Transfer::Return => self.return_elsewhere(to),
             Transfer::IndirectJump => {

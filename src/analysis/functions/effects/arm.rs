@@ -81,6 +81,19 @@ pub fn stores_return_address(isa: Isa, block: &[u8]) -> bool {
     slot == others.count_ones() && source != LR
 }
 
+/// Whether `code` starts with a branch to itself. A call that skips one never returns there: it only gives the return
+/// predictor a harmless guess, as the entry trampoline of a kernel with KPTI does.
+pub fn is_a64_speculation_trap(code: &[u8]) -> bool {
+    fetch(Isa::A64, code).is_some_and(|(word, _)| word == 0x1400_0000)
+}
+
+/// Whether `code` is a RET after no more than a few hints and moves between registers.
+pub fn a64_only_returns(code: &[u8]) -> bool {
+    let is_hint_or_move = |word: &u32| word & 0xffff_f01f == 0xd503_201f || word & 0x7fe0_ffe0 == 0x2a00_03e0;
+    let mut words = code.as_chunks().0.iter().take(4).map(|bytes| u32::from_le_bytes(*bytes));
+    words.find(|word| !is_hint_or_move(word)) == Some(0xd65f_03c0)
+}
+
 /// The register that a field of the instruction names.
 #[inline]
 fn field(word: u32, shift: u32, bits: u32) -> RegisterSet {

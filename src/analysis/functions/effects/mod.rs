@@ -10,6 +10,7 @@ use std::ops::Range;
 
 use unspool_flow::{BlockRef, Isa, Kind, Offset};
 
+pub use self::arm::a64_only_returns;
 use self::provenance::Surroundings;
 use crate::decode::Session;
 use crate::dso::{Dso, Role};
@@ -45,6 +46,12 @@ pub fn stack_effect(session: &Session, block: BlockRef) -> StackEffect {
                 x86::call_effect(isa, code, call..after, target, is_entry)
             } else if target == after && !is_entry() {
                 StackEffect::DroppedCall
+            } else if isa == Isa::A64
+                && target == after + 4
+                && region.code(after).is_some_and(arm::is_a64_speculation_trap)
+                && !is_entry()
+            {
+                StackEffect::RetpolineCall
             } else {
                 StackEffect::Usual
             }
