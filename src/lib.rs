@@ -19,24 +19,43 @@
 //! # Ok::<(), unspool::Error>(())
 //! ```
 //!
-//! To decode trace that is in no file, against code of your own, use the crates `unspool-pt` and `unspool-coresight`.
+//! To decode trace that is in no file, against code of your own, use the crate `unspool-memory`.
+//!
+//! The default feature `cli` is the command line. Without it, the crate needs no clap, SQLite or capstone.
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports, reason = "the commands use more of the engine"))]
 
 mod analysis;
+#[cfg(feature = "cli")]
 mod cli;
 mod decode;
 mod dso;
 mod library;
 mod machine;
+#[cfg(feature = "cli")]
 mod output;
+/// The library needs only the words for what was lost.
+#[cfg(not(feature = "cli"))]
+mod output {
+    pub mod advice;
+    pub mod clock;
+    mod kernel_gaps;
+    pub mod losses;
+    pub mod terminal;
+}
 mod recording;
 mod synth;
 mod threads;
 
-pub use library::{Branch, Context, Counts, Error, Gap, Item, Options, Symbol, Trace};
+pub use library::{
+    Activation, Branch, BranchColumns, CodePlace, Context, Cost, Counts, EdgeCount, Error, ErrorKind, FunctionRef, Gap,
+    Item, Options, SourceFrame, StackCost, Symbol, ThreadCounts, Trace, Transfer,
+};
+pub use unspool_flow::Cause;
 
 /// Runs the `unspool` command with the process's arguments. It is public only for that binary.
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub fn run_command_line() -> std::process::ExitCode {
     cli::main()

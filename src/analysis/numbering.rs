@@ -4,11 +4,16 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-#[derive(Default)]
 pub struct Numbering<T> {
     /// By number.
     pub values: Vec<T>,
     numbers: FxHashMap<T, u32>,
+}
+
+impl<T> Default for Numbering<T> {
+    fn default() -> Numbering<T> {
+        Numbering { values: Vec::new(), numbers: FxHashMap::default() }
+    }
 }
 
 impl<T: Clone + Eq + Hash> Numbering<T> {

@@ -66,7 +66,7 @@ fn parse() -> anyhow::Result<Command> {
     match Arguments::try_parse_from(&words) {
         Ok(arguments) => Ok(arguments.command),
         Err(error) => match options::lacking::find(&words, &error) {
-            Some(flag) => anyhow::bail!("{flag}; leave it out, or use perf for that"),
+            Some(flag) => anyhow::bail!("{flag}; {}", options::lacking::remedy(&flag)),
             None => error.exit(),
         },
     }

@@ -26,6 +26,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// How many characters a name may have in a line of standard output that has `others`. `None` unless it is a terminal.
+#[cfg(feature = "cli")]
 pub fn room_for_name(others: usize) -> Option<usize> {
     static COLUMNS: LazyLock<Option<usize>> =
         LazyLock::new(|| terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0.into()));
@@ -33,6 +34,7 @@ pub fn room_for_name(others: usize) -> Option<usize> {
 }
 
 /// A function's name, printable and shortened to the [room](room_for_name) for it.
+#[cfg(feature = "cli")]
 pub fn fit_name(name: &str, others: usize) -> String {
     printable(&shorten(name, room_for_name(others).unwrap_or(usize::MAX)))
 }

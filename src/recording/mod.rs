@@ -77,7 +77,11 @@ impl Recording {
     /// Opens a perf.data file or directory, an LLDB bundle, a CoreSight snapshot or an archive of one.
     /// A file may be compressed, and `-` is standard input. Its files may also lie in the folders that the user `named`.
     pub fn open(path: &Path, named: &[PathBuf]) -> Result<Recording, Error> {
-        let files = &Files::new(named);
+        Recording::open_among(path, &Files::new(named))
+    }
+
+    /// The same, with its files read through `files`.
+    pub fn open_among(path: &Path, files: &Files) -> Result<Recording, Error> {
         let plain = io::plain::PlainInput::open(path, files)?;
         let (path, damage) = match archive::Archive::open(&plain.path, files)? {
             Some(archive) => (archive.recording, archive.damage),

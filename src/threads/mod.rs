@@ -2,14 +2,16 @@
 
 pub mod serial;
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, Scope, ScopedJoinHandle};
 
 use self::serial::{Stage, measure};
 
 thread_local! {
     static INSTALLED_JOBS: Cell<Option<usize>> = const { Cell::new(None) };
+    static STOP: RefCell<Option<Arc<AtomicBool>>> = const { RefCell::new(None) };
 }
 
 pub fn all_cores() -> usize {
@@ -22,6 +24,26 @@ pub fn install<T>(jobs: usize, work: impl FnOnce() -> T) -> T {
     let result = work();
     INSTALLED_JOBS.set(outer);
     result
+}
+
+/// Runs `work` so that the passes which it starts on this thread end early once `stop` is set.
+pub fn stoppable<T>(stop: Option<Arc<AtomicBool>>, work: impl FnOnce() -> T) -> T {
+    /// Puts the outer flag back, even after a panic.
+    struct OuterStop(Option<Arc<AtomicBool>>);
+
+    impl Drop for OuterStop {
+        fn drop(&mut self) {
+            STOP.set(self.0.take());
+        }
+    }
+
+    let _outer = OuterStop(STOP.replace(stop));
+    work()
+}
+
+/// The flag that [`stoppable`] has given this thread.
+pub fn stop_flag() -> Option<Arc<AtomicBool>> {
+    STOP.with_borrow(Clone::clone)
 }
 
 /// Waits for a thread's result, and passes on its panic.

@@ -57,7 +57,7 @@ fn an_archive_of_the_first_release_opens_whole() {
 #[test]
 fn a_trace_of_the_library_owns_its_files() {
     let folder = TempDir::new().unwrap();
-    let open = |name| unspool::Options::new().open(pack(&trace(name), &folder)).unwrap();
+    let open = |name| unspool::Options::new().map_files(true).open(pack(&trace(name), &folder)).unwrap();
     let is_mapped = || fs::read_to_string("/proc/self/maps").unwrap().contains(folder.path().to_str().unwrap());
     // The second archive takes the name of the first before any code of that is read.
     let traces = ["pt-demo", "etm-demo"].map(open);

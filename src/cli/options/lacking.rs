@@ -31,6 +31,18 @@ const LACKING: [(&str, &str); 3] = [
     ),
 ];
 
+/// The flags that run or write Python and Perl.
+const SCRIPTING: [&str; 2] = ["--script", "--gen-script"];
+
+/// What to do without a flag that [`find`] has named.
+pub fn remedy(flag: &NotImplemented) -> &'static str {
+    if SCRIPTING.iter().any(|name| flag.0.contains(name)) {
+        "unspool's Python package gives branches and calls as Arrow tables (see docs/python.md), or use perf for that"
+    } else {
+        "leave it out, or use perf for that"
+    }
+}
+
 /// The flag of perf's that made the parser turn down the command line `words`, if one did.
 pub fn find(words: &[OsString], error: &clap::Error) -> Option<NotImplemented> {
     let (command, flags) = LACKING.into_iter().find(|(command, _)| words.get(1).is_some_and(|word| word == command))?;

@@ -3,6 +3,8 @@
 //! Another worker is started only when one takes work and none is idle, so a pass over a few segments has few.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::Scope;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -52,6 +54,8 @@ struct Pool<'p, 'a, T, S: Schedule<'a, T>, W, E> {
     session: &'p Session,
     shared: Mutex<PoolState<'a, T, S, E>>,
     changed: Condvar,
+    /// Once it is set, no more work is begun.
+    stop: Option<Arc<AtomicBool>>,
     new_worker: &'p (dyn Fn() -> W + Sync),
     #[expect(clippy::type_complexity)]
     visit: &'p (dyn Fn(&mut W, S::Portion) -> Result<(), E> + Sync),
@@ -76,7 +80,7 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
         let jobs = shared.queues.workers;
         let target_bytes = (self.session.worker_cache_bytes() / 4).clamp(TARGET_BYTES.start, TARGET_BYTES.end);
         shared.idle -= 1;
-        while !shared.stopped {
+        while !shared.stopped && !self.stop.as_ref().is_some_and(|stop| stop.load(Relaxed)) {
             let PoolState { queues, schedule, .. } = &mut *shared;
             let next = measure(Stage::Schedule, || schedule.next(queues, jobs));
             // There may be more work where this came from.
@@ -141,6 +145,7 @@ pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
         session,
         shared: Mutex::new(PoolState { queues, schedule, error: None, stopped: false, started: 1, idle: 1 }),
         changed: Condvar::new(),
+        stop: threads::stop_flag(),
         new_worker: &new_worker,
         visit: &visit,
     };

@@ -1,11 +1,14 @@
 //! Shared, read-only bytes: a part of a mapped file or of a buffer.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use memmap2::{Mmap, UncheckedAdvice};
+
+/// A larger copy goes to a temporary file.
+const MOST_COPIED_TO_MEMORY: u64 = 16 << 20;
 
 enum Storage {
     Mapped(Mmap),
@@ -26,6 +29,22 @@ impl Bytes {
         // are checked as untrusted input; if it cuts the file short we get SIGBUS, which the binary reports.
         let map = unsafe { Mmap::map(file)? };
         Ok(Bytes { range: 0..map.len(), storage: Arc::new(Storage::Mapped(map)) })
+    }
+
+    /// A copy of the first `len` bytes, or of as many as are left, which no other process can cut short.
+    pub fn copy(file: &File, len: u64) -> io::Result<Bytes> {
+        if len <= MOST_COPIED_TO_MEMORY {
+            let mut buffer = Vec::with_capacity(len as usize);
+            file.take(len).read_to_end(&mut buffer)?;
+            return Ok(buffer.into());
+        }
+        let spool = || {
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut file.take(len), &mut copy)?;
+            Bytes::map(&copy)
+        };
+        let remedy = "set TMPDIR to a folder with room, or use the option `map_files`";
+        spool().map_err(|cause| io::Error::other(format!("cannot copy it to a temporary file: {cause}; {remedy}")))
     }
 
     /// As much of `range` as exists.

@@ -26,6 +26,8 @@ pub struct Files(Arc<OpenFiles>);
 #[derive(Default)]
 struct OpenFiles {
     named_folders: Vec<PathBuf>,
+    /// Files are copied, and not mapped where they lie.
+    copies: bool,
     archives: RwLock<BTreeMap<PathBuf, Members>>,
     mapped: Mutex<BTreeMap<PathBuf, MappedFile>>,
     /// The folder into which the recording's archive was unpacked.
@@ -42,6 +44,11 @@ impl Files {
     /// For a recording whose files may also lie in the folders that the user named.
     pub fn new(named_folders: &[PathBuf]) -> Files {
         Files(Arc::new(OpenFiles { named_folders: named_folders.to_vec(), ..OpenFiles::default() }))
+    }
+
+    /// The same for a program that does not handle SIGBUS. It copies each file that it keeps.
+    pub fn copying(named_folders: &[PathBuf]) -> Files {
+        Files(Arc::new(OpenFiles { named_folders: named_folders.to_vec(), copies: true, ..OpenFiles::default() }))
     }
 
     pub fn named_folders(&self) -> &[PathBuf] {
@@ -117,6 +124,13 @@ impl Files {
         }
         let mapped = match self.member(path) {
             Some(member) => MappedFile { bytes: member?, metadata: None },
+            None if self.0.copies => {
+                let file = open_regular(path)?;
+                let before = file.metadata()?;
+                let bytes = Bytes::copy(&file, before.len())?;
+                // Only a change during the copy matters.
+                MappedFile { bytes, metadata: (version(&before) != version(&file.metadata()?)).then_some(before) }
+            }
             None => {
                 let file = open_regular(path)?;
                 MappedFile { metadata: Some(file.metadata()?), bytes: Bytes::map(&file)? }
@@ -139,7 +153,6 @@ impl Files {
 
     /// The files that have been written to since they were mapped. One that a rename replaced has not.
     pub fn changed(&self) -> Vec<PathBuf> {
-        let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
         let has_changed = |path: &Path, then: &Metadata| {
             fs::metadata(path).is_ok_and(|now| identity(then) == identity(&now) && version(then) != version(&now))
         };
@@ -147,6 +160,11 @@ impl Files {
         let on_disk = mapped.iter().filter_map(|(path, file)| Some((path, file.metadata.as_ref()?)));
         on_disk.filter(|(path, then)| has_changed(path, then)).map(|(path, _)| path.clone()).collect()
     }
+}
+
+/// What changes when a file is written to.
+fn version(file: &Metadata) -> (u64, i64, i64) {
+    (file.len(), file.mtime(), file.mtime_nsec())
 }
 
 /// What a file is known by under any of its names.
