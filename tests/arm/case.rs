@@ -50,6 +50,7 @@ fn encode(packet: &str) -> Vec<u8> {
         ["on", place, tid] => {
             [vec![0x04], long(0x85, place), vec![0xb0], tid.parse::<u32>().unwrap().to_le_bytes().into()].concat()
         }
+        ["as", place, tid] => encode(&format!("on({place},{tid})")).split_off(1),
         ["to", place] => long(0x9d, place),
         ["irq", place] => [vec![0x06, 14 << 1 | 1], long(0x9d, place)].concat(),
         ["time", ticks] => {

@@ -323,6 +323,10 @@ impl<O: StackObserver> Rules<'_, '_, O> {
                 self.stack.end(End::Return, self.observer);
                 self.appear(to, Start::Found);
             }
+            // arm64's kernel names a new thread before it calls the function that loads its stack, and returns to its start.
+            Opener::Call if index == 0 && to.code.enters() && self.is_kernel(to.address) => {
+                self.return_from_outermost(to)
+            }
             // The return address was replaced by that of a trampoline, or the return only stands for a jump.
             _ if to.code.enters() || to.function == self.stack.running => self.jump(to),
             _ => {

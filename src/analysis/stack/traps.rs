@@ -95,8 +95,12 @@ impl<O: StackObserver> Rules<'_, '_, O> {
     fn follow_exec(&mut self, to: Landing) -> bool {
         let machine = &self.context.session.machine;
         let image = self.task.thread().map_or(SidebandIndex(0), |thread| machine.last_exec(thread, self.task.moment));
-        let has_changed =
-            !self.is_kernel(to.address) && self.stack.rare.image.replace(image).is_some_and(|it| it != image);
+        // Untimed kernel code may be given to either program, and only one that has code at `to` can be the right one.
+        let is_telling =
+            to.location.is_some() || self.context.session.recording.trace.as_ref().is_some_and(|it| it.timed);
+        let has_changed = is_telling
+            && !self.is_kernel(to.address)
+            && self.stack.rare.image.replace(image).is_some_and(|it| it != image);
         if has_changed {
             self.parked.clear(self.process());
             if let Some(trap) = self.stack.frames.iter().rposition(|frame| frame.opener.is_trap()) {
