@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::options::filters::Filters;
+use super::options::inlining::InlineOptions;
 use super::options::input::Decoding;
 use super::options::matching::{self, require_trace};
 use super::options::raw::{self, NamedInput};
@@ -45,6 +46,8 @@ pub struct DiffArguments {
     /// How many functions to show
     #[arg(long, value_name = "N", default_value = "40")]
     top: NonZeroUsize,
+    #[command(flatten)]
+    inlining: InlineOptions,
     #[command(flatten)]
     decoding: Decoding,
     /// Like --symfs, for B alone

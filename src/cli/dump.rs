@@ -28,11 +28,11 @@ pub struct DumpArguments {
 
 impl DumpArguments {
     pub fn run(self) -> Result<()> {
-        dump(&self.input, &self.cpus, self.records)
+        dump(&self.input, &self.cpus, self.records, true)
     }
 }
 
-pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool) -> Result<()> {
+pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool, with_packets: bool) -> Result<()> {
     let session = input.open()?;
     let selection = Selection { cpus: cpus.cpu.clone(), ..Selection::default() };
     let wanted = |stream: &Stream| selection.has_cpu(stream.cpu);
@@ -41,11 +41,12 @@ pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool) -> Resul
         if with_records {
             write_records(&mut out, &session.recording, |cpu| selection.has_cpu(cpu))?;
         }
-        session.recording.trace.iter().try_for_each(|trace| write_packets(&mut out, trace, wanted))?;
+        let mut traces = session.recording.trace.iter().filter(|_| with_packets);
+        traces.try_for_each(|trace| write_packets(&mut out, trace, wanted))?;
         out.flush()
     };
     write().context("cannot write to standard output")?;
-    if session.streams().iter().all(|stream| stream.pieces.is_empty() || !wanted(stream)) {
+    if with_packets && session.streams().iter().all(|stream| stream.pieces.is_empty() || !wanted(stream)) {
         say(format_args!(
             "no packets: the recording has no trace{}",
             if cpus.cpu.is_empty() { "" } else { " of those CPUs" }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 
 use super::calls::ThreadFilters;
+use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::with_progress;
@@ -22,6 +23,8 @@ pub struct ExportArguments {
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     #[command(flatten)]
+    inlining: InlineOptions,
+    #[command(flatten)]
     input: InputOptions,
     #[command(flatten)]
     filters: ThreadFilters,
@@ -34,7 +37,7 @@ impl ExportArguments {
         } else if self.output.metadata().is_ok_and(|known| !known.is_file()) {
             bail!("cannot write {}: a database has to be a regular file", self.output.display());
         }
-        let session = self.input.open()?;
+        let session = self.inlining.apply(self.input.open()?)?;
         let filter = self.filters.resolve(&session)?;
         let mut output = OutputFile::create(&self.output)?;
         let folder = output.folder().to_owned();

@@ -4,9 +4,11 @@ use anyhow::Result;
 use clap::Args;
 
 use super::options::filters::{CodeFilters, Filters, TaskFilters, TimeFilters, function_names, names};
+use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::{require_trace, review};
-use super::outcome::{print, with_progress};
+use super::outcome::with_progress;
+use super::pager::show;
 use crate::analysis::Filter;
 use crate::output::emptiness::why_no_flow;
 use crate::output::functions::FunctionList;
@@ -23,19 +25,21 @@ pub struct FunctionsArguments {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    inlining: InlineOptions,
+    #[command(flatten)]
     input: InputOptions,
     #[command(flatten)]
     times: TimeFilters,
     #[command(flatten)]
     tasks: TaskFilters,
     /// Only these files, by path or name
-    #[arg(short, long, value_name = "LIST", help_heading = "Selecting")]
+    #[arg(short, long, alias = "dso", value_name = "LIST", help_heading = "Selecting")]
     dsos: Vec<String>,
 }
 
 impl FunctionsArguments {
     pub fn run(self) -> Result<()> {
-        let session = self.input.open()?;
+        let session = self.inlining.apply(self.input.open()?)?;
         require_trace(&session, " to count instructions from")?;
         let filters = Filters { times: self.times, tasks: self.tasks, code: CodeFilters::default() };
         let filter = Filter { dsos: names(&self.dsos)?, ..filters.resolve(&session, false)? };
@@ -47,7 +51,7 @@ impl FunctionsArguments {
         let texts = &wanted.texts();
         let why_empty = list.is_empty().then(|| format!("no function ran: {}", why_no_flow(&session, &filter, texts)));
         if self.json || !list.is_empty() {
-            print(if self.json { format!("{:#}\n", list.json()) } else { list.to_string() })?;
+            show(if self.json { format!("{:#}\n", list.json()) } else { list.to_string() })?;
         }
         review(&self.input.decoding, &session, Unmatched::of(&filter).and(NameKind::Function, texts), why_empty)?;
         self.input.conclude(session)

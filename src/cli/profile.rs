@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::options::filters::Filters;
+use super::options::inlining::InlineOptions;
 use super::options::input::Decoding;
 use super::options::matching::{self, require_trace};
 use super::outcome::{say, spare_terminal, with_progress};
@@ -45,6 +46,8 @@ pub struct ProfileArguments {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    inlining: InlineOptions,
     #[command(flatten)]
     decoding: Decoding,
     #[command(flatten)]

@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::options::filters::Filters;
 use super::options::header::HeaderOptions;
+use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{say, with_progress};
@@ -103,6 +104,8 @@ pub struct ReportArguments {
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     percent_limit: Option<f64>,
     #[command(flatten)]
+    inlining: InlineOptions,
+    #[command(flatten)]
     header: HeaderOptions,
     #[command(flatten)]
     input: InputOptions,
@@ -138,7 +141,7 @@ impl ReportArguments {
     }
 
     fn write_page(&self, path: &Path) -> Result<()> {
-        let session = self.input.open()?;
+        let session = self.inlining.apply(self.input.open()?)?;
         ensure!(
             !session.streams().is_empty(),
             "{} has no trace, which --html needs; `unspool report` without it shows recorded samples",
@@ -164,6 +167,9 @@ impl ReportArguments {
         let (itrace, mut recording) = (self.itrace()?, self.input.recording()?);
         itrace.iter().try_for_each(|itrace| itrace.apply_to(&mut recording))?;
         let session = self.input.decoding.session(recording)?;
+        // Samples are reported as perf does, by their symbols.
+        let is_sampled = itrace.is_some() || session.streams().is_empty();
+        let session = if is_sampled { session } else { self.inlining.apply(session)? };
         let filter = self.filters.resolve(&session, false)?;
         let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
         self.header.print(&session.recording)?;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 
+use super::calls::one_call;
 use super::options::filters::{Filters, function_names};
 use super::options::header::HeaderOptions;
 use super::options::input::InputOptions;
@@ -46,9 +47,9 @@ pub struct ScriptArguments {
     /// Leave the trace undecoded
     #[arg(long)]
     no_itrace: bool,
-    /// List the sideband records and the trace's packets, and decode nothing
+    /// List the sideband records and, without --no-itrace, the trace's packets
     #[arg(short = 'D', long)]
-    #[arg(conflicts_with_all = ["itrace", "no_itrace", "insn_trace", "call_trace", "call_ret_trace", "fields"])]
+    #[arg(conflicts_with_all = ["itrace", "insn_trace", "call_trace", "call_ret_trace", "fields"])]
     #[arg(conflicts_with_all = ["graph_function", "time", "last", "pid", "tid", "comms", "dsos", "symbols", "header"])]
     dump_raw_trace: bool,
     /// Every instruction, with its bytes or its text
@@ -63,6 +64,9 @@ pub struct ScriptArguments {
     /// Only calls of these functions, with all that they call
     #[arg(long, value_name = "LIST")]
     graph_function: Vec<String>,
+    /// Only this call, such as submit#4500, or the slowest call of this function
+    #[arg(long, value_name = "CALL", conflicts_with_all = ["time", "last", "cpu", "no_itrace", "dump_raw_trace"])]
+    call: Option<String>,
     /// The fields to print, as a list or as +FIELD and -FIELD, perhaps after a type such as hw:
     #[arg(short = 'F', long, value_name = "LIST", allow_hyphen_values = true)]
     fields: Vec<String>,
@@ -243,13 +247,17 @@ impl ScriptArguments {
         if self.header.header_only {
             return self.header.print_alone(&self.input);
         } else if self.dump_raw_trace {
-            return super::dump::dump(&self.input, &self.filters.tasks.cpus, true);
+            return super::dump::dump(&self.input, &self.filters.tasks.cpus, true, !self.no_itrace);
         }
         let (itrace, choices) = (self.itrace()?, self.choices()?);
         let mut recording = self.input.recording()?;
         itrace.apply_to(&mut recording)?;
-        let session = self.input.decoding.session(recording)?;
+        let mut session = self.input.decoding.session(recording)?;
         let options = self.options(&session, itrace, choices)?;
+        if let Some(call) = &self.call {
+            session = session.with_inlined()?;
+            session.excerpt = Some(one_call(&session, &options.filter, call).context("--call")?.1);
+        }
         let script = Script::new(&session, options.clone())?;
         self.header.print(&session.recording)?;
         let mut why_empty = None;

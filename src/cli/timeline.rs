@@ -3,10 +3,11 @@
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use clap::Args;
 
-use super::calls::{ThreadFilters, why_no_calls};
+use super::calls::{ThreadFilters, one_call};
+use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::options::times::duration;
@@ -14,7 +15,6 @@ use super::outcome::{say, spare_terminal, with_progress};
 use crate::analysis::Filter;
 use crate::analysis::calls::CallEvents;
 use crate::decode::Session;
-use crate::output::calls::Calls;
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::OutputFile;
 use crate::output::timeline::{Timeline, TimelineFormat};
@@ -35,9 +35,11 @@ pub struct TimelineArguments {
     /// instruction where there is none
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     min_duration: Option<u64>,
-    /// Only the time around the slowest call of this function
-    #[arg(long, value_name = "FUNCTION")]
+    /// Only the time around a call, such as submit#4500, or around the slowest call of a function
+    #[arg(long, visible_alias = "call", value_name = "CALL")]
     around: Option<String>,
+    #[command(flatten)]
+    inlining: InlineOptions,
     #[command(flatten)]
     input: InputOptions,
     #[command(flatten)]
@@ -49,18 +51,17 @@ impl TimelineArguments {
         let Some(name) = &self.around else {
             return Ok(filter.selection.times.iter().map(|range| range.start().0..=range.end().0).collect());
         };
-        let calls = with_progress(session, false, || Calls::find(session, filter, name, 1));
-        let Some(slowest) = calls.slowest() else { bail!("--around: {}", why_no_calls(session, filter, name, &calls)) };
+        let (call, _) = one_call(session, filter, name).context("--around")?;
         // Without a time, each thread has a clock of its own.
         if !CallEvents::are_timed(session) {
-            filter.selection.tids = vec![slowest.tid];
+            filter.selection.tids = vec![call.tid];
         }
-        Ok(vec![slowest.surroundings()])
+        Ok(vec![call.surroundings()])
     }
 
     pub fn run(self) -> Result<()> {
         spare_terminal(&self.output, "a timeline")?;
-        let session = self.input.open()?;
+        let session = self.inlining.apply(self.input.open()?)?;
         let mut filter = self.filters.resolve(&session)?;
         let names = Unmatched::of(&filter);
         let windows = self.windows(&session, &mut filter)?;

@@ -16,7 +16,9 @@ use self::code::pauses::Pauses;
 use self::code::registry::GraphRegistry;
 pub use self::code::scope::Task;
 use self::code::window::SidebandWindows;
-pub use self::flow::fact_table::FactTable;
+pub use self::flow::excerpt::Excerpt;
+pub use self::flow::fact_table::{FactTable, room_at};
+pub use self::flow::inline_table::{CopyFacts, CopyId, InlineRun, InlineTable};
 pub use self::flow::path::{Path, Stretch};
 pub use self::flow::slice::{Slice, SliceEntry};
 pub use self::health::{GapCount, Health};
@@ -85,6 +87,10 @@ pub struct Session {
     pub sources: Sources,
     pub graphs: Graphs,
     pub facts: FactTable,
+    /// `None` unless inlined functions are to be shown.
+    pub inlined: Option<InlineTable>,
+    /// If there is one, slices hold nothing else.
+    pub excerpt: Option<Excerpt>,
     pub tuning: Tuning,
     pub threads: ThreadPool,
     /// What all caches may take together, in bytes.
@@ -126,6 +132,8 @@ impl Session {
             machine: Machine::new(&recording, search)?,
             graphs,
             facts,
+            inlined: None,
+            excerpt: None,
             recording,
             tuning: Tuning { jobs, ..tuning },
             threads: ThreadPool::new(jobs),
@@ -137,6 +145,11 @@ impl Session {
             health: Mutex::default(),
             progress: Default::default(),
         })
+    }
+
+    /// Makes inlined functions frames of call trees and activations. It has to come before the first pass.
+    pub fn with_inlined(self) -> Result<Session, SessionError> {
+        Ok(Session { inlined: Some(InlineTable::new().ok_or(SessionError::NoAddressSpace)?), ..self })
     }
 
     pub fn streams(&self) -> &[Stream] {
@@ -269,7 +282,12 @@ impl Session {
         new_worker: impl Fn() -> W + Sync,
         visit: impl Fn(&mut W, &Slice) -> Result<(), E> + Sync,
     ) -> Result<Vec<W>, E> {
-        let visit = |worker: &mut W, cut: merge::Cut| visit(worker, &Slice::new(cut));
+        let seen = InOrder::new(0);
+        let visit = |worker: &mut W, cut: merge::Cut| {
+            let slice = Slice::new(cut);
+            let part = self.excerpt.as_ref().map(|it| seen.take(slice.number, |seen| slice.within(self, it, seen)));
+            visit(worker, part.as_ref().unwrap_or(&slice))
+        };
         let queues = StreamQueues::<T>::new(self, request);
         pool::run(self, Merge::new(self, request, &queues), queues, new_worker, visit)
     }

@@ -26,6 +26,7 @@ use unspool_flow::Offset;
 
 pub use self::doubts::doubts;
 use self::dwarf::lines::Lines;
+pub use self::dwarf::lines::inlined::InlinedCode;
 pub use self::dwarf::lines::scopes::{FunctionCopy, InlineScope};
 pub use self::dwarf::lines::{InlineFrame, Line};
 use self::elf::Elf;
@@ -51,6 +52,8 @@ pub use self::problem::{Problem, Status};
 use self::recorded::RecordedFacts;
 pub use self::symbols::Symbol;
 use self::symbols::Symbols;
+pub use self::symbols::inlined::FIRST_INLINED;
+use self::symbols::inlined::InlinedFunctions;
 use self::symbols::made_up::MadeUpSymbols;
 pub use self::symbols::roles::Role;
 use self::symbols::roles::WholesByName;
@@ -72,6 +75,7 @@ pub struct Dso {
     instruction_sets: OnceLock<InstructionSets>,
     unwind: UnwindTables,
     made_up: OnceLock<MadeUpSymbols>,
+    inlined: InlinedFunctions,
     wholes: OnceLock<WholesByName>,
     /// One for each list of functions that has been asked about this file.
     matches: boxcar::Vec<FileMatches>,
@@ -99,6 +103,7 @@ impl Dso {
             instruction_sets: Default::default(),
             unwind: UnwindTables::default(),
             made_up: OnceLock::new(),
+            inlined: InlinedFunctions::default(),
             wholes: OnceLock::new(),
             matches: boxcar::Vec::new(),
         }

@@ -37,20 +37,13 @@ impl<'a> FunctionList<'a> {
         self.rows.is_empty()
     }
 
-    /// Where a function starts in the source.
-    fn source(&self, function: Function) -> Option<(String, u32)> {
-        let dso = self.session.machine.dso(function.dso?);
-        let line = dso.frames(function.symbol(self.session)?.start).pop()?.line?;
-        Some((line.file.to_string(), line.line))
-    }
-
     pub fn json(&self) -> Value {
         let object = |&(function, own): &(Function, Weight)| {
-            let (file, line) = self.source(function).unzip();
+            let (file, line) = function.source(self.session).unzip();
             json!({
                 "name": function.name(self.session), "mangled": function.symbol(self.session).map(|it| it.mangled()),
                 "dso": function.dso.map(|dso| self.session.machine.dso(dso).path()), "file": file, "line": line,
-                "instructions": own.instructions, "calls": own.calls,
+                "inlined": function.is_inlined(), "instructions": own.instructions, "calls": own.calls,
             })
         };
         self.rows.iter().map(object).collect()
@@ -65,7 +58,7 @@ pub fn is_named(session: &Session, function: Function, names: &FunctionNames) ->
 
 impl fmt::Display for FunctionList<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = |function: Function| match self.source(function) {
+        let place = |function: Function| match function.source(self.session) {
             Some((path, line)) => {
                 format!("{} {}:{line}", function.file_name(self.session), path.rsplit('/').next().unwrap_or(&path))
             }
@@ -76,7 +69,9 @@ impl fmt::Display for FunctionList<'_> {
         writeln!(out, "{:>12} {:>10}  {:width$}  Function", "Instructions", "Calls", "Where")?;
         for ((function, own), place) in self.rows.iter().zip(places) {
             let start = format!("{:12} {:10}  {place:width$}  ", own.instructions, own.calls);
-            writeln!(out, "{start}{}", fit_name(function.name(self.session), start.chars().count()))?;
+            let remark = if function.is_inlined() { " (inlined)" } else { "" };
+            let name = fit_name(function.name(self.session), start.chars().count() + remark.len());
+            writeln!(out, "{start}{name}{remark}")?;
         }
         Ok(())
     }

@@ -162,11 +162,6 @@ impl Step {
 
     /// The same in one operation, for a `mask` that is one less than a power of two above all edges so far.
     #[doc(hidden)]
-    #[inline]
-    pub fn edge_within(self, mask: usize) -> usize {
-        self.0 as usize & mask
-    }
-
     /// A number that no other step has, for keys of caches.
     #[inline]
     pub fn key(self) -> u64 {

@@ -7,6 +7,8 @@
 //! back to just before all that it called, if there is room.
 
 mod clock;
+mod probes;
+mod teller;
 mod tracks;
 
 use std::borrow::Cow;
@@ -14,11 +16,13 @@ use std::ops::Sub;
 
 use unspool_flow::{Address, Cause, Offset};
 
+use self::probes::LineProbes;
+pub use self::probes::SourceLine;
 use self::tracks::Tracks;
 use super::functions::CodeKind;
 pub use super::stack::{End, Start};
 use super::{AddrLocation, Filter, Function, FunctionEdges, FunctionId};
-use crate::decode::{Detail, InOrder, Request, Selection, Session, Slice, Task};
+use crate::decode::{CopyId, Detail, InOrder, Request, Selection, Session, Slice, Task};
 use crate::machine::{Location, ThreadId};
 use crate::recording::{SidebandIndex, kind};
 
@@ -26,6 +30,9 @@ use crate::recording::{SidebandIndex, kind};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Callee {
     pub id: FunctionId,
+    /// For an inlined function, which of its copies it is. An execution of one may come in several activations, of
+    /// which all but the first are [`Start::Continued`].
+    pub copy: CopyId,
     entered_at: Option<Offset>,
 }
 
@@ -33,7 +40,17 @@ impl Callee {
     #[inline(always)]
     fn new(session: &Session, id: FunctionId, task: Task, address: Address) -> Callee {
         let is_nameless = id.kind() == CodeKind::Loose && id.function(session).symbol.is_none();
-        Callee { id, entered_at: is_nameless.then(|| Some(session.locate(task, address)?.offset)).flatten() }
+        Callee {
+            id,
+            copy: CopyId::NONE,
+            entered_at: is_nameless.then(|| Some(session.locate(task, address)?.offset)).flatten(),
+        }
+    }
+
+    /// The same for all copies of an inlined function.
+    #[inline]
+    pub fn any_copy(self) -> Callee {
+        Callee { copy: CopyId::NONE, ..self }
     }
 
     pub fn function(self, session: &Session) -> Function {
@@ -128,6 +145,9 @@ pub enum CallMark {
     Frequency(u8, Option<u32>),
     /// A return went here, which is not to its caller.
     StrayReturn(Address),
+    /// With [`CallEvents::marking`]: the thread has got to the first line, in the block at this offset.
+    FirstLine(Offset),
+    LastLine,
 }
 
 /// What a [`CallEvent`] tells.
@@ -175,6 +195,13 @@ impl<'a> CallEvents<'a> {
     /// Counts cycles too, and the branches of threads that were not asked for.
     pub fn counting_all(self) -> CallEvents<'a> {
         CallEvents { counts_all: true, ..self }
+    }
+
+    /// Marks where threads get to two source lines. The session has to show inlined functions.
+    pub fn marking(self, lines: [SourceLine; 2]) -> CallEvents<'a> {
+        let mut tracks = self.tracks.into_inner();
+        tracks.probes = Some(LineProbes::new(lines));
+        CallEvents { tracks: InOrder::new(tracks), ..self }
     }
 
     /// Whether times are nanoseconds and not instructions.

@@ -1,14 +1,14 @@
 //! Follows one slice after another through all threads, and tells what their stacks go through.
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Address, Event, Note, Ticks};
+use unspool_flow::{Event, Note, Ticks};
 
 use super::clock::ThreadClock;
-use super::{
-    CallEvent, CallEventKind, CallEvents, CallMark, Callee, End, RunCounts, Start, Track, Wait, timed_records,
-};
-use crate::analysis::functions::{FunctionEdge, FunctionEdges, FunctionId, StretchEdges};
-use crate::analysis::stack::{CallStack, ParkedStacks, StackContext, StackObserver};
+use super::probes::LineProbes;
+use super::teller::{EventTeller, OpenCopies};
+use super::{CallEvent, CallEventKind, CallEvents, CallMark, End, RunCounts, Track, timed_records};
+use crate::analysis::functions::{BlockFacts, FunctionEdges, FunctionId, InlineReader, StepCursor, StretchEdges};
+use crate::analysis::stack::{CallStack, ParkedStacks, StackContext};
 use crate::analysis::{Filter, Stamp, ThreadKey};
 use crate::decode::{Session, Slice, SliceEntry, Stretch, Task};
 use crate::recording::{Body, SidebandIndex, kind};
@@ -16,6 +16,7 @@ use crate::recording::{Body, SidebandIndex, kind};
 /// All that is carried along for one [`Track`].
 struct TrackState {
     stack: CallStack,
+    copies: OpenCopies,
     clock: ThreadClock,
     counts: RunCounts,
     stream: usize,
@@ -33,6 +34,8 @@ pub struct Tracks<'a> {
     filter: &'a Filter,
     context: StackContext<'a>,
     parked: ParkedStacks,
+    inlined: Option<InlineReader<'a>>,
+    pub probes: Option<LineProbes>,
     /// Switches are marked from records and not from the flow.
     has_switch_records: bool,
     is_timed: bool,
@@ -57,6 +60,8 @@ impl<'a> Tracks<'a> {
             filter,
             context: StackContext::new(session),
             parked: ParkedStacks::default(),
+            inlined: InlineReader::new(session),
+            probes: None,
             has_switch_records: timed_records(session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]).next().is_some(),
             is_timed: CallEvents::are_timed(session),
             numbers: FxHashMap::default(),
@@ -99,7 +104,7 @@ impl<'a> Tracks<'a> {
         let Some(track) = track else { return };
         self.recent.extend(self.threads[track].slice.replace(self.slices).is_none().then_some(track));
 
-        let TrackState { stack, clock, counts, moment, ticks, .. } = &mut self.threads[track];
+        let TrackState { stack, copies, clock, counts, moment, ticks, .. } = &mut self.threads[track];
         counts.branches += own_branch;
         if let Some(Event::Note(_, Note::Cycles { count, .. })) = stretch.event {
             counts.cycles = counts.cycles.wrapping_add(*count);
@@ -110,7 +115,18 @@ impl<'a> Tracks<'a> {
             let instructions = start.instructions + u64::from(stretch.starts_at_exit());
             clock.read(CallEvent { time: session.nanos(stretch.time).0, ..now }, instructions, &mut self.dated);
         }
-        let mut teller = EventTeller { session, task: stretch.task, clock, dated: &mut self.dated, start: now, now };
+        let mut teller = EventTeller {
+            session,
+            task: stretch.task,
+            clock,
+            dated: &mut self.dated,
+            open: copies,
+            inlined: self.inlined.as_ref().map(|reader| (reader, StepCursor::new(stretch))),
+            probes: self.probes.as_mut(),
+            code: edges.start,
+            start: now,
+            now,
+        };
         let rules = &mut self.context.rules(&mut self.parked);
         arrives_on.into_iter().for_each(|cpu| teller.mark(CallMark::SwitchIn(cpu)));
         if let Some(event) = stretch.event {
@@ -125,6 +141,7 @@ impl<'a> Tracks<'a> {
             teller.clock.is_paused = false;
             stack.arrive(stretch, edges.start, rules, &mut teller);
             stack.follow(stretch, edges.edges, rules, &mut teller);
+            teller.pass_steps(stack, None);
             counts.instructions += stretch.instructions;
             counts.branches += u64::from(edges.branches);
         }
@@ -222,6 +239,7 @@ impl<'a> Tracks<'a> {
             });
             self.threads.push(TrackState {
                 stack: CallStack::default(),
+                copies: OpenCopies::default(),
                 clock: ThreadClock::new(self.is_timed),
                 counts: RunCounts::default(),
                 stream: usize::MAX,
@@ -237,11 +255,23 @@ impl<'a> Tracks<'a> {
     pub fn finish(&mut self) {
         for track in 0..self.threads.len() {
             let (now, task) = (self.event(track, NOTHING), Task::new(None, SidebandIndex(0)));
-            let (TrackState { stack, clock, .. }, dated) = (&mut self.threads[track], &mut self.dated);
+            let code = BlockFacts::at(FunctionId::NONE, false);
+            let (TrackState { stack, copies, clock, .. }, dated) = (&mut self.threads[track], &mut self.dated);
             stack.clear(
                 End::Cut,
                 End::Cut,
-                &mut EventTeller { session: self.session, task, clock, dated, start: now, now },
+                &mut EventTeller {
+                    session: self.session,
+                    task,
+                    clock,
+                    dated,
+                    open: copies,
+                    inlined: None,
+                    probes: None,
+                    code,
+                    start: now,
+                    now,
+                },
             );
             clock.run_on(now.counts.instructions, dated);
         }
@@ -266,52 +296,3 @@ fn mark_of(session: &Session, stretch: &Stretch<'_>, event: &Event) -> Option<Ca
 
 /// The kind of an event that is only a pattern for others.
 const NOTHING: CallEventKind = CallEventKind::Leave(End::Cut);
-
-/// Hands what a stack goes through in one stretch to its thread's clock.
-struct EventTeller<'r> {
-    session: &'r Session,
-    task: Task,
-    clock: &'r mut ThreadClock,
-    dated: &'r mut Vec<CallEvent>,
-    /// The counts at the start of the stretch, and at the latest edge.
-    start: CallEvent,
-    now: CallEvent,
-}
-
-impl EventTeller<'_> {
-    #[inline(always)]
-    fn tell(&mut self, kind: CallEventKind) {
-        self.clock.add(CallEvent { kind, ..self.now }, self.dated);
-    }
-
-    fn mark(&mut self, mark: CallMark) {
-        self.tell(CallEventKind::Mark(mark));
-    }
-}
-
-impl StackObserver for EventTeller<'_> {
-    #[inline(always)]
-    fn reach(&mut self, _: &CallStack, edge: &FunctionEdge) {
-        self.now.counts.instructions = self.start.counts.instructions + u64::from(edge.instructions);
-        self.now.counts.branches = self.start.counts.branches + u64::from(edge.branches);
-        self.now.branch = self.start.branch + u64::from(edge.branches);
-    }
-
-    #[inline(always)]
-    fn enter(&mut self, function: FunctionId, start: Start, address: Address) {
-        self.tell(CallEventKind::Enter(Callee::new(self.session, function, self.task, address), start));
-    }
-
-    #[inline(always)]
-    fn leave(&mut self, end: End) {
-        self.tell(CallEventKind::Leave(end));
-    }
-
-    fn interrupt(&mut self, begins: bool) {
-        self.tell(if begins { CallEventKind::Interrupted } else { CallEventKind::Waited(Wait::Interrupt, 0) });
-    }
-
-    fn stray_return(&mut self, to: Address) {
-        self.mark(CallMark::StrayReturn(to));
-    }
-}

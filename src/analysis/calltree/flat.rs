@@ -9,10 +9,10 @@ use super::flat_path::{FlatPath, FunctionCount};
 use super::interpolate::{TICKS, TimeInterpolator};
 use super::tree::WorkerTree;
 use super::weights::NodeWeights;
-use crate::analysis::functions::FactReader;
+use crate::analysis::functions::{FactReader, InlineReader, StepPart};
 use crate::analysis::group::GroupSorter;
 use crate::analysis::{Filter, Group, Grouping};
-use crate::decode::{InOrder, Request, Selection, Session, Stretch};
+use crate::decode::{CopyId, InOrder, Request, Selection, Session, Stretch};
 
 /// Returns the tree of each worker.
 pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> Vec<WorkerTree<'a>> {
@@ -59,6 +59,7 @@ impl FunctionSum {
 /// One worker's sums by function.
 struct FlatCounter<'a> {
     facts: FactReader<'a>,
+    inlined: Option<InlineReader<'a>>,
     weights: NodeWeights<'a>,
     /// That of the current group. Without callers a tree is never cut, so nodes keep their numbers.
     root: u32,
@@ -71,6 +72,7 @@ impl<'a> FlatCounter<'a> {
     fn new(session: &'a Session) -> FlatCounter<'a> {
         FlatCounter {
             facts: FactReader::new(session),
+            inlined: InlineReader::new(session),
             weights: NodeWeights::new(session, 0),
             root: 0,
             sums: Vec::new(),
@@ -122,13 +124,38 @@ impl<'a> FlatCounter<'a> {
     fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
         let Some(count) = FunctionCount::of(step) else {
             let which = which(self.facts.block(step).instructions().into());
-            self.add_singly(step, which.clone());
+            self.add_block(step, which.clone());
             return which.len() as u64;
         };
         let (which, node) = (which(count.instructions()), self.weights.node(self.root, count.function()));
         let calls = if which.end == count.instructions() { count.calls() } else { 0 };
         self.weights.add(node, which.len() as u64, calls.into());
         which.len() as u64
+    }
+
+    #[inline(never)]
+    fn add_block(&mut self, step: Step, which: Range<u32>) {
+        let facts = self.facts.block(step);
+        let (size, mut inlined) = (u32::from(facts.instructions()), 0);
+        let part = match which {
+            Range { end, .. } if end != size => StepPart::Head,
+            Range { start: 0, .. } => StepPart::Whole,
+            _ => StepPart::Exit,
+        };
+        let Some(reader) = self.inlined.as_ref().filter(|_| facts.may_be_inlined() && !facts.straddles()) else {
+            return self.add_singly(step, which);
+        };
+        for run in reader.runs_of(step, part).filter(|run| run.copy != CopyId::NONE) {
+            let node = self.weights.node(self.root, reader.table.copy(run.copy).function);
+            self.weights.add(node, run.instructions.into(), run.calls.into());
+            inlined += u64::from(run.instructions);
+        }
+        let node = self.weights.node(self.root, facts.function().index() as u32);
+        self.weights.add(node, which.len() as u64 - inlined, i64::from(facts.enters() && part != StepPart::Head));
+        if facts.loops() && step.taken() && part != StepPart::Head {
+            let node = self.weights.node(self.root, facts.function().whole(self.facts.session).index() as u32);
+            self.weights.add(node, 0, -1);
+        }
     }
 
     /// Adds some instructions of a step, each to its own function.

@@ -5,11 +5,11 @@
 
 use unspool_flow::{Event, Now, Reads, Sink, Step, Steps};
 
-use crate::analysis::functions::{CodeKind, FactReader};
-use crate::decode::{Path, SegmentSink, Session};
+use crate::analysis::functions::{CodeKind, FactReader, InlineReader, StepPart};
+use crate::decode::{CopyId, Path, SegmentSink, Session};
 
 /// Instructions and calls of one function, which a flat path keeps as a filler. It keeps the real step where none can
-/// stand for it: for a block that concerns two functions, and for those of any function past the first million.
+/// stand for it: for a block that concerns several functions, and for those of any function past the first million.
 #[derive(Clone, Copy)]
 pub struct FunctionCount(u32);
 
@@ -71,12 +71,14 @@ impl FunctionCount {
 /// The sink that makes a path of counts.
 pub struct FlatPath<'a> {
     facts: FactReader<'a>,
+    inlined: Option<InlineReader<'a>>,
     path: Path,
 }
 
-impl FlatPath<'_> {
+impl<'a> FlatPath<'a> {
+    /// The count of a step's own function, if it had all its instructions.
     #[inline(always)]
-    fn count_of(&mut self, step: Step) -> Option<FunctionCount> {
+    fn whole_count(&mut self, step: Step) -> Option<FunctionCount> {
         let facts = self.facts.block(step);
         let (function, loops) = (facts.function(), facts.loops() && step.taken());
         let calls = i32::from(facts.enters()) - i32::from(loops);
@@ -84,15 +86,33 @@ impl FlatPath<'_> {
             .filter(|_| !facts.straddles() && (!loops || function.kind() == CodeKind::Function))
     }
 
+    #[inline(always)]
+    fn reader_for(&mut self, step: Step) -> Option<&InlineReader<'a>> {
+        self.inlined.as_ref().filter(|reader| self.facts.block(step).may_be_inlined() && !reader.runs(step).is_empty())
+    }
+
     /// Returns how many counts there are, unless they do not fit or a step has none.
     fn sum_up(&mut self, steps: &[Step], sums: &mut [u32]) -> Option<usize> {
         let mut count = 0;
-        for &step in steps {
-            let own = self.count_of(step)?;
-            let known = (0..count).find_map(|index| Some((index, FunctionCount(sums[index]).plus(own)?)));
-            let (index, sum) = known.unwrap_or((count, own));
-            *sums.get_mut(index)? = sum.0;
+        let mut add = |more: FunctionCount| {
+            let known = (0..count).find_map(|index| Some((index, FunctionCount(sums[index]).plus(more)?)));
+            let (index, sum) = known.unwrap_or((count, more));
             count = count.max(index + 1);
+            sums.get_mut(index).map(|slot| *slot = sum.0)
+        };
+        for &step in steps {
+            let (whole, mut inlined) = (self.whole_count(step)?, 0);
+            if let Some(reader) = self.reader_for(step) {
+                for run in reader.runs_of(step, StepPart::Whole).filter(|run| run.copy != CopyId::NONE) {
+                    add(FunctionCount::new(
+                        reader.table.copy(run.copy).function,
+                        run.instructions.into(),
+                        run.calls.into(),
+                    )?)?;
+                    inlined += u32::from(run.instructions);
+                }
+            }
+            add(FunctionCount::new(whole.function(), whole.instructions() - inlined, whole.calls())?)?;
         }
         Some(count)
     }
@@ -103,7 +123,7 @@ impl Sink for FlatPath<'_> {
 
     #[inline(always)]
     fn step(&mut self, step: Step) {
-        let count = self.count_of(step);
+        let count = self.whole_count(step).filter(|_| self.reader_for(step).is_none());
         self.path.step(count.map_or(step, |count| Step::filler(count.0)));
     }
 
@@ -130,7 +150,11 @@ impl<'a> SegmentSink<'a> for FlatPath<'a> {
     const SEGMENT_BYTES: u64 = 32 << 10;
 
     fn open(session: &'a Session, stream: usize, now: &Now) -> FlatPath<'a> {
-        FlatPath { facts: FactReader::new(session), path: Path::open(session, stream, now) }
+        FlatPath {
+            facts: FactReader::new(session),
+            inlined: InlineReader::new(session),
+            path: Path::open(session, stream, now),
+        }
     }
 
     fn make_room(&mut self, now: &Now) -> bool {

@@ -7,6 +7,7 @@ pub mod builder;
 mod flat;
 mod flat_path;
 pub mod interpolate;
+mod position;
 mod tree;
 pub mod weights;
 

@@ -114,7 +114,7 @@ impl<'a> WorkerTree<'a> {
         let mut is_wanted = vec![false; self.nodes.len()];
         let mut children = Vec::new();
         for (index, node) in self.nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NO_NODE) {
-            if is_wanted[index] || node.instructions != 0 && passes[node.label as usize] {
+            if is_wanted[index] || (node.instructions != 0 || node.calls > 0) && passes[node.label as usize] {
                 is_wanted[node.parent as usize] = true;
                 children.push((node.parent, index as u32));
             }

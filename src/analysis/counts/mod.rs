@@ -6,6 +6,7 @@ mod hits;
 mod ranges;
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::ops::Range;
 
 use unspool_flow::{Block, Flags, Isa, Kind, Offset};
@@ -13,7 +14,7 @@ use unspool_flow::{Block, Flags, Isa, Kind, Offset};
 pub use self::contexts::{CallingContext, ContextCounts, DEEPEST_CONTEXT};
 pub use self::counter::EdgeCounter;
 use super::{AddrLocation, Filter, Group, Grouping};
-use crate::decode::{Request, Session};
+use crate::decode::{Request, Session, Slice};
 use crate::dso::{Dso, Role, Symbol};
 use crate::machine::{DsoId, Location};
 
@@ -181,13 +182,20 @@ impl EdgeCounts {
         grouping: Grouping,
         skips_preempted: bool,
     ) -> BTreeMap<Group<'a>, EdgeCounts> {
-        if grouping == Grouping::default() && !filter.looks_at_stamps() {
+        if grouping == Grouping::default() && !filter.looks_at_stamps() && session.excerpt.is_none() {
             let counts = Some(hits::count_all(session, skips_preempted)).filter(|counts| !counts.files.is_empty());
             return counts.map(|counts| (Group::default(), counts.settle(session, filter))).into_iter().collect();
         }
         let new_counter = || EdgeCounter::new(session, filter, grouping).skipping_preempted(skips_preempted);
         let request = Request { selection: filter.selection.clone(), ..Request::default() };
-        let counters = session.for_each_path(&request, new_counter, |counter, path| counter.add(path.stretches()));
+        let add_slice = |counter: &mut EdgeCounter<'a>, slice: &Slice| {
+            counter.add(slice.stretches());
+            Ok::<(), Infallible>(())
+        };
+        let Ok(counters) = match session.excerpt {
+            Some(_) => session.for_each_slice(&request, new_counter, add_slice),
+            None => Ok(session.for_each_path(&request, new_counter, |counter, path| counter.add(path.stretches()))),
+        };
         EdgeCounts::gather(session, filter, counters)
     }
 

@@ -1,10 +1,11 @@
 //! Adds up a batch of steps, and notes the sum so far at each that crosses, with one addition a step.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
-use unspool_flow::{Graphs, Step};
+use unspool_flow::Step;
 
 use super::FactReader;
+use crate::decode::{FactTable, room_at};
 
 /// Few enough that no field of a sum overflows: a step has at most 128 instructions.
 pub const BATCH: usize = 255;
@@ -54,17 +55,22 @@ impl EdgeFilter {
     /// Returns the sum of the whole batch.
     #[inline]
     pub fn filter(&mut self, batch: &[Step], facts: &mut FactReader<'_>) -> BatchSum {
-        let edges = &*facts.session.facts.edges;
-        let mut sum = add_up(edges, batch, &mut self.crossing);
+        let table = &facts.session.facts;
+        let mut sum = add_up(table, batch, &mut self.crossing);
         if sum / u64::from(SEEN) != batch.len() as u64 {
-            for &step in batch.iter().filter(|step| edges[step.edge()].load(Ordering::Relaxed) == 0) {
-                edges[step.edge()].store(word_of(step, facts), Ordering::Relaxed);
+            for &step in batch.iter().filter(|step| known_word(table, **step) == 0) {
+                room_at(&table.edges, step.edge()).store(word_of(step, facts), Ordering::Relaxed);
             }
-            sum = add_up(edges, batch, &mut self.crossing);
+            sum = add_up(table, batch, &mut self.crossing);
         }
         self.count = (sum as u32 % SEEN / CROSSES) as usize;
         BatchSum(sum as u32, 0)
     }
+}
+
+#[inline(always)]
+fn known_word(table: &FactTable, step: Step) -> u32 {
+    table.edges.get(step.edge()).map_or(0, |word| word.load(Ordering::Relaxed))
 }
 
 #[inline(never)]
@@ -77,11 +83,11 @@ fn word_of(step: Step, facts: &mut FactReader<'_>) -> u32 {
 }
 
 #[inline(never)]
-fn add_up(edges: &[AtomicU32; Graphs::MOST_EDGES], batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
+fn add_up(table: &FactTable, batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
     let (mut sum, mut index) = (0u64, 0);
     let mut add = |step: &Step| {
         let slot = &mut crossing[usize::from((sum / u64::from(CROSSES)) as u8)];
-        sum += u64::from(edges[step.edge_within(Graphs::MOST_EDGES - 1)].load(Ordering::Relaxed));
+        sum += u64::from(known_word(table, *step));
         *slot = BatchSum(sum as u32, index);
         index += 1;
     };

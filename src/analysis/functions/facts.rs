@@ -10,7 +10,7 @@ use unspool_flow::{BlockRef, Flags, Kind, Offset, Step};
 
 use super::effects::{StackEffect, loads_stack_pointer, stack_effect};
 use super::{CodeKind, Function, FunctionId};
-use crate::decode::Session;
+use crate::decode::{Session, room_at};
 use crate::machine::{DsoId, Location};
 
 /// What an edge does to the stack.
@@ -41,6 +41,7 @@ const LOOPS: u8 = 1 << 2;
 const STRADDLES: u8 = 1 << 3;
 const LOADS_STACK: u8 = 1 << 4;
 const SAVES_CONTEXT: u8 = 1 << 5;
+const MAY_BE_INLINED: u8 = 1 << 6;
 
 /// The functions that return twice, as ISO C and POSIX name them, without leading underscores.
 const CONTEXT_SAVERS: [&str; 3] = ["setjmp", "sigsetjmp", "getcontext"];
@@ -127,6 +128,12 @@ impl BlockFacts {
         self.marks() & STRADDLES != 0
     }
 
+    /// Inlined functions are to be shown, and its file has debug data.
+    #[inline(always)]
+    pub fn may_be_inlined(self) -> bool {
+        self.marks() & MAY_BE_INLINED != 0
+    }
+
     /// What it does to the stack before its branch.
     pub(super) fn preludes(self) -> impl Iterator<Item = BranchKind> {
         let all = [(SAVES_CONTEXT, BranchKind::SavesContext), (LOADS_STACK, BranchKind::LoadsStack)];
@@ -156,8 +163,8 @@ impl BlockFacts {
 /// The facts of a step's block as far as they are known, and where it starts in its file. A filler's are never known.
 #[inline(always)]
 pub(super) fn known(session: &Session, step: Step) -> (BlockFacts, u64) {
-    let blocks = &session.facts.blocks;
-    let [facts, offset] = &blocks[step.edge() / 2 % blocks.len()];
+    // A block past the table's end gets the words of the fillers.
+    let [facts, offset] = &session.facts.blocks[step.edge() / 2];
     (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed))
 }
 
@@ -228,8 +235,9 @@ impl<'a> FactReader<'a> {
         let is_jump = block.shape.is(Kind::Jump) && block.shape.is_direct();
         let target = is_jump.then(|| self.destination(at, true)).flatten();
         let loops = target.is_some_and(|(target, enters)| enters && target == last.whole(session));
-        // A kernel's own stacks are told apart by its threads and traps.
-        let loads_stack = !session.machine.dso(start.dso).is_kernel() && loads_stack_pointer(session, at);
+        // A kernel's own stacks are told apart by its threads and traps. Only a return can lead onto a new thread's.
+        let may_switch = kind == BranchKind::Return || !session.machine.dso(start.dso).is_kernel();
+        let loads_stack = may_switch && loads_stack_pointer(session, at);
         let is_saver = |name: &str| CONTEXT_SAVERS.contains(&name.trim_start_matches('_'));
         let saves_context =
             enters && function.function(session).symbol(session).is_some_and(|it| is_saver(it.mangled()));
@@ -238,11 +246,12 @@ impl<'a> FactReader<'a> {
         let reach = if is_call { block.shape.size().into() } else { block.last() };
         let word = reach << 32 | u64::from(block.shape.instructions()) << 40;
         let facts = BlockFacts(BlockFacts::at(function, enters).left_by(kind).0 | word)
+            .marked(MAY_BE_INLINED, session.inlined.is_some() && session.machine.dso(start.dso).has_debug_data())
             .marked(LOOPS, loops)
             .marked(STRADDLES, straddles)
             .marked(LOADS_STACK, loads_stack)
             .marked(SAVES_CONTEXT, saves_context);
-        let [shared, offset] = &session.facts.blocks[at.step(false).edge() / 2];
+        let [shared, offset] = room_at(&session.facts.blocks, at.step(false).edge() / 2);
         offset.store(block.offset.0, Ordering::Relaxed);
         shared.store(facts.0, Ordering::Release);
         facts

@@ -39,6 +39,12 @@ impl FunctionId {
         FunctionId(session.facts.number((function.dso, function.symbol)) << 2 | kind as u32)
     }
 
+    /// The inlined function with this number.
+    #[inline]
+    pub fn inlined(number: u32) -> FunctionId {
+        FunctionId(number << 2 | CodeKind::Function as u32)
+    }
+
     /// A small number, for tables.
     #[inline(always)]
     pub fn index(self) -> usize {

@@ -5,6 +5,7 @@ mod edges;
 mod effects;
 mod facts;
 mod id;
+mod inlined;
 
 use std::borrow::Cow;
 
@@ -14,12 +15,14 @@ pub use self::edges::{FunctionEdge, FunctionEdges, StretchEdges};
 pub use self::effects::a64_only_returns;
 pub use self::facts::{BlockFacts, BranchKind, FactReader};
 pub use self::id::{CodeKind, FunctionId};
+pub use self::inlined::{InlineReader, StepCursor, StepPart};
 use super::{AddrLocation, Filter};
 use crate::decode::Session;
-use crate::dso::Symbol;
+use crate::dso::{FIRST_INLINED, Symbol};
 use crate::machine::{DsoId, Location};
 
-/// The unit that profiles count by: a symbol of a file, an unwind entry without one, or all of its code with neither.
+/// The unit that profiles count by: a symbol of a file, an unwind entry without one, all of its code with
+/// neither, or all inlined copies of one function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Function {
     /// `None` only for a caller whose code is no longer mapped.
@@ -57,6 +60,10 @@ impl Function {
         session.machine.dso(self.dso?).function(self.symbol?)
     }
 
+    pub fn is_inlined(self) -> bool {
+        self.symbol.is_some_and(|index| index >= FIRST_INLINED)
+    }
+
     pub fn name(self, session: &Session) -> &str {
         self.symbol(session).map_or(UNKNOWN, Symbol::name)
     }
@@ -65,6 +72,11 @@ impl Function {
     pub fn label(self, session: &Session) -> Cow<'_, str> {
         let of_file = || format!("[{}]", self.file_name(session).trim_matches(['[', ']'])).into();
         self.symbol(session).map_or_else(of_file, |symbol| symbol.name().into())
+    }
+
+    /// The source file and line at which it starts.
+    pub fn source(self, session: &Session) -> Option<(String, u32)> {
+        session.machine.dso(self.dso?).source_of(self.symbol(session)?)
     }
 
     /// The name of its file, without the folder.

@@ -64,6 +64,11 @@ pub struct StackFrame {
 }
 
 impl StackFrame {
+    /// An address in the caller's instruction. A call that never returns can be the last of its function.
+    pub fn site(&self) -> Address {
+        Address(self.back.0.wrapping_sub(u64::from(matches!(self.opener, Opener::Call | Opener::SystemCall))))
+    }
+
     /// Whether the flow leaves this frame by going to `address`.
     pub fn resumes_at(&self, address: Address) -> bool {
         match self.opener {

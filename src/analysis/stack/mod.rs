@@ -38,6 +38,8 @@ pub enum Start {
     TailCall,
     /// By a call or a jump that led past its entry, or into code whose entries are not known.
     Inside,
+    /// Inlined code goes on after instructions of other code.
+    Continued,
     /// It was running already: the trace began, went on after a gap, or switched stacks.
     Found,
     /// The outermost function known has returned to it.
@@ -65,6 +67,9 @@ pub trait StackObserver {
     #[inline(always)]
     fn pass(&mut self, _stack: &CallStack, _edge: &FunctionEdge) {}
 
+    /// A trap, a signal or a call that is no edge is about to open this frame.
+    fn open(&mut self, _frame: &StackFrame) {}
+
     /// `address` is where it was entered, if that was seen.
     #[inline(always)]
     fn enter(&mut self, _function: FunctionId, _start: Start, _address: Address) {}
@@ -75,8 +80,8 @@ pub trait StackObserver {
     /// An interrupt or exception has begun, or the latest has ended.
     fn interrupt(&mut self, _begins: bool) {}
 
-    /// A return went neither to its caller nor to anywhere else that the model explains.
-    fn stray_return(&mut self, _to: Address) {}
+    /// A return is about to go to none of its callers, and no exception or switch of stacks explains that.
+    fn stray_return(&mut self, _stack: &CallStack, _to: Address) {}
 
     /// Frames may have come into doubt, or out of it.
     fn doubt_changed(&mut self) {}
@@ -187,14 +192,16 @@ impl CallStack {
         })
     }
 
-    /// The activations, innermost first. [`FunctionId::UNKNOWN`] stands for those that were not seen or are in doubt.
-    pub fn functions(&self) -> impl Iterator<Item = FunctionId> {
-        let callers = self.certain_frames().flat_map(|frame| match frame.opener {
-            _ if frame.is_unknown() => [FunctionId::UNKNOWN, FunctionId::NONE],
-            Opener::Unseen => [FunctionId::UNKNOWN, frame.caller],
-            opener => [FunctionId::NONE, if opener.begins_activation() { frame.caller } else { FunctionId::NONE }],
+    /// The activations, innermost first, each with an address in the instruction at which it waits if that is known.
+    /// [`FunctionId::UNKNOWN`] stands for those that were not seen or are in doubt.
+    pub fn activations(&self) -> impl Iterator<Item = (FunctionId, Address)> {
+        let [unknown, none] = [FunctionId::UNKNOWN, FunctionId::NONE].map(|function| (function, Address::NONE));
+        let callers = self.certain_frames().flat_map(move |frame| match frame.opener {
+            _ if frame.is_unknown() => [unknown, none],
+            Opener::Unseen => [unknown, (frame.caller, Address::NONE)],
+            opener => [none, if opener.begins_activation() { (frame.caller, frame.site()) } else { none }],
         });
-        [self.running].into_iter().chain(callers).filter(|function| *function != FunctionId::NONE)
+        [(self.running, Address::NONE)].into_iter().chain(callers).filter(|(function, _)| *function != FunctionId::NONE)
     }
 
     /// Follows all of a stretch.

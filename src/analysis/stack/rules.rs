@@ -114,6 +114,7 @@ impl<O: StackObserver> Rules<'_, '_, O> {
             // glibc's `swapcontext` on A64 resumes at a return of its own, and that tells which stack this is.
             Transfer::IndirectJump
                 if self.is_switching() && !to.may_begin && self.context.ask(to.location, TableQuery::OnlyReturns) => {}
+            _ if self.is_switching() && self.is_kernel(to.address) => self.switch_in_kernel(to),
             _ if self.is_switching() => self.switch(to),
             Transfer::Return => self.return_elsewhere(to),
             Transfer::IndirectJump => {
@@ -266,6 +267,17 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         }
     }
 
+    /// The trace has already turned to the next thread. A new one has no frames, and starts at a function's entry.
+    fn switch_in_kernel(&mut self, to: Landing) {
+        self.unwind(self.stack.frames.len() - 1, End::Cut, End::Cut);
+        if !to.code.enters() {
+            self.return_elsewhere(to);
+        } else if !self.return_to(to) {
+            self.stack.clear(End::Return, End::Cut, self.observer);
+            self.appear(to, Start::Found);
+        }
+    }
+
     /// Puts the stack aside. Where a function called another on a new stack, the frames on each side are parked apart.
     pub fn park(&mut self) {
         let (process, CallStack { frames, rare, .. }) = (self.process(), &*self.stack);
@@ -328,9 +340,14 @@ impl<O: StackObserver> Rules<'_, '_, O> {
                 self.return_from_outermost(to)
             }
             // The return address was replaced by that of a trampoline, or the return only stands for a jump.
-            _ if to.code.enters() || to.function == self.stack.running => self.jump(to),
+            _ if to.code.enters() || to.function == self.stack.running => {
+                if !self.is_kernel(to.address) {
+                    self.observer.stray_return(self.stack, to.address);
+                }
+                self.jump(to);
+            }
             _ => {
-                self.observer.stray_return(to.address);
+                self.observer.stray_return(self.stack, to.address);
                 self.go_astray(to);
             }
         }
@@ -351,6 +368,10 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         }
         if self.is_kernel(to.address) {
             return self.come_back(to, self.kernel_frames());
+        }
+        // No stack can be waiting where there is no code, so the frames are still there.
+        if to.location.is_none() {
+            return self.come_back(to, 0);
         }
         let candidates = self.parked.waiting_at(self.process(), to.address);
         self.park();

@@ -66,6 +66,7 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         if opener == Opener::Interrupt {
             self.observer.interrupt(true);
         }
+        self.observer.open(&StackFrame { back, caller: self.stack.running, opener, doubted: 0 });
         self.stack.push(back, opener);
         self.stack.begin(to.code, to.address, self.observer);
         self.stack.code = to.code.function();
@@ -200,7 +201,9 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         };
         let is_where_it_was = to.function == self.stack.running || to.code.function() == self.stack.code;
         let goes_on = is_where_it_was && (away.is_none() || !to.code.enters() && away != Some(Away::Lost));
-        if goes_on && away != Some(Away::Missing) || self.leave_frame(End::Cut, returns) || goes_on {
+        // Missing code may have returned to an outer activation of the same function.
+        let may_have_returned = !goes_on || away == Some(Away::Missing);
+        if may_have_returned && self.leave_frame(End::Cut, returns) || goes_on {
             return;
         }
         if away == Some(Away::Left) && to.code.enters() {

@@ -43,7 +43,7 @@ pub struct TaskFilters {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     tid: Vec<i32>,
     /// Only threads with these names
-    #[arg(short, long, value_name = "LIST")]
+    #[arg(short, long, alias = "comm", value_name = "LIST")]
     comms: Vec<String>,
 }
 
@@ -51,10 +51,10 @@ pub struct TaskFilters {
 #[command(next_help_heading = "Selecting")]
 pub struct CodeFilters {
     /// Only these files, by path or name
-    #[arg(short, long, value_name = "LIST")]
+    #[arg(short, long, alias = "dso", value_name = "LIST")]
     dsos: Vec<String>,
     /// Only these functions (by name, FILE:LINE or pattern) or hexadecimal addresses. Like the other lists of names, it may be file://PATH
-    #[arg(short = 'S', long, value_name = "LIST")]
+    #[arg(short = 'S', long, alias = "symbol", value_name = "LIST")]
     symbols: Vec<String>,
     /// Take each address of --symbols as the start of this many bytes
     #[arg(long, value_name = "BYTES", requires = "symbols")]

@@ -17,8 +17,8 @@ const LACKING: [(&str, &str); 3] = [
     (
         "report",
         "addr2line addr2line-style asm-raw column-widths/w demangle-kernel disable-order disassembler-style/M \
-        dump-raw-trace/D exclude-other/x field-separator/t fields/F full-source-path group group-sort-idx gtk \
-        hide-unresolved/U hierarchy/H ignore-callees ignore-vmlinux inline inverted/G latency mem-mode mmaps \
+        dump-raw-trace/D exclude-other/x fields/F full-source-path group group-sort-idx gtk \
+        hide-unresolved/U hierarchy/H ignore-callees ignore-vmlinux inverted/G latency mem-mode mmaps \
         modules/m ns objdump parallelism parent/p percent-type percentage prefix prefix-strip pretty raw-trace \
         samples show-cpu-utilization show-info/I show-on-off-events show-ref-call-graph skip-empty socket-filter \
         source stats stdio-color stitch-lbr switch-off switch-on symbol-filter tasks threads/T time-quantum \

@@ -2,6 +2,7 @@
 
 pub mod filters;
 pub mod header;
+pub mod inlining;
 pub mod input;
 pub mod lacking;
 pub mod matching;

@@ -8,17 +8,27 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use unspool_flow::Graphs;
+use unspool_flow::internal::GrowingArray;
 use zerocopy::FromZeros;
 
 use crate::machine::DsoId;
+
+/// Tables by block grow by so many at a time. Few programs run more.
+pub const BLOCKS_AT_ONCE: usize = 1 << 19;
+
+/// An element that is to be written. To go on without room for it would give wrong counts, so that ends the process
+/// as any failed allocation does.
+pub fn room_at<T: FromZeros, const CHUNK: usize>(array: &GrowingArray<T, CHUNK>, index: usize) -> &T {
+    array.reach(index).unwrap_or_else(|| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[T; CHUNK]>()))
+}
 
 /// A file and the index of one of its functions. Either is `None` if it is unknown.
 pub type FunctionKey = (Option<DsoId>, Option<u32>);
 
 /// The words of every edge and block, and a number for each function that has run. All workers share it.
 pub struct FactTable {
-    pub edges: Box<[AtomicU32; Graphs::MOST_EDGES]>,
-    pub blocks: Box<[[AtomicU64; 2]; Graphs::MOST_EDGES / 2]>,
+    pub edges: GrowingArray<AtomicU32, { 2 * BLOCKS_AT_ONCE }>,
+    pub blocks: GrowingArray<[AtomicU64; 2], BLOCKS_AT_ONCE>,
     functions: boxcar::Vec<FunctionKey>,
     numbers: Mutex<FxHashMap<FunctionKey, u32>>,
 }
@@ -27,8 +37,8 @@ impl FactTable {
     /// `None` if the system refuses the address space. Only the pages that are used take memory.
     pub fn new() -> Option<FactTable> {
         let table = FactTable {
-            edges: FromZeros::new_box_zeroed().ok()?,
-            blocks: FromZeros::new_box_zeroed().ok()?,
+            edges: GrowingArray::new(Graphs::MOST_EDGES)?,
+            blocks: GrowingArray::new(Graphs::MOST_EDGES / 2)?,
             functions: boxcar::Vec::new(),
             numbers: Mutex::default(),
         };

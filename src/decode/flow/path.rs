@@ -3,6 +3,8 @@
 //! A mark can fall before a block or before its last instruction, so places are counted in half steps: `2n` is before
 //! step `n`, and `2n + 1` before its exit. From each mark to the next, time and thread stay the same.
 
+use std::ops::Range;
+
 use parking_lot::Mutex;
 use unspool_flow::{Address, Branch, Event, Flags, Graphs, Now, Sink, Step, Steps, Ticks};
 
@@ -164,6 +166,41 @@ impl Path {
         }
     }
 
+    /// A path of one stretch: the steps of that at `mark` which hold its `wanted` instructions.
+    pub fn excerpt(&self, mark: usize, wanted: Range<u64>, keeps_event: bool, graphs: &Graphs) -> Path {
+        let (stretch, [mut first, mut last]) = (self.stretch(mark), [self.marks[mark], self.marks[mark + 1]]);
+        let mut done = 0;
+        for (step, index) in stretch.exits().iter().zip(first.half_steps / 2 + 1..) {
+            done += match step.as_filler() {
+                Some(_) => 0,
+                None if done == 0 && stretch.starts_at_exit() => 1,
+                None => u64::from(graphs.shape(step.site()).instructions()),
+            };
+            let instructions = self.marks[mark].instructions + done as u32;
+            let after = Mark { half_steps: 2 * index, instructions, event: NO_EVENT, ..first };
+            if done >= wanted.end {
+                last = after;
+                break;
+            } else if done <= wanted.start && done != 0 {
+                first = after;
+            }
+        }
+        let mut path = Path::empty(self.stream);
+        let skipped = first.half_steps / 2;
+        for &step in self.steps.iter().take(last.half_steps as usize / 2 + 2).skip(skipped as usize) {
+            path.steps.push(step.as_filler().map_or(step, |_| Step::filler(path.targets.len() as u32)));
+            path.targets.extend(step.as_filler().map(|index| self.targets[index as usize]));
+        }
+        for (mark, keeps_event) in [(first, keeps_event), (last, true)] {
+            let kept = self.events.get(mark.event as usize).filter(|_| keeps_event);
+            let event = kept.map_or(NO_EVENT, |_| path.events.len() as u32);
+            path.events.extend(kept.copied());
+            path.marks.push(Mark { half_steps: mark.half_steps - 2 * skipped, context: 0, event, ..mark });
+        }
+        (path.contexts, path.first_instruction) = (vec![self.contexts[first.context as usize]], self.first_instruction);
+        path
+    }
+
     fn state_target(&mut self, address: Address) {
         if self.steps.last().is_some_and(|step| step.taken()) {
             self.steps.push(Step::filler(self.targets.len() as u32));
@@ -272,6 +309,12 @@ impl<'a> Stretch<'a> {
     #[inline]
     pub fn starts_at_exit(&self) -> bool {
         self.half_steps.0 % 2 == 1
+    }
+
+    /// Whether it has all but the last instruction of one more step after its exits.
+    #[inline]
+    pub fn ends_before_exit(&self) -> bool {
+        self.half_steps.1 % 2 == 1 && self.half_steps.1 / 2 < self.path.steps.len()
     }
 
     /// Where a step of this path starts.

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hint::select_unpredictable;
+use std::ops::Range;
+use std::sync::Arc;
 
 use crate::decode::schedule::merge::{Cut, PathPart};
-use crate::decode::{Path, Stretch};
+use crate::decode::{Excerpt, Path, Session, Stretch};
 
 /// What comes next in a slice.
 pub enum SliceEntry<'a> {
@@ -67,6 +69,27 @@ impl Slice {
             interleave_many(&parts, &mut marks);
         }
         Slice { number, parts, marks }
+    }
+
+    /// What it has of an excerpt. `seen` counts the thread's instructions from slice to slice.
+    pub fn within(&self, session: &Session, excerpt: &Excerpt, seen: &mut u64) -> Slice {
+        let (mut parts, Range { start, end }) = (Vec::new(), excerpt.instructions.clone());
+        for (part, mark) in self.marks.iter().map(|&(part, mark)| (&self.parts[part as usize], mark as usize)) {
+            let (before, is_inside) = (*seen, start < *seen && *seen < end);
+            let Some(stretch) = part.path.stream.map(|_| part.path.stretch(mark)) else {
+                parts.extend(is_inside.then(|| PathPart { path: Arc::clone(&part.path), marks: mark..mark + 1 }));
+                continue;
+            };
+            if excerpt.owns(session, &stretch) {
+                *seen += stretch.instructions;
+                if start < *seen && before < end {
+                    let path = part.path.excerpt(mark, start.saturating_sub(before)..end - before, is_inside, &session.graphs);
+                    parts.push(PathPart { path: Arc::new(path), marks: 0..1 });
+                }
+            }
+        }
+        let marks = parts.iter().zip(0..).map(|(part, index)| (index, part.marks.start as u32)).collect();
+        Slice { number: self.number, parts, marks }
     }
 
     /// In order of time.

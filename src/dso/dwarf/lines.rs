@@ -1,5 +1,6 @@
 //! Source lines and inlined functions, by link-time address.
 
+pub mod inlined;
 pub mod scopes;
 
 use std::ops::Range;

@@ -29,7 +29,11 @@ impl Dso {
         }
     }
 
-    fn lines(&self) -> Option<&Lines> {
+    pub fn has_debug_data(&self) -> bool {
+        self.lines().is_some()
+    }
+
+    pub(in crate::dso) fn lines(&self) -> Option<&Lines> {
         let load = || {
             let Ok(binary) = self.binary() else { return Ok(None) };
             let Some(file) = self.file_of_lines() else { return Ok(None) };

@@ -90,7 +90,8 @@ impl FunctionNames {
     pub fn are_in(&self, dso: &Dso) -> bool {
         let fits = |pattern: &NamePattern, symbol| pattern.fit(dso, symbol) >= Some(self.least);
         self.patterns.iter().any(|pattern| {
-            dso.symbols().iter().any(|symbol| fits(pattern, symbol)) || dso.made_up_named(&pattern.text).is_some()
+            let mut symbols = dso.symbols().iter().chain(dso.inlined_functions());
+            symbols.any(|symbol| fits(pattern, symbol)) || dso.made_up_named(&pattern.text).is_some()
         })
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use memchr::memmem;
 
 use super::path::{self, NameSegment};
+use crate::dso::symbols::SymbolKind;
 use crate::dso::symbols::demangle::demangle;
 use crate::dso::{Dso, Role, Symbol};
 
@@ -85,6 +86,9 @@ impl NamePattern {
                 symbol.names().filter(holds_word).filter_map(of_raw).max()
             }
             PatternForm::Wildcard => symbol.names().filter_map(of_raw).max(),
+            PatternForm::Place { line, .. } if symbol.kind == SymbolKind::Inlined => {
+                self.is_in_inlined(dso, symbol, *line).then_some(NameFit::Full)
+            }
             // The names of JIT code often end in a place.
             PatternForm::Place { .. } => {
                 (symbol.name() == self.text || self.is_in(dso, symbol)).then_some(NameFit::Full)
@@ -134,6 +138,18 @@ impl NamePattern {
     /// Whether this is a place within these lines of a source file.
     pub fn lies_in(&self, path: &str, lines: &RangeInclusive<u32>) -> bool {
         matches!(&self.form, PatternForm::Place { file, line } if lines.contains(line) && Path::new(path).ends_with(file))
+    }
+
+    /// An inlined function has the line that declares it, and those of which it has the code.
+    fn is_in_inlined(&self, dso: &Dso, symbol: &Symbol, wanted: u32) -> bool {
+        let Some((declared_in, first)) = dso.source_of(symbol) else { return false };
+        let is_its_file = self.text.rsplit('/').next().is_some_and(|place| place == format!("{declared_in}:{wanted}"));
+        let has_code = || {
+            let rows = dso.line_rows().filter(|(_, at)| self.lies_in(&at.file, &(at.line..=at.line)));
+            let mut offsets = rows.filter_map(|(addresses, _)| dso.offset_of_link_address(addresses.start));
+            offsets.any(|offset| dso.inlined_calls(offset).last() == Some(&symbol.index))
+        };
+        is_its_file && (first == wanted || first < wanted && has_code())
     }
 
     /// A function spans the lines from its first to its last. Code that is inlined counts as the line of its call.

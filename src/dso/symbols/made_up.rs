@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use unspool_flow::Offset;
 
+use super::inlined::FIRST_INLINED;
 use super::{Symbol, SymbolKind, plt};
 use crate::dso::Dso;
 
@@ -61,8 +62,11 @@ impl Dso {
         self.function_with_span(Offset(u64::from_str_radix(digits, 16).ok()?)).0.filter(|symbol| symbol.name() == name)
     }
 
-    /// The symbol with this [`index`](Symbol::index), which may be made up.
+    /// The symbol with this [`index`](Symbol::index), which may be made up or stand for inlined code.
     pub fn function(&self, index: u32) -> Option<&Symbol> {
+        if index >= FIRST_INLINED {
+            return self.inlined_function(index).map(|function| &function.symbol);
+        }
         let symbols = self.symbols();
         symbols.get(index as usize).or_else(|| self.made_up_symbol(index as usize - symbols.len()))
     }

@@ -2,6 +2,7 @@
 
 pub mod demangle;
 pub mod elf_symbols;
+pub mod inlined;
 pub mod made_up;
 pub mod plt;
 pub mod roles;
@@ -38,6 +39,8 @@ pub(super) enum SymbolKind {
     Resolver,
     /// Stands for an unwind entry that no symbol covers.
     MadeUp,
+    /// Stands for all inlined copies of a function.
+    Inlined,
 }
 
 pub struct Symbol {

@@ -1,9 +1,11 @@
 //! Which functions to annotate.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::functions::InlineReader;
 use crate::analysis::{EdgeCounts, Function, WHOLE_FILE};
 use crate::decode::Session;
 use crate::dso::FunctionNames;
@@ -25,9 +27,20 @@ pub fn hottest(session: &Session, counts: &EdgeCounts) -> Vec<Function> {
     functions.into_iter().map(|(function, _)| function).collect()
 }
 
+/// The inlined functions that ran, if they are to be shown.
+fn inlined(session: &Session, counts: &EdgeCounts) -> BTreeSet<Function> {
+    let Some(reader) = InlineReader::new(session) else { return BTreeSet::new() };
+    let files = counts.files.iter().filter(|(dso, _)| session.machine.dso(**dso).has_debug_data());
+    let places = files.flat_map(|(&dso, file)| {
+        file.instructions(WHOLE_FILE).into_iter().map(move |ran| Location { dso, offset: ran.offset })
+    });
+    places.flat_map(|at| reader.functions_at(at)).collect()
+}
+
 /// Every function that ran and that `name` stands for, or else why there is none.
 pub fn named(session: &Session, counts: &EdgeCounts, name: &str) -> Result<Vec<Function>, String> {
-    let (ran, names) = (hottest(session, counts), FunctionNames::new([name]));
+    let (mut ran, names) = (hottest(session, counts), FunctionNames::new([name]));
+    ran.extend(inlined(session, counts));
     let found: Vec<_> = ran.iter().copied().filter(|function| is_named(session, *function, &names)).collect();
     if !found.is_empty() {
         return Ok(found);

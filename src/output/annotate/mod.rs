@@ -12,9 +12,10 @@ use unspool_flow::{Address, Isa, Kind, Offset};
 pub use self::choice::{hottest, named};
 use super::disassembly::{Disassembler, Syntax, code_before};
 use super::terminal::printable;
+use crate::analysis::functions::InlineReader;
 use crate::analysis::{AddrLocation, EdgeCounts, FileCounts, Function, InstructionCount, WHOLE_FILE};
 use crate::decode::Session;
-use crate::dso::{Dso, Line};
+use crate::dso::{Dso, Line, last_word};
 use crate::machine::{DsoId, Location, Version};
 use crate::recording::SidebandIndex;
 
@@ -130,10 +131,13 @@ impl Listing {
         extent: Extent,
         syntax: Syntax,
     ) -> Option<Listing> {
-        let (dso, symbol) = (function.dso?, function.symbol(session));
+        let (dso, symbol) = (function.dso?, function.symbol(session).filter(|_| !function.is_inlined()));
         let file = counts.files.get(&dso)?;
         let mut ran = file.instructions(symbol.map_or(WHOLE_FILE, |symbol| symbol.start..symbol.end));
-        if symbol.is_none() {
+        let reader = InlineReader::new(session);
+        if let Some(reader) = reader.as_ref().filter(|_| function.is_inlined()) {
+            ran.retain(|it| reader.functions_at(Location { dso, offset: it.offset }).any(|other| other == function));
+        } else if symbol.is_none() {
             let mut found = (None, Offset(0)..Offset(0));
             ran.retain(|it| {
                 if !found.1.contains(&it.offset) {
@@ -147,11 +151,14 @@ impl Listing {
             .map(|symbol| format!(", {} calls", file.entries(session.machine.dso(dso), symbol)))
             .unwrap_or_default();
         let (name, path) = (function.name(session), session.machine.dso(dso).path());
-        let title = format!("{name} in {path}: {total} instructions ({}){calls}", share(total, counts.total()));
+        let place = if function.is_inlined() { "inlined in" } else { "in" };
+        let title = format!("{name} {place} {path}: {total} instructions ({}){calls}", share(total, counts.total()));
 
-        let mut lister =
-            Lister { session, dso, file, syntax, extent, line: None, rows: Vec::new(), folded: "did not run" };
-        if symbol.is_none() {
+        let (rows, folded) = (Vec::new(), "did not run");
+        let mut lister = Lister { session, function, reader, dso, file, syntax, extent, line: None, rows, folded };
+        if function.is_inlined() {
+            (lister.extent, lister.folded) = (Extent::Folded, "are other code or did not run");
+        } else if symbol.is_none() {
             (lister.extent, lister.folded) = (Extent::Folded, "have a symbol or did not run");
         }
         if let Extent::Hottest(most) = extent
@@ -180,6 +187,8 @@ impl Listing {
 
 struct Lister<'a> {
     session: &'a Session,
+    function: Function,
+    reader: Option<InlineReader<'a>>,
     dso: DsoId,
     file: &'a FileCounts,
     syntax: Syntax,
@@ -194,6 +203,7 @@ impl Lister<'_> {
     /// Lists or folds the code between two instructions that ran.
     fn fill(&mut self, mut offset: Offset, end: Offset, isa: Isa) {
         let unfolds = offset < end
+            && !self.function.is_inlined()
             && (self.extent == Extent::All || end - offset <= LONGEST_UNFOLDED)
             && self.file.instructions(offset..end).is_empty();
         while unfolds && offset < end {
@@ -255,7 +265,14 @@ impl Lister<'_> {
             |line: &Line| self.line.as_ref().is_none_or(|old| (old.line, &old.file) != (line.line, &line.file));
         if let Some(line) = dso.line(offset).filter(|line| line.line != 0 && is_new(line)) {
             let source = self.session.sources.line(dso, &line).unwrap_or_default();
-            self.rows.push(ListingRow::Source { place: source_place(&line), text: source.trim().replace('\t', " ") });
+            let at = Location { dso: self.dso, offset };
+            let place = match self.reader.as_ref().and_then(|reader| reader.functions_at(at).next()) {
+                Some(inner) if inner != self.function => {
+                    format!("{} ({})", source_place(&line), last_word(inner.name(self.session)))
+                }
+                _ => source_place(&line),
+            };
+            self.rows.push(ListingRow::Source { place, text: source.trim().replace('\t', " ") });
             self.line = Some(line);
         }
         self.rows.push(ListingRow::Instruction { address: link_address(dso, offset), count, text, branch });

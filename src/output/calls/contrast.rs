@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
-use super::{Call, CallFinder, Calls};
-use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, Callee, Wait};
-use crate::decode::Session;
+use super::finder::{Finding, find_calls};
+use super::{Call, Calls};
+use crate::analysis::calls::{CallEvent, CallEventKind, Callee, Start, Wait};
 
 /// Deeper calls count towards their callers.
 const DEEPEST: usize = 12;
@@ -22,14 +22,16 @@ pub struct Cost {
 /// What a path ends in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum PathStep {
+    Stretch,
     Callee(Callee),
     Wait(Wait),
 }
 
-impl PathStep {
-    pub fn name(self, session: &Session) -> Cow<'_, str> {
-        match self {
-            PathStep::Callee(function) => function.name(session),
+impl Calls<'_> {
+    pub(super) fn step_name(&self, step: PathStep) -> Cow<'_, str> {
+        match step {
+            PathStep::Stretch => self.query.name.as_str().into(),
+            PathStep::Callee(function) => function.name(self.session),
             PathStep::Wait(wait) => format!("[{}]", wait.name()).into(),
         }
     }
@@ -50,9 +52,10 @@ impl CallPath {
     }
 }
 
-/// The first path is the function's own.
-#[derive(Default)]
+/// Two calls, path by path. The first path is the function's own.
 pub struct Contrast {
+    /// The call that is examined, and a typical one.
+    pub pair: [Call; 2],
     paths: Vec<CallPath>,
     index: FxHashMap<(Option<usize>, Option<PathStep>), usize>,
     /// For each of the two calls, the path and start of all that is open within it.
@@ -61,36 +64,53 @@ pub struct Contrast {
 
 impl Contrast {
     /// Decodes the trace again, since which calls matter was not known the first time.
-    pub fn of(calls: &Calls<'_>, pair: [Call; 2]) -> Contrast {
-        let (mut contrast, mut finder) = (Contrast::default(), CallFinder::new(calls.session, &calls.names));
-        CallEvents::new(calls.session, calls.filter).watch(|_, events| {
-            for event in events {
-                let begun = finder.call_of(event);
-                for (side, Call { id, .. }) in pair.into_iter().enumerate() {
-                    if begun == Some(id) || event.track == id.track && !contrast.open[side].is_empty() {
-                        contrast.see(side, event);
-                    }
-                }
+    pub fn of(calls: &Calls<'_>, pairs: impl Iterator<Item = [Call; 2]>) -> Vec<Contrast> {
+        let new = |pair| Contrast { pair, paths: Vec::new(), index: FxHashMap::default(), open: Default::default() };
+        let mut contrasts: Vec<_> = pairs.map(new).collect();
+        if contrasts.is_empty() {
+            return contrasts;
+        }
+        let mut within = 0;
+        find_calls(calls.session, calls.filter, &calls.query.target, |_, event, finding| {
+            if within != 0 || matches!(finding, Some(Finding::Entered(_))) {
+                contrasts.iter_mut().for_each(|contrast| (0..2).for_each(|side| contrast.see(side, event, finding)));
+                within = contrasts.iter().flat_map(|contrast| &contrast.open).map(Vec::len).sum();
             }
         });
-        contrast
+        contrasts
     }
 
-    fn see(&mut self, side: usize, event: &CallEvent) {
+    fn enter(&mut self, side: usize, event: &CallEvent) {
+        let (step, is_call) = match event.kind {
+            CallEventKind::Enter(function, start) => (PathStep::Callee(function.any_copy()), start != Start::Continued),
+            _ => (PathStep::Stretch, true),
+        };
+        let path = self.path(self.open[side].last().map(|(parent, _)| *parent), step, self.open[side].len());
+        self.paths[path].costs[side].calls += u64::from(is_call);
+        self.open[side].push((path, event.time));
+    }
+
+    fn leave(&mut self, side: usize, time: u64) {
+        let Some((path, start)) = self.open[side].pop() else { return };
+        self.paths.get_mut(path).into_iter().for_each(|path| path.costs[side].time += time - start);
+    }
+
+    fn see(&mut self, side: usize, event: &CallEvent, finding: Option<Finding>) {
+        let (own, depth) = (self.pair[side].id, self.open[side].len());
+        match finding {
+            Some(Finding::Entered(id)) if id == own => self.enter(side, event),
+            Some(Finding::Left(id)) if id == own => (0..depth).for_each(|_| self.leave(side, event.time)),
+            None if event.track == own.track && depth != 0 => self.see_within(side, event),
+            _ => {}
+        }
+    }
+
+    fn see_within(&mut self, side: usize, event: &CallEvent) {
         let depth = self.open[side].len();
         match event.kind {
             CallEventKind::Enter(_, _) if depth > DEEPEST => self.open[side].push((usize::MAX, 0)),
-            CallEventKind::Enter(function, _) => {
-                let path =
-                    self.path(self.open[side].last().map(|(parent, _)| *parent), PathStep::Callee(function), depth);
-                self.open[side].push((path, event.time));
-            }
-            CallEventKind::Leave(_) => {
-                let Some((path, start)) = self.open[side].pop() else { return };
-                if let Some(CallPath { costs, .. }) = self.paths.get_mut(path) {
-                    costs[side] = Cost { calls: costs[side].calls + 1, time: costs[side].time + (event.time - start) };
-                }
-            }
+            CallEventKind::Enter(_, _) => self.enter(side, event),
+            CallEventKind::Leave(_) if depth > 1 => self.leave(side, event.time),
             // The handlers of interrupts are callees, and have paths of their own.
             CallEventKind::Waited(wait @ (Wait::OffCpu | Wait::Untraced), span) => {
                 let parent = self.open[side].get(depth.min(DEEPEST + 1) - 1).map(|(parent, _)| *parent);
@@ -112,16 +132,18 @@ impl Contrast {
         })
     }
 
-    /// The paths that explain the difference, each before its callees and the costliest first.
+    /// The paths that explain the difference or, for a call that is not slow, its time. Each comes before its
+    /// callees, and the costliest first.
     pub fn notable(&self) -> Vec<&CallPath> {
+        let is_slow = self.pair[0].duration > self.pair[1].duration;
+        let weight = |path: &CallPath| if is_slow { path.extra() } else { path.costs[0].time };
         let mut pending: Vec<_> = self.paths.first().into_iter().collect();
-        let least = pending.first().map_or(0, |root| root.extra().div_ceil(LEAST_SHARE)).max(1);
+        let least = pending.first().map_or(0, |root| weight(root).div_ceil(LEAST_SHARE)).max(1);
         let mut shown = Vec::new();
         while let Some(path) = pending.pop() {
-            let first = pending.len();
-            pending
-                .extend(path.children.iter().map(|child| &self.paths[*child]).filter(|child| child.extra() >= least));
-            pending[first..].sort_by_key(|child| child.extra());
+            let (first, children) = (pending.len(), path.children.iter().map(|child| &self.paths[*child]));
+            pending.extend(children.filter(|child| weight(child) >= least));
+            pending[first..].sort_by_key(|child| weight(child));
             shown.push(path);
         }
         shown

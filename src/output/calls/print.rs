@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
-use super::{Call, Calls};
-use crate::analysis::calls::{CallEvents, Callee, Wait};
+use super::{Call, Calls, NoSuchCall};
+use crate::analysis::calls::{CallEvents, Wait};
 use crate::output::clock;
 use crate::output::terminal::{fit_name, printable};
 
@@ -16,38 +16,45 @@ const MOST_MATCHES: usize = 20;
 const CONTRAST_COLUMNS: usize = 60;
 
 impl Calls<'_> {
-    /// Decodes the trace once more, to compare the slowest call with a typical one.
-    pub fn explain(&self) -> Result<String, fmt::Error> {
-        let mut out = String::new();
-        writeln!(out, "{}: {} call{}", printable(self.name), self.count, if self.count == 1 { "" } else { "s" })?;
-        self.write_matches(&mut out)?;
+    /// All about the chosen call, or else about all calls and the `slowest` few.
+    pub fn explain(&self, slowest: usize) -> Result<String, NoSuchCall> {
+        let (contrasts, mut out) = (self.contrasts(slowest)?, String::new());
+        // Writing to memory cannot fail.
+        let _ = self.write(&mut out, &contrasts);
+        Ok(out)
+    }
+
+    fn write(&self, out: &mut String, contrasts: &[Contrast]) -> fmt::Result {
+        let name = printable(&self.query.name);
+        writeln!(out, "{name}: {} call{}", self.count, if self.count == 1 { "" } else { "s" })?;
+        self.write_matches(out)?;
         if self.unfinished != 0 {
             writeln!(out, "Calls whose end is not in the trace, and which have no duration: {}", self.unfinished)?;
         }
         if self.found_running != 0 {
             writeln!(out, "Times that it was found running, which are not counted: {}", self.found_running)?;
         }
-        let Some((slowest, typical)) = self.slowest().zip(self.percentile(50)) else { return Ok(out) };
+        if self.slowest.is_empty() && contrasts.is_empty() {
+            return Ok(());
+        }
         if !CallEvents::are_timed(self.session) {
             writeln!(out, "The trace has no time, so times are in instructions of the thread.")?;
         }
         clock::caveat(self.session.clock_kind()).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
-        self.write_distribution(&mut out)?;
-        self.write_slowest(&mut out)?;
-        if slowest.duration > typical.duration {
-            self.write_contrast(&mut out, [slowest, typical])?;
+        if let (Some(_), [Contrast { pair: [call, _], .. }]) = (self.query.choice, contrasts) {
+            let remark = if self.is_cut(call) { ", as far as the trace shows it" } else { "" };
+            self.write_calls(out, &format!("{}{remark}", printable(&self.name_of(call))), [call].into_iter())?;
+        } else {
+            self.write_distribution(out)?;
+            self.write_calls(out, "Slowest", self.slowest.iter().rev())?;
         }
-        Ok(out)
+        contrasts.iter().try_for_each(|contrast| self.write_contrast(out, contrast))
     }
 
     /// The functions whose calls were counted, unless the name says it all.
     fn write_matches(&self, out: &mut String) -> fmt::Result {
-        let row = |(function, count): (&Callee, &u64)| {
-            (Reverse(*count), function.name(self.session), function.function(self.session).file_name(self.session))
-        };
-        let mut rows: Vec<_> = self.counts.iter().map(row).collect();
-        rows.sort();
-        if matches!(&rows[..], [(_, name, _)] if name == self.name) {
+        let rows = self.matches();
+        if matches!(&rows[..], [(_, name, _)] if *name == self.query.name) {
             return Ok(());
         }
         for (Reverse(count), name, file) in rows.iter().take(MOST_MATCHES) {
@@ -69,8 +76,7 @@ impl Calls<'_> {
     }
 
     fn write_distribution(&self, out: &mut String) -> fmt::Result {
-        let total: u128 = self.durations.iter().map(|(span, (count, _))| u128::from(*span) * u128::from(*count)).sum();
-        let mean = (total / u128::from(self.count - self.unfinished)) as u64;
+        let (mean, total) = self.mean();
         let at = |percent| self.percentile(percent).map_or(0, |call| call.duration);
         let figures =
             [("min", at(0)), ("median", at(50)), ("mean", mean), ("90%", at(90)), ("99%", at(99)), ("max", at(100))];
@@ -99,35 +105,35 @@ impl Calls<'_> {
         Ok(())
     }
 
-    fn write_slowest(&self, out: &mut String) -> fmt::Result {
+    fn write_calls<'c>(&self, out: &mut String, title: &str, calls: impl Iterator<Item = &'c Call>) -> fmt::Result {
         let mut titles: Vec<_> = self.waits().map(Wait::name).collect();
         titles.splice(0..0, (!titles.is_empty()).then_some("own"));
         let head = format!("  {:>12} {:>13} {:>8} {:>9}  {:20}", "duration", "instructions", "tid", "index", "start");
         let more: String = titles.iter().map(|title| format!(" {title:>13}")).collect();
-        writeln!(out, "\nSlowest:\n{}", (head + &more).trim_end())?;
-        for Call { duration, start, tid, instructions, waits, id } in self.slowest.iter().rev() {
+        writeln!(out, "\n{title}:\n{}", (head + &more).trim_end())?;
+        for call @ Call { duration, start, tid, instructions, waits, id, .. } in calls {
             let start = clock::instant(self.session.clock_kind(), start.0);
             let row =
                 format!("  {:>12} {instructions:13} {tid:8} {:9}  {start:20}", self.duration(*duration), id.index);
-            let own = duration.saturating_sub(waits.iter().sum());
-            let spans = [own].into_iter().chain(self.waits().map(|wait| waits[wait as usize])).take(titles.len());
-            let more: String = spans.map(|span| format!(" {:>13}", self.duration(span))).collect();
+            let spans = [call.own_time()].into_iter().chain(self.waits().map(|wait| waits[wait as usize]));
+            let more: String = spans.take(titles.len()).map(|span| format!(" {:>13}", self.duration(span))).collect();
             writeln!(out, "{}", (row + &more).trim_end())?;
         }
         Ok(())
     }
 
-    fn write_contrast(&self, out: &mut String, pair: [Call; 2]) -> fmt::Result {
-        let Call { tid, id, .. } = pair[1];
-        writeln!(out, "\nWhere the slowest spent more than a typical one (index {} of thread {tid}):", id.index)?;
-        writeln!(out, "  {:>12} {:>12} {:>8} {:>12} {:>8}  function", "extra", "slowest", "calls", "typical", "calls")?;
-        for path in Contrast::of(self, pair).notable() {
+    fn write_contrast(&self, out: &mut String, contrast: &Contrast) -> fmt::Result {
+        let [call, typical] = contrast.pair.map(|call| printable(&self.name_of(&call)));
+        let how = if contrast.pair[0].duration > contrast.pair[1].duration { "more than" } else { "its time, beside" };
+        writeln!(out, "\nWhere {call} spent {how} a typical call ({typical}):")?;
+        writeln!(out, "  {:>12} {:>12} {:>8} {:>12} {:>8}  function", "extra", "time", "calls", "typical", "calls")?;
+        for path in contrast.notable() {
             write!(out, "  {:>12}", self.duration(path.extra()))?;
             for cost in path.costs {
-                let time = if cost.calls == 0 { "-".into() } else { self.duration(cost.time) };
+                let time = if cost.calls == 0 && cost.time == 0 { "-".into() } else { self.duration(cost.time) };
                 write!(out, " {time:>12} {:8}", cost.calls)?;
             }
-            let name = fit_name(&path.step.name(self.session), CONTRAST_COLUMNS + 2 * path.depth);
+            let name = fit_name(&self.step_name(path.step), CONTRAST_COLUMNS + 2 * path.depth);
             writeln!(out, "  {}{name}", "  ".repeat(path.depth))?;
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::samples::SampleTables;
 use super::{insert_numbers, insertion, signed};
 use crate::analysis::Filter;
 use crate::analysis::calls::{CallEvent, CallEventKind, Callee, End, RunCounts, Start, Track};
-use crate::decode::Task;
+use crate::decode::{CopyId, Task};
 
 const ROOT_PATH: u64 = 1;
 /// The bits of a call's `flags`.
@@ -24,7 +24,7 @@ struct OpenRow {
     time: u64,
     counts: RunCounts,
     /// The sample of the branch that began it.
-    sample: u64,
+    sample: Option<u64>,
     start: Start,
 }
 
@@ -57,8 +57,10 @@ impl<'a> CallTables<'a> {
             match kind {
                 CallEventKind::Enter(function, start) => {
                     let task = names.task(connection, Task::new(tracks[track].thread, moment))?;
-                    let path = self.path(connection, names, self.innermost(track).1, function)?;
+                    let path = self.path(connection, names, self.innermost(track).1, function.any_copy())?;
                     self.begun += 1;
+                    // No branch enters or leaves inlined code.
+                    let sample = (function.copy == CopyId::NONE).then_some(sample);
                     self.open[track].push(OpenRow { id: self.begun, path, task, time, counts, sample, start });
                 }
                 CallEventKind::Leave(end) => {
@@ -105,12 +107,13 @@ impl OpenRow {
         end: End,
     ) -> [u64; 14] {
         let (call_id, start_flags) = match self.start {
-            Start::Call | Start::Inside => (self.sample, 0),
-            Start::TailCall => (self.sample, JUMP),
-            Start::Found | Start::ReturnedInto => (0, NO_CALL),
+            Start::Call | Start::Inside => (self.sample.unwrap_or(0), 0),
+            Start::TailCall => (self.sample.unwrap_or(0), JUMP),
+            Start::Found | Start::Continued | Start::ReturnedInto => (0, NO_CALL),
         };
         let flags = start_flags | if matches!(end, End::Return | End::TailCall) { 0 } else { NO_RETURN };
-        let (return_id, spent) = (if end == End::Cut { 0 } else { sample }, counts - self.counts);
+        let (return_id, spent) =
+            (if end == End::Cut || self.sample.is_none() { 0 } else { sample }, counts - self.counts);
         #[rustfmt::skip]
         let columns = [
             self.id, self.task.thread, self.task.comm, self.path,

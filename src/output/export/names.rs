@@ -53,7 +53,7 @@ pub struct Names<'a> {
     comms: Ids<(ThreadId, SidebandIndex)>,
     comm_threads: Ids<(u64, u64)>,
     dsos: Ids<DsoId>,
-    symbols: Ids<Location>,
+    symbols: Ids<(Location, Option<u32>)>,
     recent: Option<(Task, TaskIds)>,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Names<'a> {
             let (build_id, [id, host]) = (dso.build_id().map(ToString::to_string), [id, HOST].map(u64::cast_signed));
             insert(connection, "dsos", &[&id, &host, &dso.short_name(), &dso.name(), &build_id.unwrap_or_default()])
         })?;
-        let symbol_id = self.symbols.of(entry, |id| {
+        let symbol_id = self.symbols.of((entry, spot.symbol.map(|symbol| symbol.index)), |id| {
             let end = spot.symbol.map_or(entry.offset, |symbol| symbol.end);
             let (binding, name) = spot.symbol.map_or((0, "unknown"), |symbol| (symbol.elf_binding(), symbol.name()));
             let [id, dso, start, end] = [id, dso_id, entry.offset.0, end.0].map(u64::cast_signed);

@@ -55,7 +55,10 @@ pub struct CallGraphs<'p, 'a> {
 }
 
 fn frame(session: &Session, point: &CodePoint, key: FrameKey) -> (CodePoint, String) {
-    let name = point.function.label(session);
+    let mut name = point.function.label(session);
+    if point.function.is_inlined() {
+        name += " (inlined)";
+    }
     match key {
         _ if point.has_bare_address() && point.address == Address::NONE => (*point, "0".into()),
         _ if point.has_bare_address() => (*point, format!("{:#x}", point.address)),

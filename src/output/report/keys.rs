@@ -189,7 +189,8 @@ fn symbol_cell<'a>(session: &'a Session, point: &CodePoint, end: BranchEnd) -> K
         _ => '.',
     };
     if let Some(symbol) = point.function.symbol(session) {
-        let text = format!("[{level}] {}", symbol.name());
+        let text =
+            format!("[{level}] {}{}", symbol.name(), if point.function.is_inlined() { " (inlined)" } else { "" });
         let file = point.function.dso.map_or(0, |dso| dso.0);
         return match end {
             BranchEnd::Own => KeyCell {

@@ -154,27 +154,33 @@ fn open_object(lines: &mut LineWriter<'_>, kind: &str, stamp: &Stamp, fields: Fi
 }
 
 /// The address under `name`, and what `fields` say of it under keys that start with `prefix`.
-fn place(
+fn place(lines: &mut LineWriter<'_>, sample: &Sample<'_>, keys: (&str, &str), address: Address, fields: Fields) {
+    place_near(lines, sample, keys, address, 0, fields);
+}
+
+/// The same, with the symbol and line of the code that lies `back` bytes before the address.
+fn place_near(
     lines: &mut LineWriter<'_>,
     sample: &Sample<'_>,
     (name, prefix): (&str, &str),
     address: Address,
+    back: u64,
     fields: Fields,
 ) {
-    let (session, spot) = (lines.script.session, lines.lookups.spot(fields, sample, address));
+    let (session, spot) = (lines.script.session, lines.lookups.spot(fields, sample, Address(address.0 - back)));
     let out = &mut lines.draft.text;
     out.key("", name).address(address.0);
     if fields.contains(Fields::SYM) {
         out.key(prefix, "sym").string(spot.symbol.map(|symbol| symbol.name()));
     }
     if fields.contains(Fields::SYMOFF) {
-        out.key(prefix, "symoff").number(spot.symbol_offset());
+        out.key(prefix, "symoff").number(spot.symbol_offset().map(|offset| offset + back));
     }
     if fields.contains(Fields::DSO) {
         out.key(prefix, "dso").string(spot.dso(session).map(|dso| lines.script.places.name_of(dso)));
     }
     if fields.contains(Fields::DSOFF) {
-        out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0));
+        out.key(prefix, "dsoff").number(spot.location.map(|at| at.offset.0 + back));
     }
     if fields.contains(Fields::SRCLINE) {
         out.key(prefix, "srcline").string(spot.location.map(|at| lines.lookups.source.line(at)));
@@ -240,9 +246,10 @@ fn stacks(lines: &mut LineWriter<'_>, sample: &Sample<'_>, layout: &EventLayout)
     let fields = layout.fields;
     if let Some(chain) = sample.callchain.filter(|_| layout.has_callchain && fields.contains(Fields::IP)) {
         lines.draft.text.key("", "callchain").push(b'[');
-        for (address, _) in lines.script.frames_of(sample, chain) {
+        for (index, (address, _)) in lines.script.frames_of(sample, chain).enumerate() {
             lines.draft.text.push(b'{');
-            place(lines, sample, ("ip", ""), address, fields);
+            // A return address may lie in the next line, or in the next function.
+            place_near(lines, sample, ("ip", ""), address, u64::from(index != 0 && address != Address::NONE), fields);
             lines.draft.text.close("},");
             if lines.script.stops_at(&lines.lookups.resolver.resolve(sample.stamp.task, address)) {
                 break;

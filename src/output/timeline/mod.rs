@@ -99,6 +99,8 @@ fn describe(session: &Session, mark: CallMark) -> String {
         CallMark::SwitchIn(cpu) => format!("switch in: CPU {cpu}"),
         CallMark::SwitchOut(cpu) => format!("switch out: CPU {cpu}"),
         CallMark::StrayReturn(to) => format!("return to {:#x}, which is no caller", to.0),
+        CallMark::FirstLine(_) => "first line".into(),
+        CallMark::LastLine => "last line".into(),
         CallMark::Payload(value) => format!("ptwrite: {value:#x}"),
         CallMark::Frequency(ratio, cpu) => {
             let cpu = cpu.map(|cpu| format!(" on CPU {cpu}")).unwrap_or_default();

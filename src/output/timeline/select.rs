@@ -91,7 +91,12 @@ impl Selector {
                     // A caller that comes after its callees in the file has to start before them to enclose them.
                     let callees = state.earliest.filter(|_| start == Start::ReturnedInto).unwrap_or(u64::MAX);
                     let shown_start = time.max(self.bounds.0.min(callees.saturating_sub(1)));
-                    state.open.push(OpenSlice { function, start: time, shown_start, held_before: state.held.len() });
+                    state.open.push(OpenSlice {
+                        function: function.any_copy(),
+                        start: time,
+                        shown_start,
+                        held_before: state.held.len(),
+                    });
                 }
                 CallEventKind::Leave(_) => self.leave(&tracks[track], time, items),
                 CallEventKind::Mark(mark) if self.overlaps(time, time) => {

@@ -9,7 +9,7 @@ use crate::decode::Stretch;
 use crate::synth::{CallRetSample, Sample, Samples, Synth};
 
 /// A trace of calls is indented no deeper than this.
-const DEEPEST_SHOWN: usize = 4096;
+const DEEPEST_SHOWN: usize = 128;
 
 #[inline(always)]
 pub fn shown_depth(stack: &CallStack) -> usize {

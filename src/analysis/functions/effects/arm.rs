@@ -60,11 +60,13 @@ pub fn moves(isa: Isa, code: &[u8]) -> Vec<DataMove> {
 
 /// Whether the block ends in a POP of the PC from a word that the instruction before it stored, and not from LR.
 ///
-/// A64 has no such return: a value that is moved to x30 is the real return address, kept elsewhere, as often as not.
+/// In A64 it is a RET just after an offset was added to x30. A value that is only moved there is the real return
+/// address, kept elsewhere, as often as not.
 pub fn stores_return_address(isa: Isa, block: &[u8]) -> bool {
-    let words = instructions(isa, block).filter(|_| isa != Isa::A64).filter_map(|code| fetch(isa, code));
+    let words = instructions(isa, block).filter_map(|code| fetch(isa, code));
     let (before, last) = words.fold((0, 0), |(_, before), (word, _)| (before, word));
     let (slot, source) = match isa {
+        Isa::A64 => return before & 0xff80_03ff == 0x9100_03de && last == 0xd65f_03c0,
         // STR to the stack; PUSH of one register.
         Isa::A32 if before & 0xffff_0000 == 0xe58d_0000 => ((before & 0xfff) / 4, field(before, 12, 4)),
         Isa::A32 if before & 0xffff_0fff == 0xe52d_0004 => (0, field(before, 12, 4)),

@@ -85,6 +85,8 @@ fn returns_to_stored_addresses() {
     assert!(stores(T32, "03b4019001bd"));
     // str ip,[sp,#-4]!; ldr pc,[sp],#4
     assert!(stores(A32, "04c02de504f09de4"));
+    // add x30, x30, #0x404; ret
+    assert!(stores(A64, "de131091c0035fd6"));
 }
 
 #[test]
@@ -103,6 +105,8 @@ fn ordinary_returns() {
     assert!(!stores(T32, "009001bd"));
     // str lr,[sp,#-4]!; ldr pc,[sp],#4
     assert!(!stores(A32, "04e02de504f09de4"));
+    // mov x30, x1; ret
+    assert!(!stores(A64, "fe0301aac0035fd6"));
 }
 
 #[test]
