@@ -16,11 +16,11 @@ use support::truth::{recordings, tally, truth};
 /// By the name of a function, without those that have none.
 type Counts = BTreeMap<String, u64>;
 
-/// Makes each name one word, and the same in every command.
-const PLAIN: &str = "--no-demangle";
+/// Makes each name one word, and that of a symbol in every command.
+const PLAIN: &str = "--no-demangle --no-inline";
 
 fn once(case: &Path, words: &str) -> String {
-    command::once(case, &format!("{words} {PLAIN}"))
+    command::once(case, &format!("{words} {}", if words.starts_with("summary") { "" } else { PLAIN }))
 }
 
 fn sums<'a>(counts: impl IntoIterator<Item = (&'a str, &'a str)>) -> Counts {

@@ -1,5 +1,6 @@
 //! What the flow means: functions, call stacks, counts and calls. Nothing here asks which hardware made the trace.
 
+pub mod backtrace;
 pub mod calls;
 mod calltree;
 mod counts;

@@ -56,7 +56,8 @@ impl AnnotateArguments {
         let mut session = self.inlining.apply(self.input.open()?)?;
         require_trace(&session, " to count instructions from")?;
         let filters = Filters { times: self.times.clone(), tasks: self.tasks.clone(), code: CodeFilters::default() };
-        let mut filter = Filter { dsos: super::options::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
+        let mut filter =
+            Filter { dsos: super::options::filters::names(&self.dsos)?, ..filters.resolve(&session, false)? };
         let query = self.symbol.as_deref().map(CallQuery::new);
         if let Some(text) = self.symbol.as_ref().filter(|_| query.as_ref().is_some_and(|it| it.choice.is_some())) {
             session.excerpt = Some(one_call(&session, &filter, text)?.1);
@@ -73,7 +74,8 @@ impl AnnotateArguments {
         ensure!(counts.total() != 0, "nothing ran: {}", why_no_flow(session, filter, &[]));
         matching::report(&Unmatched::of(filter).cross_off(session), None)?;
         let named = |query: &CallQuery| annotate::named(session, &counts, &query.name).map_err(anyhow::Error::msg);
-        let is_function = |query: &&CallQuery| query.choice.is_none() || matches!(query.target, CallTarget::Function(_));
+        let is_function =
+            |query: &&CallQuery| query.choice.is_none() || matches!(query.target, CallTarget::Function(_));
         let mut functions = query.as_ref().filter(is_function).map(named).transpose()?.unwrap_or_default();
         if query.is_none_or(|query| query.choice.is_some()) {
             let mut hottest = annotate::hottest(session, &counts);

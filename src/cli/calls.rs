@@ -80,7 +80,10 @@ fn why_no_calls(session: &Session, filter: &Filter, query: &CallQuery, calls: &C
 
 fn find<'a>(session: &'a Session, filter: &'a Filter, query: &CallQuery, top: u32) -> Result<Calls<'a>> {
     let is_stretch = matches!(query.target, CallTarget::Stretch(_));
-    ensure!(!is_stretch || session.inlined.is_some(), "the way between two lines needs debug data; leave out --no-inline");
+    ensure!(
+        !is_stretch || session.inlined.is_some(),
+        "the way between two lines needs debug data; leave out --no-inline"
+    );
     Ok(with_progress(session, false, || Calls::find(session, filter, query, top as usize)))
 }
 

@@ -12,11 +12,11 @@ use super::options::inlining::InlineOptions;
 use super::options::input::Decoding;
 use super::options::matching::{self, require_trace};
 use super::options::raw::{self, NamedInput};
-use super::outcome::{print, say, with_progress};
-use crate::analysis::CallTree;
+use super::outcome::{say, with_progress};
+use super::pager::show;
 use crate::decode::Session;
 use crate::machine::ThreadId;
-use crate::output::diff::{self, Changes, DiffMeasure};
+use crate::output::diff::{self, Changes, DiffItem, DiffMeasure, DiffSide};
 use crate::output::emptiness::why_no_flow;
 use crate::output::file::stdout;
 use crate::output::unmatched::{NameKind, Unmatched};
@@ -34,12 +34,15 @@ pub struct DiffArguments {
     /// The recording whose changes are shown
     #[arg(required_unless_present_any = ["raw_pt", "raw_etm"])]
     b: Option<PathBuf>,
-    /// Show where two runs of one binary first take different paths
-    #[arg(long, conflicts_with_all = ["sort", "top", "time", "last", "cpu", "pid", "tid", "comms", "dsos", "symbols"])]
+    /// Show where two runs of one binary first take different paths, within --dsos if that is given
+    #[arg(long, conflicts_with_all = ["sort", "top", "time", "last", "cpu", "pid", "tid", "comms", "lines", "symbols"])]
     first_divergence: bool,
     /// Compare only this thread of A with that thread of B
     #[arg(long, value_name = "TID,TID", value_parser = thread_pair, conflicts_with = "tid")]
     threads: Option<[i32; 2]>,
+    /// Compare the instructions of each source line
+    #[arg(long, conflicts_with = "sort")]
+    lines: bool,
     /// Which change orders the functions
     #[arg(short, long, value_name = "KEY", default_value = "instructions", ignore_case = true)]
     sort: DiffMeasure,
@@ -72,7 +75,7 @@ impl DiffArguments {
             bail!("diff compares two inputs; name recordings, or give --raw-pt or --raw-etm for each raw trace");
         };
         let of_b = self.decoding.with_code(self.symfs_b.as_ref(), &self.image_b);
-        let sessions = [&self.decoding.open(a)?, &of_b.open(b)?];
+        let sessions = [&self.inlining.apply(self.decoding.open(a)?)?, &self.inlining.apply(of_b.open(b)?)?];
         sessions.iter().try_for_each(|session| require_trace(session, " to compare"))?;
         if self.first_divergence { self.find_divergence(sessions) } else { self.compare_functions(sessions) }
     }
@@ -81,8 +84,23 @@ impl DiffArguments {
         self.decoding.conclude(a).and(self.decoding.conclude(b))
     }
 
+    /// Code that is missing would pass for code that did not run. Returns the files of `--dsos`.
+    fn require_code(&self, sessions: [&Session; 2]) -> Result<Vec<String>> {
+        let files = self.filters.resolve(sessions[0], false)?.dsos;
+        if let Some((side, dso)) = diff::missing_code(sessions.map(|session| DiffSide { session, files: &files })) {
+            _ = self.conclude(sessions);
+            bail!(
+                "the code of {} is missing for {side}, so the two cannot be compared; say where it is with --symfs, \
+                --symfs-b or --search-dir, or choose other files with --dsos",
+                dso.path()
+            );
+        }
+        Ok(files)
+    }
+
     fn compare_functions(&self, sessions: [&Session; 2]) -> Result<()> {
-        let trees = [self.tree(sessions[0], 0)?, self.tree(sessions[1], 1)?];
+        let items = [self.items(sessions[0], 0)?, self.items(sessions[1], 1)?];
+        self.require_code(sessions)?;
         // A name need only match on one side, but each of --threads has to on its own.
         let mut names =
             Unmatched::of(&self.filters.resolve(sessions[0], false)?).cross_off(sessions[0]).cross_off(sessions[1]);
@@ -90,28 +108,33 @@ impl DiffArguments {
             names.append(Unmatched::default().and(NameKind::Tid, &[tid.to_string()]).cross_off(session));
         }
         matching::report(&names, None).inspect_err(|_| _ = self.conclude(sessions))?;
-        let changes = Changes::new(sessions, &trees, self.sort, self.top.get());
+        let changes = Changes::new(sessions, &items, self.sort, self.top.get());
         ensure!(self.sort != DiffMeasure::Time || changes.is_timed(), "--sort time needs times in both recordings");
-        print(changes.to_string())?;
+        show(changes.to_string())?;
         self.conclude(sessions)
     }
 
-    fn tree(&self, session: &Session, side: usize) -> Result<CallTree> {
+    fn items(&self, session: &Session, side: usize) -> Result<Vec<DiffItem>> {
         let mut filter = self.filters.resolve(session, false)?;
         filter.selection.tids.extend(self.threads.map(|tids| tids[side]));
-        let tree = with_progress(session, false, || CallTree::new(session, &filter, 0));
-        if tree.nodes.is_empty() {
+        let count = if self.lines { DiffItem::of_lines } else { DiffItem::of_functions };
+        let items = with_progress(session, false, || count(session, &filter));
+        if items.is_empty() {
             let reason = why_no_flow(session, &filter, &[]);
             say(format_args!("nothing ran in {}: {reason}", session.recording.path.display()));
         }
-        Ok(tree)
+        Ok(items)
     }
 
     fn find_divergence(&self, sessions: [&Session; 2]) -> Result<()> {
         let [a, b] = [0, 1].map(|side| self.chosen_threads(sessions[side], side));
+        let files = self.require_code(sessions)?;
+        let unmatched = Unmatched::default().and(NameKind::Dso, &files).cross_off(sessions[0]).cross_off(sessions[1]);
+        matching::report(&unmatched, None)?;
+        let sides = sessions.map(|session| DiffSide { session, files: &files });
         // Only the pass that found the threads has seen all that was lost.
         let concluded = self.conclude(sessions);
-        diff::write_divergences(&mut stdout()?, sessions, [a?, b?]).context("cannot write to standard output")?;
+        diff::write_divergences(&mut stdout()?, sides, [a?, b?]).context("cannot write to standard output")?;
         concluded
     }
 

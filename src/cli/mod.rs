@@ -3,6 +3,7 @@
 mod annotate;
 mod archive;
 mod as_perf;
+mod backtrace;
 mod buildid_list;
 mod calls;
 mod completions;
@@ -13,6 +14,7 @@ mod functions;
 mod inject;
 mod options;
 mod outcome;
+mod pager;
 mod profile;
 mod report;
 mod script;
@@ -20,6 +22,7 @@ mod signals;
 mod summary;
 mod timeline;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -42,6 +45,7 @@ enum Command {
     Inject(inject::InjectArguments),
     Timeline(timeline::TimelineArguments),
     Calls(calls::CallsArguments),
+    Backtrace(backtrace::BacktraceArguments),
     Functions(functions::FunctionsArguments),
     Export(export::ExportArguments),
     Report(report::ReportArguments),
@@ -63,7 +67,15 @@ pub fn main() -> ExitCode {
 
 fn parse() -> anyhow::Result<Command> {
     let words: Vec<_> = std::env::args_os().collect();
-    match Arguments::try_parse_from(&words) {
+    let parsed = Arguments::try_parse_from(&words);
+    // A recording may be named without -i. Where a function could stand too, only its ending tells it from one.
+    let is_recording = |at: &usize| {
+        let path = Path::new(&words[*at]);
+        path.exists() && (parsed.is_err() || path.extension().is_some_and(|ending| ending == "data" || ending == "tar"))
+    };
+    let with_flag = |at: usize| Arguments::try_parse_from([&words[..at], &["-i".into()], &words[at..]].concat()).ok();
+    let flagged = (2..words.len()).rev().filter(is_recording).find_map(with_flag);
+    match flagged.map_or(parsed, Ok) {
         Ok(arguments) => Ok(arguments.command),
         Err(error) => match options::lacking::find(&words, &error) {
             Some(flag) => anyhow::bail!("{flag}; {}", options::lacking::remedy(&flag)),
@@ -85,6 +97,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Inject(arguments) => arguments.run(),
         Command::Timeline(arguments) => arguments.run(),
         Command::Calls(arguments) => arguments.run(),
+        Command::Backtrace(arguments) => arguments.run(),
         Command::Functions(arguments) => arguments.run(),
         Command::Export(arguments) => arguments.run(),
         Command::Report(arguments) => arguments.run(),

@@ -120,7 +120,7 @@ impl ProfileArguments {
     ) -> Result<Result<()>> {
         let (mut verdict, mut names) = (Ok(()), None);
         for input in self.decoding.inputs(&self.input) {
-            let session = self.decoding.open(input)?;
+            let session = self.inlining.apply(self.decoding.open(input)?)?;
             require_trace(&session, " to count")?;
             let filter = self.filters.resolve(&session, false)?;
             verdict = verdict.and(add(session, &filter, names.get_or_insert_with(|| Unmatched::of(&filter))));

@@ -12,6 +12,7 @@ use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::review;
 use super::outcome::{say, with_progress};
+use super::pager;
 use crate::output::file::{OutputFile, stdout};
 use crate::output::html::Page;
 use crate::output::report::{GraphStyle, Mode, Report, ReportChoices, ShownColumns, SortKey, parse_percent};
@@ -27,7 +28,7 @@ Show call graphs, as these words say [default: graph,0.5,function,percent]
   function, srcline, address           what tells frames apart
   percent, period, count               the figure";
 
-const TEXT_ONLY: [&str; 17] = [
+const TEXT_ONLY: [&str; 19] = [
     "header",
     "header_only",
     "itrace",
@@ -45,6 +46,8 @@ const TEXT_ONLY: [&str; 17] = [
     "no_branch_stack",
     "branch_history",
     "percent_limit",
+    "field_separator",
+    "lines_under",
 ];
 
 /// Show where the instructions, calls and time went: exactly, or from samples as perf report does
@@ -69,10 +72,16 @@ pub struct ReportArguments {
     /// Leave out the headings
     #[arg(short, long)]
     quiet: bool,
-    /// What a row stands for: comm, pid, tid, tgid, cpu, dso, sym, srcline; with -b also dso_from, dso_to,
+    /// What a row stands for: comm, pid, tid, tgid, cpu, dso, sym, srcline, srcfile; with -b also dso_from, dso_to,
     /// symbol_from, symbol_to, srcline_from, srcline_to, cycles, mispredict [default: comm,dso,sym]
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', value_parser = SortKey::parse)]
     sort: Vec<SortKey>,
+    /// Charge inlined code to its innermost line under this folder, such as that of your own sources
+    #[arg(long, value_name = "DIR")]
+    lines_under: Option<PathBuf>,
+    /// Part the columns with this text
+    #[arg(short = 't', long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    field_separator: Option<String>,
     /// Show the number of samples. An exact report always shows its counts
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
@@ -137,6 +146,8 @@ impl ReportArguments {
             shows_samples: self.show_nr_samples,
             shows_period: self.show_total_period,
             quiet: self.quiet,
+            separator: self.field_separator.clone(),
+            lines_under: self.lines_under.clone(),
         }
     }
 
@@ -169,13 +180,23 @@ impl ReportArguments {
         let session = self.input.decoding.session(recording)?;
         // Samples are reported as perf does, by their symbols.
         let is_sampled = itrace.is_some() || session.streams().is_empty();
+        ensure!(
+            !is_sampled || !self.inlining.inline,
+            "--inline is not implemented for samples; leave out --itrace, or see their call chains with `unspool script`"
+        );
         let session = if is_sampled { session } else { self.inlining.apply(session)? };
         let filter = self.filters.resolve(&session, false)?;
         let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
         self.header.print(&session.recording)?;
         let profiles = with_progress(&session, false, || report.count());
-        let mut out = BufWriter::new(stdout()?);
-        let shown = report.write(&mut out, &profiles).and_then(|shown| out.flush().map(|()| shown));
+        let shown = if pager::is_watched() && !is_sampled {
+            let mut text = Vec::new();
+            let shown = report.write(&mut text, &profiles);
+            pager::show(text).map(|()| shown)?
+        } else {
+            let mut out = BufWriter::new(stdout()?);
+            report.write(&mut out, &profiles).and_then(|shown| out.flush().map(|()| shown))
+        };
         let why_empty = match shown.context("cannot write to standard output")? {
             ShownColumns::Nothing => {
                 let itrace = itrace.map_or_else(|| Itrace::parse("b"), Ok)?;

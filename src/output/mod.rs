@@ -3,6 +3,7 @@
 pub mod advice;
 pub mod annotate;
 pub mod archive;
+pub mod backtrace;
 pub mod calls;
 pub mod clock;
 pub mod diff;

@@ -117,7 +117,8 @@ impl UnmatchedList {
                     self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::name));
                 }
                 self.names.retain(|name| home_of(session, name).is_none());
-                let symbols = files_that_ran(session).flat_map(|dso| dso.symbols().iter().chain(dso.inlined_functions()));
+                let symbols =
+                    files_that_ran(session).flat_map(|dso| dso.symbols().iter().chain(dso.inlined_functions()));
                 let symbols = symbols.map(Symbol::name);
                 self.near = self.names.first().map(|name| near_names(symbols, name)).unwrap_or_default();
             }

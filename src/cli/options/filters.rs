@@ -103,6 +103,12 @@ fn expand<'a>(items: impl Iterator<Item = &'a str>) -> Result<Vec<String>> {
 }
 
 impl TimeFilters {
+    /// One time, written as in `--time`.
+    pub fn instant(session: &Session, text: &str) -> Result<Nanos> {
+        let time = Some(TimeRanges::parse(&format!("{text},")).map_err(anyhow::Error::msg)?);
+        Ok(TimeFilters { time, last: None }.resolve(session, false)?.first().map_or(Nanos(0), |range| *range.start()))
+    }
+
     /// With `relative`, times count from the start of the trace. A number of instructions needs no times: the session
     /// is told to leave out the others.
     pub fn resolve(&self, session: &Session, relative: bool) -> Result<Vec<RangeInclusive<Nanos>>> {

@@ -9,7 +9,7 @@ use crate::decode::Session;
 pub struct InlineOptions {
     /// Show inlined functions as functions, as is the default where there is debug data
     #[arg(long, overrides_with = "no_inline")]
-    inline: bool,
+    pub inline: bool,
     /// Count inlined code as part of the function that holds it
     #[arg(long)]
     no_inline: bool,

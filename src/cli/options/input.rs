@@ -50,7 +50,7 @@ struct CodeOptions {
     /// followed only to a file with the recorded build ID. Source text has to lie under it too, or in another folder that you name
     #[arg(long, value_name = "DIR", env = "UNSPOOL_SYMFS")]
     symfs: Option<PathBuf>,
-    /// perf's build-ID cache, or the tar file of `perf archive` [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, or ~/.debug]
+    /// perf's build-ID cache, or the tar file of `perf archive` [default: $PERF_BUILDID_DIR, .debug in the --symfs folder, buildid.dir of ~/.perfconfig, or ~/.debug]
     #[arg(long, value_name = "DIR")]
     buildid_dir: Option<PathBuf>,
     /// Find any file under this folder by its build ID; may be repeated

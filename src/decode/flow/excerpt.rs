@@ -18,6 +18,7 @@ pub struct Excerpt {
 impl Excerpt {
     /// Whether a stretch is the thread's.
     pub fn owns(&self, session: &Session, stretch: &Stretch<'_>) -> bool {
-        stretch.task.thread() == self.thread && (self.cpu.is_none() || self.cpu == session.streams()[stretch.stream].cpu)
+        stretch.task.thread() == self.thread
+            && (self.cpu.is_none() || self.cpu == session.streams()[stretch.stream].cpu)
     }
 }

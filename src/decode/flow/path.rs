@@ -194,7 +194,7 @@ impl Path {
         for (mark, keeps_event) in [(first, keeps_event), (last, true)] {
             let kept = self.events.get(mark.event as usize).filter(|_| keeps_event);
             let event = kept.map_or(NO_EVENT, |_| path.events.len() as u32);
-            path.events.extend(kept.copied());
+            path.events.extend(kept.cloned());
             path.marks.push(Mark { half_steps: mark.half_steps - 2 * skipped, context: 0, event, ..mark });
         }
         (path.contexts, path.first_instruction) = (vec![self.contexts[first.context as usize]], self.first_instruction);

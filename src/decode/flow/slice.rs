@@ -83,7 +83,8 @@ impl Slice {
             if excerpt.owns(session, &stretch) {
                 *seen += stretch.instructions;
                 if start < *seen && before < end {
-                    let path = part.path.excerpt(mark, start.saturating_sub(before)..end - before, is_inside, &session.graphs);
+                    let path =
+                        part.path.excerpt(mark, start.saturating_sub(before)..end - before, is_inside, &session.graphs);
                     parts.push(PathPart { path: Arc::new(path), marks: 0..1 });
                 }
             }

@@ -94,17 +94,20 @@ impl Dso {
         })
     }
 
+    /// The recorded path and the line, as perf finds them.
+    pub fn source_line(&self, offset: Offset) -> Option<(String, u32)> {
+        match self.lines() {
+            Some(lines) => lines.as_by_binutils(self.link_address(offset)?),
+            None => self.line_without_dwarf(offset).map(|line| (line.file.to_string(), line.line)),
+        }
+    }
+
     /// The text of perf's `srcline`: `FILE:LINE`, or else `DSO[ADDRESS]`.
     pub fn source_line_text(&self, offset: Offset, full_path: bool) -> String {
-        let address = self.link_address(offset);
-        let found = match self.lines() {
-            Some(lines) => address.and_then(|address| lines.as_by_binutils(address)),
-            None => self.line_without_dwarf(offset).map(|line| (line.file.to_string(), line.line)),
-        };
-        match found {
+        match self.source_line(offset) {
             Some((file, line)) if full_path => format!("{}:{line}", self.source_path(&file)),
             Some((file, line)) => format!("{}:{line}", file.rsplit('/').next().unwrap_or(&file)),
-            None => format!("{}[{:x}]", self.short_name, address.unwrap_or(offset.0)),
+            None => format!("{}[{:x}]", self.short_name, self.link_address(offset).unwrap_or(offset.0)),
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod binary;
 pub mod debug_file;
 pub mod debuginfod;
 pub mod packing;
+mod perfconfig;
 pub mod search;
 pub mod source_map;
 pub mod sources;

@@ -86,6 +86,8 @@ pub struct Finder {
     pub(in crate::dso) debuginfod: Debuginfod,
     pub(in crate::dso) debug_budget: DebugBudget,
     cache: Option<PathBuf>,
+    /// The one that the user's perf fills.
+    own_cache: Option<PathBuf>,
     index: OnceLock<Index>,
 }
 
@@ -111,9 +113,11 @@ impl Finder {
         check(files, "--guestkallsyms", &search.guest_kallsyms, false)?;
         // simpleperf's binary_cache has this list, and keeps files under their build IDs instead of their paths.
         search.search_dirs.extend(search.symfs.clone().filter(|folder| folder.join("build_id_list").is_file()));
-        let default_cache = || Some(search.symfs.clone().or_else(std::env::home_dir)?.join(".debug"));
+        let own_cache = super::perfconfig::own_cache();
+        let default_cache = || search.symfs.as_ref().map(|root| root.join(".debug")).or_else(|| own_cache.clone());
         Ok(Finder {
             cache: search.buildid_dir.clone().or_else(default_cache),
+            own_cache,
             search,
             files: files.clone(),
             debuginfod: Debuginfod::default(),
@@ -139,7 +143,7 @@ impl Finder {
     /// Whether `path` is in the cache that the user's perf fills, and not in one that came from elsewhere.
     pub fn is_in_own_cache(&self, path: &Path) -> bool {
         let of_perf = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from).filter(|folder| folder.is_dir());
-        let mut caches = std::env::home_dir().map(|home| home.join(".debug")).into_iter().chain(of_perf);
+        let mut caches = self.own_cache.iter().cloned().chain(of_perf);
         caches.any(|cache| access::lies_in(&cache, path))
     }
 

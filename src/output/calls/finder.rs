@@ -19,7 +19,11 @@ pub enum Finding {
     Entered(CallId),
     Left(CallId),
     /// A stretch is of no function. A call that is cut has no duration.
-    Over { call: Call, function: Option<Callee>, is_cut: bool },
+    Over {
+        call: Call,
+        function: Option<Callee>,
+        is_cut: bool,
+    },
     /// The function is running, and the trace has not shown its start.
     FoundRunning,
 }
@@ -82,7 +86,13 @@ impl TrackCalls {
             id,
         };
         self.begun += 1;
-        self.open.push(OpenCall { call, function, holder, piece: Some((self.depth, self.reading(event))), is_cut: false });
+        self.open.push(OpenCall {
+            call,
+            function,
+            holder,
+            piece: Some((self.depth, self.reading(event))),
+            is_cut: false,
+        });
         Finding::Entered(id)
     }
 

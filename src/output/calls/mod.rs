@@ -52,7 +52,9 @@ struct CallId {
 pub enum NoSuchCall {
     #[error("the trace shows no call of {0} from start to end")]
     NoneWhole(String),
-    #[error("{name} has no call {index} in what was selected; a thread's calls count from 0, and there are {count} in all")]
+    #[error(
+        "{name} has no call {index} in what was selected; a thread's calls count from 0, and there are {count} in all"
+    )]
     NotFound { name: String, index: u64, count: u64 },
     #[error("several threads made that call; choose one, such as {0}")]
     Ambiguous(String),
@@ -90,7 +92,9 @@ impl<'a> Calls<'a> {
         let in_full = names.in_full();
         let is_in_full = |function: &Callee| is_among(session, *function, &in_full);
         match calls.counts.keys().any(is_in_full) && !calls.counts.keys().all(is_in_full) {
-            true => Calls::of(session, filter, CallQuery { target: CallTarget::Function(in_full), ..query.clone() }, top),
+            true => {
+                Calls::of(session, filter, CallQuery { target: CallTarget::Function(in_full), ..query.clone() }, top)
+            }
             false => calls,
         }
     }
@@ -159,7 +163,9 @@ impl<'a> Calls<'a> {
         match (self.query.choice, &self.numbered[..]) {
             (None | Some(CallChoice::Slowest), _) => self.slowest().ok_or(NoSuchCall::NoneWhole(name)),
             (_, [(call, _)]) => Ok(*call),
-            (Some(CallChoice::Numbered { index, .. }), []) => Err(NoSuchCall::NotFound { name, index, count: self.count }),
+            (Some(CallChoice::Numbered { index, .. }), []) => {
+                Err(NoSuchCall::NotFound { name, index, count: self.count })
+            }
             (_, several) => {
                 let names: Vec<_> = several.iter().take(4).map(|(call, _)| self.name_of(call)).collect();
                 Err(NoSuchCall::Ambiguous(names.join(" or ")))

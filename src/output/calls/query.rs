@@ -16,7 +16,10 @@ pub enum CallTarget {
 pub enum CallChoice {
     Slowest,
     /// Each thread numbers its calls from zero.
-    Numbered { index: u64, tid: Option<i32> },
+    Numbered {
+        index: u64,
+        tid: Option<i32>,
+    },
 }
 
 /// All calls of a function, or one of them.
@@ -62,7 +65,9 @@ fn a_name_may_hold_hashes_and_dots() {
     };
     let numbered = |index, tid| Some(CallChoice::Numbered { index, tid });
     assert!(read("f()::{lambda()#1}") == ("f()::{lambda()#1}".into(), false, None));
-    assert!(read(" printf(char const*, ...)#7@42 ") == ("printf(char const*, ...)".into(), false, numbered(7, Some(42))));
+    assert!(
+        read(" printf(char const*, ...)#7@42 ") == ("printf(char const*, ...)".into(), false, numbered(7, Some(42)))
+    );
     assert!(read("a.c:3..../b.c:9#0") == ("a.c:3..../b.c:9".into(), true, numbered(0, None)));
     assert!(read("a.c:3..9#Slowest") == ("a.c:3..9".into(), true, Some(CallChoice::Slowest)));
 }

@@ -5,12 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::SIDES;
-use crate::analysis::{CallTree, UNKNOWN, Weight};
+use crate::analysis::functions::InlineReader;
+use crate::analysis::{CallTree, EdgeCounts, Filter, Function, UNKNOWN, WHOLE_FILE, Weight};
 use crate::decode::Session;
 use crate::dso::Dso;
-use crate::machine::DsoId;
+use crate::machine::{DsoId, Location};
+use crate::output::annotate::source_place;
 use crate::output::terminal::{fit_name, printable};
 use crate::recording::ClockKind;
+
+/// Where the same instructions ran, a change of time is noise up to one part in this many of the function's time, or
+/// of the whole recording's.
+const OWN_NOISE: u64 = 2;
+const TOTAL_NOISE: u64 = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum DiffMeasure {
@@ -30,8 +37,40 @@ impl DiffMeasure {
     }
 }
 
+/// What one function, or one of its lines, did itself in one recording.
+pub struct DiffItem {
+    function: Function,
+    line: Option<String>,
+    weight: Weight,
+}
+
+impl DiffItem {
+    pub fn of_functions(session: &Session, filter: &Filter) -> Vec<DiffItem> {
+        let nodes = CallTree::new(session, filter, 0).nodes.into_iter();
+        nodes.map(|node| DiffItem { function: node.function, line: None, weight: node.own }).collect()
+    }
+
+    /// Lines have instructions only.
+    pub fn of_lines(session: &Session, filter: &Filter) -> Vec<DiffItem> {
+        let (reader, mut items) = (InlineReader::new(session), Vec::new());
+        for (dso, file) in EdgeCounts::new(session, filter).files {
+            items.extend(file.instructions(WHOLE_FILE).into_iter().map(|ran| {
+                let at = Location { dso, offset: ran.offset };
+                let inlined = reader.as_ref().and_then(|reader| reader.functions_at(at).next());
+                DiffItem {
+                    function: inlined.unwrap_or_else(|| Function::at(session, at)),
+                    line: session.machine.dso(dso).line(at.offset).map(|line| source_place(&line)),
+                    weight: Weight { instructions: ran.count, ..Weight::default() },
+                }
+            }));
+        }
+        items
+    }
+}
+
 struct DiffRow<'a> {
     function: &'a str,
+    /// Its line, if rows are lines, and its file.
     file: String,
     weights: [Weight; 2],
 }
@@ -41,6 +80,7 @@ pub struct Changes<'a> {
     totals: [Weight; 2],
     /// The functions that changed, most first.
     rows: Vec<DiffRow<'a>>,
+    unit: &'static str,
     unchanged: usize,
     top: usize,
 }
@@ -85,27 +125,28 @@ fn label(sessions: [&Session; 2], files: DiffFiles, all: &[DiffFiles]) -> String
 
 impl<'a> Changes<'a> {
     /// It shows the `top` functions that changed most by `order`.
-    pub fn new(sessions: [&'a Session; 2], trees: &[CallTree; 2], order: DiffMeasure, top: usize) -> Changes<'a> {
-        let files = trees.each_ref().map(|tree| tree.nodes.iter().filter_map(|node| node.function.dso).collect());
+    pub fn new(sessions: [&'a Session; 2], items: &[Vec<DiffItem>; 2], order: DiffMeasure, top: usize) -> Changes<'a> {
+        let files = items.each_ref().map(|items| items.iter().filter_map(|item| item.function.dso).collect());
         let pairs = pair_files(sessions, files);
         let labels: BTreeMap<DiffFiles, String> =
             pairs.iter().map(|&files| (files, label(sessions, files, &pairs))).collect();
-        let mut sums = BTreeMap::<(&str, DiffFiles), [Weight; 2]>::new();
-        for (side, tree) in trees.iter().enumerate() {
+        let (mut sums, mut totals) = (BTreeMap::<_, [Weight; 2]>::new(), [Weight::default(); 2]);
+        for (side, items) in items.iter().enumerate() {
             let pair_of: BTreeMap<DsoId, DiffFiles> =
                 pairs.iter().filter_map(|&files| Some((files[side]?, files))).collect();
-            for node in &tree.nodes {
-                let files = node.function.dso.map_or([None; 2], |dso| pair_of[&dso]);
-                sums.entry((node.function.name(sessions[side]), files)).or_default()[side] += node.own;
+            for DiffItem { function, line, weight } in items {
+                let files = function.dso.map_or([None; 2], |dso| pair_of[&dso]);
+                sums.entry((function.name(sessions[side]), line, files)).or_default()[side] += *weight;
+                totals[side] += *weight;
             }
         }
-        let row = |((function, files), weights)| DiffRow {
-            function,
-            file: labels.get(&files).map_or(UNKNOWN, String::as_str).into(),
-            weights,
+        let row = |((function, line, files), weights): ((_, &Option<String>, _), _)| {
+            let file = labels.get(&files).map_or(UNKNOWN, String::as_str);
+            DiffRow { function, file: line.as_ref().map_or(file.into(), |line| format!("{line}  {file}")), weights }
         };
+        let unit = if items.iter().flatten().any(|item| item.line.is_some()) { "Lines" } else { "Functions" };
         let rows: Vec<_> = sums.into_iter().map(row).collect();
-        let mut changes = Changes { sessions, totals: trees.each_ref().map(CallTree::total), rows, unchanged: 0, top };
+        let mut changes = Changes { sessions, totals, rows, unit, unchanged: 0, top };
         let (count, is_timed) = (changes.rows.len(), changes.is_timed());
         let size = |row: &DiffRow<'_>| {
             let size = |measure: DiffMeasure| {
@@ -113,7 +154,11 @@ impl<'a> Changes<'a> {
             };
             [order, DiffMeasure::Instructions, DiffMeasure::Calls, DiffMeasure::Time].map(size)
         };
-        changes.rows.retain(|row| size(row) != [0; 4]);
+        let longest = totals[0].nanoseconds.max(totals[1].nanoseconds);
+        changes.rows.retain(|row| {
+            let ([_, instructions, calls, time], [a, b]) = (size(row), row.weights.map(|it| it.nanoseconds));
+            instructions != 0 || calls != 0 || time > (a.min(b) / OWN_NOISE).max(longest / TOTAL_NOISE).into()
+        });
         changes.rows.sort_by_key(|row| Reverse(size(row)));
         changes.unchanged = count - changes.rows.len();
         changes
@@ -174,6 +219,6 @@ impl fmt::Display for Changes<'_> {
             self.write_row(out, weights, &format!("{function:width$}  {file}"))?;
         }
         let hint = if rest.is_empty() { String::new() } else { format!(" (--top {} shows all)", self.rows.len()) };
-        writeln!(out, "\nFunctions: {} changed{hint}, {} unchanged", self.rows.len(), self.unchanged)
+        writeln!(out, "\n{}: {} changed{hint}, {} unchanged", self.unit, self.rows.len(), self.unchanged)
     }
 }

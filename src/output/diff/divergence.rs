@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::runs::{InstructionRun, RunPiece, stored_pieces, streamed_pieces};
+use super::runs::{DiffSide, InstructionRun, RunPiece, stored_pieces, streamed_pieces};
 use crate::decode::Session;
 use crate::machine::{DsoId, Location, ThreadId};
 use crate::recording::SidebandIndex;
@@ -45,14 +45,15 @@ pub struct Comparison {
 
 impl Comparison {
     /// Compares each pair of threads. A pass has a cost of its own, so several pairs share one and are held in memory.
-    pub fn of_each(sessions: [&Session; 2], pairs: &[[ThreadId; 2]]) -> Vec<Comparison> {
+    pub fn of_each(sides: [DiffSide<'_>; 2], pairs: &[[ThreadId; 2]]) -> Vec<Comparison> {
+        let sessions = sides.map(|side| side.session);
         if let [pair] = pairs {
             return std::thread::scope(|scope| {
-                vec![Comparison::of(sessions, [0, 1].map(|side| streamed_pieces(scope, sessions[side], pair[side])))]
+                vec![Comparison::of(sessions, [0, 1].map(|side| streamed_pieces(scope, sides[side], pair[side])))]
             });
         }
         let threads = |side: usize| pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>();
-        let [a, b] = [0, 1].map(|side| stored_pieces(sessions[side], &threads(side)));
+        let [a, b] = [0, 1].map(|side| stored_pieces(sides[side], &threads(side)));
         a.into_iter().zip(b).map(|flows| Comparison::of(sessions, flows.into())).collect()
     }
 

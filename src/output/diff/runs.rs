@@ -8,10 +8,29 @@ use std::sync::mpsc;
 use std::thread::Scope;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::{Address, Cause, Event, Isa, Note};
+use unspool_flow::{Address, BlockRef, Cause, Event, Isa, Note};
 
 use crate::decode::{ReorderBuffer, Request, Selection, Session, Slice, Stretch};
-use crate::machine::{Location, ThreadId};
+use crate::machine::{DsoId, Location, ThreadId};
+
+/// One of the two recordings, and the paths or names of the files within which it is compared. None stands for all.
+#[derive(Clone, Copy)]
+pub struct DiffSide<'a> {
+    pub session: &'a Session,
+    pub files: &'a [String],
+}
+
+impl DiffSide<'_> {
+    pub fn has_file(&self, dso: DsoId) -> bool {
+        let dso = self.session.machine.dso(dso);
+        self.files.is_empty() || self.files.iter().any(|file| [dso.short_name(), dso.name()].contains(&file.as_str()))
+    }
+
+    pub fn compares(&self, block: BlockRef) -> bool {
+        let session = self.session;
+        !session.machine.is_kernel(session.graphs.start(block)) && self.has_file(session.locate_block(block).dso)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct InstructionRun {
@@ -69,21 +88,25 @@ impl RunPiece {
     }
 }
 
-fn collect(session: &Session, stretch: &Stretch<'_>, mut add: impl FnMut(RunFragment)) {
-    let (graphs, machine) = (&session.graphs, &session.machine);
+fn collect(side: DiffSide<'_>, stretch: &Stretch<'_>, mut add: impl FnMut(RunFragment)) {
+    let (session, graphs, machine) = (side.session, &side.session.graphs, &side.session.machine);
+    let compares = |address| {
+        let is_chosen = || session.locate(stretch.task, address).is_some_and(|at| side.has_file(at.dso));
+        !machine.is_kernel(address) && (side.files.is_empty() || is_chosen())
+    };
     match stretch.event {
         // The return from the kernel states its target, so missing kernel code hides nothing of user space.
-        Some(Event::Gap(gap)) if gap.cause.is_lack_of_code() && machine.is_kernel(gap.address) => {}
+        Some(Event::Gap(gap)) if gap.cause.is_lack_of_code() && !compares(gap.address) => {}
         Some(Event::Gap(gap)) if matches!(gap.cause, Cause::BrokenPayload | Cause::Unsynced) => {}
         Some(Event::Gap(_)) => add(RunFragment::Piece(RunPiece::Gap)),
-        Some(Event::Note(_, Note::Preempted(branch))) if !machine.is_kernel(branch.from) => {
+        Some(Event::Note(_, Note::Preempted(branch))) if compares(branch.from) => {
             add(RunFragment::Target(branch.to));
         }
         _ => {}
     }
     for (index, step) in stretch.exits().iter().enumerate().filter(|(_, step)| step.as_filler().is_none()) {
         let block = graphs.block(step.site());
-        if block.shape.instructions() == 0 || machine.is_kernel(block.address) {
+        if block.shape.instructions() == 0 || !side.compares(step.site()) {
             continue;
         }
         add(RunFragment::Piece(RunPiece::Run(InstructionRun {
@@ -102,13 +125,14 @@ fn collect(session: &Session, stretch: &Stretch<'_>, mut add: impl FnMut(RunFrag
 type Fragments = Vec<(usize, RunFragment)>;
 
 /// Decodes `threads` in one pass, until `deliver` fails.
-fn decode(session: &Session, threads: &[ThreadId], deliver: impl FnMut(&mut Fragments) -> io::Result<()> + Send) {
+fn decode(side: DiffSide<'_>, threads: &[ThreadId], deliver: impl FnMut(&mut Fragments) -> io::Result<()> + Send) {
+    let session = side.session;
     let indexes: FxHashMap<_, _> = threads.iter().map(|thread| Some(*thread)).zip(0..).collect();
     let reorder = ReorderBuffer::new(deliver);
     let visit = |fragments: &mut Fragments, slice: &Slice| {
         for stretch in slice.stretches() {
             if let Some(&index) = indexes.get(&stretch.task.thread()) {
-                collect(session, &stretch, |fragment| fragments.push((index, fragment)));
+                collect(side, &stretch, |fragment| fragments.push((index, fragment)));
             }
         }
         reorder.finish(slice.number, fragments)
@@ -123,20 +147,20 @@ fn decode(session: &Session, threads: &[ThreadId], deliver: impl FnMut(&mut Frag
 /// Decodes `thread` in the background, only a few slices ahead of the reader. Dropping the iterator stops that.
 pub fn streamed_pieces<'scope>(
     scope: &'scope Scope<'scope, '_>,
-    session: &'scope Session,
+    side: DiffSide<'scope>,
     thread: ThreadId,
 ) -> impl Iterator<Item = RunPiece> + use<> {
     let (sender, receiver) = mpsc::sync_channel(2);
     let send =
         move |batch: &mut Fragments| sender.send(std::mem::take(batch)).map_err(|_| io::ErrorKind::BrokenPipe.into());
-    scope.spawn(move || decode(session, &[thread], send));
+    scope.spawn(move || decode(side, &[thread], send));
     join(receiver.into_iter().flatten().map(|(_, fragment)| fragment))
 }
 
 /// The whole flow of each of `threads`, from one pass.
-pub fn stored_pieces(session: &Session, threads: &[ThreadId]) -> Vec<impl Iterator<Item = RunPiece> + use<>> {
+pub fn stored_pieces(side: DiffSide<'_>, threads: &[ThreadId]) -> Vec<impl Iterator<Item = RunPiece> + use<>> {
     let mut flows: Vec<_> = threads.iter().map(|_| Vec::new()).collect();
-    decode(session, threads, |batch| {
+    decode(side, threads, |batch| {
         batch.drain(..).for_each(|(index, fragment)| flows[index].push(fragment));
         Ok(())
     });

@@ -4,9 +4,11 @@ use std::fmt::{self, Write};
 
 use super::SIDES;
 use super::divergence::{self, Comparison, Repeat, Sequel};
+use crate::analysis::backtrace::BacktraceFrame;
 use crate::decode::Session;
 use crate::machine::{Location, ThreadId};
 use crate::output::annotate::{instruction_text, place_name, source_place};
+use crate::output::backtrace::write_frames;
 use crate::output::disassembly::Syntax;
 use crate::output::terminal::printable;
 
@@ -18,6 +20,8 @@ pub struct Verdict<'a> {
     pub sessions: [&'a Session; 2],
     pub threads: [ThreadId; 2],
     pub comparison: Comparison,
+    /// A's, at the last instruction that both ran.
+    pub stack: Vec<BacktraceFrame>,
 }
 
 /// Such as `look_up+0x9 (demo.c:44)`.
@@ -99,6 +103,10 @@ impl fmt::Display for Verdict<'_> {
         }
         self.write_branches(out)?;
         self.write_last_instruction(out)?;
+        if !self.stack.is_empty() {
+            writeln!(out, "\n  The stack there:")?;
+            write_frames(out, self.sessions[0], &self.stack)?;
+        }
         out.write_char('\n')?;
         (0..2).try_for_each(|side| self.write_sequel(out, side))?;
         out.write_char('\n')

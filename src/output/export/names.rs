@@ -145,6 +145,11 @@ impl<'a> Names<'a> {
             let end = spot.symbol.map_or(entry.offset, |symbol| symbol.end);
             let (binding, name) = spot.symbol.map_or((0, "unknown"), |symbol| (symbol.elf_binding(), symbol.name()));
             let [id, dso, start, end] = [id, dso_id, entry.offset.0, end.0].map(u64::cast_signed);
+            if let Some((file, line)) =
+                spot.symbol.and_then(|symbol| self.session.machine.dso(at.dso).source_of(symbol))
+            {
+                insert(connection, "symbol_lines", &[&id, &file, &line])?;
+            }
             insert(connection, "symbols", &[&id, &dso, &start, &end, &binding, &name])
         })?;
         Ok([dso_id, symbol_id, spot.symbol_offset().unwrap_or(0)])

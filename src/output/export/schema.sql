@@ -16,6 +16,8 @@ CREATE TABLE symbols (
     id integer NOT NULL PRIMARY KEY, dso_id bigint, sym_start bigint, sym_end bigint, binding integer,
     name varchar(2048)
 );
+-- perf has no such table. It has a row for each symbol whose first line is known.
+CREATE TABLE symbol_lines (symbol_id integer NOT NULL PRIMARY KEY, file text, line integer);
 CREATE TABLE branch_types (id integer NOT NULL PRIMARY KEY, name varchar(80));
 CREATE TABLE samples (
     id integer NOT NULL PRIMARY KEY, evsel_id bigint, machine_id bigint, thread_id bigint, comm_id bigint,
@@ -108,6 +110,9 @@ JOIN call_paths AS p ON p.id = c.call_path_id
 LEFT JOIN symbols AS s ON s.id = p.symbol_id
 LEFT JOIN threads AS t ON t.id = c.thread_id
 LEFT JOIN comms AS n ON n.id = c.comm_id;
+
+CREATE VIEW call_lines_view AS
+SELECT c.*, l.file, l.line FROM calls_view AS c LEFT JOIN symbol_lines AS l USING (symbol_id);
 
 CREATE VIEW samples_view AS
 SELECT x.id, x.time, x.cpu, t.pid, t.tid, n.comm AS command, e.name AS event,

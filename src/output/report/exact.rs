@@ -1,10 +1,14 @@
 //! Makes a profile of every instruction or branch of a trace.
 
-use super::keys::{BranchEnd, SortKey};
+use std::path::Path;
+
+use super::keys::SortKey;
 use super::profile::{Amount, CodePoint, ProfileSource, ReportProfile, Subject};
-use super::{Mode, ReportOptions};
+use super::{Mode, ReportOptions, lines};
+use crate::analysis::functions::InlineReader;
 use crate::analysis::{CallTree, EdgeCounts, Filter, Function, WHOLE_FILE, WHOLE_STACKS};
 use crate::decode::Session;
+use crate::dso::Line;
 use crate::machine::Location;
 use crate::recording::ClockKind;
 
@@ -17,7 +21,7 @@ pub fn profile<'a>(session: &'a Session, options: &ReportOptions) -> ReportProfi
     };
     match options.mode {
         Mode::Branches => branches(session, options, &filter),
-        _ if options.keys.contains(&SortKey::Line(BranchEnd::Own)) => instructions(session, options, &filter),
+        _ if options.has_line_keys() => instructions(session, options, &filter),
         _ => functions(session, options, &filter),
     }
 }
@@ -42,12 +46,33 @@ fn point(session: &Session, at: Location, is_exact: bool) -> CodePoint {
     CodePoint { offset: is_exact.then_some(at.offset), ..CodePoint::whole(Function::at(session, at)) }
 }
 
+/// An instruction in its innermost function or, if there is one, the innermost with a line under `folder`.
+fn source_point(
+    session: &Session,
+    reader: Option<&InlineReader<'_>>,
+    folder: Option<&Path>,
+    at: Location,
+) -> CodePoint {
+    let (own, dso) = (point(session, at, true), session.machine.dso(at.dso));
+    let outwards = folder.and_then(|folder| {
+        let lies_under = |line: Line| {
+            let path = lines::normal(&dso.source_path(&line.file));
+            path.starts_with(folder) || std::path::absolute(folder).is_ok_and(|folder| path.starts_with(folder))
+        };
+        dso.frames(at.offset).into_iter().position(|frame| frame.line.is_some_and(lies_under))
+    });
+    let inlined = reader.and_then(|reader| reader.functions_at(at).nth(outwards.unwrap_or(0)));
+    CodePoint { function: inlined.unwrap_or(own.function), outwards: outwards.unwrap_or(0) as u8, ..own }
+}
+
 fn instructions<'a>(session: &'a Session, options: &ReportOptions, filter: &Filter) -> ReportProfile<'a> {
     let mut profile = ReportProfile::new("instructions", ProfileSource::Instructions, false);
+    let (reader, folder) = (InlineReader::new(session), options.lines_under.as_deref());
     for (group, counts) in EdgeCounts::by_group(session, filter, SortKey::grouping(&options.keys)) {
         for (dso, file) in counts.files {
             for it in file.instructions(WHOLE_FILE) {
-                let subject = Subject::at(point(session, Location { dso, offset: it.offset }, true));
+                let subject =
+                    Subject::at(source_point(session, reader.as_ref(), folder, Location { dso, offset: it.offset }));
                 profile.push(None, group, subject, Amount::count(it.count));
             }
         }

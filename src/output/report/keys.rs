@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::path::PathBuf;
 
 use unspool_flow::Address;
 
+use super::lines;
 use super::profile::{CodePoint, Subject};
 use crate::analysis::{Group, Grouping, UNKNOWN};
 use crate::decode::Session;
@@ -30,12 +32,13 @@ pub enum SortKey {
     Dso(BranchEnd),
     Symbol(BranchEnd),
     Line(BranchEnd),
+    File,
     Cycles,
     Mispredict,
 }
 
 /// Each key with its names and its heading.
-const KEYS: [(SortKey, &[&str], &str); 16] = [
+const KEYS: [(SortKey, &[&str], &str); 17] = [
     (SortKey::Comm, &["comm"], "Command"),
     (SortKey::Pid, &["pid"], "    Pid:Command"),
     (SortKey::Tid, &["tid"], "    Tid:Command"),
@@ -44,6 +47,7 @@ const KEYS: [(SortKey, &[&str], &str); 16] = [
     (SortKey::Dso(BranchEnd::Own), &["dso"], "Shared Object"),
     (SortKey::Symbol(BranchEnd::Own), &["symbol", "sym"], "Symbol"),
     (SortKey::Line(BranchEnd::Own), &["srcline"], "Source:Line"),
+    (SortKey::File, &["srcfile"], "Source File"),
     (SortKey::Dso(BranchEnd::From), &["dso_from"], "Source Shared Object"),
     (SortKey::Dso(BranchEnd::To), &["dso_to"], "Target Shared Object"),
     (SortKey::Symbol(BranchEnd::From), &["symbol_from", "sym_from"], "Source Symbol"),
@@ -62,6 +66,8 @@ pub struct KeyCell<'a> {
     /// perf orders the files of a branch's ends backwards, with the unknown one first.
     file_of_end: Option<Reverse<&'a str>>,
     number: u64,
+    /// The whole path of a source file, since the text has only its end.
+    pub source: PathBuf,
     pub text: String,
 }
 
@@ -100,6 +106,7 @@ impl SortKey {
     pub fn end(self) -> Option<BranchEnd> {
         match self {
             SortKey::Dso(end) | SortKey::Symbol(end) | SortKey::Line(end) => Some(end),
+            SortKey::File => Some(BranchEnd::Own),
             SortKey::Cycles | SortKey::Mispredict => Some(BranchEnd::From),
             _ => None,
         }
@@ -156,7 +163,8 @@ impl SortKey {
                 }
             }
             SortKey::Symbol(end) => symbol_cell(session, subject.point(end), end),
-            SortKey::Line(end) => KeyCell::named(subject.point(end).line(session)),
+            SortKey::Line(end) => line_cell(session, subject.point(end), true),
+            SortKey::File => line_cell(session, &subject.own, false),
             SortKey::Cycles => match subject.flags.cycles() {
                 0 => KeyCell::numbered(0, "-".into()),
                 cycles => KeyCell::numbered(-i64::from(cycles), cycles.to_string()),
@@ -174,6 +182,17 @@ impl SortKey {
             SortKey::Symbol(end) if subject.point(end).has_bare_address() => "[.] 0x".len() + ADDRESS_DIGITS,
             _ => 0,
         }
+    }
+}
+
+fn line_cell<'a>(session: &Session, point: &CodePoint, has_line: bool) -> KeyCell<'a> {
+    let Some((path, line)) = point.source(session) else {
+        return KeyCell::named(if has_line { point.line(session) } else { String::new() });
+    };
+    let name = path.rsplit('/').next().unwrap_or(&path);
+    KeyCell {
+        source: lines::normal(&path),
+        ..KeyCell::named(if has_line { format!("{name}:{line}") } else { name.into() })
     }
 }
 

@@ -3,6 +3,7 @@
 mod exact;
 mod graph;
 mod keys;
+mod lines;
 mod profile;
 mod rows;
 mod sampled;
@@ -10,6 +11,7 @@ mod style;
 mod table;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use self::keys::BranchEnd;
 pub use self::keys::SortKey;
@@ -48,6 +50,8 @@ pub struct ReportChoices {
     pub shows_samples: bool,
     pub shows_period: bool,
     pub quiet: bool,
+    pub separator: Option<String>,
+    pub lines_under: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -66,6 +70,8 @@ pub enum Unreportable {
     ExactDepth,
     #[error("-b has no call graphs; leave out -g and --children, or use --branch-history")]
     GraphOfBranches,
+    #[error("--lines-under is for an exact report by lines; give --sort srcline or srcfile, and no --itrace or -b")]
+    FolderWithoutLines,
 }
 
 struct ReportOptions {
@@ -81,12 +87,19 @@ struct ReportOptions {
     shows_samples: bool,
     shows_period: bool,
     quiet: bool,
+    /// It parts the columns, in place of padding.
+    separator: Option<String>,
+    /// Inlined code is charged to its innermost line under this folder.
+    lines_under: Option<PathBuf>,
 }
 
 impl ReportOptions {
+    fn has_line_keys(&self) -> bool {
+        self.keys.iter().any(|key| matches!(key, SortKey::Line(_) | SortKey::File))
+    }
+
     fn has_lines(&self) -> bool {
-        self.keys.iter().any(|key| matches!(key, SortKey::Line(_)))
-            || self.graph.is_some_and(|it| it.key != FrameKey::Function)
+        self.has_line_keys() || self.graph.is_some_and(|it| it.key != FrameKey::Function)
     }
 
     fn order(&self, children: bool) -> Order {
@@ -165,7 +178,12 @@ impl<'a> Report<'a> {
             shows_samples,
             shows_period,
             quiet,
+            separator: choices.separator,
+            lines_under: choices.lines_under.map(|folder| lines::normal(&folder.to_string_lossy())),
         };
+        if options.lines_under.is_some() && !(is_exact && mode == Mode::Code && options.has_line_keys()) {
+            return Err(Unreportable::FolderWithoutLines);
+        }
         let branch_key = options.keys.iter().find(|key| key.end().is_some_and(|end| end != BranchEnd::Own));
         match (mode, branch_key) {
             (Mode::Code | Mode::BranchHistory, Some(key)) => Err(Unreportable::BranchKey(key.name())),

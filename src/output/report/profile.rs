@@ -16,6 +16,8 @@ pub struct CodePoint {
     pub offset: Option<Offset>,
     /// Kept only for a sample that has no symbol.
     pub address: Address,
+    /// How many inlined calls further out the line lies that it is charged to.
+    pub outwards: u8,
 }
 
 impl CodePoint {
@@ -32,6 +34,16 @@ impl CodePoint {
     /// Whether it prints as a number, for want of a symbol.
     pub fn has_bare_address(&self) -> bool {
         self.function.symbol.is_none() && (self.address != Address::NONE || self.function.dso.is_none())
+    }
+
+    /// The path and the line.
+    pub fn source(&self, session: &Session) -> Option<(String, u32)> {
+        let Location { dso, offset } = self.spot(session).location?;
+        let dso = session.machine.dso(dso);
+        if self.outwards == 0 {
+            return dso.source_line(offset);
+        }
+        dso.frames(offset).into_iter().nth(self.outwards.into())?.line.map(|line| (line.file.to_string(), line.line))
     }
 
     pub fn line(&self, session: &Session) -> String {

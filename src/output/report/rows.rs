@@ -5,10 +5,10 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
-use super::ReportOptions;
 use super::keys::{KeyCell, SortKey};
 use super::profile::{Amount, ReportProfile, Subject};
 use super::style::Order;
+use super::{ReportOptions, lines};
 use crate::decode::Session;
 
 #[derive(Default)]
@@ -60,6 +60,10 @@ impl<'a> Rows<'a> {
         let of_subject = profile.subjects.values.iter().zip(has_row).map(row_of).collect();
         let mut rows: Vec<_> = (0..numbers.len()).map(|_| ReportRow::default()).collect();
         numbers.into_iter().for_each(|(cells, number)| rows[number as usize].cells = cells);
+        for key in (0..widths.len()).filter(|key| matches!(options.keys[*key], SortKey::Line(_) | SortKey::File)) {
+            lines::tell_apart(rows.iter_mut().map(|row| &mut row.cells[key]));
+            widths[key] = rows.iter().map(|row| row.cells[key].text.chars().count()).fold(widths[key], usize::max);
+        }
         let mut rows = Rows { rows, of_subject, widths };
         rows.add_up(profile, options.order(children));
         rows

@@ -63,6 +63,7 @@ impl<'a, 'o> SampleCollector<'a, 'o> {
             function: Function::of(&spot),
             offset: spot.location.map(|at| at.offset).filter(|_| is_bare || self.keeps_offsets),
             address: if is_bare || !self.options.filter.addresses.is_empty() { address } else { Address::NONE },
+            outwards: 0,
         }
     }
 

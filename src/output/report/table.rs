@@ -1,5 +1,6 @@
 //! Prints one profile as perf's table.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use super::ReportOptions;
@@ -138,8 +139,12 @@ pub fn write(
         let figures = figures.iter().map(|(_, heading, width)| format!("{heading:>width$}"));
         let keys = keys.iter().map(|&key| format!("{:1$}", options.keys[key].heading(), rows.widths[key]));
         let headings: Vec<_> = figures.chain(keys).collect();
-        let dots: Vec<_> = headings.iter().map(|heading| ".".repeat(heading.len())).collect();
-        writeln!(out, "# {}\n# {}\n#", headings.join("  "), dots.join("  "))?;
+        if let Some(separator) = &options.separator {
+            writeln!(out, "# {}", headings.join(separator))?;
+        } else {
+            let dots: Vec<_> = headings.iter().map(|heading| ".".repeat(heading.len())).collect();
+            writeln!(out, "# {}\n# {}\n#", headings.join("  "), dots.join("  "))?;
+        }
     }
     let layout = GraphLayout {
         order,
@@ -155,15 +160,26 @@ pub fn write(
     ranking.retain(|&number| percent(period(&rows.rows[number as usize]), total) >= options.percent_limit);
     let write_row = |out: &mut Vec<u8>, number: u32| {
         let row = &rows.rows[number as usize];
-        for (figure, _, width) in &figures {
-            write!(out, "  {:>width$}", figure.text(row, total))?;
+        for (index, (figure, _, width)) in figures.iter().enumerate() {
+            match options.separator.as_deref() {
+                Some(separator) => {
+                    let text = figure.text(row, total);
+                    write!(out, "{} {}", if index == 0 { "" } else { separator }, text.trim_end_matches('%'))?;
+                }
+                None => write!(out, "  {:>width$}", figure.text(row, total))?,
+            }
         }
         for &key in &keys {
             let is_padded = keys.last() != Some(&key) || options.keys[key].is_always_padded();
             let text = &row.cells[key].text;
             // A name can be longer than a width of `format!` may be.
             let padding = if is_padded { rows.widths[key] - text.chars().count() } else { 0 };
-            write!(out, "  {text}{}", " ".repeat(padding))?;
+            let (gap, text) = match options.separator.as_deref() {
+                // As in perf, a name cannot add a column.
+                Some(separator) => (separator, Cow::from(text.replace(separator, "."))),
+                None => ("  ", text.into()),
+            };
+            write!(out, "{gap}{text}{}", " ".repeat(padding))?;
         }
         writeln!(out)?;
         graphs.iter().try_for_each(|graphs| graphs.write(out, number))

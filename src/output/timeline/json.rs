@@ -1,7 +1,10 @@
 //! The Trace Event format: JSON with one complete event for each slice, and times in microseconds.
 
+use rustc_hash::FxHashMap;
+
 use super::select::SelectedItem;
 use super::{describe, ids_of, names_of};
+use crate::analysis::calls::Callee;
 use crate::decode::Session;
 use crate::output::text::{Text, nine_digits};
 
@@ -10,7 +13,10 @@ pub const HEAD: &str = r#"{"displayTimeUnit":"ns","traceEvents":[
 {"ph":"M","pid":0,"tid":0,"name":"process_sort_index","args":{"sort_index":0}}"#;
 pub const TAIL: &str = "\n]}\n";
 
-pub fn write(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
+/// The quoted `FILE:LINE` of each function that has had a slice, if it has one.
+pub type Sources = FxHashMap<Callee, Option<Vec<u8>>>;
+
+pub fn write(session: &Session, sources: &mut Sources, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
         SelectedItem::Track(track) => {
             let (process, thread) = names_of(session, &track);
@@ -21,11 +27,22 @@ pub fn write(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
                 out.text("}}");
             }
         }
-        SelectedItem::End { ids, start, time, function, .. } => {
+        SelectedItem::End { ids, start, time, instructions, function, .. } => {
             open(out, "X", ids, &function.name(session));
             microseconds(out, r#","ts":"#, start);
             microseconds(out, r#","dur":"#, time - start);
-            out.push(b'}');
+            out.text(r#","args":{"instructions":"#);
+            out.decimal(instructions.1 - instructions.0, 0);
+            let look_up = || {
+                let ((file, line), mut text) = (function.function(session).source(session)?, Vec::new());
+                string(&mut text, &format!("{file}:{line}"));
+                Some(text)
+            };
+            if let Some(source) = sources.entry(function).or_insert_with(look_up) {
+                out.text(r#","source":"#);
+                out.extend_from_slice(source);
+            }
+            out.text("}}");
         }
         SelectedItem::Mark { ids, time, mark, .. } => {
             open(out, "i", ids, &describe(session, mark));

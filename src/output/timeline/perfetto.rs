@@ -20,6 +20,8 @@ mod event {
     pub const TYPE: u32 = 9;
     pub const NAME_IID: u32 = 10;
     pub const TRACK_UUID: u32 = 11;
+    pub const INSTRUCTIONS: u32 = 20;
+    pub const SOURCE_LOCATION_IID: u32 = 34;
     pub const SLICE_BEGIN: u64 = 1;
     pub const SLICE_END: u64 = 2;
     pub const INSTANT: u64 = 3;
@@ -57,8 +59,12 @@ struct TrackEvent {
     name_iid: Option<u64>,
     #[prost(uint64, tag = 11)]
     track_uuid: u64,
+    #[prost(uint64, optional, tag = 20)]
+    thread_instruction_count_absolute: Option<u64>,
     #[prost(string, optional, tag = 23)]
     name: Option<String>,
+    #[prost(uint64, optional, tag = 34)]
+    source_location_iid: Option<u64>,
 }
 
 /// Gives a name the number by which later events refer to it.
@@ -66,6 +72,19 @@ struct TrackEvent {
 struct InternedData {
     #[prost(message, optional, tag = 2)]
     event_name: Option<EventName>,
+    #[prost(message, optional, tag = 4)]
+    source_location: Option<SourceLocation>,
+}
+
+/// Where a function starts in the source. It has the number of its name.
+#[derive(Message)]
+struct SourceLocation {
+    #[prost(uint64, tag = 1)]
+    iid: u64,
+    #[prost(string, tag = 2)]
+    file_name: String,
+    #[prost(uint32, tag = 4)]
+    line_number: u32,
 }
 
 /// A name and its number.
@@ -117,8 +136,10 @@ pub fn head() -> Vec<u8> {
 #[inline]
 pub fn write(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
-        SelectedItem::Begin { track, time, name } => write_edge(track, time, Some(name), out),
-        SelectedItem::End { track, time, .. } => write_edge(track, time, None, out),
+        SelectedItem::Begin { track, time, instructions, name } => {
+            write_edge(track, time, instructions, Some(name), out)
+        }
+        SelectedItem::End { track, time, instructions, .. } => write_edge(track, time, instructions.1, None, out),
         _ => write_rare(session, item, out),
     }
 }
@@ -137,19 +158,26 @@ fn write_rare(session: &Session, item: &SelectedItem, out: &mut Vec<u8>) {
         }
         SelectedItem::Name(id, function) => {
             let event_name = Some(EventName { iid: Some(id), name: Some(function.name(session).into()) });
-            let interned_data = Some(InternedData { event_name });
+            let (file_name, line_number) = function.function(session).source(session).unwrap_or_default();
+            let source_location = Some(SourceLocation { iid: id, file_name, line_number });
+            let interned_data = Some(InternedData { event_name, source_location });
             TracePacket { interned_data, ..Default::default() }.write(packet::NEEDS_STATE, out);
         }
         SelectedItem::Mark { track, time, mark, .. } => {
-            write_event(track, time, event::INSTANT, None, Some(describe(session, mark)), out);
+            let name = Some(describe(session, mark));
+            write_event(
+                time,
+                TrackEvent { kind: event::INSTANT, track_uuid: uuid(track), name, ..Default::default() },
+                out,
+            );
         }
         SelectedItem::Begin { .. } | SelectedItem::End { .. } => {}
     }
 }
 
 #[inline(never)]
-fn write_event(track: usize, time: u64, kind: u64, name_iid: Option<u64>, name: Option<String>, out: &mut Vec<u8>) {
-    let track_event = Some(TrackEvent { kind, name_iid, track_uuid: uuid(track), name });
+fn write_event(time: u64, event: TrackEvent, out: &mut Vec<u8>) {
+    let track_event = Some(event);
     TracePacket { timestamp: Some(time), track_event, ..Default::default() }.write(packet::NEEDS_STATE, out);
 }
 
@@ -157,14 +185,14 @@ fn uuid(track: usize) -> u64 {
     track as u64 + 1
 }
 
-/// Writes a packet in which every key and every length takes one byte, and no number more than eight.
+/// Writes a packet in which every length takes one byte, no key more than two, and no number more than eight.
 struct ShortPacket<'a> {
     bytes: &'a mut [u8; ShortPacket::ROOM + 8],
     length: usize,
 }
 
 impl ShortPacket<'_> {
-    const ROOM: usize = 64;
+    const ROOM: usize = 128;
     const NUMBERS_BELOW: u64 = 1 << 56;
 
     #[inline(always)]
@@ -176,7 +204,12 @@ impl ShortPacket<'_> {
     /// Spreads the value over bytes without a loop, whose end could not be predicted.
     #[inline(always)]
     fn number(&mut self, field: u32, value: u64) {
-        self.byte((field << 3) as u8);
+        if field < 16 {
+            self.byte((field << 3) as u8);
+        } else {
+            self.byte((field << 3) as u8 | 0x80);
+            self.byte((field >> 4) as u8);
+        }
         let halves = value & 0xfff_ffff | value << 4 & 0x0fff_ffff_0000_0000;
         let quarters = halves & 0x0000_3fff_0000_3fff | halves << 2 & 0x3fff_0000_3fff_0000;
         let sevens = quarters & 0x007f_007f_007f_007f | quarters << 1 & 0x7f00_7f00_7f00_7f00;
@@ -197,11 +230,21 @@ impl ShortPacket<'_> {
 
 /// Nearly all packets are these.
 #[inline(always)]
-fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
+fn write_edge(track: usize, time: u64, instructions: u64, name: Option<u64>, out: &mut Vec<u8>) {
     let kind = if name.is_some() { event::SLICE_BEGIN } else { event::SLICE_END };
     // A clock that has run for more than two years, as a wall clock has, gives longer numbers.
     if time >= ShortPacket::NUMBERS_BELOW {
-        return write_event(track, time, kind, name, None, out);
+        let (name_iid, source_location_iid, thread_instruction_count_absolute) = (name, name, Some(instructions));
+        let track_uuid = uuid(track);
+        let event = TrackEvent {
+            kind,
+            name_iid,
+            track_uuid,
+            thread_instruction_count_absolute,
+            name: None,
+            source_location_iid,
+        };
+        return write_event(time, event, out);
     }
     let start = out.len();
     out.extend_from_slice(&[0; ShortPacket::ROOM + 8]);
@@ -214,9 +257,9 @@ fn write_edge(track: usize, time: u64, name: Option<u64>, out: &mut Vec<u8>) {
     let inner = short.open(packet::TRACK_EVENT);
     short.number(event::TYPE, kind);
     short.number(event::TRACK_UUID, uuid(track));
-    if let Some(name) = name {
-        short.number(event::NAME_IID, name);
-    }
+    name.into_iter().for_each(|name| short.number(event::NAME_IID, name));
+    short.number(event::INSTRUCTIONS, instructions);
+    name.into_iter().for_each(|name| short.number(event::SOURCE_LOCATION_IID, name));
     for at in [whole, inner] {
         short.bytes[at % ShortPacket::ROOM] = (short.length - at - 1) as u8;
     }

@@ -16,14 +16,33 @@ const MOST_HELD: usize = 1 << 16;
 pub enum SelectedItem {
     Track(Track),
     Name(u64, Callee),
-    Begin { track: usize, time: u64, name: u64 },
-    End { track: usize, ids: (u64, u64), start: u64, time: u64, function: Callee },
-    Mark { track: usize, ids: (u64, u64), time: u64, mark: CallMark },
+    /// `instructions` are those that the thread has run by then.
+    Begin {
+        track: usize,
+        time: u64,
+        instructions: u64,
+        name: u64,
+    },
+    End {
+        track: usize,
+        ids: (u64, u64),
+        start: u64,
+        time: u64,
+        instructions: (u64, u64),
+        function: Callee,
+    },
+    Mark {
+        track: usize,
+        ids: (u64, u64),
+        time: u64,
+        mark: CallMark,
+    },
 }
 
 struct OpenSlice {
     function: Callee,
     start: u64,
+    instructions: u64,
     /// Where its slice starts.
     shown_start: u64,
     /// How many slices were held back when it began.
@@ -84,7 +103,7 @@ impl Selector {
 
     pub fn select(&mut self, tracks: &[Track], events: &[CallEvent], items: &mut Vec<SelectedItem>) {
         self.states.resize_with(tracks.len(), TrackSlices::default);
-        for &CallEvent { track, time, ref kind, .. } in events {
+        for &CallEvent { track, time, counts, ref kind, .. } in events {
             match *kind {
                 CallEventKind::Enter(function, start) => {
                     let state = &mut self.states[track];
@@ -94,11 +113,12 @@ impl Selector {
                     state.open.push(OpenSlice {
                         function: function.any_copy(),
                         start: time,
+                        instructions: counts.instructions,
                         shown_start,
                         held_before: state.held.len(),
                     });
                 }
-                CallEventKind::Leave(_) => self.leave(&tracks[track], time, items),
+                CallEventKind::Leave(_) => self.leave(&tracks[track], time, counts.instructions, items),
                 CallEventKind::Mark(mark) if self.overlaps(time, time) => {
                     self.declare(&tracks[track], items);
                     items.push(SelectedItem::Mark { track, ids: super::ids_of(&tracks[track]), time, mark });
@@ -121,8 +141,9 @@ impl Selector {
     }
 
     #[inline]
-    fn leave(&mut self, track: &Track, time: u64, items: &mut Vec<SelectedItem>) {
-        let Some(&OpenSlice { function, start, shown_start, held_before }) = self.states[track.number].open.last()
+    fn leave(&mut self, track: &Track, time: u64, last: u64, items: &mut Vec<SelectedItem>) {
+        let Some(&OpenSlice { function, start, instructions, shown_start, held_before }) =
+            self.states[track.number].open.last()
         else {
             return;
         };
@@ -130,7 +151,14 @@ impl Selector {
             self.declare(track, items);
             self.begin_all(track.number, items);
             let (ids, time) = (super::ids_of(track), time.min(self.bounds.1));
-            let end = SelectedItem::End { track: track.number, ids, start: shown_start, time, function };
+            let end = SelectedItem::End {
+                track: track.number,
+                ids,
+                start: shown_start,
+                time,
+                instructions: (instructions, last),
+                function,
+            };
             if self.callers_first {
                 self.states[track.number].add_before_callees(end, held_before, items);
             } else {
@@ -150,14 +178,14 @@ impl Selector {
     #[inline]
     fn begin_all(&mut self, track: usize, items: &mut Vec<SelectedItem>) {
         let state = &mut self.states[track];
-        for &OpenSlice { function, shown_start: time, .. } in &state.open[state.begun..] {
+        for &OpenSlice { function, instructions, shown_start: time, .. } in &state.open[state.begun..] {
             let name = self.names.get(&function).copied().unwrap_or_else(|| {
                 let next = self.names.len() as u64 + 1;
                 self.names.insert(function, next);
                 items.push(SelectedItem::Name(next, function));
                 next
             });
-            items.push(SelectedItem::Begin { track, time, name });
+            items.push(SelectedItem::Begin { track, time, instructions, name });
             state.earliest = Some(state.earliest.map_or(time, |earliest| earliest.min(time)));
         }
         state.begun = state.open.len();

@@ -102,7 +102,7 @@ fn figures(calls: &CallTimes) -> String {
 /// A function may have several names, of which the decoder knows it by one.
 fn decoded_calls(subject: &Subject, names: &[String]) -> Result<(CallTimes, bool)> {
     for name in names {
-        let mut command = subject.command("calls --top 1000000000");
+        let mut command = subject.command("calls --no-inline --explain 0 --top 1000000000");
         let output = command.arg(name).output().with_context(|| cannot_start(&command))?;
         if let Some(found) = parse(&String::from_utf8_lossy(&output.stdout)).filter(|(calls, _)| calls.count != 0) {
             return Ok(found);

@@ -1,0 +1,45 @@
+//! Names source files by as little of their paths as tells them apart.
+
+use std::path::{Component, Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+
+use super::keys::KeyCell;
+
+/// Without `.` and `..`, by which one header gets many paths.
+pub fn normal(path: &str) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => _ = normal.pop(),
+            _ => normal.push(part),
+        }
+    }
+    normal
+}
+
+/// Puts folders before the cells of one column whose files have the same name.
+pub fn tell_apart<'c, 'a: 'c>(cells: impl Iterator<Item = &'c mut KeyCell<'a>>) {
+    let mut namesakes = FxHashMap::<_, Vec<&mut KeyCell<'_>>>::default();
+    for cell in cells {
+        if let Some(name) = cell.source.file_name() {
+            namesakes.entry(name.to_owned()).or_default().push(cell);
+        }
+    }
+    for cells in namesakes.into_values() {
+        let mut paths = Vec::from_iter(cells.iter().map(|cell| cell.source.clone()));
+        paths.sort();
+        paths.dedup();
+        for cell in cells {
+            let shared = |other: &PathBuf| {
+                other.iter().rev().zip(cell.source.iter().rev()).take_while(|it| it.0 == it.1).count()
+            };
+            let folders = paths.iter().filter(|other| **other != cell.source).map(shared).max().unwrap_or(0);
+            for folder in cell.source.iter().rev().skip(1).take(folders) {
+                let folder = crate::output::terminal::printable(&folder.to_string_lossy());
+                cell.text = format!("{}/{}", folder.trim_end_matches('/'), cell.text);
+            }
+        }
+    }
+}
