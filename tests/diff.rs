@@ -261,3 +261,29 @@ fn a_late_divergence_is_found_across_seams() {
     assert!(ended.contains(&format!("agree for {} instructions, until one ends", 250 * ROUND)), "{ended}");
     assert!(ended.contains("B ends"), "{ended}");
 }
+
+#[test]
+fn a_divergence_has_its_stack_and_missing_code_is_refused() {
+    let (usual, odd) = (rounds_then(3, |end| end), rounds_then(2, |last| last.begin("main").to("odd main+1").end()));
+    let verdict = diff(usual.path(), odd.path(), "--first-divergence");
+    assert!(verdict.contains("The stack there:\n    #0    main "), "{verdict}");
+
+    let (demo, empty) = (trace("pt-demo"), tempfile::tempdir().unwrap());
+    for more in ["--top=1", "--first-divergence"] {
+        let mut command = unspool();
+        command.args(["diff", more]).args([demo.join("perf.data"), demo.join("perf.data")]);
+        let said = refusal(command.arg("--symfs").arg(demo.join("root")).arg("--symfs-b").arg(empty.path()));
+        assert!(said.contains("the code of /usr/bin/demo is missing for B"), "{said}");
+    }
+}
+
+#[test]
+fn the_lines_of_a_function_add_up_to_its_change() {
+    let [by_line, by_function] = ["--lines --top 1000", "--top 1000"].map(|words| {
+        let text = diff(&trace("pt-demo"), &trace("pt-threads"), words);
+        let rows = text.lines().filter(|line| line.contains("  checksum "));
+        Vec::from_iter(rows.map(|row| row.split_whitespace().next().unwrap().parse::<i64>().unwrap()))
+    });
+    assert!(by_line.len() > 1);
+    assert_eq!([by_line.iter().sum::<i64>()], by_function[..]);
+}

@@ -38,16 +38,18 @@ fn describe(session: &Session, frame: &BacktraceFrame) -> Vec<(String, String)> 
     let Some(at) = frame.location else {
         return vec![match frame.address {
             Address::NONE if frame.function.dso.is_none() => {
-                (UNKNOWN.into(), "frames that the trace does not show".into())
+                (UNKNOWN.into(), "for frames that the trace does not show".into())
             }
-            Address::NONE => (frame.function.label(session).into(), frame.function.file_name(session).into()),
-            address => (format!("{address:#x}"), "no file is mapped there".into()),
+            Address::NONE => {
+                (frame.function.label(session).into(), format!("in {}", frame.function.file_name(session)))
+            }
+            address => (format!("{address:#x}"), "in no file".into()),
         }];
     };
     let dso = session.machine.dso(at.dso);
     let place = |line: Option<Line>| match line {
-        Some(line) => source_place(&line),
-        None => format!("{} in {}", place_name(session, at), dso.short_name()),
+        Some(line) => format!("at {}", source_place(&line)),
+        None => format!("at {} in {}", place_name(session, at), dso.short_name()),
     };
     let mut inlined = dso.frames(at.offset);
     let own = (frame.function.label(session).into(), place(inlined.pop().and_then(|frame| frame.line)));
@@ -62,12 +64,7 @@ pub fn write_frames(out: &mut impl Write, session: &Session, mut frames: &[Backt
     while !frames.is_empty() {
         let ((length, times), first) = (cycle(frames), number);
         for (name, place) in frames[..length].iter().flat_map(|frame| describe(session, frame)) {
-            writeln!(
-                out,
-                "    #{number:<4} {}  at {}",
-                fit_name(&name, 16 + place.chars().count()),
-                printable(&place)
-            )?;
+            writeln!(out, "    #{number:<4} {}  {}", fit_name(&name, 13 + place.chars().count()), printable(&place))?;
             number += 1;
         }
         if times > 1 {

@@ -16,7 +16,7 @@ pub fn trace(name: &str) -> PathBuf {
 pub fn unspool() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unspool"));
     command.env("HOME", "/nonexistent").env_remove("PERF_BUILDID_DIR").env_remove("DEBUGINFOD_URLS");
-    command.env_remove("UNSPOOL_SYMFS").env_remove("UNSPOOL_SEGMENT_BYTES");
+    command.env_remove("PERF_CONFIG").env_remove("UNSPOOL_SYMFS").env_remove("UNSPOOL_SEGMENT_BYTES");
     command
 }
 

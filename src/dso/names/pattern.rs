@@ -8,7 +8,10 @@ use memchr::memmem;
 use super::path::{self, NameSegment};
 use crate::dso::symbols::SymbolKind;
 use crate::dso::symbols::demangle::demangle;
-use crate::dso::{Dso, Role, Symbol};
+use crate::dso::{Dso, Line, Role, Symbol};
+
+/// How far below a line the next code of its inlined function is looked for.
+const LONGEST_STEP: u32 = 50;
 
 /// In rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,12 +143,13 @@ impl NamePattern {
         matches!(&self.form, PatternForm::Place { file, line } if lines.contains(line) && Path::new(path).ends_with(file))
     }
 
-    /// An inlined function has the line that declares it, and those of which it has the code.
+    /// An inlined function spans the lines from its declaration to the last of which it has code.
     fn is_in_inlined(&self, dso: &Dso, symbol: &Symbol, wanted: u32) -> bool {
         let Some((declared_in, first)) = dso.source_of(symbol) else { return false };
         let is_its_file = self.text.rsplit('/').next().is_some_and(|place| place == format!("{declared_in}:{wanted}"));
         let has_code = || {
-            let rows = dso.line_rows().filter(|(_, at)| self.lies_in(&at.file, &(at.line..=at.line)));
+            let is_below = |at: &Line| self.lies_in(&at.file, &(at.line.saturating_sub(LONGEST_STEP)..=at.line));
+            let rows = dso.line_rows().filter(|(_, at)| is_below(at));
             let mut offsets = rows.filter_map(|(addresses, _)| dso.offset_of_link_address(addresses.start));
             offsets.any(|offset| dso.inlined_calls(offset).last() == Some(&symbol.index))
         };
