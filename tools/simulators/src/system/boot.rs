@@ -141,7 +141,7 @@ fn collect(folder: &Path, guest: &Path) -> Result<()> {
         fs::rename(folder.join(".debug"), root.join(".debug"))?;
         run_to_end(command("ln", "-s root/.debug").arg(folder.join(".debug")))?;
     }
-    if folder.join("perf.data").exists() {
+    if folder.join("truth").exists() && folder.join("perf.data").exists() {
         for mapping in mappings::read(folder)? {
             let (from, to) = (guest.join(&mapping.path), root.join(&mapping.path));
             if from.is_file() && !to.exists() {
