@@ -67,6 +67,8 @@ pub struct Request {
     pub bytes_per_block: usize,
     /// No slice needs anything of those before it, so they can be smaller.
     pub takes_no_turns: bool,
+    /// Each worker gathers a result as large as the code that ran, and these are joined one by one. Fewer workers pay.
+    pub has_large_results: bool,
 }
 
 /// Why a recording that could be read cannot be decoded.

@@ -20,6 +20,7 @@ mod warnings;
 
 use std::borrow::Cow;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use unspool_flow::Offset;
@@ -209,9 +210,12 @@ impl Dso {
 
     fn symbol_table(&self) -> &Symbols {
         let load = || {
+            self.finder.symbol_loads.fetch_add(1, Ordering::Relaxed);
             let (mut symbols, warning) = self.read_symbols();
             self.add_recorded_symbols(&mut symbols);
-            (Symbols::new(symbols), warning)
+            let symbols = Symbols::new(symbols);
+            self.finder.symbol_loads.fetch_sub(1, Ordering::Relaxed);
+            (symbols, warning)
         };
         &self.symbols.get_or_init(load).0
     }

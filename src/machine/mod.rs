@@ -19,6 +19,7 @@ mod timeline;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Offset};
@@ -134,6 +135,7 @@ pub struct Machine {
     no_patches: Patches,
     guests: guests::Guests,
     warnings: Vec<String>,
+    symbol_loads: Arc<AtomicUsize>,
 }
 
 impl Machine {
@@ -141,7 +143,13 @@ impl Machine {
     ///
     /// Call [`Machine::add_jit_moments`] first, or JIT code that replaces other code does so too early.
     pub fn new(recording: &Recording, search: Search) -> Result<Machine, SearchError> {
-        Ok(builder::build(recording, Arc::new(Finder::new(search, &recording.files)?)))
+        let finder = Arc::new(Finder::new(search, &recording.files)?);
+        Ok(Machine { symbol_loads: finder.symbol_loads.clone(), ..builder::build(recording, finder) })
+    }
+
+    /// Whether some thread is reading the symbols of a file just now.
+    pub fn is_loading_symbols(&self) -> bool {
+        self.symbol_loads.load(Ordering::Relaxed) != 0
     }
 
     fn system_of(&self, thread: Option<ThreadId>) -> &System {

@@ -194,6 +194,7 @@ impl<'a> Synth<'a> {
             records: (0..sideband.len()).filter(wanted).map(|index| index as u32).collect(),
             bytes_per_block,
             takes_no_turns: self.carries_nothing(),
+            has_large_results: false,
         }
     }
 

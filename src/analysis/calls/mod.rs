@@ -184,12 +184,20 @@ pub struct CallEvents<'a> {
     filter: &'a Filter,
     counts_all: bool,
     tracks: InOrder<Tracks<'a>>,
+    /// The tracks that the watcher has been shown. It has a turn of its own, so it works while the next slice is followed.
+    shown: InOrder<Vec<Track>>,
 }
 
 impl<'a> CallEvents<'a> {
     /// Only the threads of `filter` count. Its times do not, since a stack is built from the start.
     pub fn new(session: &'a Session, filter: &'a Filter) -> CallEvents<'a> {
-        CallEvents { session, filter, counts_all: false, tracks: InOrder::new(Tracks::new(session, filter)) }
+        CallEvents {
+            session,
+            filter,
+            counts_all: false,
+            tracks: InOrder::new(Tracks::new(session, filter)),
+            shown: InOrder::new(Vec::new()),
+        }
     }
 
     /// Counts cycles too, and the branches of threads that were not asked for.
@@ -218,7 +226,7 @@ impl<'a> CallEvents<'a> {
             skip_trace: false,
             records: timed_records(self.session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE, kind::EXIT]).collect(),
             bytes_per_block: 50,
-            takes_no_turns: false,
+            ..Request::default()
         }
     }
 
@@ -226,9 +234,13 @@ impl<'a> CallEvents<'a> {
     /// `watch` for one slice at a time, in order. `edges` is the worker's own.
     pub fn run(&self, slice: &Slice, edges: &mut FunctionEdges<'a>, watch: impl FnOnce(&[Track], &[CallEvent])) {
         edges.read(slice);
-        self.tracks.take(slice.number, |tracks| {
+        let (new_tracks, events) = self.tracks.take(slice.number, |tracks| {
             tracks.follow(slice, edges);
-            tracks.show(watch);
+            tracks.hand_over()
+        });
+        self.shown.take(slice.number, |tracks| {
+            tracks.extend(new_tracks);
+            watch(tracks, &events);
         });
     }
 
@@ -236,14 +248,15 @@ impl<'a> CallEvents<'a> {
     pub fn finish(self, watch: impl FnOnce(&[Track], &[CallEvent])) {
         let mut tracks = self.tracks.into_inner();
         tracks.finish();
-        tracks.show(watch);
+        let (new_tracks, events) = tracks.hand_over();
+        watch(&[self.shown.into_inner(), new_tracks].concat(), &events);
     }
 
     /// Makes a whole pass, for a caller that has no work of its own to spread.
     pub fn watch(self, watch: impl FnMut(&[Track], &[CallEvent]) + Send) {
-        let watch = InOrder::new(watch);
+        let watch = parking_lot::Mutex::new(watch);
         let visit = |edges: &mut FunctionEdges<'a>, slice: &Slice| {
-            self.run(slice, edges, |tracks, events| watch.take(slice.number, |watch| watch(tracks, events)));
+            self.run(slice, edges, |tracks, events| watch.lock()(tracks, events));
             Ok::<(), std::convert::Infallible>(())
         };
         let Ok(_) = self.session.for_each_slice(&self.request(), || FunctionEdges::new(self.session), visit);

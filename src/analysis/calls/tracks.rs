@@ -40,7 +40,7 @@ pub struct Tracks<'a> {
     has_switch_records: bool,
     is_timed: bool,
     numbers: FxHashMap<ThreadKey, usize>,
-    tracks: Vec<Track>,
+    new_tracks: Vec<Track>,
     threads: Vec<TrackState>,
     /// The task that ran last on each stream, and its track if it was asked for.
     running: Vec<Option<(Task, Option<usize>)>>,
@@ -65,7 +65,7 @@ impl<'a> Tracks<'a> {
             has_switch_records: timed_records(session, &[kind::SWITCH, kind::SWITCH_CPU_WIDE]).next().is_some(),
             is_timed: CallEvents::are_timed(session),
             numbers: FxHashMap::default(),
-            tracks: Vec::new(),
+            new_tracks: Vec::new(),
             threads: Vec::new(),
             running: vec![None; session.streams().len()],
             latest: None,
@@ -229,8 +229,8 @@ impl<'a> Tracks<'a> {
 
     fn track_of(&mut self, stamp: &Stamp) -> usize {
         *self.numbers.entry(ThreadKey::of(self.session, stamp)).or_insert_with(|| {
-            let (number, Stamp { pid, tid, .. }) = (self.tracks.len(), *stamp);
-            self.tracks.push(Track {
+            let (number, Stamp { pid, tid, .. }) = (self.threads.len(), *stamp);
+            self.new_tracks.push(Track {
                 number,
                 thread: stamp.task.thread(),
                 pid,
@@ -277,9 +277,10 @@ impl<'a> Tracks<'a> {
         }
     }
 
-    pub fn show(&mut self, watch: impl FnOnce(&[Track], &[CallEvent])) {
-        watch(&self.tracks, &self.dated);
-        self.dated.clear();
+    /// The tracks and the events that are new since the last call.
+    pub fn hand_over(&mut self) -> (Vec<Track>, Vec<CallEvent>) {
+        let room = Vec::with_capacity(self.dated.len() + self.dated.len() / 2);
+        (std::mem::take(&mut self.new_tracks), std::mem::replace(&mut self.dated, room))
     }
 }
 

@@ -104,7 +104,8 @@ impl CallTree {
     ) -> (impl FnOnce() -> BTreeMap<Group<'a>, CallTree>, Vec<R>) {
         let depth = depth.min(WHOLE_STACKS);
         // A thread's stack is built on every CPU and from the start, so nothing is skipped.
-        let request = Request { detail: TimeInterpolator::detail(session), ..Request::default() };
+        let request =
+            Request { detail: TimeInterpolator::detail(session), has_large_results: true, ..Request::default() };
         let carried = InOrder::new((Stacks::default(), TimeInterpolator::new(session)));
         let new_worker = || {
             let builder = CallTreeBuilder::new(session, filter, grouping, depth);

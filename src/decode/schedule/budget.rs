@@ -75,6 +75,7 @@ fn cgroup_limit(groups: &str, mount: &Path) -> Option<u64> {
 pub fn workers_for(bytes: u64, request: &Request) -> usize {
     let work = bytes + RECORD_COST * request.records.len() as u64;
     let weight = (request.bytes_per_block as f64 / LIGHT_OUTPUT as f64).max(1.0);
+    let weight = if request.has_large_results { 0.6 * weight } else { weight };
     ((work as f64 / WORKER_COST as f64).sqrt() * weight) as usize + 1
 }
 

@@ -20,6 +20,8 @@ const SLICE_BYTES: Range<usize> = 1 << 18..3 << 19;
 const BYTES_PER_PARTY: usize = 1 << 16;
 const SLICE_BLOCKS: Range<usize> = 64..24 << 10;
 const RECORDS_PER_PATH: usize = 4096;
+/// In segments of one stream.
+const AHEAD_WHILE_LOADING: usize = 6;
 
 /// A mark's order, and then its queue.
 pub type MergeKey = (u64, usize);
@@ -168,10 +170,17 @@ impl<'a, T: SegmentSink<'a> + Into<Path>> Schedule<'a, T> for Merge<'_> {
                 (queue.reached.saturating_add(queue.pace.saturating_mul(ahead)), ahead)
             },
         );
-        let needed = needed.filter(|(_, (stream, queue))| stream.in_flight() + queue.paths.len() < jobs + 2);
+        // The next slice would probably only wait for the same symbols, so it is better to decode further ahead.
+        let is_loading = self.session.machine.is_loading_symbols();
+        let most_ahead = jobs + if is_loading { AHEAD_WHILE_LOADING } else { 2 };
+        let needed = needed.filter(|(_, (stream, queue))| stream.in_flight() + queue.paths.len() < most_ahead);
         let needed = needed.map(|(index, _)| index);
         let in_flight: usize = streams.all.iter().map(|stream| stream.in_flight()).sum();
 
+        let ahead = needed.filter(|_| is_loading && in_flight < 2 * jobs);
+        if let Some(job) = ahead.and_then(|index| streams.all[index].next_job()) {
+            return Next::Decode(job);
+        }
         if let Some(cut) = self.cut(laggard.unwrap_or((u64::MAX, usize::MAX))) {
             return Next::Use(cut);
         }

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
@@ -85,6 +86,8 @@ pub struct Finder {
     pub files: Files,
     pub(in crate::dso) debuginfod: Debuginfod,
     pub(in crate::dso) debug_budget: DebugBudget,
+    /// How many files are having their symbols read.
+    pub symbol_loads: Arc<AtomicUsize>,
     cache: Option<PathBuf>,
     /// The one that the user's perf fills.
     own_cache: Option<PathBuf>,
@@ -116,6 +119,7 @@ impl Finder {
         let own_cache = super::perfconfig::own_cache();
         let default_cache = || search.symfs.as_ref().map(|root| root.join(".debug")).or_else(|| own_cache.clone());
         Ok(Finder {
+            symbol_loads: Arc::default(),
             cache: search.buildid_dir.clone().or_else(default_cache),
             own_cache,
             search,

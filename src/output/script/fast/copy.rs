@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 
 use unspool_flow::Step;
 
-use super::tails::{CACHE_LINE, Ends, PIECE, Tails};
+use super::tails::{CACHE_LINE, Ends, KnownTails, PIECE, PaddedTail, Tails};
 
 /// The start of a line, with its length in the last byte.
 pub type ShortHead = [u8; HEAD];
@@ -30,7 +30,7 @@ impl LineBatch<'_> {
     pub fn write(&self, out: &mut Vec<u8>, tails: &mut Tails<'_>, mut render: impl FnMut(&mut Vec<u8>, Ends)) {
         let mut next = 0;
         while next < self.count
-            && let Some(index) = self.copy_lines(out, tails, next)
+            && let Some(index) = self.copy_lines(out, tails.known(), next)
         {
             let (head, ends) = (self.head(index), Ends(self.steps[index], self.steps[index + 1]));
             let tail = tails.find(ends, |text| render(text, ends));
@@ -49,7 +49,7 @@ impl LineBatch<'_> {
 
     /// Appends the lines from step `first` on, up to one whose tail is not known or does not fit. Returns that step.
     #[expect(unsafe_code, reason = "a hot path: with `Vec::extend` and 16-byte vectors it takes about twice as long")]
-    fn copy_lines(&self, out: &mut Vec<u8>, tails: &Tails<'_>, first: usize) -> Option<usize> {
+    fn copy_lines(&self, out: &mut Vec<u8>, tails: KnownTails<'_>, first: usize) -> Option<usize> {
         out.reserve((self.count - first + 1) * (HEAD + PIECE));
         let space = out.spare_capacity_mut();
         let (bytes, stop) = match () {
@@ -69,20 +69,20 @@ impl LineBatch<'_> {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx512vbmi2")]
-    fn fill_with_avx512(&self, space: &mut LineSpace, tails: &Tails<'_>, first: usize) -> (usize, Option<usize>) {
+    fn fill_with_avx512(&self, space: &mut LineSpace, tails: KnownTails<'_>, first: usize) -> (usize, Option<usize>) {
         self.fill(space, tails, first)
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
-    fn fill_with_avx2(&self, space: &mut LineSpace, tails: &Tails<'_>, first: usize) -> (usize, Option<usize>) {
+    fn fill_with_avx2(&self, space: &mut LineSpace, tails: KnownTails<'_>, first: usize) -> (usize, Option<usize>) {
         self.fill(space, tails, first)
     }
 
     /// Returns how many bytes at the start of `space` it wrote, and the step at which it gave up.
     /// It has no closures or adapters, which might be left as calls to code without the wider vectors.
     #[inline(always)]
-    fn fill(&self, space: &mut LineSpace, tails: &Tails<'_>, mut first: usize) -> (usize, Option<usize>) {
+    fn fill(&self, space: &mut LineSpace, tails: KnownTails<'_>, mut first: usize) -> (usize, Option<usize>) {
         let mut end = 0;
         while first < self.count {
             let mut taken = Step::mask(&self.steps[first..self.count], Step::taken);
@@ -100,12 +100,12 @@ impl LineBatch<'_> {
 
     /// Writes the line of a step at `at`, and perhaps other bytes after it. Returns where it ends.
     #[inline(always)]
-    fn fill_line(&self, space: &mut LineSpace, at: usize, tails: &Tails<'_>, step: usize) -> Option<usize> {
+    fn fill_line(&self, space: &mut LineSpace, at: usize, tails: KnownTails<'_>, step: usize) -> Option<usize> {
         let &[source, target] = self.steps.get(step..step + 2)?.first_chunk()?;
-        let (head, (text, len)) = (self.head(step), tails.known(Ends(source, target))?);
+        let (head, PaddedTail { first_piece, text, len }) = (self.head(step), tails.get(Ends(source, target))?);
         let (line, head_len) = (space.get_mut(at..at + HEAD + PIECE)?, usize::from(head[HEAD - 1]).min(HEAD));
         line[..HEAD].write_copy_of_slice(head);
-        line[head_len..][..PIECE].write_copy_of_slice(&text[..PIECE]);
+        line[head_len..][..PIECE].write_copy_of_slice(first_piece);
         if !(1..=PIECE).contains(&len) {
             if len == 0 {
                 return Some(at);

@@ -13,7 +13,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use unspool_flow::Step;
 
-const FIRST_SLOTS: usize = 1 << 12;
+/// Enough that the branches of a small program seldom meet in a slot, which costs a mispredicted branch each time.
+const FIRST_SLOTS: usize = 1 << 15;
 pub const CACHE_LINE: usize = 64;
 const KEY: usize = size_of::<u128>();
 /// Shorter tails are padded to this, so that most can be copied in one piece. With its key it is three cache lines.
@@ -85,10 +86,38 @@ impl TailTable {
         TailTable { slots: (0..slots).map(|_| AtomicU64::new(0)).collect(), entries }
     }
 
-    /// The padded text of `ends`, and its length.
+    #[inline(always)]
+    fn known(&self) -> KnownTails<'_> {
+        KnownTails { slots: &self.slots, entries: &self.entries }
+    }
+
+    fn insert(&self, slot: u64) {
+        let from_home = (slot as u32 as usize..).map(|index| &self.slots[index & (self.slots.len() - 1)]);
+        for free in from_home.filter(|other| other.load(Ordering::Relaxed) == 0).take(1) {
+            free.store(slot, Ordering::Release);
+        }
+    }
+}
+
+/// A table as the loop that copies lines keeps it, in registers.
+#[derive(Clone, Copy)]
+pub struct KnownTails<'a> {
+    slots: &'a [AtomicU64],
+    entries: &'a [MaybeUninit<CacheLine>],
+}
+
+/// The text of a tail, padded to [`PIECE`] and whole cache lines more.
+pub struct PaddedTail<'a> {
+    pub first_piece: &'a [u8; PIECE],
+    pub text: &'a [u8],
+    /// Without the padding.
+    pub len: usize,
+}
+
+impl<'a> KnownTails<'a> {
     #[inline(always)]
     #[expect(unsafe_code, reason = "see `CacheLine`")]
-    fn get(&self, ends: Ends) -> Option<(&[u8], usize)> {
+    pub fn get(self, ends: Ends) -> Option<PaddedTail<'a>> {
         let (hash, [from, to]) = (ends.hash(), ends.key());
         let mut index = hash as usize;
         loop {
@@ -98,23 +127,16 @@ impl TailTable {
             }
             if slot.0 as u32 == hash {
                 // SAFETY: `TailWriter::add` wrote all these bytes of `entries` before it stored the slot.
-                let entry: &[u8] = unsafe {
-                    let start = self.entries.as_ptr().add(slot.first_line());
-                    std::slice::from_raw_parts(start.cast(), entry_size(slot.len()))
+                let (key, first_piece, text) = unsafe {
+                    let start = self.entries.as_ptr().add(slot.first_line()).cast::<[u64; 2]>();
+                    let text = std::slice::from_raw_parts(start.add(1).cast(), entry_size(slot.len()) - KEY);
+                    (*start, &*start.add(1).cast(), text)
                 };
-                let (words, _) = entry.as_chunks();
-                if (u64::from_ne_bytes(words[0]) ^ from) | (u64::from_ne_bytes(words[1]) ^ to) == 0 {
-                    return Some((&entry[KEY..], slot.len()));
+                if (key[0] ^ from) | (key[1] ^ to) == 0 {
+                    return Some(PaddedTail { first_piece, text, len: slot.len() });
                 }
             }
             index += 1;
-        }
-    }
-
-    fn insert(&self, slot: u64) {
-        let from_home = (slot as u32 as usize..).map(|index| &self.slots[index & (self.slots.len() - 1)]);
-        for free in from_home.filter(|other| other.load(Ordering::Relaxed) == 0).take(1) {
-            free.store(slot, Ordering::Release);
         }
     }
 }
@@ -178,16 +200,14 @@ impl<'a> Tails<'a> {
         Tails { shared, table: shared.0.lock().table.clone(), entry: Vec::new() }
     }
 
-    /// The text of `ends`, padded to [`PIECE`] and whole cache lines more, and its length.
-    #[inline(always)]
-    pub fn known(&self, ends: Ends) -> Option<(&[u8], usize)> {
-        self.table.get(ends)
+    pub fn known(&self) -> KnownTails<'_> {
+        self.table.known()
     }
 
     /// The text of `ends`, which `render` appends if it is new.
     pub fn find(&mut self, ends: Ends, render: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
-        if self.known(ends).is_some() {
-            return self.known(ends).map_or(&[], |(text, len)| &text[..len]);
+        if self.known().get(ends).is_some() {
+            return self.known().get(ends).map_or(&[], |tail| &tail.text[..tail.len]);
         }
         self.entry.clear();
         self.entry.extend(ends.key().map(u64::to_ne_bytes).as_flattened());
@@ -196,7 +216,7 @@ impl<'a> Tails<'a> {
         if len <= TailSlot::LONGEST {
             self.entry.resize(entry_size(len), 0);
             let mut writer = self.shared.0.lock();
-            if writer.table.get(ends).is_none() {
+            if writer.table.known().get(ends).is_none() {
                 writer.add(ends, &self.entry, len);
             }
             if !Arc::ptr_eq(&self.table, &writer.table) {
@@ -210,15 +230,15 @@ impl<'a> Tails<'a> {
 #[cfg(test)]
 #[test]
 fn workers_get_the_right_text_while_tables_grow_and_are_dropped() {
-    let shared = SharedTails::new(1 << 19);
+    let shared = SharedTails::new(2 << 20);
     let work = |_: &mut (), seed: &u32| {
         let mut tails = Tails::new(&shared);
-        for number in (0..12_000u32).map(|round| round * seed % 4000) {
+        for number in (0..30_000u32).map(|round| round * seed % 12_000) {
             // The ends differ in their targets alone, or in their sources too.
             let ends = Ends(Step::filler(number / 2), Step::filler(number));
-            let text = number.to_string().repeat(if number % 999 == 0 { 2000 } else { number as usize % 70 });
+            let text = number.to_string().repeat(if number % 999 == 0 { 2000 } else { number as usize % 45 });
             assert_eq!(tails.find(ends, |out| out.extend(text.bytes())), text.as_bytes());
-            let known = tails.known(ends).map(|(padded, len)| &padded[..len]);
+            let known = tails.known().get(ends).map(|tail| &tail.text[..tail.len]);
             assert_eq!(known, Some(text.as_bytes()).filter(|text| text.len() <= TailSlot::LONGEST));
         }
     };
