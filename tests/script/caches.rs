@@ -14,7 +14,7 @@ fn compare(always: &str, variants: &[&str]) {
             let general = general.lines().map(|line| line.rsplit_once(" ilen: ").map_or(line, |parts| parts.0));
             let difference = general.clone().zip(cached.lines()).find(|(general, cached)| general != cached);
             assert_eq!((difference, general.count()), (None, cached.lines().count()), "{name}: {words}");
-            assert!(variant.contains("-S") || !cached.is_empty(), "{name}: {words}");
+            assert!(!cached.is_empty(), "{name}: {words}");
         }
     }
 }
@@ -32,7 +32,7 @@ fn lines_of_branches_are_the_same() {
             "-F ip,addr,dso,dsoff",
             "-F +flags,+pid,+misc --ns",
             "-F -comm,-sym,-symoff",
-            "-S checksum,do_work,descend",
+            "-S main,checksum,do_work",
         ],
     );
 }
