@@ -242,3 +242,51 @@ fn several_binaries_add_up_and_one_named_twice_counts_once() {
     let mut command = on(&trace("pt-multi"), "profile --format bolt -o - --binary a --binary b");
     assert!(refusal(&mut command).contains("only the format lcov"));
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_header_is_one_file_by_any_path_and_the_branches_of_its_copies_add_up() {
+    let folder = tempdir().unwrap();
+    let header = "static int clamp(int value) {\n if (value > 100)\n return 100;\n return value;\n}\n";
+    let one =
+        "#include \"../inc/h.h\"\nint other(void);\nvoid _start(void) { clamp(1); other(); __asm__(\"syscall\"); }";
+    let other = "#include \"./../inc/h.h\"\nint other(void) { return clamp(200); }";
+    for (name, text) in [("inc/h.h", header), ("src/one.c", one), ("lib/other.c", other)] {
+        unspool_testkit::elf_file::write(folder.path().join(name), text.as_bytes().to_vec());
+    }
+    let words = "-g -O0 -nostdlib -fno-pie -static -o app src/one.c ./lib/other.c";
+    run(Command::new("cc").args(words.split(' ')).current_dir(folder.path()));
+    // Each copy jumps over `return 100` or not, and then three functions return.
+    let lcov = coverage(folder.path(), "sync(_start) tnt(TTNTT) pgd");
+    let root = folder.path().canonicalize().unwrap();
+    let paths = Vec::from_iter(lcov.lines().filter_map(|line| Some(Path::new(line.strip_prefix("SF:")?).as_os_str())));
+    assert_eq!(paths, ["inc/h.h", "lib/other.c", "src/one.c"].map(|name| root.join(name)));
+    assert_eq!(Vec::from_iter(branches(&lcov)), [((2, 0), vec!["1", "1"])], "{lcov}");
+    assert!(lcov.contains("DA:3,1\nDA:4,1\n"), "{lcov}");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_branch_that_one_copy_inverts_is_paired_by_where_it_leads() {
+    let source = r#".file 1 "app.c"
+        .globl _start
+        .type _start, @function
+        _start: .loc 1 2
+            je 1f
+            .loc 1 3
+            nop
+        1:  .loc 1 4
+            jmp twin
+        .size _start, . - _start
+        .type twin, @function
+        twin: .loc 1 2
+            jne 2f
+            .loc 1 4
+            syscall
+        2:  .loc 1 3
+            nop
+        .size twin, . - twin"#;
+    // Both go to line 4, so the way to line 3 was never taken.
+    let lcov = coverage(build("app.s", source, "-static").path(), "sync(_start) tnt(TN) pgd");
+    assert_eq!(Vec::from_iter(branches(&lcov)), [((2, 0), vec!["2", "0"])], "{lcov}");
+}

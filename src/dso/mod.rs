@@ -38,7 +38,7 @@ use self::find::binary::Binary;
 pub use self::find::binary::Executable;
 pub use self::find::packing::{ArchivePlace, Packed};
 pub use self::find::search::{Finder, Root, Search, SearchError};
-pub use self::find::source_map::SourceMap;
+pub use self::find::source_map::{SourceMap, normal_path};
 pub use self::find::sources::Sources;
 pub use self::find::vdso::VdsoFacts;
 pub use self::jit::jitdump::{JitClock, JitDump};

@@ -1,6 +1,6 @@
 //! `--source-map`: where the sources are that debug data puts elsewhere.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::str::FromStr;
 
 use crate::dso::Dso;
@@ -37,6 +37,19 @@ impl SourceMap {
             |old: &std::ffi::OsStr| parts.next().is_some_and(|it| it.as_os_str().eq_ignore_ascii_case(old));
         old.iter().all(&mut is_next).then(|| self.new.join(parts.as_path()))
     }
+}
+
+/// Without `.` and `..`, by which one header gets many paths.
+pub fn normal_path(path: &str) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in Path::new(path).components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => _ = normal.pop(),
+            _ => normal.push(part),
+        }
+    }
+    normal
 }
 
 impl Dso {

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::keys::SortKey;
 use super::profile::{Amount, CodePoint, ProfileSource, ReportProfile, Subject};
-use super::{Mode, ReportOptions, lines};
+use super::{Mode, ReportOptions};
 use crate::analysis::functions::InlineReader;
 use crate::analysis::{CallTree, EdgeCounts, Filter, Function, WHOLE_FILE, WHOLE_STACKS};
 use crate::decode::Session;
-use crate::dso::Line;
+use crate::dso::{Line, normal_path};
 use crate::machine::Location;
 use crate::recording::ClockKind;
 
@@ -56,7 +56,7 @@ fn source_point(
     let (own, dso) = (point(session, at, true), session.machine.dso(at.dso));
     let outwards = folder.and_then(|folder| {
         let lies_under = |line: Line| {
-            let path = lines::normal(&dso.source_path(&line.file));
+            let path = normal_path(&dso.source_path(&line.file));
             path.starts_with(folder) || std::path::absolute(folder).is_ok_and(|folder| path.starts_with(folder))
         };
         dso.frames(at.offset).into_iter().position(|frame| frame.line.is_some_and(lies_under))

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use unspool_flow::Address;
 
-use super::lines;
 use super::profile::{CodePoint, Subject};
 use crate::analysis::{Group, Grouping, UNKNOWN};
 use crate::decode::Session;
+use crate::dso::normal_path;
 use crate::output::terminal::{is_control, printable};
 use crate::recording::SidebandIndex;
 
@@ -191,7 +191,7 @@ fn line_cell<'a>(session: &Session, point: &CodePoint, has_line: bool) -> KeyCel
     };
     let name = path.rsplit('/').next().unwrap_or(&path);
     KeyCell {
-        source: lines::normal(&path),
+        source: normal_path(&path),
         ..KeyCell::named(if has_line { format!("{name}:{line}") } else { name.into() })
     }
 }

@@ -1,23 +1,10 @@
 //! Names source files by as little of their paths as tells them apart.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
 use super::keys::KeyCell;
-
-/// Without `.` and `..`, by which one header gets many paths.
-pub fn normal(path: &str) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for part in Path::new(path).components() {
-        match part {
-            Component::CurDir => {}
-            Component::ParentDir if normal.file_name().is_some() => _ = normal.pop(),
-            _ => normal.push(part),
-        }
-    }
-    normal
-}
 
 /// Puts folders before the cells of one column whose files have the same name.
 pub fn tell_apart<'c, 'a: 'c>(cells: impl Iterator<Item = &'c mut KeyCell<'a>>) {

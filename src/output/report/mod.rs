@@ -21,6 +21,7 @@ pub use self::style::{GraphStyle, parse_percent};
 pub use self::table::ShownColumns;
 use crate::analysis::Filter;
 use crate::decode::Session;
+use crate::dso::normal_path;
 use crate::output::unmatched::files_that_ran;
 use crate::recording::{Body, kind, sample_type};
 use crate::synth::Itrace;
@@ -179,7 +180,7 @@ impl<'a> Report<'a> {
             shows_period,
             quiet,
             separator: choices.separator,
-            lines_under: choices.lines_under.map(|folder| lines::normal(&folder.to_string_lossy())),
+            lines_under: choices.lines_under.map(|folder| normal_path(&folder.to_string_lossy())),
         };
         if options.lines_under.is_some() && !(is_exact && mode == Mode::Code && options.has_line_keys()) {
             return Err(Unreportable::FolderWithoutLines);

@@ -45,6 +45,7 @@ fn write_functions(out: &mut impl Write, file: &FileCoverage) -> io::Result<()> 
 fn write_branches(out: &mut impl Write, file: &FileCoverage) -> io::Result<()> {
     let (mut found, mut taken) = (0, 0);
     for (line, branches) in &file.branches {
+        let branches = branches.counts();
         // lcov 2 refuses a line that ran unless one of its branches did. Leaving the line before them is one more way.
         let count = file.lines.get(line).copied().unwrap_or(0);
         let bypass = (count != 0 && branches.iter().flatten().all(|count| *count == 0)).then(|| vec![count]);

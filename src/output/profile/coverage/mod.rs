@@ -1,5 +1,6 @@
 //! Line, function and branch coverage of the sources of some binaries.
 
+mod branches;
 mod jump_tables;
 pub mod lcov;
 
@@ -10,10 +11,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use unspool_flow::{Kind, Offset};
 
+use self::branches::{LineBranches, MachineBranch};
 use self::jump_tables::JumpTable;
 use super::binary::BinaryCounts;
 use super::code::{self, StaticInstruction};
-use crate::dso::{Dso, InlineScope, Line, Symbol};
+use crate::dso::{Dso, InlineScope, Line, Symbol, normal_path};
 
 /// What ran of a function, in all its copies.
 #[derive(Default)]
@@ -29,14 +31,13 @@ struct FileCoverage {
     /// By the line of the declaration, and the name.
     functions: BTreeMap<(u32, String), FunctionCoverage>,
     lines: BTreeMap<u32, u64>,
-    /// For each branch of a line, how often it went each way.
-    branches: BTreeMap<u32, Vec<Vec<u64>>>,
+    branches: BTreeMap<u32, LineBranches>,
 }
 
 /// What ran of each source file.
 #[derive(Default)]
 pub struct Coverage {
-    /// By the path that `--source-map` gives.
+    /// By the path that `--source-map` gives, without `.` and `..`.
     files: BTreeMap<String, FileCoverage>,
     /// How many jumps went through a table that could not be read, so that only the arms that ran are known.
     pub unread_tables: usize,
@@ -63,7 +64,8 @@ impl Coverage {
         let files = survey.finish();
         let has_lines = !files.is_empty();
         for (path, file) in files {
-            self.files.entry(dso.source_path(&path)).or_default().merge(file);
+            let path = normal_path(&dso.source_path(&path)).to_string_lossy().into_owned();
+            self.files.entry(path).or_default().merge(file);
         }
         has_lines
     }
@@ -77,7 +79,7 @@ impl FileCoverage {
             function.linkage_name = function.linkage_name.take().or(more.linkage_name);
         }
         other.lines.into_iter().for_each(|(line, count)| *self.lines.entry(line).or_default() += count);
-        other.branches.into_iter().for_each(|(line, more)| self.branches.entry(line).or_default().extend(more));
+        other.branches.into_iter().for_each(|(line, more)| self.branches.entry(line).or_default().merge(more));
     }
 }
 
@@ -134,8 +136,10 @@ impl<'a> BinaryCoverage<'a> {
         {
             if is_conditional {
                 let taken = ran.taken.unwrap_or(0);
+                let target = decoded.target.map(|distance| Offset(offset.0.wrapping_add_signed(distance.into())));
+                let ways = [(target, taken), (Some(instruction.end()), ran.count.saturating_sub(taken))];
                 let branches = &mut self.files.entry(Arc::clone(&line.file)).or_default().branches;
-                branches.entry(line.line).or_default().push(vec![taken, ran.count.saturating_sub(taken)]);
+                branches.entry(line.line).or_default().add(MachineBranch::new(self.dso, offset, ways));
             }
             self.jumps.extend(is_indirect.then_some((offset, line)));
         }
@@ -204,10 +208,11 @@ impl<'a> BinaryCoverage<'a> {
             }
             // An interpreter has a copy of its jump after each arm. They are one branch, on a line that ran if any did.
             let with_lines =
-                table.jumps.iter().filter_map(|jump| Some((targets(*jump).next().is_none(), jumps.get(jump)?)));
-            if let Some((_, line)) = with_lines.min_by_key(|(never_ran, _)| *never_ran) {
+                table.jumps.iter().filter_map(|jump| Some((targets(*jump).next().is_none(), *jump, jumps.get(jump)?)));
+            if let Some((_, jump, line)) = with_lines.min_by_key(|(never_ran, ..)| *never_ran) {
                 let file = self.files.entry(Arc::clone(&line.file)).or_default();
-                file.branches.entry(line.line).or_default().push(arms.into_values().collect());
+                let ways = arms.into_iter().map(|(arm, count)| (Some(arm), count));
+                file.branches.entry(line.line).or_default().add(MachineBranch::new(dso, jump, ways));
             }
         }
         tables.len() - known
