@@ -3,7 +3,7 @@
 use std::io::BufWriter;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 
 use super::options::input::InputOptions;
@@ -16,7 +16,7 @@ use crate::output::file::{is_stdout, write_atomically};
 #[command(after_help = "Example:\n  unspool archive -i perf.data -o run.tar")]
 pub struct ArchiveArguments {
     /// The tar file to write, or - for standard output
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["raw_pt", "raw_etm", "image", "clock_rate", "trace_id"])]
+    #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
     /// Also pack the source files of the code that ran
     #[arg(long)]
@@ -27,6 +27,12 @@ pub struct ArchiveArguments {
 
 impl ArchiveArguments {
     pub fn run(self) -> Result<()> {
+        if let Some(option) = self.input.decoding.raw.first_description() {
+            bail!(
+                "an archive holds files and no options, so it would not decode without {option}; \
+                send the trace and its images as they are, with the command line"
+            );
+        }
         spare_terminal(&self.output, "an archive")?;
         let recording = self.input.recording()?;
         let mut contents = Contents::of_recording(&recording)?;

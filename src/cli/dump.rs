@@ -34,7 +34,7 @@ impl DumpArguments {
 
 pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool, with_packets: bool) -> Result<()> {
     let session = input.open()?;
-    let selection = Selection { cpus: cpus.cpu.clone(), ..Selection::default() };
+    let selection = Selection { cpus: cpus.resolve(&session)?, ..Selection::default() };
     let wanted = |stream: &Stream| selection.has_cpu(stream.cpu);
     let write = || {
         let mut out = BufWriter::with_capacity(1 << 16, stdout()?);
@@ -49,7 +49,7 @@ pub fn dump(input: &InputOptions, cpus: &CpuFilter, with_records: bool, with_pac
     if with_packets && session.streams().iter().all(|stream| stream.pieces.is_empty() || !wanted(stream)) {
         say(format_args!(
             "no packets: the recording has no trace{}",
-            if cpus.cpu.is_empty() { "" } else { " of those CPUs" }
+            if selection.cpus.is_empty() { "" } else { " of those CPUs" }
         ));
     }
     input.conclude(session)

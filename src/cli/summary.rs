@@ -26,7 +26,8 @@ pub struct SummaryArguments {
 
 impl SummaryArguments {
     pub fn run(self) -> Result<()> {
-        let (session, filter) = (self.input.open()?, self.filters.resolve()?);
+        let session = self.input.open()?;
+        let filter = self.filters.resolve(&session)?;
         let summary = with_progress(&session, false, || Summary::new(&session, &filter));
         let text = if self.json { format!("{:#}\n", summary.json()) } else { summary.to_string() };
         print(text)?;

@@ -32,6 +32,12 @@ impl Machine {
         self.systems[HOST].is_kernel(address)
     }
 
+    /// Whether the file of the host's kernel has code at addresses that are looked up in it.
+    pub fn has_kernel_code(&self) -> bool {
+        let layout = self.systems[HOST].kernel.as_ref().and_then(|(kernel, _)| kernel.layout());
+        layout.is_some_and(|parts| parts.iter().any(|(addresses, _)| self.is_kernel(addresses.start)))
+    }
+
     /// The span ends at any change to the process's maps, the kernel's maps or the kernel's text, so the ID and
     /// `since` together name one state of memory. With no thread, only the host's kernel and the images are seen.
     pub fn space(&self, thread: Option<ThreadId>, moment: SidebandIndex) -> Dated<SpaceId> {

@@ -177,10 +177,29 @@ fn an_option_that_does_not_apply_is_refused() {
         ("--raw-pt trace", "--clock-rate 1MHz"),
         (&raw(""), "--mtc-freq 3"),
         (&raw(""), "--trace-id 3"),
+        (&raw(""), "-C 3"),
+        ("--raw-pt trace", "--cpu 0"),
+        ("-i perf.data", "-C 7"),
+        (&raw(""), "-k firmware"),
+        ("-i shot", "--vmlinux firmware"),
     ] {
         for command in ["summary", "profile --format folded -o -"] {
             let message = folder.refusal(&format!("{command} {input} {option}"));
             assert!(message.contains(option.split(' ').next().unwrap()), "{message}");
         }
     }
+}
+
+#[test]
+fn archive_says_why_it_takes_no_raw_trace() {
+    let message = board().with("trace", turns(0x8000, 1)).refusal(&format!("archive -o run.tar {}", raw("")));
+    assert!(message.contains("holds files and no options") && message.contains("--raw-etm"), "{message}");
+}
+
+#[test]
+fn a_vmlinux_gives_the_kernel_of_a_raw_trace() {
+    const TEXT: u64 = 0xffff_8000_8000_0000;
+    let folder = board();
+    folder.with("trace", turns(TEXT, 1)).with("vmlinux", program(TEXT, &LOOP).bytes());
+    assert_eq!(folder.flow("ip", &raw("-k vmlinux")), "ffff800080000000 ffff800080000004 ffff800080000008");
 }

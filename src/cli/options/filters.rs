@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 
 use super::times::{Tail, TimeRanges, TimeUnit};
@@ -10,7 +10,7 @@ use crate::analysis::Filter;
 use crate::decode::{Selection, Session};
 use crate::dso::{FunctionNames, split_names};
 use crate::output::advice;
-use crate::recording::{ClockKind, Nanos};
+use crate::recording::{ClockKind, Nanos, sample_type};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Selecting")]
@@ -28,7 +28,7 @@ pub struct TimeFilters {
 pub struct CpuFilter {
     /// Only these CPUs, such as 0,2-3
     #[arg(short = 'C', long, value_name = "LIST", value_delimiter = ',', value_parser = cpus)]
-    pub cpu: Vec<RangeInclusive<u32>>,
+    cpu: Vec<RangeInclusive<u32>>,
 }
 
 #[derive(Args, Clone, Default)]
@@ -145,10 +145,31 @@ impl TimeFilters {
     }
 }
 
+impl CpuFilter {
+    /// As in perf, a recording that does not tell CPUs apart is refused.
+    pub fn resolve(&self, session: &Session) -> Result<Vec<RangeInclusive<u32>>> {
+        let recording = &session.recording;
+        let has_cpus = match session.streams() {
+            [] => recording.events.iter().any(|event| event.attr.samples(sample_type::CPU)),
+            streams => streams.iter().any(|stream| stream.cpu.is_some()),
+        };
+        let remedy = match session.streams().iter().any(|stream| stream.trace_id.is_some()) {
+            true if !recording.recorder.records_maps() => "choose a source with --trace-id",
+            _ => "leave it out",
+        };
+        ensure!(
+            self.cpu.is_empty() || has_cpus,
+            "--cpu (-C) does not apply to {}, which does not say on which CPU anything ran; {remedy}",
+            recording.path.display()
+        );
+        Ok(self.cpu.clone())
+    }
+}
+
 impl TaskFilters {
-    pub fn resolve(&self) -> Result<Filter> {
+    pub fn resolve(&self, session: &Session) -> Result<Filter> {
         let selection = Selection {
-            cpus: self.cpus.cpu.clone(),
+            cpus: self.cpus.resolve(session)?,
             pids: self.pid.clone(),
             tids: self.tid.clone(),
             times: Vec::new(),
@@ -159,7 +180,7 @@ impl TaskFilters {
 
 impl Filters {
     pub fn resolve(&self, session: &Session, relative: bool) -> Result<Filter> {
-        let mut filter = self.tasks.resolve()?;
+        let mut filter = self.tasks.resolve(session)?;
         filter.selection.times = self.times.resolve(session, relative)?;
         filter.dsos = names(&self.code.dsos)?;
         // A word such as `add` could be either, so it counts as both.

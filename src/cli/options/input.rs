@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use super::raw::{NamedInput, RawOptions, refuse_any};
@@ -164,7 +164,17 @@ impl Decoding {
         let CodeOptions { vmlinux, kallsyms, guestvmlinux, guestkallsyms, .. } = &self.code;
         // They are opened only if the trace needs them.
         [vmlinux, kallsyms, guestvmlinux, guestkallsyms].into_iter().flatten().for_each(|path| files::protect(path));
-        Ok(Session::new(recording, self.search(), self.tuning()?)?)
+        let session = Session::new(recording, self.search(), self.tuning()?)?;
+        // Without records, nothing else would check the file or move it to where a kernel runs.
+        if let Some(path) = vmlinux.as_ref().filter(|_| !session.recording.recorder.records_maps()) {
+            ensure!(
+                session.machine.has_kernel_code(),
+                "--vmlinux (-k) does not apply: {} is no ELF file with code at a 64-bit kernel's addresses; \
+                pass other code with --image",
+                path.display()
+            );
+        }
+        Ok(session)
     }
 
     /// Says what the latest pass lost. Every command that has read a recording ends with it.

@@ -148,6 +148,18 @@ impl RawOptions {
         of_pt.chain(self.raw_etm.iter().map(|path| NamedInput::RawEtm(path))).collect()
     }
 
+    /// An option that was given, and that says something of the input which its files do not.
+    pub fn first_description(&self) -> Option<&'static str> {
+        let options = [
+            ("--raw-pt", !self.raw_pt.is_empty()),
+            ("--raw-etm", !self.raw_etm.is_empty()),
+            ("--image", !self.image.is_empty()),
+            ("--clock-rate", self.clock_rate.is_some()),
+            ("--trace-id", !self.trace_id.is_empty()),
+        ];
+        options.into_iter().find_map(|(name, is_given)| is_given.then_some(name))
+    }
+
     /// `folders` are those that the user named for code.
     pub fn open(&self, input: NamedInput<'_>, folders: &[PathBuf]) -> Result<Recording> {
         self.refuse_needless()?;
