@@ -7,11 +7,12 @@ use super::options::filters::{TimeFilters, names};
 use super::options::inlining::InlineOptions;
 use super::options::input::InputOptions;
 use super::options::matching::{require_trace, review};
-use super::outcome::with_progress;
+use super::outcome::{say, with_progress};
 use super::pager::show;
 use crate::analysis::Filter;
 use crate::decode::{Excerpt, Selection, Session};
 use crate::output::calls::{Call, CallQuery, CallTarget, Calls};
+use crate::output::clock;
 use crate::output::emptiness::why_no_flow;
 use crate::output::unmatched::{NameKind, Unmatched};
 
@@ -61,6 +62,13 @@ impl ThreadFilters {
     pub fn resolve(&self, session: &Session) -> Result<Filter> {
         require_trace(session, ", and so no calls")?;
         let (times, pids, tids) = (self.times.resolve(session, false)?, self.pid.clone(), self.tid.clone());
+        if let Some(lack) = clock::lack_of_durations(&session.recording) {
+            ensure!(
+                times.is_empty(),
+                "calls cannot be selected by time, since {lack}, or count instructions: --last 1000i"
+            );
+            say(format_args!("the times of calls count instructions, since {lack}"));
+        }
         let selection = Selection { times, pids, tids, cpus: Vec::new() };
         Ok(Filter { selection, comms: names(&self.comms)?, ..Filter::default() })
     }

@@ -77,7 +77,7 @@ impl TimelineArguments {
         });
         review(&self.input.decoding, &session, names, why_empty)?;
         output.finish()?;
-        if session.clock_kind() == ClockKind::Ticks {
+        if CallEvents::clock_kind(&session) == ClockKind::Ticks {
             say("the rate of the trace's clock is unknown, so a nanosecond of the timeline stands for a tick");
         }
         if slices > MOST_TO_VIEW {

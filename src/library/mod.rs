@@ -43,7 +43,8 @@ impl Trace {
         self.session.recording.trace.is_some()
     }
 
-    /// What its times count: `"ns"`, or `"ticks"` if the clock's rate is unknown. `None` if it has no clock.
+    /// What its times count: `"ns"`, or `"ticks"` if the clock's rate is unknown. `None` if it has no clock
+    /// that is read while it runs.
     pub fn time_unit(&self) -> Option<&'static str> {
         CallEvents::are_timed(&self.session).then(|| self.session.clock_kind().unit())
     }

@@ -66,8 +66,11 @@ pub fn to_get_data(recording: &Recording) -> &'static str {
 }
 
 pub fn to_get_times(recording: &Recording) -> &'static str {
+    let has_some = recording.trace.as_ref().is_some_and(|trace| trace.has_timestamps() && !trace.has_durations());
     match tooling(recording) {
         _ if recording.trace.is_none() => "record with --timestamp",
+        BareArm if has_some => "have a counter of the trace unit request more timestamps (TRCTSCTLR, or ETMTSEVR)",
+        PerfArm | Simpleperf if has_some => "record under a kernel whose driver has a counter request more timestamps",
         PerfPt => "record with tsc, per CPU or with --timestamp",
         PerfArm => "record with cs_etm/timestamp/",
         Simpleperf => "record with --record-timestamp",

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
+use super::advice;
 use crate::decode::Session;
-use crate::recording::{ClockKind, ClockStep, Trace};
+use crate::recording::{ClockKind, ClockStep, Recording, Trace};
 
 /// A length of time in the clock's unit, or a bare number where there is no clock.
 pub fn duration(kind: ClockKind, span: u64) -> String {
@@ -42,6 +43,12 @@ pub fn fault(kind: ClockKind) -> Option<&'static str> {
     )
 }
 
+/// Why a trace that has a clock has no durations, and what to do about it.
+pub fn lack_of_durations(recording: &Recording) -> Option<String> {
+    recording.trace.as_ref().filter(|trace| trace.has_timestamps() && !trace.has_durations())?;
+    Some(format!("the trace has timestamps only where tracing starts; {}", advice::to_get_times(recording)))
+}
+
 fn accuracy(excess: Option<u16>) -> String {
     match excess {
         Some(excess) => format!("durations may be up to {}.{}% too long", excess / 10, excess % 10),
@@ -73,6 +80,7 @@ pub fn describe(trace: &Trace) -> String {
     };
     let step = trace.clock_step().map(|step| match step {
         ClockStep::Cycles => "read with each packet".into(),
+        ClockStep::Starts => "read only where tracing starts, so durations count instructions".into(),
         ClockStep::Ticks(ticks) => {
             format!("read about every {}", duration(trace.clock_kind, trace.clock.span_to_nanos(ticks).max(1)))
         }
@@ -90,7 +98,7 @@ pub fn json(session: &Session) -> Value {
     let step = match trace.clock_step() {
         Some(ClockStep::Cycles) => Some(1),
         Some(ClockStep::Ticks(ticks)) => Some(trace.clock.span_to_nanos(ticks).max(1)),
-        Some(ClockStep::SyncMarks) | None => None,
+        Some(ClockStep::SyncMarks | ClockStep::Starts) | None => None,
     };
     let excess = if let ClockKind::Fitted { excess, .. } = trace.clock_kind { excess } else { None };
     json!({

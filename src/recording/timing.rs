@@ -34,7 +34,10 @@ impl Recording {
         let Some(trace) = self.trace.as_mut().filter(|trace| trace.has_timestamps()) else { return };
         (trace.clock, trace.clock_kind) = match &trace.hardware {
             Hardware::CoreSight(setup) => {
-                TimestampSample::of(trace, setup).judge(trace, &self.sideband, self.header.clock)
+                let sample = TimestampSample::of(trace, setup);
+                let judged = sample.judge(trace, &self.sideband, self.header.clock);
+                trace.dates_only_starts = !sample.times_any_flow();
+                judged
             }
             // Nothing says how a bare trace was set up.
             Hardware::IntelPt(_) if trace.clock_kind != ClockKind::Perf && !has_tsc(trace) => {
@@ -79,6 +82,8 @@ pub enum ClockStep {
     Ticks(u64),
     /// Only at sync marks, and where tracing is switched on.
     SyncMarks,
+    /// Only where tracing is switched on.
+    Starts,
 }
 
 impl Trace {
@@ -86,6 +91,7 @@ impl Trace {
     pub fn clock_step(&self) -> Option<ClockStep> {
         match &self.hardware {
             _ if !self.has_timestamps() => None,
+            _ if self.dates_only_starts => Some(ClockStep::Starts),
             Hardware::CoreSight(setup) => TimestampSample::of(self, setup).usual_step().map(ClockStep::Ticks),
             Hardware::IntelPt(_) if self.clock_kind != ClockKind::Perf => None,
             Hardware::IntelPt(PtSetup { cyc: true, .. }) => Some(ClockStep::Cycles),

@@ -11,6 +11,8 @@ pub struct Trace {
     pub clock: Clock,
     /// A reader says what the recording claims, and [`super::Recording::settle_clock`] checks that.
     pub clock_kind: ClockKind,
+    /// Its timestamps come only where tracing starts, so they date the flow and never show how fast it ran.
+    pub dates_only_starts: bool,
     /// Whether the trace's time is exact enough to look maps and threads up by. perf decodes other trace "timeless".
     pub timed: bool,
     pub per_cpu: bool,
@@ -35,6 +37,11 @@ impl Trace {
     /// Whether the trace has timestamps at all, even if only as times within each stream.
     pub fn has_timestamps(&self) -> bool {
         !matches!(self.clock_kind, ClockKind::None | ClockKind::Stopped)
+    }
+
+    /// Whether its timestamps tell how long anything took.
+    pub fn has_durations(&self) -> bool {
+        self.has_timestamps() && !self.dates_only_starts
     }
 
     /// Whether the trace of its CPUs is merged by the records around each part, for want of time.

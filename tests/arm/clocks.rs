@@ -108,3 +108,18 @@ fn timestamps_that_stand_still_are_no_clock() {
         assert!(case.run("calls work").err.contains("timestamps stand still"));
     }
 }
+
+#[test]
+fn timestamps_only_where_tracing_starts_give_no_durations() {
+    let mut case = Case::new(EteClock::Perfs);
+    case.data.time_conv(1).at(1000).itrace_start();
+    let run = |time: u64| format!("on(main,7) E time({time}) NE to(main+1) E irq(main) ");
+    case.piece(9_000_000, &format!("sync {}", [2000, 5000, 9000].map(run).concat()));
+    assert!(case.durations().ends_with("max 4"), "{}", case.durations());
+    assert!(case.run("calls work").err.contains("timestamps only where tracing starts"));
+    assert!(case.words("script --itrace=c --ns -F time").contains("0.000005000"));
+    let folder = case.folder();
+    assert!(refusal(&mut on(folder.path(), "calls work --last 1ms")).contains("cannot be selected by time"));
+    let message = refusal(&mut on(folder.path(), "profile --format folded --weight time -o -"));
+    assert!(message.contains("more timestamps"), "{message}");
+}

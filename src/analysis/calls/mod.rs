@@ -24,7 +24,7 @@ pub use super::stack::{End, Start};
 use super::{AddrLocation, Filter, Function, FunctionEdges, FunctionId};
 use crate::decode::{CopyId, Detail, InOrder, Request, Selection, Session, Slice, Task};
 use crate::machine::{Location, ThreadId};
-use crate::recording::{SidebandIndex, kind};
+use crate::recording::{ClockKind, SidebandIndex, kind};
 
 /// What an activation is of: a function or, in code that has none, the place where it was entered.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -214,7 +214,12 @@ impl<'a> CallEvents<'a> {
 
     /// Whether times are nanoseconds and not instructions.
     pub fn are_timed(session: &Session) -> bool {
-        session.recording.trace.as_ref().is_some_and(|trace| trace.has_timestamps())
+        session.recording.trace.as_ref().is_some_and(|trace| trace.has_durations())
+    }
+
+    /// The clock that the events' times are on.
+    pub fn clock_kind(session: &Session) -> ClockKind {
+        if CallEvents::are_timed(session) { session.clock_kind() } else { ClockKind::None }
     }
 
     pub fn request(&self) -> Request {
@@ -264,9 +269,10 @@ impl<'a> CallEvents<'a> {
     }
 }
 
-/// The records of these kinds, if their times are on the trace's clock.
+/// The records of these kinds, if their times are on the events' clock.
 fn timed_records(session: &Session, kinds: &[u32]) -> impl Iterator<Item = u32> {
     let sideband = &session.recording.sideband;
-    let count = if session.recording.trace.as_ref().is_some_and(|trace| trace.timed) { sideband.len() } else { 0 };
+    let is_timed = session.recording.trace.as_ref().is_some_and(|trace| trace.timed && trace.has_durations());
+    let count = if is_timed { sideband.len() } else { 0 };
     (0..count).filter(|index| kinds.contains(&sideband.kind(*index))).map(|i| i as u32)
 }

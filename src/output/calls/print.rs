@@ -38,9 +38,10 @@ impl Calls<'_> {
             return Ok(());
         }
         if !CallEvents::are_timed(self.session) {
-            writeln!(out, "The trace has no time, so times are in instructions of the thread.")?;
+            let lack = if clock::lack_of_durations(&self.session.recording).is_some() { "durations" } else { "time" };
+            writeln!(out, "The trace has no {lack}, so times are in instructions of the thread.")?;
         }
-        clock::caveat(self.session.clock_kind()).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+        clock::caveat(CallEvents::clock_kind(self.session)).iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
         if let (Some(_), [Contrast { pair: [call, _], .. }]) = (self.query.choice, contrasts) {
             let remark = if self.is_cut(call) { ", as far as the trace shows it" } else { "" };
             self.write_calls(out, &format!("{}{remark}", printable(&self.name_of(call))), [call].into_iter())?;
@@ -67,7 +68,7 @@ impl Calls<'_> {
     }
 
     fn duration(&self, span: u64) -> String {
-        clock::duration(self.session.clock_kind(), span)
+        clock::duration(CallEvents::clock_kind(self.session), span)
     }
 
     /// The kinds of wait that any of the calls had.
@@ -112,7 +113,7 @@ impl Calls<'_> {
         let more: String = titles.iter().map(|title| format!(" {title:>13}")).collect();
         writeln!(out, "\n{title}:\n{}", (head + &more).trim_end())?;
         for call @ Call { duration, start, tid, instructions, waits, id, .. } in calls {
-            let start = clock::instant(self.session.clock_kind(), start.0);
+            let start = clock::instant(CallEvents::clock_kind(self.session), start.0);
             let row =
                 format!("  {:>12} {instructions:13} {tid:8} {:9}  {start:20}", self.duration(*duration), id.index);
             let spans = [call.own_time()].into_iter().chain(self.waits().map(|wait| waits[wait as usize]));

@@ -43,6 +43,7 @@ pub(in crate::recording) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Res
             (true, false) => ClockKind::Ticks,
             (false, _) => ClockKind::None,
         },
+        dates_only_starts: false,
         timed: timestamps && is_virtual && data.sideband.is_timed(),
         per_cpu,
         snapshot: metadata.snapshot,

@@ -120,6 +120,7 @@ pub(super) fn bare_recording(
         streams,
         clock: Clock::IDENTITY,
         clock_kind: if timestamps { ClockKind::Ticks } else { ClockKind::None },
+        dates_only_starts: false,
         timed: timestamps,
         per_cpu: true,
         snapshot: true,

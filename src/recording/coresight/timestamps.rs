@@ -22,6 +22,7 @@ type Timestamp = (Ticks, Option<i32>);
 struct PieceEnds<'a> {
     stream: &'a Stream,
     piece: &'a Piece,
+    config: Config,
     starts_in_sync: bool,
     head: Vec<Timestamp>,
     tail: Vec<Timestamp>,
@@ -40,6 +41,21 @@ fn timestamps(config: Config, bytes: &[u8]) -> Vec<Timestamp> {
     found
 }
 
+/// Whether two timestamps have instructions between them, and no pause.
+fn times_flow(config: Config, bytes: &[u8]) -> bool {
+    let (mut is_dated, mut has_run) = (false, false);
+    for (_, landmark) in landmarks(config, bytes) {
+        match landmark {
+            Landmark::Time(_) if has_run => return true,
+            Landmark::Time(_) => is_dated = true,
+            Landmark::Flow | Landmark::Exception => has_run = is_dated,
+            Landmark::TraceOn => (is_dated, has_run) = (false, false),
+            _ => {}
+        }
+    }
+    false
+}
+
 impl<'a> PieceEnds<'a> {
     fn read(stream: &'a Stream, piece: &'a Piece, config: Config) -> PieceEnds<'a> {
         let (bytes, len) = (&piece.bytes[..], piece.bytes.len());
@@ -51,6 +67,7 @@ impl<'a> PieceEnds<'a> {
         PieceEnds {
             stream,
             piece,
+            config,
             // Sinks pad with zeros, and Linux pads a TRBE buffer with Ignore packets.
             starts_in_sync: first.is_some_and(|(at, _)| bytes[..at].iter().all(|byte| matches!(byte, 0 | 0x70))),
             head: nearest(&|reach| &bytes[..reach]),
@@ -108,6 +125,16 @@ impl<'a> TimestampSample<'a> {
 
     fn ticks(&self) -> impl Iterator<Item = Ticks> {
         self.0.iter().flat_map(|ends| ends.head.iter().chain(&ends.tail)).map(|&(ticks, _)| ticks)
+    }
+
+    /// Whether the clock is ever read while tracing goes on. A piece may end with a flush that does, so both ends count.
+    pub fn times_any_flow(&self) -> bool {
+        let in_piece = |&PieceEnds { piece, config, .. }: &PieceEnds<'_>| {
+            let (bytes, len) = (&piece.bytes[..], piece.bytes.len());
+            let reach = REACHES[2].min(len);
+            times_flow(config, &bytes[..reach]) || reach < len && times_flow(config, &bytes[len - reach..])
+        };
+        self.0.is_empty() || self.0.iter().any(in_piece)
     }
 
     /// The median of the steps from one timestamp to the next that differs.

@@ -255,6 +255,7 @@ pub(super) fn trace(data: AuxData<'_>, log: &mut DamageLog) -> Trace {
         streams,
         clock,
         clock_kind,
+        dates_only_starts: false,
         timed,
         per_cpu,
         snapshot,

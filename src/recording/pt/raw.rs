@@ -83,6 +83,7 @@ pub fn bare_trace(setup: PtSetup, mut streams: Vec<Stream>, clock: Option<(Clock
         streams,
         clock,
         clock_kind,
+        dates_only_starts: false,
         timed: false,
         per_cpu: false,
         snapshot: false,
