@@ -246,10 +246,10 @@ impl Machine {
             InsnKind::ExceptionReturn if to != insn.end => {
                 self.tracker.exception_return(&mut cpu.stack, transfer(goroutine()));
             }
-            InsnKind::LoadSp if !in_kernel(to) => {
-                if self.arch == Arch::X86 || !insn::makes_arm64_frame(guest, insn.address) {
-                    self.tracker.load_sp(&mut cpu.stack, sp(), traced);
-                }
+            InsnKind::LoadSp
+                if !in_kernel(to) && (self.arch == Arch::X86 || !insn::makes_arm64_frame(guest, insn.address)) =>
+            {
+                self.tracker.load_sp(&mut cpu.stack, sp(), traced);
             }
             InsnKind::Isb => {
                 if let Some(tid) = cpu.next_tid.take() {

@@ -298,7 +298,7 @@ impl StackTracker {
         }
         // The kernel runs a signal handler, or Go's handler has made the thread call its scheduler. Only the kernel
         // puts a frame of its own on the stack.
-        if !stack.user.last().is_some_and(|segment| segment.latest.wrapping_sub(sp) <= SLACK) {
+        if stack.user.last().is_none_or(|segment| segment.latest.wrapping_sub(sp) > SLACK) {
             stack.interrupted.push(resume);
             stack.user.push(Segment::new(sp, Arrival::Settled));
         }
