@@ -36,7 +36,7 @@ pub fn tell_apart<'c, 'a: 'c>(cells: impl Iterator<Item = &'c mut KeyCell<'a>>) 
 fn namesakes_get_the_folders_that_differ() {
     let mut cells = ["/a/x/mod.rs", "/b/y/../x/mod.rs", "/a/y/mod.rs", "/a/./lib.rs", "/a/lib.rs"].map(|path| {
         let mut cell = KeyCell::default();
-        (cell.source, cell.text) = (normal(path), format!("{}:1", path.rsplit('/').next().unwrap()));
+        (cell.source, cell.text) = (crate::dso::normal_path(path), format!("{}:1", path.rsplit('/').next().unwrap()));
         cell
     });
     tell_apart(cells.iter_mut());
