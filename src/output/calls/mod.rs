@@ -118,11 +118,11 @@ impl<'a> Calls<'a> {
         };
         let is_wanted = |time| filter.selection.has_time(Nanos(time));
         find_calls(session, filter, &target, |track, event, finding| match finding {
-            Some(Finding::Over { call, function, is_cut }) if is_wanted(call.start.0) => {
-                // The trace may end before a call's first instruction.
-                if call.instructions != 0 || function.is_none() {
-                    calls.add(track, call, function, is_cut);
-                }
+            // The trace may end before a call's first instruction.
+            Some(Finding::Over { call, function, is_cut })
+                if is_wanted(call.start.0) && (call.instructions != 0 || function.is_none()) =>
+            {
+                calls.add(track, call, function, is_cut);
             }
             Some(Finding::FoundRunning) if is_wanted(event.time) => calls.found_running += 1,
             _ => {}
