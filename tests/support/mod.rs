@@ -8,5 +8,6 @@ pub mod database;
 pub mod demo;
 pub mod perfetto;
 pub mod program;
+pub mod simulated;
 pub mod sketch;
 pub mod truth;

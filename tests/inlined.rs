@@ -1,0 +1,114 @@
+//! The instructions of inlined functions, against `llvm-symbolizer --inlines` applied to the true path.
+//!
+//! The tests that build and simulate a program run with `--include-ignored`.
+
+mod support;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use support::command::{objects, once, run, text};
+use support::simulated::Simulated;
+use support::truth::tally;
+
+const CXX_FLAGS: &str = "-g -no-pie -static-libstdc++ -static-libgcc";
+
+/// Instructions by some key.
+type Counts<Key> = BTreeMap<Key, u64>;
+
+fn sums<Key: Ord>(counts: impl IntoIterator<Item = (Key, u64)>) -> Counts<Key> {
+    let mut sums = Counts::new();
+    counts.into_iter().for_each(|(key, count)| *sums.entry(key).or_default() += count);
+    sums.retain(|_, sum| *sum != 0);
+    sums
+}
+
+/// By the inlined functions around an instruction, outermost first. The function that holds them all is left out,
+/// since it may have several symbols.
+fn from_symbolizer(case: &Simulated) -> Counts<Vec<String>> {
+    // The program is not relocated, and libraries lie far above it.
+    let ran = tally(case.path().into_iter().filter(|address| *address < 1 << 32));
+    let list = case.folder().join("addresses");
+    fs::write(&list, ran.keys().map(|address| format!("{address:#x}\n")).collect::<String>()).unwrap();
+    let mut symbolizer = Command::new("llvm-symbolizer");
+    symbolizer.args(["--inlines", "--no-demangle", "--output-style=JSON", "--obj"]).arg(case.program());
+    let places = objects(&run(symbolizer.env_remove("DEBUGINFOD_URLS").stdin(fs::File::open(list).unwrap())).out);
+    assert_eq!(places.len(), ran.len());
+    let inlined = places.iter().map(|place| {
+        let frames = place["Symbol"].as_array().unwrap().iter().rev().skip(1);
+        frames.map(|frame| frame["FunctionName"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    });
+    sums(inlined.zip(ran.into_values()).filter(|(chain, _)| !chain.is_empty()))
+}
+
+/// By the innermost inlined function.
+fn from_report(case: &Path) -> Counts<String> {
+    let report = text(case, "report -q --sort sym --no-demangle --dsos program");
+    sums(report.lines().filter_map(|row| {
+        let (columns, name) = row.trim_end().strip_suffix(" (inlined)")?.split_once("[.] ")?;
+        Some((name.to_owned(), columns.split_whitespace().nth(1)?.parse().unwrap()))
+    }))
+}
+
+/// The names of the functions that ran out of line.
+fn symbols(case: &Path) -> BTreeSet<String> {
+    let report = once(case, "report -q --sort sym --no-demangle --no-inline");
+    report.lines().filter_map(|row| Some(row.split_once("[.] ")?.1.trim_end().to_owned())).collect()
+}
+
+fn from_folded(case: &Path) -> Counts<Vec<String>> {
+    let folded = text(case, "profile --format folded --no-demangle --dsos program -o -");
+    let stacks = folded.lines().map(|line| line.rsplit_once(' ').unwrap());
+    sums(stacks.map(|(stack, count)| (stack.split(';').map(String::from).collect(), count.parse().unwrap())))
+}
+
+/// Folded stacks do not mark inlined frames, so each is cut after the last name that may be a symbol's.
+fn inlined_ends(stacks: &Counts<Vec<String>>, symbols: &BTreeSet<String>) -> Counts<Vec<String>> {
+    let end =
+        |stack: &[String]| stack.rsplit(|name| symbols.contains(name) || name.contains("+0x")).next().unwrap().to_vec();
+    sums(stacks.iter().map(|(stack, count)| (end(stack), *count)).filter(|(end, _)| !end.is_empty()))
+}
+
+#[track_caller]
+fn assert_same<Key: Ord + std::fmt::Debug>(found: &Counts<Key>, expected: &Counts<Key>) {
+    let keys = expected.keys().chain(found.keys().filter(|key| !expected.contains_key(key)));
+    let counts = keys.map(|key| (key, found.get(key), expected.get(key)));
+    let wrong: Vec<_> = counts.filter(|(_, found, expected)| found != expected).collect();
+    assert!(wrong.is_empty(), "{} differ, such as (ours, LLVM's) {:#?}", wrong.len(), &wrong[..wrong.len().min(5)]);
+}
+
+fn agrees(compiler: &str, source: &str) {
+    let case = Simulated::new(compiler, &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inlined").join(source), "");
+    let chains = from_symbolizer(&case);
+    let innermost = sums(chains.iter().map(|(chain, count)| (chain.last().unwrap().clone(), *count)));
+    assert!(innermost.len() > 30 && chains.keys().any(|chain| chain.len() > 4), "{compiler} inlined little");
+    assert_same(&from_report(case.folder()), &innermost);
+    let symbols = symbols(case.folder());
+    assert_same(&inlined_ends(&from_folded(case.folder()), &symbols), &inlined_ends(&chains, &symbols));
+}
+
+#[test]
+#[ignore = "needs G++, LLVM and QEMU"]
+fn counts_agree_for_gcc() {
+    agrees(&format!("g++ -O2 {CXX_FLAGS}"), "words.cc");
+}
+
+#[test]
+#[ignore = "needs G++, LLVM and QEMU"]
+fn counts_agree_for_gcc_with_lto_and_dwarf_4() {
+    agrees(&format!("g++ -O3 -flto -gdwarf-4 {CXX_FLAGS}"), "words.cc");
+}
+
+#[test]
+#[ignore = "needs Clang, LLVM and QEMU"]
+fn counts_agree_for_clang() {
+    agrees(&format!("clang++ -O2 {CXX_FLAGS}"), "words.cc");
+}
+
+#[test]
+#[ignore = "needs LLVM and QEMU"]
+fn counts_agree_for_rustc() {
+    agrees("rustc -O -g -C relocation-model=static", "words.rs");
+}
