@@ -39,7 +39,7 @@ pub struct Place {
 pub fn paths(name: &str) -> BTreeMap<u32, Vec<Place>> {
     let (mut paths, mut hashes) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
     let hex = |digits| u64::from_str_radix(digits, 16).unwrap();
-    let listed = run(&mut on(&trace(name), "script --itrace=i1i -F tid,ip,sym,symoff,dso")).out;
+    let listed = run(&mut on(&trace(name), "script --itrace=i1i -F tid,ip,sym,symoff,dso --no-demangle")).out;
     for line in listed.lines() {
         let [tid, address, symbol, file] = line.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{line}") };
         let (tid, (function, offset)) = (tid.parse().unwrap(), symbol.split_once("+0x").unwrap());
