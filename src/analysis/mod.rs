@@ -11,8 +11,9 @@ mod numbering;
 mod resolver;
 pub mod stack;
 mod stamp;
+mod windows;
 
-pub use self::calltree::{CallTree, SliceVisitor, WHOLE_STACKS, Weight};
+pub use self::calltree::{CallTree, CellWeight, SliceVisitor, TreeCell, WHOLE_STACKS, Weight};
 pub use self::counts::{
     CallingContext, ContextCounts, DEEPEST_CONTEXT, EdgeCounter, EdgeCounts, FileCounts, InstructionCount, WHOLE_FILE,
 };
@@ -23,3 +24,4 @@ pub use self::group::{Group, Grouping};
 pub use self::numbering::Numbering;
 pub use self::resolver::{AddrLocation, Resolver};
 pub use self::stamp::{Stamp, ThreadKey};
+pub use self::windows::Windows;

@@ -4,8 +4,9 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use clap::Args;
+use clap::{Args, Command};
 
+use super::options::echo::given_options;
 use super::options::filters::Filters;
 use super::options::header::HeaderOptions;
 use super::options::inlining::InlineOptions;
@@ -160,7 +161,9 @@ impl ReportArguments {
         );
         let filter = self.filters.resolve(&session, false)?;
         let mut output = OutputFile::create(path)?;
-        let page = with_progress(&session, false, || Page::new(&session, &filter));
+        let mut options = given_options(ReportArguments::augment_args(Command::new("report")));
+        options.retain(|option| !["--html", "--jobs", "--strict"].contains(&option.flag.as_str()));
+        let page = with_progress(&session, false, || Page::new(&session, &filter, &options));
         let why_empty =
             (!page.has_flow).then(|| format!("the page is empty: {}", emptiness::why_no_flow(&session, &filter, &[])));
         review(&self.input.decoding, &session, Unmatched::of(&filter), why_empty)?;

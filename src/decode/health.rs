@@ -20,10 +20,12 @@ pub struct Health {
     pub branches: u64,
     /// Without the stretches between snapshots, which are not faults, or lost data, which the sideband counts.
     pub gaps: BTreeMap<Cause, GapCount>,
+    /// How often data was lost, if the gaps are those of a part of the flow, for which the sideband cannot tell.
+    pub lost_data: Option<u64>,
 }
 
 impl Health {
-    pub(super) fn note(&mut self, stream: usize, gap: Gap) {
+    pub fn note(&mut self, stream: usize, gap: Gap) {
         if !matches!(gap.cause, Cause::Unrecorded | Cause::LostData) {
             self.add_gaps(GapCount { count: 1, first: gap, stream });
         }
@@ -35,7 +37,7 @@ impl Health {
         *known = GapCount { count: known.count + more.count, ..earlier };
     }
 
-    pub(super) fn add(&mut self, other: &Health) {
+    pub fn add(&mut self, other: &Health) {
         self.instructions += other.instructions;
         self.branches += other.branches;
         other.gaps.values().for_each(|gaps| self.add_gaps(*gaps));

@@ -219,6 +219,12 @@ impl Session {
         self.health.lock().clone()
     }
 
+    /// Keeps of the latest pass's gaps only those of a part of the flow.
+    pub fn keep_gaps(&self, gaps: Health) {
+        let health = &mut *self.health.lock();
+        (health.gaps, health.lost_data) = (gaps.gaps, gaps.lost_data);
+    }
+
     /// Bytes of trace that the current pass has decoded, and that it has in all.
     pub fn progress(&self) -> (u64, u64) {
         self.progress.each_ref().map(|bytes| bytes.load(Ordering::Relaxed)).into()

@@ -56,11 +56,12 @@ pub fn describe_stream(stream: &Stream) -> String {
 /// How often trace was lost, and how many other records were.
 fn recorded_losses(session: &Session) -> (u64, u64) {
     let records = session.recording.sideband.select(|kind| matches!(kind, kind::AUX | kind::LOST | kind::LOST_SAMPLES));
-    records.fold((0, 0u64), |(trace, others), (_, record)| match record.body {
+    let (trace, others) = records.fold((0, 0u64), |(trace, others), (_, record)| match record.body {
         Body::Aux(aux) => (trace + u64::from(aux.is_lossy()), others),
         Body::Lost { lost } | Body::LostSamples { lost } => (trace, others.saturating_add(lost)),
         _ => (trace, others),
-    })
+    });
+    (session.health().lost_data.unwrap_or(trace), others)
 }
 
 /// The gaps of the latest pass.

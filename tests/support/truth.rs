@@ -12,10 +12,11 @@ pub const DEMOS: [(&str, &str); 4] =
 /// How many requests demo.c handles.
 pub const REQUESTS: u64 = 200;
 
-/// The names of all recordings in `traces/`.
+/// The names of the recordings in `traces/` whose functions are named in one word, which are all but that of C++.
 pub fn recordings() -> Vec<String> {
     let folders = trace("").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let mut names: Vec<_> = folders.filter(|name| trace(name).join("perf.data").exists()).collect();
+    let mut names: Vec<_> =
+        folders.filter(|name| trace(name).join("perf.data").exists() && name != "pt-orders").collect();
     names.sort();
     names
 }

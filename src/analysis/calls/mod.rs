@@ -212,6 +212,11 @@ impl<'a> CallEvents<'a> {
         CallEvents { tracks: InOrder::new(tracks), ..self }
     }
 
+    /// Tells of no inlined functions, even if the session shows them.
+    pub fn without_inlined(self) -> CallEvents<'a> {
+        CallEvents { tracks: InOrder::new(self.tracks.into_inner().without_inlined()), ..self }
+    }
+
     /// Whether times are nanoseconds and not instructions.
     pub fn are_timed(session: &Session) -> bool {
         session.recording.trace.as_ref().is_some_and(|trace| trace.has_durations())
@@ -239,6 +244,11 @@ impl<'a> CallEvents<'a> {
     /// `watch` for one slice at a time, in order. `edges` is the worker's own.
     pub fn run(&self, slice: &Slice, edges: &mut FunctionEdges<'a>, watch: impl FnOnce(&[Track], &[CallEvent])) {
         edges.read(slice);
+        self.follow(slice, edges, watch);
+    }
+
+    /// The same for `edges` that have read the slice.
+    pub fn follow(&self, slice: &Slice, edges: &FunctionEdges<'_>, watch: impl FnOnce(&[Track], &[CallEvent])) {
         let (new_tracks, events) = self.tracks.take(slice.number, |tracks| {
             tracks.follow(slice, edges);
             tracks.hand_over()

@@ -76,6 +76,10 @@ impl<'a> Tracks<'a> {
         }
     }
 
+    pub fn without_inlined(self) -> Tracks<'a> {
+        Tracks { inlined: None, ..self }
+    }
+
     pub fn follow(&mut self, slice: &Slice, edges: &FunctionEdges<'_>) {
         let mut stretches = 0;
         for entry in slice.entries() {

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::cells::CellLedger;
 use super::interpolate::TimeInterpolator;
 use super::position::{CopyPositions, TreePath, WeightAdder};
 use super::tree::WorkerTree;
@@ -26,6 +27,11 @@ impl<'a> CallTreeBuilder<'a> {
         let (sorter, context) = (GroupSorter::new(session, filter, grouping), StackContext::new(session));
         let copies = InlineReader::new(session).map(CopyPositions::new);
         CallTreeBuilder { session, sorter, context, copies, weights: NodeWeights::new(session, depth) }
+    }
+
+    pub fn with_cells(mut self) -> CallTreeBuilder<'a> {
+        self.weights.tree.cells = Some(CellLedger::new());
+        self
     }
 
     pub fn context(&mut self) -> &mut StackContext<'a> {

@@ -4,6 +4,7 @@
 //! they fit: a stack keeps its outermost frames and its innermost function, so each function's own figures stay exact.
 
 pub mod builder;
+mod cells;
 mod flat;
 mod flat_path;
 pub mod interpolate;
@@ -16,6 +17,7 @@ use std::convert::Infallible;
 use std::ops::AddAssign;
 
 use self::builder::CallTreeBuilder;
+pub use self::cells::{CellWeight, TreeCell, TreeCells};
 use self::interpolate::TimeInterpolator;
 use self::tree::WorkerTree;
 use super::stack::{Stacks, StacksDigest};
@@ -58,12 +60,14 @@ pub struct CallNode {
 }
 
 /// Every distinct stack that ran.
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub struct CallTree {
     /// Depth first, with the callees of each node in order of function.
     pub nodes: Vec<CallNode>,
     /// The depth at which stacks were cut, if there were too many.
     pub cut_at: Option<usize>,
+    /// If they were [asked for](CallTree::with_cells), and there were not too many stacks.
+    pub cells: Option<TreeCells>,
 }
 
 /// Work that shares the tree's pass over the trace.
@@ -90,26 +94,43 @@ impl CallTree {
     ) -> BTreeMap<Group<'a>, CallTree> {
         match depth {
             0 => CallTree::join(session, filter, flat::count(session, filter, grouping), 0),
-            _ => CallTree::with_visitors(session, filter, grouping, depth, || ()).0(),
+            _ => {
+                let depth = depth.min(WHOLE_STACKS);
+                let new_worker = || (CallTreeBuilder::new(session, filter, grouping, depth), ());
+                CallTree::join(session, filter, CallTree::follow(session, Vec::new(), new_worker).0, depth)
+            }
         }
     }
 
-    /// Also shows every slice to each worker's visitor. Returns what joins the workers' trees, and the visitors.
-    pub fn with_visitors<'a, R: SliceVisitor>(
-        session: &'a Session,
+    /// Makes a tree of whole stacks that has cells, and shows every slice to each worker's visitor, with these `records`
+    /// of the sideband. Returns what joins the workers' trees, and the visitors.
+    pub fn with_cells<R: SliceVisitor>(
+        session: &Session,
         filter: &Filter,
-        grouping: Grouping,
-        depth: usize,
+        records: Vec<u32>,
         new_visitor: impl Fn() -> R + Sync,
-    ) -> (impl FnOnce() -> BTreeMap<Group<'a>, CallTree>, Vec<R>) {
-        let depth = depth.min(WHOLE_STACKS);
+    ) -> (impl FnOnce() -> CallTree, Vec<R>) {
+        let new_builder = || CallTreeBuilder::new(session, filter, Grouping::default(), WHOLE_STACKS).with_cells();
+        let (trees, visitors) = CallTree::follow(session, records, || (new_builder(), new_visitor()));
+        (move || CallTree::join(session, filter, trees, WHOLE_STACKS).pop_first().unwrap_or_default().1, visitors)
+    }
+
+    fn follow<'a, R: SliceVisitor>(
+        session: &'a Session,
+        records: Vec<u32>,
+        new_worker: impl Fn() -> (CallTreeBuilder<'a>, R) + Sync,
+    ) -> (Vec<WorkerTree<'a>>, Vec<R>) {
         // A thread's stack is built on every CPU and from the start, so nothing is skipped.
-        let request =
-            Request { detail: TimeInterpolator::detail(session), has_large_results: true, ..Request::default() };
+        let request = Request {
+            detail: TimeInterpolator::detail(session),
+            records,
+            has_large_results: true,
+            ..Request::default()
+        };
         let carried = InOrder::new((Stacks::default(), TimeInterpolator::new(session)));
         let new_worker = || {
-            let builder = CallTreeBuilder::new(session, filter, grouping, depth);
-            (builder, FunctionEdges::new(session), TimeInterpolator::new(session), new_visitor())
+            let (builder, visitor) = new_worker();
+            (builder, FunctionEdges::new(session), TimeInterpolator::new(session), visitor)
         };
         let Ok(workers) = session.for_each_slice(&request, new_worker, |(builder, edges, times, visitor), slice| {
             edges.read(slice);
@@ -123,9 +144,7 @@ impl CallTree {
             visitor.visit(slice, edges);
             Ok::<(), Infallible>(())
         });
-        let (trees, visitors): (Vec<_>, _) =
-            workers.into_iter().map(|(builder, .., visitor)| (builder.finish(), visitor)).unzip();
-        (move || CallTree::join(session, filter, trees, depth), visitors)
+        workers.into_iter().map(|(builder, .., visitor)| (builder.finish(), visitor)).unzip()
     }
 
     fn join<'a>(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::cells::CellLedger;
 use super::interpolate::{CYCLES, FRACTION_BITS, TICKS};
 use super::{CallNode, CallTree, MOST_STACKS, Weight};
 use crate::analysis::{Filter, Function, Group, Numbering};
@@ -34,6 +35,8 @@ pub struct WorkerTree<'a> {
     groups: Numbering<Group<'a>>,
     /// How many callers a stack keeps.
     pub depth: usize,
+    /// Only a tree of one group can have them, and it loses them if it is cut.
+    pub cells: Option<CellLedger>,
 }
 
 impl<'a> WorkerTree<'a> {
@@ -65,7 +68,7 @@ impl<'a> WorkerTree<'a> {
 
     /// Cuts the stacks to a lesser depth, and returns the new number of each node.
     pub fn cut(&mut self, depth: usize) -> Vec<u32> {
-        self.depth = depth;
+        (self.depth, self.cells) = (depth, None);
         self.children.clear();
         let nodes = std::mem::take(&mut self.nodes);
         self.absorb(&nodes, |node| node.label)
@@ -96,7 +99,9 @@ impl<'a> WorkerTree<'a> {
             self.cut(other.depth);
         }
         let groups: Vec<_> = other.groups.values.iter().map(|it| self.groups.number(*it)).collect();
-        self.absorb(&other.nodes, |node| if node.parent == NO_NODE { groups[node.label as usize] } else { node.label });
+        let label = |node: &TreeNode| if node.parent == NO_NODE { groups[node.label as usize] } else { node.label };
+        let numbers = self.absorb(&other.nodes, label);
+        self.cells = self.cells.take().zip(other.cells).and_then(|(ours, theirs)| ours.merge(theirs, &numbers));
         while self.is_too_big() {
             self.cut(self.depth / 2);
         }
@@ -131,10 +136,14 @@ impl<'a> WorkerTree<'a> {
         let children_of = |index: usize| children[starts[index].start as usize..starts[index].end as usize].iter();
 
         let publish = |root: usize| {
-            let mut tree = CallTree { nodes: Vec::new(), cut_at: (self.depth < depth).then_some(self.depth) };
+            let mut tree = CallTree { cut_at: (self.depth < depth).then_some(self.depth), ..CallTree::default() };
+            let mut numbers = vec![None; self.cells.as_ref().map_or(0, |_| self.nodes.len())];
             let mut pending: Vec<_> = children_of(root).map(|child| (None, child.1)).collect();
             while let Some((parent, index)) = pending.pop() {
                 let number = Some(tree.nodes.len() as u32);
+                if let Some(slot) = numbers.get_mut(index as usize) {
+                    *slot = number.filter(|_| passes[self.nodes[index as usize].label as usize]);
+                }
                 tree.nodes.push(CallNode {
                     parent,
                     function: function_of(index),
@@ -142,6 +151,7 @@ impl<'a> WorkerTree<'a> {
                 });
                 pending.extend(children_of(index as usize).map(|child| (number, child.1)));
             }
+            tree.cells = self.cells.as_ref().map(|cells| cells.publish(session, &numbers));
             (self.groups.values[self.nodes[root].label as usize], tree)
         };
         (0..self.nodes.len())

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::cells::{CellKey, CellLedger, CellWeight};
 use super::interpolate::{CYCLES, LateRate, TICKS, TimeInterpolator};
 use super::tree::WorkerTree;
 use crate::analysis::Function;
@@ -13,6 +14,8 @@ use crate::decode::{Session, Stretch};
 struct Debt {
     rate: LateRate,
     kind: usize,
+    /// Where they ran, if the tree has cells.
+    cell: Option<CellKey>,
     instructions: FxHashMap<u32, u64>,
 }
 
@@ -73,8 +76,14 @@ impl<'a> NodeWeights<'a> {
         let rates = times.rates(stretch);
         self.rates = rates.map(|rate| rate.unwrap_or(0));
         self.is_owing = rates.contains(&None);
+        let cell = self.tree.cells.as_mut().map(|cells| {
+            let key = CellKey::of(self.session, stretch);
+            cells.turn_to(key);
+            key
+        });
         for kind in [TICKS, CYCLES] {
-            self.owed[kind] = rates[kind].is_none().then(|| self.debt(times.late(stretch.stream, kind), kind));
+            let cell = cell.filter(|_| kind == TICKS);
+            self.owed[kind] = rates[kind].is_none().then(|| self.debt(times.late(stretch.stream, kind), kind, cell));
         }
     }
 
@@ -92,6 +101,9 @@ impl<'a> NodeWeights<'a> {
         for kind in [TICKS, CYCLES] {
             node.spread[kind] = node.spread[kind].saturating_add(instructions.saturating_mul(self.rates[kind]));
         }
+        if let Some(cells) = self.tree.cells.as_mut().filter(|_| instructions != 0 || calls != 0) {
+            cells.add(index, CellWeight { instructions, calls, time: instructions.saturating_mul(self.rates[TICKS]) });
+        }
         if self.is_owing {
             self.owe(index, instructions);
         }
@@ -104,9 +116,9 @@ impl<'a> NodeWeights<'a> {
         }
     }
 
-    fn debt(&mut self, rate: &LateRate, kind: usize) -> usize {
-        self.debts.iter().rposition(|debt| Arc::ptr_eq(&debt.rate, rate)).unwrap_or_else(|| {
-            self.debts.push(Debt { rate: rate.clone(), kind, instructions: FxHashMap::default() });
+    fn debt(&mut self, rate: &LateRate, kind: usize, cell: Option<CellKey>) -> usize {
+        self.debts.iter().rposition(|debt| Arc::ptr_eq(&debt.rate, rate) && debt.cell == cell).unwrap_or_else(|| {
+            self.debts.push(Debt { rate: rate.clone(), kind, cell, instructions: FxHashMap::default() });
             self.debts.len() - 1
         })
     }
@@ -116,7 +128,12 @@ impl<'a> NodeWeights<'a> {
             let Some(rate) = debt.rate.get() else { return true };
             for (&node, instructions) in &debt.instructions {
                 let sum = &mut self.tree.nodes[node as usize].spread[debt.kind];
-                *sum = sum.saturating_add(instructions.saturating_mul(*rate));
+                let amount = instructions.saturating_mul(*rate);
+                *sum = sum.saturating_add(amount);
+                if let Some((cells, key)) = self.tree.cells.as_mut().zip(debt.cell).filter(|_| amount != 0) {
+                    cells.turn_to(key);
+                    cells.add(node, CellWeight { time: amount, ..CellWeight::default() });
+                }
             }
             false
         });
@@ -130,6 +147,7 @@ impl<'a> NodeWeights<'a> {
             Function::numbered(self.session, number).name(self.session);
         }
         self.settle_debts();
+        self.tree.cells = self.tree.cells.take().and_then(CellLedger::balanced);
         while self.tree.is_too_big() {
             let numbers = self.tree.cut(self.tree.depth / 2);
             self.recent.fill(RecentNode::NONE);

@@ -1,5 +1,6 @@
 //! The options that several commands share.
 
+pub mod echo;
 pub mod filters;
 pub mod header;
 pub mod inlining;

@@ -1,5 +1,5 @@
 // The report's data, and helpers for numbers and elements. Text reaches the page as text nodes only.
-/* exported functions, brief, duration, percent, counted, swatch, legend, matches, offerChoice, readOut */
+/* exported brief, duration, moment, counted, unpack, button, shareBar, offerChoice */
 "use strict";
 
 /** @param {string} id */
@@ -9,11 +9,6 @@ function byId(id) {
 
 /** @type {TraceReport} */
 const report = JSON.parse(byId("data").textContent ?? "");
-
-/** @type {Routine[]} */
-const functions = report.functions.map(([name, file, calls, instructions, totalInstructions, time, totalTime]) => {
-  return { name, file, calls, instructions, totalInstructions, time, totalTime };
-});
 
 /**
  * @template {keyof HTMLElementTagNameMap} Tag
@@ -39,6 +34,14 @@ function duration(nanos) {
   return `${threeDigits(nanos / 1000 ** power)} ${["ns", "µs", "ms", "s"][power]}`;
 }
 
+/** A point on the axis, to within `step`. @param {number} nanos @param {number} step */
+function moment(nanos, step) {
+  if (report.inTicks) return `${exact(nanos)} ticks`;
+  const power = Math.min(3, Math.floor(Math.log10(Math.max(1, Math.abs(nanos))) / 3));
+  const digits = Math.max(0, Math.min(3 * power, 3 * power + 1 - Math.floor(Math.log10(Math.max(1, step)))));
+  return `${Number((nanos / 1000 ** power).toFixed(digits))} ${["ns", "µs", "ms", "s"][power]}`;
+}
+
 /** @param {number} part @param {number} whole */
 function percent(part, whole) {
   const share = (100 * part) / (whole || 1);
@@ -50,64 +53,33 @@ function counted(count, noun) {
   return `${exact(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
-const FILE_COLOURS = [
-  { hue: 60, chroma: 0.115 },
-  { hue: 240, chroma: 0.07 },
-  { hue: 155, chroma: 0.08 },
-  { hue: 350, chroma: 0.07 },
-];
-const KERNEL_COLOUR = { hue: 295, chroma: 0.08 };
-const OTHER_COLOUR = { hue: 90, chroma: 0.02 };
+/** @param {string} text Numbers in the base64 VLQ of source maps. */
+function unpack(text) {
+  const numbers = [];
+  let [value, scale] = [0, 1];
+  for (const letter of text) {
+    const digit = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/".indexOf(letter);
+    value += (digit % 32) * scale;
+    scale *= 32;
+    if (digit >= 32) continue;
+    numbers.push(value % 2 ? (1 - value) / 2 : value / 2);
+    [value, scale] = [0, 1];
+  }
+  return numbers;
+}
 
-/** The hottest files have a colour each, the kernel's share one, and so do the rest. */
-const userFiles = report.files.filter(({ kernel }) => !kernel);
-const fileColours = new Map(userFiles.map((file, rank) => [file, FILE_COLOURS[rank] ?? OTHER_COLOUR]));
-
-/**
- * @template {HTMLElement | SVGElement} Target
- * @param {Target} element
- * @param {{ hue: number, chroma: number }} colour
- * @param {number} shade From 0 to 1.
- */
-function paint(element, { hue, chroma }, shade) {
-  element.classList.add("tinted");
-  element.style.setProperty("--hue", String(hue));
-  element.style.setProperty("--chroma", String(chroma));
-  element.style.setProperty("--shade", shade.toFixed(2));
+/** @param {string} className @param {() => void} action @param {...(Node | string)} children */
+function button(className, action, ...children) {
+  const element = make("button", className, ...children);
+  element.addEventListener("click", action);
   return element;
 }
 
-/** Which colour stands for which file. */
-function legend() {
-  const keys = userFiles.slice(0, FILE_COLOURS.length).map(({ name }, rank) => ({ name, colour: FILE_COLOURS[rank] }));
-  if (userFiles.length < report.files.length) keys.push({ name: "kernel", colour: KERNEL_COLOUR });
-  if (userFiles.length > FILE_COLOURS.length) keys.push({ name: "other files", colour: OTHER_COLOUR });
-  return keys.map(({ name, colour }) => make("span", "", paint(make("span", "swatch"), colour, 0.5), name));
-}
-
-/**
- * Gives an element the colour of a function.
- * @template {HTMLElement | SVGElement} Target
- * @param {Target} element
- * @param {Routine} routine
- */
-function tint(element, routine) {
-  let hash = 0x811c9dc5;
-  for (let index = 0; index < routine.name.length; index++) {
-    hash = Math.imul(hash ^ routine.name.charCodeAt(index), 0x01000193) >>> 0;
-  }
-  const { hue, chroma } = fileColours.get(report.files[routine.file]) ?? KERNEL_COLOUR;
-  return paint(element, { hue: hue + (hash % 53) - 26, chroma }, (hash >>> 24) / 255);
-}
-
-/** @param {Routine} routine */
-function swatch(routine) {
-  return tint(make("span", "swatch"), routine);
-}
-
-/** @param {Routine} routine @param {string} query In lower case. */
-function matches(routine, query) {
-  return routine.name.toLowerCase().includes(query);
+/** A percentage on a bar. @param {number} part @param {number} whole */
+function shareBar(part, whole) {
+  const bar = make("span", "share", percent(part, whole));
+  bar.style.setProperty("--share", `${(100 * part) / (whole || 1)}%`);
+  return bar;
 }
 
 /**
@@ -125,11 +97,7 @@ function offerChoice(group, labels, choose) {
   };
   buttons.forEach((button, index) => button.addEventListener("click", () => press(index)));
   group.replaceChildren(...buttons);
+  group.hidden = labels.length < 2 && group.classList.contains("choice");
   press(0);
   return press;
-}
-
-/** @param {string} id @param {string} subject @param {(string | false)[]} facts */
-function readOut(id, subject, facts) {
-  byId(id).replaceChildren(make("strong", "", subject), facts.filter(Boolean).join(" · "));
 }

@@ -16,33 +16,33 @@ const MORE_ROWS = 100;
  * @param {string} title
  * @param {"instructions" | "totalInstructions" | "time" | "totalTime"} field
  * @param {(value: number) => string} format
- * @param {number} [whole] If given, the share of it is shown too.
+ * @param {boolean} [hasShare] Whether its share of all instructions is shown too.
  * @returns {Column}
  */
-function numberColumn(title, field, format, whole) {
+function numberColumn(title, field, format, hasShare) {
   /** @param {Routine} routine */
-  const cell = ({ [field]: value }) => {
-    if (!whole) return [format(value)];
-    const share = make("span", "share", percent(value, whole));
-    share.style.setProperty("--share", `${(100 * value) / whole}%`);
-    return [format(value), share];
-  };
+  const cell = ({ [field]: value }) => [format(value), hasShare ? shareBar(value, root.instructions) : ""];
   return { title, key: (routine) => routine[field], cell };
 }
 
 class FunctionTable {
-  /** @param {Map<Routine, () => void>} annotated How to show the code of the functions that have any. */
-  constructor(annotated) {
-    const [, , instructions, time] = report.stacks[0];
+  /** @param {(routine: Routine) => void} inspect */
+  constructor(inspect) {
+    const { time } = root;
     /** @param {Routine} routine */
     const file = (routine) => report.files[routine.file].name;
-    this.annotated = annotated;
+    /** @param {Routine} routine */
+    const name = (routine) => {
+      const tag = routine.inlined ? make("span", "tag", "inlined") : "";
+      return [button("function", () => inspect(routine), swatch(routine), nameOf(routine), tag)];
+    };
+    byId("table").style.setProperty("--small-columns", time ? "3" : "1");
     /** @type {Column[]} */
     this.columns = [
-      { title: "Function", key: ({ name }) => name, cell: (routine) => [swatch(routine), this.name(routine)] },
+      { title: "Function", key: ({ short }) => short, cell: name },
       { title: "File", key: file, cell: (routine) => [file(routine)] },
-      numberColumn("Own instructions", "instructions", exact, instructions),
-      numberColumn("With callees", "totalInstructions", exact, instructions),
+      numberColumn("Own instructions", "instructions", exact, true),
+      numberColumn("With callees", "totalInstructions", exact, true),
       { title: "Calls", key: ({ calls }) => calls ?? -1, cell: ({ calls }) => (calls === null ? [] : [exact(calls)]) },
       ...(time ? [numberColumn("Own time", "time", duration), numberColumn("Total time", "totalTime", duration)] : []),
     ];
@@ -50,30 +50,19 @@ class FunctionTable {
     this.query = "";
     this.limit = FIRST_ROWS;
     this.headers = this.columns.map((column, index) => {
-      const button = make("button", "", column.title);
-      button.addEventListener("click", () => {
+      const sort = () => {
         this.order = { column, descending: column === this.order.column ? !this.order.descending : index >= 2 };
         this.draw();
-      });
-      return byId("table-head").appendChild(make("th", "", button));
+      };
+      return byId("table-head").appendChild(make("th", "", button("", sort, column.title)));
     });
     byId("more").addEventListener("click", () => {
+      const shown = this.limit;
       this.limit += MORE_ROWS;
       this.draw();
+      byId("table-body").children[shown]?.querySelector("button")?.focus();
     });
     this.draw();
-  }
-
-  /** @param {Routine} routine */
-  name(routine) {
-    const show = this.annotated.get(routine);
-    const name = make(show ? "a" : "span", "name", routine.name);
-    name.title = routine.name;
-    if (show) {
-      name.setAttribute("href", "#code");
-      name.addEventListener("click", show);
-    }
-    return name;
   }
 
   /** @param {string} query */
@@ -84,7 +73,7 @@ class FunctionTable {
 
   draw() {
     const { column, descending } = this.order;
-    const found = functions.filter((routine) => matches(routine, this.query));
+    const found = functionsThatRan().filter((routine) => matchRank(routine, this.query) > 0);
     found.sort((a, b) => {
       const [left, right] = descending ? [column.key(b), column.key(a)] : [column.key(a), column.key(b)];
       return Number(left > right) - Number(left < right);
@@ -98,7 +87,7 @@ class FunctionTable {
     byId("more").hidden = rows.length === found.length;
     const unlisted = report.functionCount - functions.length;
     byId("functions-about").textContent =
-      `${exact(rows.length)} of ${exact(found.length)}${this.query ? " that match" : ""}. Click a heading to sort.` +
+      `${exact(rows.length)} of ${exact(found.length)}${this.query ? " that match" : ""}. A heading sorts, and a name shows its callers and callees.` +
       (unlisted > 0 ? ` The lightest ${exact(unlisted)} are not in this page.` : "");
   }
 }

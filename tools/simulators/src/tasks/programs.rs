@@ -20,17 +20,20 @@ const fn program(path: &'static str, source: &'static str, compiler: &'static st
 }
 
 const PIE: &str = "-fpie -static-pie";
+/// `_start` is an ordinary function, so the stack has to be aligned. Only the code of `std::map` comes from the library.
+const CXX: &str = "-std=c++20 -fno-exceptions -mstackrealign -gz -fpie -static-pie -lstdc++";
 
 pub const DEMO: Program = program("x86/demo", "demo.c", "x86_64-linux-gnu-gcc", PIE);
 pub const SORT: Program = program("x86/sort", "sort.c", "x86_64-linux-gnu-gcc", PIE);
 
-pub const X86: [Program; 6] = [
+pub const X86: [Program; 7] = [
     DEMO,
     SORT,
     program("x86/stacks", "stacks.c", "x86_64-linux-gnu-gcc", "-fno-pie -static"),
     program("x86/spike", "spike.cc", "x86_64-linux-gnu-g++", PIE),
     program("x86/smash", "smash.c", "x86_64-linux-gnu-gcc", "-fno-pie -static"),
     program("x86/demo32", "demo.c", "x86_64-linux-gnu-gcc", "-m32 -fno-pie -static"),
+    program("x86/orders", "orders.cc", "x86_64-linux-gnu-g++", CXX),
 ];
 
 pub const ARM: [Program; 3] = [
@@ -57,7 +60,7 @@ impl Program {
         // GCC takes the name of the current folder from PWD if that leads there, perhaps through a link.
         compiler.current_dir(&top).env("PWD", &top).arg(format!("-ffile-prefix-map={}=.", top.display()));
         run_to_end(
-            compiler.args(self.flags.split(' ')).arg("-o").arg(out).arg(Path::new("traces/src").join(self.source)),
+            compiler.arg("-o").arg(out).arg(Path::new("traces/src").join(self.source)).args(self.flags.split(' ')),
         )
     }
 }

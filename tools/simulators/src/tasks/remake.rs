@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PT: [(&str, &str); 8] = [
+const PT: [(&str, &str); 9] = [
     ("pt-demo", "--cpus 2 --cyc --irq 10k --slice 8k --watermark 2Ki -- x86/demo"),
     (
         "pt-multi",
@@ -18,6 +18,7 @@ const PT: [(&str, &str); 8] = [
     ("pt-threads", "--cpus 2 --aslr --threads 2 --forks 1 --irq 5k --slice 8k --watermark 4Ki -- x86/demo"),
     ("spike", "--cpus 2 --cyc --irq 0 -- x86/spike"),
     ("smash", "--cpus 2 --cyc -- x86/smash"),
+    ("pt-orders", "--cpus 2 --cyc --cyc-thresh 5 --threads 2 --irq 20k --slice 25k --watermark 8Ki -- x86/orders"),
 ];
 
 const ETM: [(&str, &str); 4] = [
