@@ -11,12 +11,9 @@ use crate::{BlockRef, Graphs, Kind, PlaceId, Shape, Sink, Step};
 
 /// The cache starts with 2 to the power of this many entries.
 const FIRST_BITS: u32 = 10;
-/// How many TNT bits an entry covers. With more, a walk needs fewer look-ups, but more of them miss.
-const NARROW_WINDOW: u32 = 6;
-/// Entries that list no steps cover this many bits, for as long as the cache is small.
-const WIDE_WINDOW: u32 = 12;
-/// With this many entries, a wide window costs more in misses than it saves.
-const MOST_WIDE_ENTRIES: usize = 1 << 15;
+/// How many TNT bits an entry covers: those of one short packet. Twice as many need fewer look-ups, and gain nothing
+/// because their entries no longer fit the processor's caches.
+const WINDOW_BITS: u32 = 6;
 /// How many steps an entry can list.
 const LISTED_STEPS: usize = 9;
 /// How many steps an entry can stand for if it need not list them.
@@ -45,11 +42,6 @@ impl Reads {
     }
 }
 
-/// The bit of a queue that follows a window of this many bits.
-const fn end_of(window: u32) -> u64 {
-    1 << (63 - window)
-}
-
 /// What an entry is found by.
 ///
 /// The low word is the link to the first block. From the top down come the TNT bits of the window, oldest first, and a
@@ -65,9 +57,9 @@ impl TntKey {
     const READS_SHIFT: u32 = 34;
     const WINDOW: u64 = u64::MAX << 36;
 
-    /// `end` is the bit after a full window.
     #[inline(always)]
-    fn new(block: BlockRef, queue: u64, then_tip: bool, reads: Reads, end: u64) -> TntKey {
+    fn new(block: BlockRef, queue: u64, then_tip: bool, reads: Reads) -> TntKey {
+        let end = 1 << (63 - WINDOW_BITS);
         let whole = queue | (u64::from(then_tip) * Self::THEN_TIP);
         let first = queue & !(end - 1) | end | Self::MORE_BITS;
         let window = select_unpredictable(queue & (end - 1) == 0, whole, first);
@@ -331,8 +323,6 @@ pub(crate) struct TntCache {
     /// A hash, shifted right by this, is an index.
     shift: u32,
     most_bytes: usize,
-    /// The [end](end_of) of the window for sinks whose reads are not ordered.
-    unordered_end: u64,
     /// Since it last grew.
     evictions: usize,
     /// The entries that have hits to report are among these.
@@ -342,14 +332,7 @@ pub(crate) struct TntCache {
 impl TntCache {
     pub(crate) fn new(most_bytes: usize) -> TntCache {
         let entries = vec![TntCacheEntry::new_zeroed(); 1 << FIRST_BITS].into();
-        TntCache {
-            entries,
-            shift: u64::BITS - FIRST_BITS,
-            most_bytes,
-            unordered_end: end_of(WIDE_WINDOW),
-            evictions: 0,
-            hit: Vec::new(),
-        }
+        TntCache { entries, shift: u64::BITS - FIRST_BITS, most_bytes, evictions: 0, hit: Vec::new() }
     }
 
     #[inline(always)]
@@ -365,21 +348,20 @@ impl TntCache {
         block: BlockRef,
         queue: u64,
         then_tip: bool,
-        caller: BlockRef,
+        caller: Option<BlockRef>,
         sink: &mut S,
     ) -> Option<(BlockRef, &TntCacheEntry)> {
-        let end = if S::READS.is_ordered() { end_of(NARROW_WINDOW) } else { self.unordered_end };
-        let key = TntKey::new(block, queue, then_tip, S::READS, end);
+        let key = TntKey::new(block, queue, then_tip, S::READS);
         let mut index = self.index(key);
         if self.entries.get(index)?.key != key {
             index = self.fill(key, block.place(), graphs, sink);
         }
         let entry = self.entries.get_mut(index)?;
-        let returns = entry.flags & TntCacheEntry::RETURNS != 0;
-        let next = select_unpredictable(returns, caller, block.follow(Link(entry.next)));
-        if !next.is_block() {
-            return None;
-        }
+        let (returns, linked) = (entry.flags & TntCacheEntry::RETURNS != 0, block.follow(Link(entry.next)));
+        let next = match caller {
+            Some(caller) => Some(select_unpredictable(returns, caller, linked)).filter(|next| next.is_block())?,
+            None => (!returns).then_some(linked)?,
+        };
         if S::READS == Reads::Hits {
             entry.payload[0] += 1;
             // One test finds both the first hit and a count that is about to overflow.
@@ -414,8 +396,9 @@ impl TntCache {
     #[inline(never)]
     fn fill<S: Sink>(&mut self, key: TntKey, place: PlaceId, graphs: &Graphs, sink: &mut S) -> usize {
         self.evictions += usize::from(self.entries[self.index(key)].key.0 != 0);
-        if self.evictions > self.entries.len() / 2 {
-            self.relieve(graphs, sink);
+        if self.evictions > self.entries.len() / 2 && 2 * size_of_val(&*self.entries) <= self.most_bytes {
+            self.report_hits(graphs, sink);
+            self.grow();
         } else if self.hit.len() > 2 * self.entries.len() {
             // An index is listed again each time that its entry is replaced.
             self.report_hits(graphs, sink);
@@ -438,20 +421,8 @@ impl TntCache {
         index
     }
 
-    /// Entries keep evicting each other, so it narrows the window or doubles the table.
-    fn relieve<S: Sink>(&mut self, graphs: &Graphs, sink: &mut S) {
-        self.evictions = 0;
-        let may_grow = 2 * size_of_val(&*self.entries) <= self.most_bytes;
-        let is_wide = !S::READS.is_ordered() && self.unordered_end == end_of(WIDE_WINDOW);
-        if is_wide && (!may_grow || self.entries.len() >= MOST_WIDE_ENTRIES) {
-            self.unordered_end = end_of(NARROW_WINDOW);
-        } else if may_grow {
-            self.report_hits(graphs, sink);
-            self.grow();
-        }
-    }
-
     fn grow(&mut self) {
+        self.evictions = 0;
         let Ok(larger) = FromZeros::new_box_zeroed_with_elems(2 * self.entries.len()) else { return };
         self.shift -= 1;
         for entry in std::mem::replace(&mut self.entries, larger).iter().filter(|entry| entry.key.0 != 0) {

@@ -203,7 +203,8 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
     /// Runs the steps that the TNT cache has for `block` and the first bits of `queue`, and returns the block after them.
     ///
     /// `queue` has its oldest bit highest and a 1 after its newest. `then_tip` says that a TIP follows it, whose branch
-    /// may be taken too. `caller` is the top of the return stack; if the steps return to it and it needs a look-up,
+    /// may be taken too. `caller` is the top of the return stack; if the steps return to it and it is not given or
+    /// needs a look-up,
     /// nothing is run. The cursor is left to the caller, which can keep its block and counts in registers.
     #[inline(always)]
     pub fn take_cached(
@@ -211,7 +212,7 @@ impl<'a, C: Code, S: Sink> Walker<'a, C, S> {
         block: BlockRef,
         queue: u64,
         then_tip: bool,
-        caller: BlockRef,
+        caller: Option<BlockRef>,
     ) -> Option<(BlockRef, &TntCacheEntry)> {
         self.targets.tnt_cache.take(self.graphs, block, queue, then_tip, caller, self.sink)
     }

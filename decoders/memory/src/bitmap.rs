@@ -5,7 +5,7 @@
 
 use unspool_flow::{Address, BlockRef, Event, Graphs, Now, Reads, Sink, Step, Steps};
 
-use crate::coverage::{Correction, EventWatcher, cell_of, source_hash, target_hash};
+use crate::coverage::{Correction, EventWatcher, REPEATS, cell_of, source_hash, target_hash};
 use crate::engine::Engine;
 use crate::{Edge, Error};
 
@@ -68,7 +68,7 @@ impl BitmapSink<'_> {
         let map = &mut *self.map;
         for &hash in &self.queue[..std::mem::take(&mut self.queued)] {
             let cell = &mut map[cell_of(hash, map.len())];
-            *cell = cell.saturating_add(1);
+            *cell = cell.saturating_add((hash & REPEATS) as u8);
         }
     }
 
@@ -114,8 +114,14 @@ fn make_notes(graphs: &Graphs, first: BlockRef, steps: &[Step], notes: &mut [u32
                 break;
             }
         };
-        *notes.get_mut(count)? = hash;
-        count += 1;
+        // A tight loop would otherwise make each addition to a cell wait for the one before.
+        match notes[NOTES - MOST_EDGES..count]
+            .iter_mut()
+            .find(|known| (**known ^ hash) & !REPEATS == 0 && **known & REPEATS != REPEATS)
+        {
+            Some(known) => *known += 1,
+            None => (*notes.get_mut(count)?, count) = (hash, count + 1),
+        }
     }
     Some(count)
 }

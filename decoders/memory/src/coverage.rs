@@ -37,7 +37,10 @@ impl Edge {
     }
 }
 
-/// One half of an edge's hash. It is never zero.
+/// The low bits of a hash count how often its edge was followed. They do not change its cell.
+pub(crate) const REPEATS: u32 = 7;
+
+/// One half of an edge's hash, with a count of one.
 #[inline]
 pub(crate) fn source_hash(address: Address) -> u32 {
     mix(address.0, 0x9e37_79b9_7f4a_7c15) | 1
@@ -52,12 +55,12 @@ pub(crate) fn target_hash(address: Address) -> u32 {
 #[inline]
 fn mix(address: u64, factor: u64) -> u32 {
     let product = address.wrapping_mul(factor);
-    ((product ^ product >> 32).wrapping_mul(factor) >> 32) as u32
+    ((product ^ product >> 32).wrapping_mul(factor) >> 32) as u32 & !REPEATS
 }
 
 #[inline(always)]
 pub(crate) fn cell_of(hash: u32, cells: usize) -> usize {
-    ((u64::from(hash) * cells as u64) >> 32) as usize
+    ((u64::from(hash & !REPEATS) * cells as u64) >> 32) as usize
 }
 
 /// What an event says of the step before it, which was reported as not taken.

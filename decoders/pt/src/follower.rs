@@ -17,6 +17,17 @@ pub(crate) fn needs_no_trace(shape: Shape) -> bool {
     shape.runs_free() || shape.is(Kind::PayloadMark)
 }
 
+/// Why a walk through the TNT cache ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CacheStop {
+    /// Its last step was the branch of the TIP.
+    TookTip,
+    /// The bits are used up, or the next block needs the general walk.
+    Last,
+    /// The next entry ends in a compressed return whose target is not at hand.
+    BeforeReturn,
+}
+
 /// What a walk needs beside the cursor.
 #[derive(Clone, Debug)]
 pub(crate) struct WalkState {
@@ -24,11 +35,18 @@ pub(crate) struct WalkState {
     pub(crate) tnt: TntQueue,
     pub(crate) returns: ReturnStack,
     pub(crate) timing: Timing,
+    /// The trace has been seen to compress returns. That only picks the faster of two loops.
+    pub(crate) compresses_returns: bool,
 }
 
 impl WalkState {
     pub(crate) fn new(config: Config) -> WalkState {
-        WalkState { tnt: TntQueue::EMPTY, returns: ReturnStack::new(), timing: Timing::new(config) }
+        WalkState {
+            tnt: TntQueue::EMPTY,
+            returns: ReturnStack::new(),
+            timing: Timing::new(config),
+            compresses_returns: false,
+        }
     }
 }
 
@@ -53,7 +71,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             }
             let mut block = self.enter(&mut guard)?;
             if !self.is_undated() && !self.state.tnt.is_empty() {
-                (block, self.state.tnt, _) = self.take_cached(block, self.state.tnt, false);
+                (block, self.state.tnt, _) = self.take_cached::<true>(block, self.state.tnt, false);
                 self.walker.cursor.block = block;
             }
             let empty = self.state.tnt.is_empty();
@@ -99,34 +117,36 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
         if self.rescope_at(self.walker.address()) { self.walker.enter() } else { Err(cause) }
     }
 
-    /// Takes entries of the TNT cache, for as long as they and the return stack lead to a block. Returns that block,
-    /// the bits that are left, and whether the last step was the branch of the TIP that `then_tip` announces.
+    /// Takes entries of the TNT cache, for as long as they lead to a block. Returns that block, the bits that are left,
+    /// and why it stopped. `then_tip` says that a TIP follows the bits. Without `RETURNS`, it stops before an entry
+    /// that needs the return stack.
     ///
     /// What an entry does is all but random, so the loop branches only to end.
     #[inline(always)]
-    pub(crate) fn take_cached(
+    pub(crate) fn take_cached<const RETURNS: bool>(
         &mut self,
         mut block: BlockRef,
         mut tnt: TntQueue,
         then_tip: bool,
-    ) -> (BlockRef, TntQueue, bool) {
+    ) -> (BlockRef, TntQueue, CacheStop) {
         let (slots, mut depth) = (&mut self.state.returns.slots, self.state.returns.depth);
         let mut counts = Counts::default();
-        let took_tip = loop {
-            let Some((next, entry)) = self.walker.take_cached(block, tnt.word(), then_tip, slots.top(depth)) else {
-                break false;
+        let stop = loop {
+            let caller = RETURNS.then(|| slots.top(depth));
+            let Some((next, entry)) = self.walker.take_cached(block, tnt.word(), then_tip, caller) else {
+                break CacheStop::BeforeReturn;
             };
             depth = slots.adjust(depth, entry.calls().map(|call| block.follow(call)), entry.depth_change);
             (block, tnt) = (next, tnt.after(entry.bits));
             counts.add(entry.counts);
             if entry.is_last() {
-                break entry.takes_tip();
+                break if then_tip && entry.takes_tip() { CacheStop::TookTip } else { CacheStop::Last };
             }
         };
         self.state.returns.depth = depth;
         self.walker.cursor.instructions += counts.instructions();
         self.walker.cursor.branches += counts.branches();
-        (block, tnt, took_tip)
+        (block, tnt, stop)
     }
 
     /// Whether the cursor stands at a block, and the next branch needs no event to date it.
@@ -154,7 +174,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     /// Whether the next bit fits the block, and its time leaves the scope as it is. The cache can then take it.
     #[inline(always)]
     fn is_plain_decision(&self, shape: Shape) -> bool {
-        let WalkState { returns, tnt, timing } = &*self.state;
+        let WalkState { returns, tnt, timing, .. } = &*self.state;
         let can_return = tnt.first() & returns.slots.top(returns.depth).is_block();
         (!shape.pops() | can_return) & (timing.now().max(self.walker.cursor.time) < self.walker.cursor.scope().until)
     }

@@ -1,5 +1,16 @@
 //! A queue of up to 63 TNT bits.
 
+/// By header: the bits of a short TNT with their end mark, moved to the top, and the packet's size in the low
+/// bit. Any other packet has no bits and no size.
+static SHORT_TNTS: [u8; 256] = {
+    let (mut table, mut header) = ([0x80; 256], 4);
+    while header < 256 {
+        table[header] = (header as u8 | 1) << 1 << (header as u8).leading_zeros() | 1;
+        header += 2;
+    }
+    table
+};
+
 /// TNT bits that wait to be used. The oldest is the highest. A 1 follows the newest, and zeros fill the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TntQueue(u64);
@@ -13,20 +24,17 @@ impl TntQueue {
         TntQueue((bits << 1 | 1) << (63 - count))
     }
 
+    /// The bits and the size of the short TNT with this header. Any other packet has no bits, and a size of zero.
+    #[inline(always)]
+    pub(crate) fn of_packet(header: u8) -> (TntQueue, usize) {
+        let packet = SHORT_TNTS[usize::from(header)];
+        (TntQueue(u64::from(packet & !1) << 56), usize::from(packet & 1))
+    }
+
     /// Takes the short TNT packets at the start of `bytes` without a branch: up to eight full ones and one more.
     /// Also returns how many bytes those are.
     #[inline]
     pub(crate) fn gather(bytes: &[u8; 9]) -> (TntQueue, usize) {
-        /// By header: the bits of a short TNT with their end mark, moved to the top, and the packet's size in the low
-        /// bit. Any other packet has no bits and no size.
-        static LAST: [u8; 256] = {
-            let (mut table, mut header) = ([0x80; 256], 4);
-            while header < 256 {
-                table[header] = (header as u8 | 1) << 1 << (header as u8).leading_zeros() | 1;
-                header += 2;
-            }
-            table
-        };
         let [head @ .., _] = *bytes;
         let word = u64::from_be_bytes(head);
         let full = ((word ^ 0x8080_8080_8080_8080) & 0x8181_8181_8181_8181).leading_zeros() / 8;
@@ -36,9 +44,8 @@ impl TntQueue {
         let halves = twelves & 0xfff0_0000_fff0_0000 | twelves << 4 & 0x000f_ff00_000f_ff00;
         let all = halves & 0xffff_ff00_0000_0000 | u64::from(halves as u32) << 8;
 
-        let last = LAST[usize::from(bytes[full as usize])];
-        let queue = all & !(u64::MAX >> (6 * full)) | u64::from(last & !1) << 56 >> (6 * full);
-        (TntQueue(queue), full as usize + usize::from(last & 1))
+        let (last, size) = TntQueue::of_packet(bytes[full as usize]);
+        (TntQueue(all & !(u64::MAX >> (6 * full)) | last.0 >> (6 * full)), full as usize + size)
     }
 
     #[inline]

@@ -102,6 +102,7 @@ struct Unit<'a> {
     /// With a 1 above the oldest.
     tnt: u8,
     returns: Vec<u64>,
+    compresses_returns: bool,
     time: u64,
 }
 
@@ -174,7 +175,7 @@ impl Unit<'_> {
                 self.bit(taken);
                 if taken { target } else { next }
             }
-            Op::Return if !self.returns.is_empty() => {
+            Op::Return if self.compresses_returns && !self.returns.is_empty() => {
                 self.bit(true);
                 self.returns.pop().unwrap()
             }
@@ -188,7 +189,9 @@ pub fn generate(random: &mut Random) -> (Vec<u8>, Vec<u8>) {
     let ops: Vec<Op> = (1..SLOTS).map(|_| op(random)).chain([Op::Jump(BASE)]).collect();
     let program = ops.iter().zip(1..).flat_map(|(&op, slot)| assemble(op, BASE + SLOT * slot)).collect();
     let (rarity_of_strays, has_cycles) = (random.pick(&[2, 10, 100, u64::MAX]), random.one_in(2));
-    let (mut unit, mut at) = (Unit { random, trace: Vec::new(), tnt: 1, returns: Vec::new(), time: 1 }, BASE);
+    let compresses_returns = !random.one_in(3);
+    let (mut unit, mut at) =
+        (Unit { random, trace: Vec::new(), tnt: 1, returns: Vec::new(), compresses_returns, time: 1 }, BASE);
     unit.sync(Some(at));
     for _ in 0..600 {
         unit.time += unit.random.below(16);
