@@ -38,12 +38,14 @@ pub struct Targets {
 
 impl Default for Targets {
     fn default() -> Targets {
-        Targets::with_limit(10 << 20)
+        Targets::with_limit(5 << 19)
     }
 }
 
 impl Targets {
-    /// Caches that stop growing before they take more than `most_bytes`. The default is 10 MiB.
+    /// Caches that stop growing before they take more than `most_bytes`. The default is 2.5 MiB.
+    ///
+    /// More gains nothing: an entry that has left the processor's caches takes as long to fetch as to rebuild.
     pub fn with_limit(most_bytes: usize) -> Targets {
         Targets {
             graphs: 0,

@@ -278,21 +278,15 @@ impl Steps<'_> {
         self.first.follow(Link(select_unpredictable(is_open, self.entry.next, 0))).step(false)
     }
 
-    /// [`notes_of`](Self::notes_of) for up to four numbers.
-    #[inline(always)]
-    pub fn notes(&mut self, make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>) -> Option<([u32; 4], usize)> {
-        self.notes_of(make)
-    }
-
     /// For a sink that [`Reads::Notes`]: `N` numbers that stand for the steps, and how many of them count.
     ///
     /// They are kept in place of the steps, so `make` is seldom called. It must be the same for all sinks that share a
     /// [`Targets`](crate::Targets), and returns how many it has written, or `None` if these steps are to have none.
     #[inline(always)]
-    pub fn notes_of<const N: usize>(
+    pub fn notes<const N: usize>(
         &mut self,
         make: impl FnOnce(&[Step], &mut [u32]) -> Option<usize>,
-    ) -> Option<([u32; N], usize)> {
+    ) -> Option<(&[u32; N], usize)> {
         let count = |entry: &TntCacheEntry| usize::from(entry.sizes >> 4).wrapping_sub(1);
         let mut known = count(self.entry);
         if known > N {
@@ -301,7 +295,7 @@ impl Steps<'_> {
             }
             known = Some(count(self.entry)).filter(|count| *count <= N)?;
         }
-        self.entry.payload.first_chunk().map(|notes| (*notes, known))
+        self.entry.payload.first_chunk().map(|notes| (notes, known))
     }
 
     #[cold]

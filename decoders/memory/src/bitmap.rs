@@ -11,9 +11,13 @@ use crate::{Edge, Error};
 
 /// The queue is emptied when it has this many hashes.
 const BATCH: usize = 512;
-/// An entry's notes: the target hash of its first block, the source hash of an open exit or zero, and its edges.
-const NOTES: usize = 8;
-const MOST_EDGES: usize = NOTES - 2;
+/// An entry covers six TNT bits, and so as many edges.
+const MOST_EDGES: usize = 6;
+/// The notes of an entry start with the hashes of its edges. Then comes the target hash of its first block.
+const TARGET: usize = MOST_EDGES;
+/// The source hash of its last step if that is an [`Exit::Open`], or else zero.
+const OPEN: usize = MOST_EDGES + 1;
+const NOTES: usize = MOST_EDGES + 2;
 
 /// What a step adds to the bitmap.
 enum Exit {
@@ -53,7 +57,7 @@ struct BitmapSink<'a> {
 impl BitmapSink<'_> {
     /// Makes room for the notes of one entry, and ends the open edge, if there is one, at this target hash.
     #[inline(always)]
-    fn arrive(&mut self, target: u32) -> &mut [u32; MOST_EDGES] {
+    fn arrive(&mut self, target: u32) -> &mut [u32; NOTES] {
         if self.queued >= BATCH {
             self.flush();
         }
@@ -100,27 +104,24 @@ impl BitmapSink<'_> {
     }
 }
 
-/// Writes the notes of an entry, and returns how many they are.
+/// Writes the notes of an entry, and returns how many edges it has.
 fn make_notes(graphs: &Graphs, first: BlockRef, steps: &[Step], notes: &mut [u32]) -> Option<usize> {
-    let mut count = NOTES - MOST_EDGES;
-    notes[0] = target_hash(graphs.start(first));
+    let mut count = 0;
+    notes[TARGET] = target_hash(graphs.start(first));
     for (index, &step) in steps.iter().enumerate() {
         let hash = match (Exit::of(graphs, step), steps.get(index + 1)) {
             (Exit::Nothing, _) => continue,
             (Exit::Known(hash), _) => hash,
             (Exit::Open(source), Some(next)) => source ^ target_hash(graphs.start(next.site())),
             (Exit::Open(source), None) => {
-                notes[1] = source;
+                notes[OPEN] = source;
                 break;
             }
         };
         // A tight loop would otherwise make each addition to a cell wait for the one before.
-        match notes[NOTES - MOST_EDGES..count]
-            .iter_mut()
-            .find(|known| (**known ^ hash) & !REPEATS == 0 && **known & REPEATS != REPEATS)
-        {
+        match notes[..count].iter_mut().find(|known| (**known ^ hash) & !REPEATS == 0 && **known & REPEATS != REPEATS) {
             Some(known) => *known += 1,
-            None => (*notes.get_mut(count)?, count) = (hash, count + 1),
+            None => (*notes[..MOST_EDGES].get_mut(count)?, count) = (hash, count + 1),
         }
     }
     Some(count)
@@ -148,10 +149,10 @@ impl Sink for BitmapSink<'_> {
     #[inline(always)]
     fn steps(&mut self, mut steps: Steps<'_>) {
         let (graphs, first) = (self.graphs, steps.first());
-        match steps.notes_of::<NOTES>(move |steps, notes| make_notes(graphs, first, steps, notes)) {
-            Some(([target, open, edges @ ..], count)) => {
-                *self.arrive(target) = edges;
-                (self.queued, self.open) = (self.queued + count - (NOTES - MOST_EDGES), open);
+        match steps.notes::<NOTES>(move |steps, notes| make_notes(graphs, first, steps, notes)) {
+            Some((notes, count)) => {
+                *self.arrive(notes[TARGET]) = *notes;
+                (self.queued, self.open) = (self.queued + count, notes[OPEN]);
             }
             None => self.step_through(&steps),
         }

@@ -129,7 +129,7 @@ impl Sink for FlatPath<'_> {
 
     #[inline(always)]
     fn steps(&mut self, mut steps: Steps<'_>) {
-        match steps.notes(|steps, sums| self.sum_up(steps, sums)) {
+        match steps.notes::<4>(|steps, sums| self.sum_up(steps, sums)) {
             Some((sums, count)) => self.path.push_some(sums.map(Step::filler), count),
             None => steps.padded().into_iter().take(steps.count()).for_each(|step| self.step(step)),
         }
