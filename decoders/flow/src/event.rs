@@ -20,7 +20,9 @@ pub trait Sink {
     #[doc(hidden)]
     #[inline(always)]
     fn steps(&mut self, steps: Steps<'_>) {
-        steps.padded().into_iter().take(steps.count()).for_each(|step| self.step(step));
+        if Self::READS.is_ordered() {
+            steps.padded().into_iter().take(steps.count()).for_each(|step| self.step(step));
+        }
     }
 
     /// For a sink that [`Reads::Hits`]: a step has led to `next` this many more times.

@@ -37,6 +37,7 @@ pub enum Reads {
 
 impl Reads {
     /// Whether the sink sees each step in its place. If not, it may miss events that only advance the time.
+    #[inline(always)]
     pub const fn is_ordered(self) -> bool {
         matches!(self, Reads::Steps | Reads::Notes)
     }
@@ -159,10 +160,11 @@ impl TntCacheEntry {
         self.flags & Self::TAKES_TIP != 0
     }
 
-    /// Where its open calls will return to, the oldest first. Links past [`depth_change`](Self::depth_change) are junk.
+    /// Where its open calls will return to, the oldest first, if it starts at `first`. Those past
+    /// [`depth_change`](Self::depth_change) are junk.
     #[inline(always)]
-    pub fn calls(&self) -> [Link; MOST_CALLS] {
-        self.calls.map(Link)
+    pub fn calls(&self, first: BlockRef) -> [BlockRef; MOST_CALLS] {
+        [first.follow(Link(self.calls[0])), first.follow(Link(self.calls[1]))]
     }
 
     /// Walks from the block of `key`, and hands `visit` each step with the block after it, if that is known.
@@ -260,9 +262,14 @@ impl Steps<'_> {
     }
 
     /// The steps and then junk, for a sink that would rather copy a fixed size.
-    #[inline]
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "without LTO, `map` on an array is not inlined")]
     pub fn padded(&self) -> [Step; LISTED_STEPS] {
-        self.entry.payload.map(|edge| self.first.follow(Link(edge)).step(false))
+        let mut steps = [Step::filler(0); LISTED_STEPS];
+        for index in 0..LISTED_STEPS {
+            steps[index] = self.first.follow(Link(self.entry.payload[index])).step(false);
+        }
+        steps
     }
 
     /// The block that the flow has come to. It is the first step's, if there is any step.

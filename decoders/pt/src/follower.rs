@@ -136,7 +136,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             let Some((next, entry)) = self.walker.take_cached(block, tnt.word(), then_tip, caller) else {
                 break CacheStop::BeforeReturn;
             };
-            depth = slots.adjust(depth, entry.calls().map(|call| block.follow(call)), entry.depth_change);
+            depth = slots.adjust(depth, entry.calls(block), entry.depth_change);
             (block, tnt) = (next, tnt.after(entry.bits));
             counts.add(entry.counts);
             if entry.is_last() {
