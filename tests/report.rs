@@ -127,3 +127,17 @@ fn names_cannot_drive_the_terminal_or_split_rows() {
         assert!(report.contains("a\u{fffd}[2J\u{fffd}b") && !report.contains('\x1b'), "{words}: {report}");
     }
 }
+
+#[test]
+fn a_sample_of_every_instruction_has_the_exact_inlined_functions() {
+    let rows = |words: &str| {
+        let report = text(&trace("spike"), &format!("report -q --sort sym {words}"));
+        let row =
+            |line: &str| Some((line.split_once("[.] ")?.1.to_owned(), line.split_whitespace().nth(1)?.to_owned()));
+        BTreeMap::from_iter(report.lines().filter_map(row))
+    };
+    let exact = rows("");
+    assert!(exact.contains_key("ex::Book<unsigned long>::compact() (inlined)"));
+    assert_eq!(rows("--itrace=i1i -n --inline"), exact);
+    assert_eq!(rows("--itrace=i1i -n"), rows("--no-inline"));
+}

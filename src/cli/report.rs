@@ -181,13 +181,9 @@ impl ReportArguments {
         let (itrace, mut recording) = (self.itrace()?, self.input.recording()?);
         itrace.iter().try_for_each(|itrace| itrace.apply_to(&mut recording))?;
         let session = self.input.decoding.session(recording)?;
-        // Samples are reported as perf does, by their symbols.
+        // Samples are reported as perf does, by their symbols, unless --inline is given.
         let is_sampled = itrace.is_some() || session.streams().is_empty();
-        ensure!(
-            !is_sampled || !self.inlining.inline,
-            "--inline is not implemented for samples; leave out --itrace, or see their call chains with `unspool script`"
-        );
-        let session = if is_sampled { session } else { self.inlining.apply(session)? };
+        let session = if is_sampled && !self.inlining.inline { session } else { self.inlining.apply(session)? };
         let filter = self.filters.resolve(&session, false)?;
         let report = Report::new(&session, self.choices(itrace.clone()), filter.clone())?;
         self.header.print(&session.recording)?;

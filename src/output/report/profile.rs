@@ -47,8 +47,12 @@ impl CodePoint {
     }
 
     pub fn line(&self, session: &Session) -> String {
-        let at = self.spot(session).location;
-        at.map_or(UNKNOWN.into(), |at| session.machine.dso(at.dso).source_line_text(at.offset, false))
+        let outer = (self.outwards != 0).then(|| self.source(session)).flatten();
+        match (outer, self.spot(session).location) {
+            (Some((path, line)), _) => format!("{}:{line}", path.rsplit('/').next().unwrap_or(&path)),
+            (None, Some(at)) => session.machine.dso(at.dso).source_line_text(at.offset, false),
+            (None, None) => UNKNOWN.into(),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use unspool_flow::Address;
 use super::keys::{BranchEnd, SortKey};
 use super::profile::{Amount, CodePoint, ProfileSource, ReportProfile, Subject};
 use super::{Mode, ReportOptions};
+use crate::analysis::functions::InlineReader;
 use crate::analysis::{Filter, Function, Group, Grouping, Resolver};
 use crate::decode::{Selection, Session, Task};
 use crate::recording::BranchFlags;
@@ -29,6 +30,7 @@ struct SampleSums<'a> {
 struct SampleCollector<'a, 'o> {
     options: &'o ReportOptions,
     resolver: Resolver<'a>,
+    inlined: Option<InlineReader<'a>>,
     grouping: Grouping,
     /// The part of the filter that hides samples and leaves them in the total.
     tasks: Filter,
@@ -46,6 +48,7 @@ impl<'a, 'o> SampleCollector<'a, 'o> {
         SampleCollector {
             options,
             resolver: Resolver::new(session),
+            inlined: InlineReader::new(session),
             grouping: SortKey::grouping(&options.keys),
             tasks: Filter { selection, comms: options.filter.comms.clone(), ..Filter::default() },
             keeps_offsets: options.has_lines() || !options.filter.addresses.is_empty(),
@@ -77,9 +80,22 @@ impl<'a, 'o> SampleCollector<'a, 'o> {
         let branches = if options.mode == Mode::BranchHistory { sample.branches } else { &[] };
         let ends = branches.iter().flat_map(|branch| [branch.to, branch.from]).filter(|end| *end != Address::NONE);
         self.stack.clear();
-        for address in std::iter::once(sample.ip).chain(ends).chain(callers).take(options.max_stack.max(1)) {
-            let point = self.point(sample.stamp.task, address);
-            self.stack.push(point);
+        let own = std::iter::once(sample.ip).chain(ends).map(|address| (address, false));
+        for (address, is_caller) in own.chain(callers.map(|address| (address, true))).take(options.max_stack.max(1)) {
+            // With inlined frames the text is our own, and a caller is looked up at its call.
+            let is_moved = is_caller && self.inlined.is_some() && address != Address::NONE;
+            let address = Address(address.0 - u64::from(is_moved));
+            let (point, first) = (self.point(sample.stamp.task, address), self.stack.len());
+            if let Some(reader) = &self.inlined {
+                let at = self.resolver.resolve(sample.stamp.task, address).location;
+                let functions = at.into_iter().flat_map(|at| reader.functions_at(at));
+                self.stack.extend(functions.zip(0..).map(|(function, outwards)| CodePoint {
+                    function,
+                    outwards,
+                    ..point
+                }));
+            }
+            self.stack.push(CodePoint { outwards: (self.stack.len() - first) as u8, ..point });
         }
         self.stack.reverse();
     }
