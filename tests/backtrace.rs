@@ -122,7 +122,7 @@ fn the_spike_is_found_in_its_inlined_function() {
 
 #[test]
 fn a_run_that_ends_well_shows_no_crash() {
-    for name in ["spike", "pt-demo", "pt-stacks", "pt-threads"] {
+    for name in ["spike", "pt-demo", "pt-stacks", "pt-threads", "etm-demo", "etm-threads", "ete-cpu"] {
         let printed = once(&trace(name), "backtrace");
         assert!(!printed.contains("did not go") && !printed.contains("fatal signal"), "{name}: {printed}");
         let threads: Vec<_> = printed.split("\n\n").filter(|paragraph| paragraph.starts_with("Thread ")).collect();

@@ -18,7 +18,7 @@ const PROGRAM: Functions = &[
 #[test]
 fn calls_says_what_the_slowest_did() {
     let report = text(&trace("pt-thread"), "calls handle_request");
-    let rows = report.lines().skip_while(|line| !line.starts_with("Where the slowest")).skip(2);
+    let rows = report.lines().skip_while(|line| !line.starts_with("Where handle_request#137 ")).skip(2);
     let rows: Vec<Vec<_>> = rows.map(|line| line.split_whitespace().collect()).collect();
     let counts: Vec<_> = rows.iter().map(|row| [row[5], row[2], row[4]]).collect();
     let expected =

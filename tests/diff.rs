@@ -17,7 +17,10 @@ use unspool_testkit::perf_data::PerfData;
 
 fn command(a: &Path, b: &Path, words: &str) -> Command {
     let mut command = unspool();
-    command.arg("diff").args([a, b].map(|case| case.join("perf.data"))).args(words.split_whitespace());
+    command
+        .args(["diff", "--no-inline"])
+        .args([a, b].map(|case| case.join("perf.data")))
+        .args(words.split_whitespace());
     command.arg("--symfs").arg(a.join("root")).arg("--symfs-b").arg(b.join("root"));
     command
 }

@@ -37,7 +37,7 @@ fn the_database_has_every_branch_and_calls_point_at_theirs() {
 fn arm_calls_point_at_their_branches_when_exceptions_come_between() {
     let mut preempted = 0;
     for case in ["etm-demo", "ete-cpu", "etm-threads", "etm-thumb"] {
-        let database = Database::of(&trace(case));
+        let database = Database::with(&trace(case), "--no-inline");
         let ends = "FROM calls c JOIN call_paths p ON p.id = c.call_path_id
             JOIN samples a ON a.id = call_id JOIN samples b ON b.id = return_id WHERE c.id > 0 AND c.flags = 0";
         let strays = format!(

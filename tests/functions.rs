@@ -34,8 +34,10 @@ fn every_command_takes_every_form() {
         "profile --format folded -o - -S",
     ];
     for command in commands {
-        // `calls` starts with what was typed, and what that stands for.
-        let printed = |name: &str| once(&trace("pt-demo"), &format!("{command} {name}"));
+        // `calls` starts with what was typed and what that stands for, and names single calls after it.
+        let printed = |name: &str| {
+            once(&trace("pt-demo"), &format!("{command} {name}")).replace(&format!("{name}#"), "handle_request#")
+        };
         let expected = printed("handle_request");
         let expected = expected.strip_prefix("handle_request: 200 calls\n").unwrap_or(&expected);
         assert!(!expected.is_empty());
@@ -51,7 +53,8 @@ fn calls_lists_the_functions_that_a_name_stands_for() {
     let expected = listed("*_c*");
     assert!(expected.len() > 1);
     for function in expected {
-        let row = format!("{} {} in demo", function["calls"], function["name"].as_str().unwrap());
+        let remark = if function["inlined"] == true { " (inlined)" } else { "" };
+        let row = format!("{} {}{remark} in demo", function["calls"], function["name"].as_str().unwrap());
         assert!(
             printed.lines().any(|line| Vec::from_iter(line.split_whitespace()).join(" ") == row),
             "{row}: {printed}"

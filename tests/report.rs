@@ -43,7 +43,8 @@ fn the_exact_report_has_the_calls_of_the_source() {
 #[test]
 fn exact_counts_are_those_of_a_sample_at_every_instruction() {
     for (case, keys) in [("pt-multi", "sym"), ("pt-stacks", "sym"), ("ete-cpu", "sym"), ("pt-demo", "srcline")] {
-        let [exact, sampled] = ["", "--itrace=i1i -n"].map(|how| report(case, &format!("-q --sort {keys} {how}")));
+        let [exact, sampled] =
+            ["--no-inline", "--itrace=i1i -n"].map(|how| report(case, &format!("-q --sort {keys} {how}")));
         assert_eq!(column(&exact, 1), column(&sampled, 1), "{case}");
     }
 }
@@ -70,7 +71,7 @@ fn the_exact_report_counts_every_branch() {
 fn exact_call_graphs_are_those_of_a_sample_at_every_instruction() {
     for form in ["graph,0,count", "fractal,0,callee,count --no-children", "folded,0,count --no-children"] {
         let [exact, sampled] =
-            ["", "--itrace=i1ig"].map(|how| report("pt-demo", &format!("-q --sort dso -g {form} {how}")));
+            ["--no-inline", "--itrace=i1ig"].map(|how| report("pt-demo", &format!("-q --sort dso -g {form} {how}")));
         // A sample at a call or a return has the same stack as any other of its function.
         assert!(exact.lines().count() > 20);
         assert_eq!(exact.lines().skip(1).collect::<Vec<_>>(), sampled.lines().skip(1).collect::<Vec<_>>(), "{form}");

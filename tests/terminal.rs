@@ -79,6 +79,8 @@ fn no_command_sends_a_control_character_to_a_terminal() {
         ("annotate main", REPLACED),
         ("annotate odd", REPLACED),
         (&format!("calls {SYMBOL}"), REPLACED),
+        ("backtrace", REPLACED),
+        ("functions", REPLACED),
         ("report -g", REPLACED),
         ("report --html -", REPLACED),
         ("report --html /dev/stdout", REPLACED),

@@ -41,8 +41,7 @@ fn all_three_commands_find_the_one_slow_request_of_200() {
         let report = text(&case, "calls handle_request --top 200");
         assert!(report.starts_with("handle_request: 200 calls\n"), "{report}");
         let slowest = (0..200).max_by_key(|index| requests[*index].duration()).unwrap();
-        let first = report.lines().skip_while(|line| *line != "Slowest:").nth(2).unwrap();
-        assert_eq!(first.split_whitespace().nth_back(1), Some(slowest.to_string().as_str()), "{report}");
+        assert!(report.contains(&format!("\nWhere handle_request#{slowest} spent more")), "{report}");
 
         let query = "SELECT call_time, return_time FROM calls_view WHERE symbol = 'handle_request' ORDER BY id";
         let spans: Vec<_> = requests.iter().map(|slice| format!("{} {}", slice.start, slice.end)).collect();
@@ -52,7 +51,7 @@ fn all_three_commands_find_the_one_slow_request_of_200() {
 
 #[test]
 fn odd_control_flow_nests_as_the_program_did() {
-    let view = View::of(&trace("pt-stacks"), "");
+    let view = View::of(&trace("pt-stacks"), "--no-inline");
     for path in [
         "_start main try_tail_calls tail_first",
         "_start main try_tail_calls tail_middle",
@@ -124,7 +123,7 @@ fn without_time_the_clock_is_instructions() {
     let view = View::of(case.path(), "");
     assert_eq!(durations(&view), [("main long", 24), ("main tail", 4), ("main leaf", 8), ("main", 36 + 3 * 7)]);
     let query = "SELECT symbol, insn_count, branch_count, flags FROM calls_view WHERE id > 0 ORDER BY id";
-    let rows = ["main 57 6 no call/return", "long 24 1 ", "tail 4 1 ", "leaf 8 1 jump"];
+    let rows = ["main 57 6 no return", "long 24 1 ", "tail 4 1 ", "leaf 8 1 jump"];
     assert_eq!(Database::of(case.path()).rows(query), rows);
 }
 
@@ -197,7 +196,8 @@ fn a_symbol_stays_text() {
         Sketch::new(PROGRAM, 0).begin("main").to(name).to("main+1 leaf main+2").end().case(PerfData::per_thread());
     let file = written(case.path(), "timeline", "out.json");
     let json: Value = serde_json::from_slice(&file).unwrap();
-    assert!(!file.contains(&b'<') && json["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == name));
+    assert!(!String::from_utf8_lossy(&file).contains("</"));
+    assert!(json["traceEvents"].as_array().unwrap().iter().any(|event| event["name"] == name));
     assert_eq!(Database::of(case.path()).rows("SELECT symbol FROM calls_view WHERE id = 2"), [name]);
     let lines = text(case.path(), "script --json --itrace=r -F ip,sym");
     assert!(lines.lines().any(|line| serde_json::from_str::<Value>(line).unwrap()["sym"] == name), "{lines}");

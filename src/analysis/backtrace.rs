@@ -232,7 +232,14 @@ impl Backtrace {
 
     /// Innermost first.
     pub fn frames(&self, session: &Session) -> Vec<BacktraceFrame> {
-        frames_of(session, self.stamp.task, &self.stack, self.address, usize::MAX)
+        // The last instruction of a function may be a system call that does not return.
+        let (task, graphs) = (self.stamp.task, &session.graphs);
+        let function = |address| session.locate(task, address).map(|at| Function::at(session, at));
+        let mut last = self.recent.iter().filter_map(|blocks| blocks.back());
+        let ended = last.find(|block| graphs.block(**block).end() == self.address).map(|block| graphs.exit(*block));
+        let running = (self.stack.running() != FunctionId::NONE).then(|| self.stack.running().function(session));
+        let address = ended.filter(|exit| function(*exit) == running && function(self.address) != running);
+        frames_of(session, task, &self.stack, address.unwrap_or(self.address), usize::MAX)
     }
 
     fn see_event(&mut self, event: Option<&Event>) {

@@ -154,6 +154,8 @@ impl FileCounts {
 #[derive(Default)]
 pub struct EdgeCounts {
     pub files: BTreeMap<DsoId, FileCounts>,
+    /// The branches of which neither end is in a file.
+    unplaced: Vec<BranchCount>,
 }
 
 impl EdgeCounts {
@@ -225,10 +227,14 @@ impl EdgeCounts {
     /// Every taken branch, once.
     pub fn branches(&self) -> impl Iterator<Item = &BranchCount> {
         let files = self.files.values();
-        files.flat_map(|file| file.outgoing.iter().chain(file.incoming.iter().filter(|branch| branch.from.is_none())))
+        let entering = |branch: &&BranchCount| branch.from.is_none();
+        files
+            .flat_map(move |file| file.outgoing.iter().chain(file.incoming.iter().filter(entering)))
+            .chain(&self.unplaced)
     }
 
     fn add_branch(&mut self, branch: BranchCount) {
+        self.unplaced.extend(branch.from.or(branch.to).is_none().then_some(branch));
         if let Some(from) = branch.from {
             self.files.entry(from.dso).or_default().outgoing.push(branch);
         }
@@ -238,6 +244,7 @@ impl EdgeCounts {
     }
 
     fn retain(&mut self, keeps: impl Fn(Option<Location>) -> bool) {
+        self.unplaced.retain(|_| keeps(None));
         for (&dso, file) in &mut self.files {
             file.blocks.retain(|it| keeps(Some(Location { dso, offset: it.block.offset })));
             file.outgoing.retain(|branch| keeps(branch.from) || keeps(branch.to));
@@ -255,6 +262,7 @@ impl EdgeCounts {
                 .for_each(|run| run.sort_unstable_by_key(key));
             sum_equals(branches, key, |branch| &mut branch.count);
         }
+        sum_by(&mut self.unplaced, |_| [None; 2]);
         for file in self.files.values_mut() {
             file.total = file.blocks.iter().map(|it| it.count * u64::from(it.block.shape.instructions())).sum();
             file.blocks.sort_by_cached_key(|it| it.block.offset);

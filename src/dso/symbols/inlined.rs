@@ -40,9 +40,21 @@ impl Dso {
         if let Some((_, (_, code))) = known.range(..=address).next_back().filter(|(_, (end, _))| address < *end) {
             return Some(Arc::clone(code));
         }
-        let code = Arc::new(lines.inlined_code(address)?);
+        let mut code = lines.inlined_code(address)?;
+        code.skip_padding(|address| self.padding_at(self.offset_of_link_address(address)?));
+        let code = Arc::new(code);
         known.extend(code.ranges.iter().map(|range| (range.start, (range.end, Arc::clone(&code)))));
         Some(code)
+    }
+
+    /// The length of the instruction there, if it is a no-op with which compilers align x86 or A64 code.
+    fn padding_at(&self, offset: Offset) -> Option<u64> {
+        let (isa, code) = (self.isa_at(offset)?, self.code().ok()?.get(usize::try_from(offset.0).ok()?..)?);
+        let code = code.get(..isa.decode(code)?.length.into())?;
+        let opcode = &code[code.iter().take_while(|byte| matches!(byte, 0x66 | 0x2e)).count()..];
+        let is_no_op =
+            if isa.is_x86() { matches!(opcode, [0x90] | [0x0f, 0x1f, ..]) } else { code == b"\x1f\x20\x03\xd5" };
+        is_no_op.then_some(code.len() as u64)
     }
 
     /// For each copy that holds `offset`, outermost first, the index of its function.

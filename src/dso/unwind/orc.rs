@@ -87,7 +87,7 @@ mod tests {
     /// An entry, a push, another entry, saved registers and a hole, 16 bytes apart from 0x1000 on.
     fn tables(call: u8, registers: u8) -> [Vec<u8>; 2] {
         let entries = [(8, 5, call), (16, 5, call), (8, 5, call), (0, 5, registers), (0, 0, 0)];
-        let starts = (0..5).flat_map(|index| (0x1000 + 16 * index - (0x2000 + 4 * index) as i32).to_le_bytes());
+        let starts = (0..5i32).flat_map(|index| (0x1000 + 16 * index - (0x2000 + 4 * index)).to_le_bytes());
         [starts.collect(), entries.iter().flat_map(|&(offset, base, kind)| [offset, 0, 0, 0, base, kind]).collect()]
     }
 

@@ -10,6 +10,8 @@ use super::{DwarfReader, Lines};
 
 /// Copies that are nested more deeply count as part of the one around them.
 const DEEPEST: usize = 100;
+/// How many no-ops, and pieces of other code after them, an entry is moved past.
+const MOST_PADDING: usize = 64;
 
 /// One call that the compiler replaced with the callee's code.
 #[derive(Clone, Copy)]
@@ -40,6 +42,22 @@ impl InlinedCode {
     /// A copy and those that it lies in, innermost first and without the function itself.
     pub fn nesting(&self, copy: u32) -> impl Iterator<Item = u32> {
         std::iter::successors(Some(copy), |copy| Some(self.copies[*copy as usize].parent)).take_while(|copy| *copy != 0)
+    }
+
+    /// Moves each entry past padding, which is jumped over. `padding_at` gives the length of a no-op.
+    pub fn skip_padding(&mut self, padding_at: impl Fn(u64) -> Option<u64>) {
+        for copy in 1..self.copies.len() as u32 {
+            let is_its = |address: &u64| self.nesting(self.copy_at(*address)).any(|outer| outer == copy);
+            let next = |address: &u64| {
+                let after = address.checked_add(padding_at(*address)?)?;
+                let later = &self.starts[self.starts.partition_point(|start| start.0 <= after)..];
+                [after].into_iter().chain(later.iter().take(MOST_PADDING).map(|start| start.0)).find(is_its)
+            };
+            let entries = std::iter::successors(Some(self.copies[copy as usize].entry), next);
+            if let Some(entry) = entries.take(MOST_PADDING).last() {
+                self.copies[copy as usize].entry = entry;
+            }
+        }
     }
 
     fn read(unit: UnitRef<'_, DwarfReader>, function: UnitOffset) -> gimli::Result<InlinedCode> {
