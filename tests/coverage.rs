@@ -252,7 +252,7 @@ fn a_header_is_one_file_by_any_path_and_the_branches_of_its_copies_add_up() {
         "#include \"../inc/h.h\"\nint other(void);\nvoid _start(void) { clamp(1); other(); __asm__(\"syscall\"); }";
     let other = "#include \"./../inc/h.h\"\nint other(void) { return clamp(200); }";
     for (name, text) in [("inc/h.h", header), ("src/one.c", one), ("lib/other.c", other)] {
-        unspool_testkit::elf_file::write(folder.path().join(name), text.as_bytes().to_vec());
+        unspool_testkit::elf_file::write(folder.path().join(name), text.as_bytes());
     }
     let words = "-g -O0 -nostdlib -fno-pie -static -o app src/one.c ./lib/other.c";
     run(Command::new("cc").args(words.split(' ')).current_dir(folder.path()));
