@@ -100,7 +100,8 @@ mod tests {
         let pieces = [piece([10, 90], 1000, 5000, false), piece([100_010, 100_090], 4_001_000, 4_005_000, false)];
         let (clock, kind) = fit(pieces.as_flattened()).unwrap();
         assert!((40_000..40_010).contains(&clock.span_to_nanos(1000)));
-        assert_eq!(kind, ClockKind::Fitted { excess: Some(1), error: Some(4005) });
+        // The readings span 4,003.2 us, and the error is a thousandth of that, rounded up.
+        assert_eq!(kind, ClockKind::Fitted { excess: Some(1), error: Some(4004) });
     }
 
     #[test]

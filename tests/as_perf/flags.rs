@@ -50,7 +50,7 @@ fn a_refusal_names_the_flag_however_it_is_written() {
         ("inject -i perf.data -j", "--jit"),
         ("script -fv", "--verbose"),
         ("report --pretty=raw", "--pretty"),
-        ("report -t,", "--field-separator"),
+        ("report -w1,2", "--column-widths"),
     ] {
         let said = refusal(unspool().args(words.split(' ')));
         assert!(said.contains(named) && said.contains("not implemented"), "{words}: {said}");
