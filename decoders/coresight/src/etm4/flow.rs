@@ -228,7 +228,7 @@ impl Etm4 {
             Etm4Packet::Exception { number, at_target } => {
                 self.awaited = Some(Awaited::Exception { number, at_target })
             }
-            Etm4Packet::Reset => follower.exception(Exception::Interrupt),
+            Etm4Packet::Reset => follower.exception(Exception::Reset),
             Etm4Packet::Q { count, location } => {
                 self.awaited = Some(Awaited::Q(count));
                 location.into_iter().for_each(|location| self.address(location, follower));
@@ -298,8 +298,9 @@ fn transaction(flags: Flags, follower: &mut Follower<'_, impl Code, impl Sink>) 
 fn classify(number: u16, profile: Profile) -> Exception {
     match (profile, number) {
         (Profile::Application, 2) => Exception::Call,
-        // Reset, debug halt, system error, the two debug exceptions, IRQ and FIQ.
-        (Profile::Application, 0 | 1 | 4 | 6 | 7 | 14 | 15) => Exception::Interrupt,
+        (Profile::Application, 0) => Exception::Reset,
+        // Debug halt, system error, the two debug exceptions, IRQ and FIQ.
+        (Profile::Application, 1 | 4 | 6 | 7 | 14 | 15) => Exception::Interrupt,
         (Profile::Application, _) => Exception::Fault,
         (_, 11) => Exception::SystemCall,
         // From HardFault to SecureFault.

@@ -150,6 +150,7 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
     #[inline(never)]
     fn atom(&mut self, executed: bool) {
         self.check_untaken();
+        self.pass_untraced_handler();
         while let Some(block) = self.arrive() {
             let shape = self.walker.graphs.shape(block);
             if shape.is(Kind::Undefined) {

@@ -16,6 +16,8 @@ pub(crate) enum Exception {
     Call,
     Fault,
     Interrupt,
+    /// It has no return address.
+    Reset,
     TransactionFailure,
 }
 
@@ -200,14 +202,27 @@ impl<C: Code, S: Sink> Follower<'_, C, S> {
             Exception::SystemCall => Flags::CALL | Flags::SYSTEM,
             Exception::Call if held.left == 0 && self.is_system_call(held.block, end) => Flags::CALL | Flags::SYSTEM,
             Exception::Call | Exception::Fault => Flags::CALL | Flags::INTERRUPT,
-            Exception::Interrupt => Flags::CALL | Flags::INTERRUPT | Flags::ASYNC,
+            Exception::Interrupt | Exception::Reset => Flags::CALL | Flags::INTERRUPT | Flags::ASYNC,
             Exception::TransactionFailure => Flags::TX_ABORT | Flags::ASYNC,
         };
-        if !held.is_preempted() {
+        if exception == Exception::Reset {
+            self.state.back = Address::NONE;
+        } else if !held.is_preempted() {
             self.state.back = next.map_or(Address::NONE, |(address, _)| address);
         }
         self.state.held = Some(HeldBlock { exit: flags | Flags::BRANCH, ..held });
         preempted.into_iter().for_each(|note| self.note(note));
+    }
+
+    /// An atom has come where an exception's handler was due. The flow then goes on at the return address, as in
+    /// `AnalyzeException` of Arm's manual.
+    pub(super) fn pass_untraced_handler(&mut self) {
+        let back = self.state.back;
+        let awaits_handler = self.state.held.is_some_and(|held| held.is_preempted() && held.exit.contains(Flags::CALL));
+        if awaits_handler && self.state.target.is_none() && back != Address::NONE {
+            self.pause();
+            self.go(back, self.walker.cursor.isa);
+        }
     }
 
     /// The newest instruction, a taken branch, returned from an exception.

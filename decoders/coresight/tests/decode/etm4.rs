@@ -69,6 +69,14 @@ fn an_interrupt_into_untraced_code_ends_the_trace() {
 }
 
 #[test]
+fn atoms_after_an_exception_without_a_handler_go_on_at_its_return_address() {
+    let ended = "1000..1004, 1000>0 CALL ASYNC INTERRUPT TRACE_END";
+    check(etm4(0, 0), "061d 9501 f6", &format!("{ended}, 0>1004 TRACE_BEGIN, 1004..1008"));
+    // A reset returns nowhere.
+    check(etm4(0, 0), "0601 9501 f6", &format!("{ended}, Mismatch 1000"));
+}
+
+#[test]
 fn an_exception_that_carries_a_branch_target_pops_nothing() {
     // EEE, a fault at the return's target 1018, the handler at 1020, E, and E after the popped 1010.
     let expected = "1000..1008>, 100c..1010>, 1024 Preempted, 1020..1028, 1024>1020 CALL INTERRUPT, \
