@@ -12,7 +12,7 @@ const NOP: u32 = 0xd503_201f;
 const RET: u32 = 0xd65f_03c0;
 
 /// Each starts at a multiple of 0x100, from 0x1000 on.
-const FUNCTIONS: [(&str, &[u32]); 7] = [
+const FUNCTIONS: [(&str, &[u32]); 9] = [
     // bl work; b main
     ("main", &[0x9400_0040, 0x17ff_ffff]),
     // nop; nop; b.ne work; ret
@@ -27,6 +27,10 @@ const FUNCTIONS: [(&str, &[u32]); 7] = [
     ("setcontext", &[0xf940_0002, 0x9100_005f, 0xd61f_0200]),
     // bl .+12; nop; ret; bl swapcontext; nop; ret
     ("yield", &[0x9400_0003, NOP, RET, 0x97ff_ff7d, NOP, RET]),
+    // bl setcontext; bti j; mov x30, x1; ret
+    ("swap_by_call", &[0x97ff_ff80, 0xd503_249f, 0xaa01_03fe, RET]),
+    // bl .+12; nop; ret; bl swap_by_call; nop; ret
+    ("pause", &[0x9400_0003, NOP, RET, 0x97ff_ffbd, NOP, RET]),
 ];
 
 /// A place is written `function+instructions`, or as a number.

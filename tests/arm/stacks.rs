@@ -32,6 +32,12 @@ fn swapcontext_resumes_a_stack_by_the_return_after_its_jump() {
     assert_eq!(last_chain(&format!("{waits} to(swapcontext+1) E to(yield+4) E")), "yield yield");
 }
 
+#[test]
+fn swapcontext_may_call_the_function_that_switches() {
+    let waits = "sync on(pause,7) E E E E to(swap_by_call) E E";
+    assert_eq!(last_chain(&format!("{waits} to(swap_by_call+1) E to(pause+4) E")), "pause pause");
+}
+
 /// The chain of the last instruction, where the kernel is `bl .+8; nop; ret`, `ret_from_fork: nop; b .`, and `eret`.
 fn last_chain_with_kernel(mut case: Case, trace: &str) -> String {
     let code = [0x9400_0002, NOP, 0xd65f_03c0, NOP, 0x1400_0000, 0xd69f_03e0].map(u32::to_le_bytes).concat();

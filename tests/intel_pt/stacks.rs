@@ -85,6 +85,34 @@ fn a_fiber_starts_on_a_new_stack_and_resumes_with_its_own_frames() {
     assert_eq!(calls(&case, "wait"), ("wait: 2 calls".into(), false));
 }
 
+#[test]
+fn a_fiber_resumes_at_a_label_of_the_function_that_switched() {
+    let source = format!(
+        "main: call resume; syscall
+         resume: {LOAD_SP}; jmp*; call probe; ret
+         body: call wait; syscall
+         wait: {LOAD_SP}; jmp*; ret
+         probe: ret"
+    );
+    let case = user(&source, &format!("sync(main,100) {} pgd", tips("body resume+5 resume+10 main+5")));
+    assert_eq!(chains(&case), ["resume main"]);
+}
+
+#[test]
+fn a_longjmp_may_go_to_a_parked_stack_that_called_setjmp_at_the_same_place() {
+    let source = format!(
+        "main: call switch; call probe; syscall
+         body: call switch; syscall
+         switch: call _setjmp; call*; ret
+         _setjmp: ret
+         longjmp: {LOAD_SP}; jmp*
+         probe: ret"
+    );
+    let path = "switch+5 longjmp body switch+5 longjmp switch+5 probe switch+7 main+5 main+10";
+    let case = user(&source, &format!("sync(main,100) {} pgd", tips(path)));
+    assert_eq!(chains(&case), ["switch [unknown]", "main"]);
+}
+
 /// `descend` calls `setjmp` if its first branch is not taken, and then whatever the trace says.
 fn jumping_back(packets: &str) -> Case {
     let source = format!(

@@ -25,7 +25,7 @@ pub enum Opener {
     Retpoline,
     /// A mark: the function called `setjmp`, which returned to `back`.
     Checkpoint,
-    /// A mark: the function has loaded the stack pointer.
+    /// A mark: the function has loaded the stack pointer. `back` is where it has jumped to since, if only to return.
     Switch,
     /// A mark: the function is one of several activations, and nothing tells which.
     Doubt,

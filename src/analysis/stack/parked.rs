@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
 use super::{Opener, StackFrame};
+use crate::analysis::functions::FunctionId;
 
 /// Beyond this many different stacks, or frames in all, a process forgets those that were parked longest ago.
 const MOST_STACKS: usize = 1024;
@@ -84,16 +85,34 @@ impl ParkedStacks {
         }
     }
 
+    fn all(&self, process: i32) -> impl Iterator<Item = &Parked> {
+        self.0.get(&process).into_iter().flat_map(|list| list.iter())
+    }
+
     /// The stacks that go on at `address`: by the return of their innermost call, or of a `setjmp`.
     pub fn waiting_at(&self, process: i32, address: Address) -> Vec<Candidate> {
-        let waits = |Parked { frames, has_checkpoints, .. }: &Parked| {
-            let is_saved = |frame: &StackFrame| frame.opener == Opener::Checkpoint && frame.back == address;
-            let len = match frames.iter().rposition(|frame| frame.opener.begins_activation()) {
-                Some(top) if frames[top].resumes_at(address) => top,
-                _ => has_checkpoints.then(|| frames.iter().rposition(is_saved))?? + 1,
-            };
-            Some(Candidate { stack: frames.clone(), len })
+        let mut candidates = Vec::new();
+        for Parked { frames, has_checkpoints, .. } in self.all(process) {
+            let candidate = |len| Candidate { stack: frames.clone(), len };
+            let is_saved =
+                |len: &usize| frames[len - 1].opener == Opener::Checkpoint && frames[len - 1].back == address;
+            match frames.iter().rposition(|frame| frame.opener.begins_activation()) {
+                Some(top) if frames[top].resumes_at(address) => candidates.push(candidate(top)),
+                _ if *has_checkpoints => candidates.extend((1..=frames.len()).filter(is_saved).map(candidate)),
+                _ => {}
+            }
+        }
+        candidates
+    }
+
+    /// The stacks that go on at a label in `function`: it switched away from them, or called the function that did.
+    pub fn waiting_in(&self, process: i32, function: FunctionId) -> Vec<Candidate> {
+        let waits = |Parked { frames, .. }: &Parked| {
+            let (switch, below) = frames.split_last().filter(|(last, _)| last.opener == Opener::Switch)?;
+            let call = below.iter().rposition(|frame| frame.opener.begins_activation());
+            let len = if switch.caller == function { Some(below.len()) } else { call };
+            Some(Candidate { stack: frames.clone(), len: len.filter(|len| frames[*len].caller == function)? })
         };
-        self.0.get(&process).map_or(Vec::new(), |list| list.iter().filter_map(waits).collect())
+        self.all(process).filter_map(waits).collect()
     }
 }

@@ -113,7 +113,10 @@ impl<O: StackObserver> Rules<'_, '_, O> {
             Transfer::Jump => self.jump(to),
             // glibc's `swapcontext` on A64 resumes at a return of its own, and that tells which stack this is.
             Transfer::IndirectJump
-                if self.is_switching() && !to.may_begin && self.context.ask(to.location, TableQuery::OnlyReturns) => {}
+                if self.is_switching() && !to.may_begin && self.context.ask(to.location, TableQuery::OnlyReturns) =>
+            {
+                self.stack.frames.last_mut().into_iter().for_each(|switch| switch.back = to.address)
+            }
             _ if self.is_switching() && self.is_kernel(to.address) => self.switch_in_kernel(to),
             _ if self.is_switching() => self.switch(to),
             Transfer::Return => self.return_elsewhere(to),
@@ -240,15 +243,20 @@ impl<O: StackObserver> Rules<'_, '_, O> {
 
     /// A return or an indirect jump after the stack pointer was loaded.
     fn switch(&mut self, to: Landing) {
-        if !to.code.enters() && (self.catch(to) || self.long_jump(to)) {
+        let process = self.process();
+        let mut candidates = self.parked.waiting_at(process, to.address);
+        if !to.code.enters() && (self.catch(to) || candidates.is_empty() && self.long_jump(to)) {
             return;
         }
-        let (frames, process) = (&self.stack.frames, self.process());
+        let frames = &self.stack.frames;
+        let is_saved = frames.iter().any(|frame| frame.opener == Opener::Checkpoint && frame.back == to.address);
         let waits = |pair: &[StackFrame]| pair[1].opener == Opener::Switch && pair[0].resumes_at(to.address);
         let own = frames.windows(2).rposition(waits);
         // A function that switches to a stack itself does not choose its own, but a scheduler that it calls may.
         let is_direct = own.is_some_and(|index| index + 2 == frames.len());
-        let mut candidates = self.parked.waiting_at(process, to.address);
+        if candidates.is_empty() && own.is_none() && !to.may_begin {
+            candidates = self.waiting_at_label(to);
+        }
         match own {
             Some(index) if candidates.is_empty() => {
                 self.unwind(index, if is_direct { End::Return } else { End::Unwound }, End::Unwound)
@@ -259,10 +267,22 @@ impl<O: StackObserver> Rules<'_, '_, O> {
             }
             _ => {
                 self.park();
-                if own.is_some() && !is_direct {
+                if is_saved || own.is_some() && !is_direct {
                     candidates = self.parked.waiting_at(process, to.address);
                 }
                 self.unpark(candidates, to);
+            }
+        }
+    }
+
+    /// The parked stacks that a switch may resume at a place which follows none of their calls.
+    fn waiting_at_label(&mut self, to: Landing) -> Vec<Candidate> {
+        let process = self.process();
+        match self.stack.frames.last().map_or(Address::NONE, |switch| switch.back) {
+            Address::NONE => self.parked.waiting_in(process, to.function),
+            label => {
+                let function = self.landing(label).function;
+                self.parked.waiting_in(process, function).iter().filter_map(|it| it.after_return(to.address)).collect()
             }
         }
     }
@@ -280,8 +300,10 @@ impl<O: StackObserver> Rules<'_, '_, O> {
 
     /// Puts the stack aside. Where a function called another on a new stack, the frames on each side are parked apart.
     pub fn park(&mut self) {
-        let (process, CallStack { frames, rare, .. }) = (self.process(), &*self.stack);
-        for part in frames.split(|frame| frame.opener == Opener::Switch).filter(|part| !part.is_empty()) {
+        let (process, CallStack { frames, rare, .. }) = (self.process(), &mut *self.stack);
+        let is_switch = |frame: &StackFrame| frame.opener == Opener::Switch;
+        frames.iter_mut().filter(|frame| is_switch(frame)).for_each(|switch| switch.back = Address::NONE);
+        for part in frames.split_inclusive(is_switch) {
             if part[0].opener == Opener::Resumed && (1..=MOST_CANDIDATES).contains(&rare.candidates.len()) {
                 rare.candidates
                     .iter()

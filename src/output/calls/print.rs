@@ -15,6 +15,8 @@ const MOST_MATCHES: usize = 20;
 /// How wide the figures of a call path are.
 const CONTRAST_COLUMNS: usize = 60;
 
+const CUTS: &str = "a gap, a switch of stacks or the end of the trace";
+
 impl Calls<'_> {
     /// All about the chosen call, or else about all calls and the `slowest` few.
     pub fn explain(&self, slowest: usize) -> Result<String, NoSuchCall> {
@@ -29,7 +31,7 @@ impl Calls<'_> {
         writeln!(out, "{name}: {} call{}", self.count, if self.count == 1 { "" } else { "s" })?;
         self.write_matches(out)?;
         if self.unfinished != 0 {
-            writeln!(out, "Calls whose end is not in the trace, and which have no duration: {}", self.unfinished)?;
+            writeln!(out, "Calls with no duration, cut by {CUTS}: {}", self.unfinished)?;
         }
         if self.found_running != 0 {
             writeln!(out, "Times that it was found running, which are not counted: {}", self.found_running)?;
