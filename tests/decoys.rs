@@ -9,6 +9,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use object::Object;
 use serde_json::json;
 use support::command::{run, unspool};
 use support::program::Program;
@@ -17,10 +18,12 @@ use unspool_testkit::elf_file::{ElfFile, FUNCTION, X86_64, write};
 use unspool_testkit::perf_data::{PerfData, fields};
 use unspool_testkit::snapshot;
 
-const COMMANDS: [&str; 17] = [
+const COMMANDS: [&str; 19] = [
     "script --itrace=i0nse -F ip,sym,dso,insn,srcline,srccode -i",
     "script --itrace=i0nse --json -i",
     "summary -i",
+    "backtrace -i",
+    "functions -i",
     "annotate --all -i",
     "report --stdio -i",
     "report --html out -i",
@@ -231,6 +234,7 @@ impl Scene {
         for (name, path) in [("relative", "app"), ("cwd", "/proc/self/cwd/app")] {
             build(&self.add_data(&format!("program-{name}"), "", mapping(path)).join("app"), &self.decoy("text"));
         }
+        self.add_forged_debug_file();
         let own = self.top.path().join("own");
         build(&own, "/proc/self/environ");
         self.add_data("own-proc", "", mapping(own.to_str().unwrap()));
@@ -247,6 +251,21 @@ impl Scene {
         for name in ["a.dwo", "app.dwp", "alt"] {
             link(self.decoy("elf"), folder.join(name));
         }
+    }
+
+    /// A stripped program of this machine is mapped by a relative name too, which leads to a debug file beside the input.
+    fn add_forged_debug_file(&mut self) {
+        let installed = self.top.path().join("installed/app");
+        build(&installed, &self.decoy("text"));
+        let folder = self.add("forged-debug-file", "perf.data");
+        shell(&folder, "cp ../installed/app app.debug && objcopy -S --add-gnu-debuglink=app.debug ../installed/app");
+        let bytes = fs::read(&installed).unwrap();
+        let id: [u8; 20] = object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap().try_into().unwrap();
+        let data = recording(CODE, |data| {
+            data.mmap2_with_id(CODE - 0x1000, 0x2000, 0, "./app", &id);
+            data.mmap2_with_id(0x1000, 0x2000, 0, installed.to_str().unwrap(), &id);
+        });
+        write(folder.join("perf.data"), data);
     }
 
     /// Names each of a recording's files in turn by an absolute path, by `..` and by a link.
@@ -284,7 +303,7 @@ fn bundle(file: &str, name: &str) -> Vec<(String, Vec<u8>)> {
         "processes": [{
             "pid": 1,
             "threads": [{"tid": 1, "iptTrace": path("thread")}],
-            "modules": [{"file": path("code"), "loadAddress": CODE, "uuid": "ab".repeat(20)}],
+            "modules": [{"file": path("code"), "loadAddress": CODE, "uuid": if file == "code" { "ab".repeat(20) } else { String::new() }}],
         }],
     });
     if ["cpu", "switches", "kernel"].contains(&file) {
@@ -370,4 +389,14 @@ fn a_file_below_symfs_that_is_no_program_is_not_packed() {
     let folder = scene.add_data("flat", "", mapping("/text"));
     let packed = run(&mut scene.command(&folder, "archive --symfs ../private -o -"));
     assert!(!packed.out.contains("SECRET") && packed.err.contains("left out ../private/text"), "{}", packed.err);
+}
+
+#[test]
+fn text_that_a_bundle_calls_code_is_not_packed() {
+    let mut scene = Scene::new();
+    let folder = scene.add("bundle", "");
+    bundle("", "").iter().for_each(|(name, bytes)| write(folder.join(name), bytes));
+    write(folder.join("code"), "a SECRET diary\n");
+    let packed = run(&mut scene.command(&folder, "archive -i trace.json -o -"));
+    assert!(!packed.out.contains("SECRET") && packed.err.contains("left out code"), "{}", packed.err);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use unspool_flow::Address;
 
 use super::{Dso, DsoOrigin, LoadSegment};
-use crate::recording::{Body, FileIdentity, Mmap, Recording, kind};
+use crate::recording::{Body, FileIdentity, Mmap, Recording, access, kind};
 
 /// A recording and its root that are copied or checked out together get times this far apart, in any order.
 const COPYING: Duration = Duration::from_secs(2);
@@ -19,13 +19,27 @@ impl Dso {
     pub fn is_verified(&self, recording: &Recording) -> Option<bool> {
         let (found, path) = (self.found_at()?, &recording.path);
         let is_index = path.ends_with("snapshot.ini") || path.ends_with("trace.json");
-        let is_inside = found.starts_with(path.parent().filter(|_| is_index).unwrap_or(path));
+        let is_inside = access::lies_in(path.parent().filter(|_| is_index).unwrap_or(path), found);
         Some(match &self.origin {
             DsoOrigin::KernelGenerated { .. } => true,
             DsoOrigin::Kernel(kernel) if kernel.is_kcore() => is_inside,
             _ => self.build_id.is_some() || is_inside,
         })
     }
+
+    /// A perf map is named by a process ID alone, which every machine uses.
+    pub(super) fn doubt_of_perf_map(&self, found: &Path) -> Option<String> {
+        let host = self.recorded.host.as_deref().filter(|host| found == Path::new(&self.name) && is_elsewhere(host))?;
+        Some(format!(
+            "{} may name the code of another process: it is this machine's file, while the recording was made on \
+             {host}; pass a copy of the traced machine's root with --symfs",
+            found.display()
+        ))
+    }
+}
+
+fn is_elsewhere(host: &str) -> bool {
+    fs::read_to_string("/proc/sys/kernel/hostname").is_ok_and(|own| own.trim() != host)
 }
 
 /// A line for each unverified file that was used although something speaks against it. At `mismatches` the trace
@@ -70,7 +84,7 @@ fn history(recording: &Recording, dso: &Dso, maps: &[Mmap]) -> Option<String> {
         return Some("it was changed after the recording was made".into());
     }
     let host = recording.header.hostname.as_ref().filter(|_| is_in_place)?;
-    if fs::read_to_string("/proc/sys/kernel/hostname").ok()?.trim() != host {
+    if is_elsewhere(host) {
         return Some(format!("it is this machine's file, while the recording was made on {host}"));
     }
     // An overlay states other devices and inodes to `stat` than to perf, so inodes count only on one device.

@@ -146,7 +146,9 @@ impl Dso {
                 elf_symbols::of_program(elf, debug.as_ref(), demangle)
             }),
             DsoOrigin::Anonymous { .. } => {
-                return self.perf_map().map(|path| perf_map::read(&self.finder.files, &path)).unwrap_or_default();
+                let Some(path) = self.perf_map() else { return Default::default() };
+                let (symbols, warning) = perf_map::read(&self.finder.files, &path);
+                return (symbols, warning.or_else(|| self.doubt_of_perf_map(&path)));
             }
             DsoOrigin::Jit(dump) => Some(dump.symbols(demangle)),
             DsoOrigin::Kernel(kernel) => Some(kernel.symbols()),
@@ -166,6 +168,6 @@ impl Dso {
     }
 
     pub(super) fn local_debug_file(&self, wanted: &str) -> Option<Elf> {
-        debug_file::find(&self.finder, &self.root, &self.name, self.binary().ok()?, wanted)
+        debug_file::find(&self.finder, &self.root, &self.name, self.binary().ok()?, wanted).map(|(_, debug)| debug)
     }
 }

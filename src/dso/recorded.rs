@@ -13,12 +13,13 @@ use crate::recording::{RecordedFile, Recorder, Recording};
 pub(super) struct RecordedFacts {
     recorder: Recorder,
     file: Option<Arc<RecordedFile>>,
+    pub host: Option<String>,
 }
 
 impl Dso {
     pub fn of_recording(mut self, recording: &Recording) -> Dso {
         let file = recording.header.files.get(self.name.as_bytes()).cloned();
-        self.recorded = RecordedFacts { recorder: recording.recorder, file };
+        self.recorded = RecordedFacts { recorder: recording.recorder, file, host: recording.header.hostname.clone() };
         self
     }
 

@@ -27,12 +27,14 @@ impl Dso {
         warnings
     }
 
-    /// A cut ELF file looks like a dump of its memory. That matters only if its code would lie elsewhere in one.
+    /// A cut ELF file looks like a dump of its memory. A dump has its code where it runs, and ends with a page.
     fn doubt_of_dump(&self, binary: &Binary) -> Option<String> {
         let elf = Elf::parse(binary.code.clone()).ok().filter(|_| matches!(self.origin, DsoOrigin::Image(_)))?;
         let first = elf.segments.first()?.address;
         let is_moved = elf.segments.iter().any(|it| it.executable && it.address.wrapping_sub(first) != it.offset.0);
-        is_moved.then(|| {
+        let loaded = elf.segments.iter().map(|it| it.offset.0.saturating_add(it.file_size)).max()?;
+        let has_tail = binary.code.len() as u64 > loaded && !binary.code.len().is_multiple_of(4096);
+        (is_moved || has_tail).then(|| {
             format!(
                 "{} starts like an ELF file but lacks its sections, so it is read as a dump of memory; if it is a \
                  file that was cut short, copy it again",

@@ -45,7 +45,13 @@ impl Contents {
             for (file, bytes) in read {
                 let index = if recording.events.is_empty() { "snapshot.ini" } else { "trace.json" };
                 let name = if file == *path { Path::new(index) } else { name_below(folder, &file)? };
-                contents.add(Path::new(place::FOLDER).join(name), bytes);
+                let is_description = (name == Path::new(index) || name.extension().is_some_and(|end| end == "ini"))
+                    && !recording.images.iter().any(|image| image.path == file);
+                if is_text(&bytes) && !is_description {
+                    contents.left_out.push(file);
+                } else {
+                    contents.add(Path::new(place::FOLDER).join(name), bytes);
+                }
             }
         } else if is_folder {
             let copies = contents.kernel_copies(files, path)?;
@@ -158,6 +164,13 @@ fn header(kind: EntryType, size: u64) -> Header {
     header.set_uid(0);
     header.set_gid(0);
     header
+}
+
+/// Code and trace of any length have bytes that text has not.
+fn is_text(bytes: &[u8]) -> bool {
+    const SHORTEST: usize = 8;
+    let is_plain = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
+    bytes.len() >= SHORTEST && bytes.iter().all(is_plain) && str::from_utf8(bytes).is_ok()
 }
 
 fn name_below<'a>(folder: &Path, file: &'a Path) -> Result<&'a Path> {

@@ -70,9 +70,23 @@ impl Faults {
                 self.note(".debug_str or .debug_str_offsets", name.map(|it| dwarf.attr_string(&unit, it)).transpose());
                 self.note(lists, read_ranges(dwarf, &unit, entry.attr_value(gimli::DW_AT_ranges)));
             }
+            let is_whole = self.note(ENTRIES, has_little_padding(&unit))?;
+            self.note(".debug_info", is_whole.then_some(()).ok_or("a unit ends in a run of zeros"));
         }
         Some(())
     }
+}
+
+/// Zeros read as the ends of lists of entries, and so are no error to a parser.
+fn has_little_padding(unit: &Unit<DwarfReader>) -> gimli::Result<bool> {
+    const MOST_PADDING: isize = 16;
+    let mut entries = unit.entries_raw(None)?;
+    while !entries.is_empty() && entries.next_depth() >= -MOST_PADDING {
+        if let Some(abbreviation) = entries.read_abbreviation()? {
+            entries.skip_attributes(abbreviation.attributes())?;
+        }
+    }
+    Ok(entries.is_empty())
 }
 
 fn is_in_supplement(name: &AttributeValue<DwarfReader>) -> bool {

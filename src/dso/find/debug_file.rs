@@ -10,14 +10,15 @@ use super::search::{Finder, Root};
 use crate::dso::elf::{Elf, string_at};
 use crate::recording::BuildId;
 
-const DEBUG_ROOT: &str = "/usr/lib/debug";
+pub const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-/// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`.
-pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<Elf> {
+/// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`, and where it is.
+pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<(PathBuf, Elf)> {
     let elf = binary.elf.as_ref()?;
-    let mut files =
-        places(finder, root, path, binary, elf).into_iter().filter_map(|place| binary::open_elf(&finder.files, &place));
-    files.find(|debug| debug.section(wanted).is_some() && belongs(debug, elf))
+    places(finder, root, path, binary, elf).into_iter().find_map(|place| {
+        let debug = binary::open_elf(&finder.files, &place)?;
+        (debug.section(wanted).is_some() && belongs(&debug, elf)).then_some((place, debug))
+    })
 }
 
 /// The same from a debuginfod server.

@@ -12,6 +12,8 @@ use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::binary::Binary;
+use super::debug_file;
 use super::search::{Finder, Root};
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
 use crate::dso::text::TextFile;
@@ -168,28 +170,30 @@ impl SourceRequest {
 impl Dso {
     /// Whether the binary at `found` and its debug data are this machine's, and did not come with the recording.
     fn is_of_this_machine(&self, found: &Path) -> bool {
-        let is_at = |recorded: &str| {
+        let is_at = |recorded: &String| {
             access::is_fixed(recorded.as_ref()) && access::destination(recorded.as_ref()) == access::destination(found)
         };
         let is_in_place = || match &self.origin {
             DsoOrigin::Image(_) => false,
-            _ => is_at(&self.name) || access::is_fixed(found) && !self.finder.was_given(found),
+            DsoOrigin::File { other_paths, .. } => is_at(&self.name) || other_paths.iter().any(is_at),
+            DsoOrigin::Kernel(_) | DsoOrigin::Module { .. } if !self.finder.was_given(found) => access::is_fixed(found),
+            _ => is_at(&self.name),
         };
         (self.finder.is_in_own_cache(found) || self.root == Root::ThisMachine && is_in_place())
-            && !self.may_have_given_lines()
+            && self.has_own_lines(found)
     }
 
     /// Anyone can make a debug file with the build ID of a library that every machine has.
-    fn may_have_given_lines(&self) -> bool {
-        let Some(elf) = self.elf().filter(|elf| LINE_SECTIONS.iter().all(|name| elf.section(name).is_none())) else {
-            return false;
-        };
-        let Some(id) = &elf.build_id else { return false };
-        let places = self.finder.in_cache(&self.name, id, "debug").into_iter().chain(self.finder.with_build_id(id));
-        let mut given = places.filter(|path| !self.finder.is_in_own_cache(path));
-        given.any(|path| {
-            super::binary::open_elf(&self.finder.files, &path)
-                .is_some_and(|it| LINE_SECTIONS.iter().any(|name| it.section(name).is_some()))
-        })
+    fn has_own_lines(&self, found: &Path) -> bool {
+        let Ok(binary @ Binary { elf: Some(elf), .. }) = self.binary() else { return true };
+        if LINE_SECTIONS.iter().any(|name| elf.section(name).is_some()) {
+            return true;
+        }
+        let find = |name| debug_file::find(&self.finder, &self.root, &self.name, binary, name);
+        let Some((place, _)) = LINE_SECTIONS.into_iter().find_map(find) else { return self.file_of_lines().is_none() };
+        let folder = |path: &Path| access::destination(&path.with_file_name(""));
+        let is_beside = [folder(found), folder(found).join(".debug")].contains(&folder(&place));
+        self.finder.is_in_own_cache(&place)
+            || access::is_fixed(&place) && (is_beside || access::lies_in(debug_file::DEBUG_ROOT.as_ref(), &place))
     }
 }

@@ -45,7 +45,10 @@ impl Dso {
     ///
     /// That is its symbol or, for want of one, a [made-up](Symbol::is_made_up) symbol for its unwind entry.
     pub fn function_with_span(&self, offset: Offset) -> (Option<&Symbol>, Range<Offset>) {
-        let (None, gap) = self.symbol_with_span(offset) else { return self.symbol_with_span(offset) };
+        let (symbol, gap) = self.symbol_with_span(offset);
+        if symbol.is_some() {
+            return (symbol, gap);
+        }
         let starts = &self.made_up().starts;
         let after = starts.partition_point(|start| *start <= offset);
         let end = starts.get(after).map_or(gap.end, |next| gap.end.min(*next));

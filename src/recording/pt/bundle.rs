@@ -190,7 +190,7 @@ impl BundleReader {
             .admit_code(path, id.as_ref())
             .and_then(|path| CodeFile::open(&self.access.files, &path)?.whole())
         {
-            Ok(file) if id.zip(file.build_id).is_none_or(|(wanted, found)| wanted == found) => {
+            Ok(file) if id.is_none() || id == file.build_id => {
                 return self.images.extend(file.place(pid, start));
             }
             Ok(_) => format!("the build ID of {} is not its `uuid`", path.display()),

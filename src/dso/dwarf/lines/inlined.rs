@@ -122,12 +122,17 @@ impl Lines {
     /// The copies in the function that holds `address`.
     pub fn inlined_code(&self, address: u64) -> Option<InlinedCode> {
         let (context, state) = &mut *self.lock();
-        let (unit, found) = (state.unit(context, address)?, state.complete(context.find_frames(address)));
-        let (mut frames, mut function) = (state.noting(found)?, None);
-        while let Some(frame) = state.noting(frames.next())? {
-            function = frame.dw_die_offset;
-        }
-        state.noting(InlinedCode::read(unit, function?))
+        let mut read = || {
+            let (unit, found) = (state.unit(context, address)?, state.complete(context.find_frames(address)));
+            let (mut frames, mut function) = (state.noting(found)?, None);
+            while let Some(frame) = state.noting(frames.next())? {
+                function = frame.dw_die_offset;
+            }
+            state.noting(InlinedCode::read(unit, function?))
+        };
+        let code = read();
+        state.misses.addresses.extend(code.is_none().then_some(address));
+        code
     }
 }
 
