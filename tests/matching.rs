@@ -73,3 +73,13 @@ fn an_address_is_no_name_and_a_chain_needs_no_end() {
     let (status, said, _) = outcome("script --itrace=i1000ig --stop-bt no_such");
     assert!(status == Some(0) && said.contains("no_such"), "{said}");
 }
+
+#[test]
+fn a_cpu_and_a_name_that_looks_like_an_address_are_names_too() {
+    for words in ["script --itrace=c", "report", "annotate", "profile --format folded -o out"] {
+        assert_eq!(outcome(&format!("{words} -C 77")).0, Some(1), "{words}");
+        let (status, said, _) = outcome(&format!("{words} -C 0-3,77"));
+        assert!(status == Some(0) && said.contains("--cpu 77;"), "{words}: {said}");
+    }
+    assert!(outcome("report -S main,f32").1.contains("symbol f32;"));
+}

@@ -11,11 +11,10 @@ use crate::synth::{Branches, Itrace, Period, Wanted};
 /// `functions` are any that the command was asked to look for.
 pub fn explain(session: &Session, filter: &Filter, itrace: &Itrace, functions: &[String]) -> String {
     let reason = of_recording(session, itrace)
-        .or_else(|| of_cpus(session, filter))
         .or_else(|| of_times(session, filter))
         .or_else(|| of_names(session, filter, functions))
         .or_else(|| of_samples(session, itrace))
-        .or_else(|| of_functions(session, functions));
+        .or_else(|| of_functions(session, itrace, functions));
     let has_every_branch = itrace.branches == Branches::All;
     let otherwise = match has_every_branch {
         true => "nothing that ran passes all the filters at once",
@@ -45,11 +44,6 @@ fn of_recording(session: &Session, itrace: &Itrace) -> Option<String> {
     })
 }
 
-fn of_cpus(session: &Session, filter: &Filter) -> Option<String> {
-    (!session.streams().is_empty() && !session.streams().iter().any(|stream| filter.selection.has_cpu(stream.cpu)))
-        .then(|| "none of the CPUs given with --cpu has any trace; `unspool summary` lists those that have".into())
-}
-
 fn of_times(session: &Session, filter: &Filter) -> Option<String> {
     let ranges = Some(&filter.selection.times).filter(|ranges| !ranges.is_empty())?;
     let span = session.time_span()?;
@@ -69,9 +63,11 @@ fn of_names(session: &Session, filter: &Filter, functions: &[String]) -> Option<
     unmatched.lists().iter().find(|list| list.is_whole).map(ToString::to_string)
 }
 
-fn of_functions(session: &Session, functions: &[String]) -> Option<String> {
+fn of_functions(session: &Session, itrace: &Itrace, functions: &[String]) -> Option<String> {
     let (name, dso) = functions.iter().find_map(|name| Some((name, home_of(session, name)?)))?;
-    Some(format!("{name} is in {}, but it was not called in what was selected", dso.path()))
+    let unseen =
+        if itrace.branches == Branches::All { "" } else { ", or only by tail calls, which `unspool calls` finds" };
+    Some(format!("{name} is in {}, but it was not called in what was selected{unseen}", dso.path()))
 }
 
 fn of_samples(session: &Session, itrace: &Itrace) -> Option<String> {

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::ops::RangeInclusive;
+
+use unspool_flow::Address;
 
 use crate::analysis::Filter;
 use crate::decode::Session;
 use crate::dso::{Dso, FunctionNames, Symbol, last_word};
 use crate::machine::{Dated, ThreadId};
-use crate::recording::{SidebandIndex, kind};
+use crate::recording::{Body, SidebandIndex, kind};
 
 /// Demangling all symbols costs about as much as scanning them for this many names.
 const MOST_SCANS: usize = 16;
@@ -18,6 +21,8 @@ const LONGEST_SUGGESTION: usize = 60;
 /// What the items of a list name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum NameKind {
+    /// A number, or a range such as `0-3`.
+    Cpu,
     Pid,
     Tid,
     Comm,
@@ -43,19 +48,13 @@ impl Unmatched {
     /// All the names of `filter`, until they are crossed off.
     pub fn of(filter: &Filter) -> Unmatched {
         let numbers = |ids: &[i32]| ids.iter().map(i32::to_string).collect::<Vec<_>>();
-        // A word such as `add` is more likely a name, though it counts as an address too.
-        let is_address = |name: &&String| {
-            let digits = name.strip_prefix("0x").or(name.strip_prefix("0X")).unwrap_or(name);
-            u64::from_str_radix(digits, 16).is_ok() && name.contains(|letter: char| letter.is_ascii_digit())
-        };
-        let texts = filter.symbols.texts();
-        let symbols: Vec<_> = texts.iter().filter(|name| !is_address(name)).cloned().collect();
         Unmatched::default()
+            .and(NameKind::Cpu, &Vec::from_iter(filter.selection.cpus.iter().map(cpu_range)))
             .and(NameKind::Pid, &numbers(&filter.selection.pids))
             .and(NameKind::Tid, &numbers(&filter.selection.tids))
             .and(NameKind::Comm, &filter.comms)
             .and(NameKind::Dso, &filter.dsos)
-            .with_list(NameKind::Function, &symbols, symbols.len() == texts.len())
+            .and(NameKind::Function, &filter.symbols.texts())
     }
 
     /// Adds a list that selects.
@@ -100,6 +99,15 @@ impl UnmatchedList {
         // Samples need no record that describes their thread.
         let sampled = || session.recording.sideband.select(|it| it == kind::SAMPLE).map(|(_, record)| record.origin);
         match self.kind {
+            NameKind::Cpu => {
+                let traced = session.streams().iter().map(|stream| stream.cpu);
+                let cpus: BTreeSet<_> = traced.chain(sampled().map(|it| it.cpu)).flatten().collect();
+                self.names.retain(|text| {
+                    let (first, last) = text.split_once('-').unwrap_or((text, text));
+                    let range = first.parse().unwrap_or(0)..=last.parse().unwrap_or(0);
+                    !cpus.iter().any(|cpu| range.contains(cpu))
+                });
+            }
             NameKind::Pid => {
                 let pids = machine.threads().map(|thread| machine.pid(thread)).chain(sampled().map(|it| it.pid));
                 self.remove(pids.map(|pid| pid.to_string()));
@@ -116,7 +124,7 @@ impl UnmatchedList {
                 if self.names.len() > MOST_SCANS {
                     self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::name));
                 }
-                self.names.retain(|name| home_of(session, name).is_none());
+                self.names.retain(|name| !is_address_of_code(session, name) && home_of(session, name).is_none());
                 let symbols =
                     files_that_ran(session).flat_map(|dso| dso.symbols().iter().chain(dso.inlined_functions()));
                 let symbols = symbols.map(Symbol::name);
@@ -140,6 +148,7 @@ impl fmt::Display for UnmatchedList {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = self.names.iter().map(String::as_str).collect::<Vec<_>>().join(" or ");
         match self.kind {
+            NameKind::Cpu => write!(out, "nothing was recorded on --cpu {names}; `unspool summary` lists the CPUs"),
             NameKind::Pid => {
                 write!(out, "no thread of the recording matches --pid {names}; `unspool summary` lists them")
             }
@@ -154,6 +163,22 @@ impl fmt::Display for UnmatchedList {
             }
         }
     }
+}
+
+fn cpu_range(range: &RangeInclusive<u32>) -> String {
+    if range.start() == range.end() { range.start().to_string() } else { format!("{}-{}", range.start(), range.end()) }
+}
+
+/// Whether `text` is a hexadecimal address of code, as it was mapped or linked.
+fn is_address_of_code(session: &Session, text: &str) -> bool {
+    let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
+    let Ok(address) = u64::from_str_radix(digits, 16) else { return false };
+    let (holds, recording) = (|start: u64, len| address.wrapping_sub(start) < len, &session.recording);
+    let mut maps = recording.sideband.select(|it| matches!(it, kind::MMAP | kind::MMAP2));
+    session.machine.is_kernel(Address(address))
+        || files_that_ran(session).flat_map(Dso::segments).any(|it| it.executable && holds(it.address, it.file_size))
+        || recording.images.iter().any(|image| holds(image.start.0, image.len))
+        || maps.any(|(_, record)| matches!(record.body, Body::Mmap(map) if holds(map.start.0, map.len)))
 }
 
 /// Every name that a thread has had.
