@@ -2,16 +2,23 @@
 //!
 //! Where they take too much memory, the windows are widened. A part of the flow never needs wider ones than all of it,
 //! so the result is the same for any parts.
+//!
+//! The hot loop adds to nodes alone. A node holds what it has run in one cell, and hands that to the ledger when it next
+//! runs in another.
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::interpolate::FRACTION_BITS;
+use super::interpolate::{FRACTION_BITS, TICKS};
+use super::tree::TreeNode;
 use crate::analysis::Windows;
 use crate::decode::{Session, Stretch};
 use crate::machine::ThreadId;
 
 /// With more weights than the first number, there are to be no more windows than the second.
 const LIMITS: [(usize, u64); 3] = [(1 << 19, 32), (1 << 22, 1), (1 << 23, 0)];
+/// A ledger is tidied when it has doubled, and has grown by this many weights.
+const LEAST_UNTIDY: usize = 1 << 18;
 
 /// Where and when a piece of the flow ran.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,12 +50,22 @@ pub struct CellWeight {
 impl CellWeight {
     /// What `time` counts in one nanosecond.
     pub const TIME_SCALE: u64 = 1 << FRACTION_BITS;
+
+    fn add(&mut self, more: CellWeight) {
+        self.instructions += more.instructions;
+        self.calls += more.calls;
+        self.time = self.time.saturating_add(more.time);
+    }
+
+    fn is_zero(self) -> bool {
+        self.instructions == 0 && self.calls == 0 && self.time == 0
+    }
 }
 
 /// What ran in one cell.
 pub struct TreeCell {
     pub key: CellKey,
-    /// By the index of the node, in no order.
+    /// By the index of the node. Once published, they are in order of that.
     pub weights: Vec<(u32, CellWeight)>,
 }
 
@@ -59,104 +76,145 @@ pub struct TreeCells {
     pub cells: Vec<TreeCell>,
 }
 
-/// The cells of one worker's tree.
+/// What the nodes of one worker's tree have handed over. Their own weights lack it until it is
+/// [given back](Self::give_back).
 pub struct CellLedger {
     windows: Windows,
-    numbers: FxHashMap<CellKey, usize>,
-    /// By node.
-    cells: Vec<FxHashMap<u32, CellWeight>>,
-    /// The latest key, and the number of its cell.
-    current: (Option<CellKey>, usize),
-    weights: usize,
+    /// Only those of the present width.
+    numbers: FxHashMap<CellKey, u32>,
+    /// Until it is tidied, several may lie in one window, and each may have a node many times.
+    cells: Vec<TreeCell>,
+    /// How many weights and cells it has, and had when it was last tidied.
+    size: usize,
+    tidy_size: usize,
 }
 
 impl CellLedger {
     pub fn new() -> CellLedger {
-        CellLedger::with_windows(Windows::OF_TIME)
-    }
-
-    fn with_windows(windows: Windows) -> CellLedger {
-        CellLedger { windows, numbers: FxHashMap::default(), cells: Vec::new(), current: (None, 0), weights: 0 }
-    }
-
-    /// What is added from now on goes to the cell that holds `key`.
-    #[inline]
-    pub fn turn_to(&mut self, key: CellKey) {
-        if self.current.0 != Some(key) {
-            let mut windows = self.windows;
-            key.time.into_iter().for_each(|time| windows.cover((time, time)));
-            self.change_windows(windows);
-            self.current = (Some(key), self.number(key));
+        CellLedger {
+            windows: Windows::OF_TIME,
+            numbers: FxHashMap::default(),
+            cells: Vec::new(),
+            size: 0,
+            tidy_size: 0,
         }
     }
 
-    fn number(&mut self, key: CellKey) -> usize {
-        let time = key.time.map(|time| time - time % self.windows.width);
-        *self.numbers.entry(CellKey { time, ..key }).or_insert_with(|| {
-            self.cells.push(FxHashMap::default());
-            self.cells.len() - 1
+    fn window_of(&self, key: CellKey) -> CellKey {
+        CellKey { time: key.time.map(|time| time - time % self.windows.width), ..key }
+    }
+
+    /// The number of a cell that holds `key`. It is good until the ledger is next balanced.
+    #[inline]
+    pub fn number(&mut self, key: CellKey) -> u32 {
+        let width = self.windows.width;
+        key.time.into_iter().for_each(|time| self.windows.cover((time, time)));
+        if self.windows.width != width {
+            self.numbers.clear();
+        }
+        let key = self.window_of(key);
+        *self.numbers.entry(key).or_insert_with(|| {
+            self.cells.push(TreeCell { key, weights: Vec::new() });
+            self.size += 1;
+            self.cells.len() as u32 - 1
         })
     }
 
+    pub fn add(&mut self, cell: u32, node: u32, weight: CellWeight) {
+        if !weight.is_zero() {
+            self.cells[cell as usize].weights.push((node, weight));
+            self.size += 1;
+        }
+    }
+
+    /// Takes what the node with this index has run since it last changed cells.
     #[inline]
-    pub fn add(&mut self, node: u32, more: CellWeight) {
-        let sum = self.cells[self.current.1].entry(node).or_insert_with(|| {
-            self.weights += 1;
-            CellWeight::default()
-        });
-        sum.instructions += more.instructions;
-        sum.calls += more.calls;
-        sum.time = sum.time.saturating_add(more.time);
+    pub fn take(&mut self, index: u32, node: &mut TreeNode) {
+        let weight = CellWeight { instructions: node.instructions, calls: node.calls, time: node.spread[TICKS] };
+        (node.instructions, node.calls, node.spread[TICKS]) = (0, 0, 0);
+        self.add(node.cell, index, weight);
     }
 
-    #[inline]
-    fn change_windows(&mut self, windows: Windows) {
-        if std::mem::replace(&mut self.windows, windows).width != windows.width {
-            let finer = std::mem::replace(self, CellLedger::with_windows(windows));
-            self.absorb(finer, |node| node);
+    pub fn take_all(&mut self, nodes: &mut [TreeNode]) {
+        nodes.iter_mut().zip(0..).for_each(|(node, index)| self.take(index, node));
+    }
+
+    pub fn give_back(&self, nodes: &mut [TreeNode]) {
+        for (index, weight) in self.cells.iter().flat_map(|cell| &cell.weights) {
+            let node = &mut nodes[*index as usize];
+            (node.instructions, node.calls) = (node.instructions + weight.instructions, node.calls + weight.calls);
+            node.spread[TICKS] = node.spread[TICKS].saturating_add(weight.time);
         }
     }
 
-    fn absorb(&mut self, mut other: CellLedger, renumber: impl Fn(u32) -> u32) {
-        for (key, number) in other.numbers {
-            self.current = (None, self.number(key));
-            let cell = std::mem::take(&mut other.cells[number]);
-            self.cells[self.current.1].reserve(cell.len() / 2);
-            cell.into_iter().for_each(|(node, weight)| self.add(renumber(node), weight));
+    /// Leaves one cell for each key, with each of so many nodes once. Returns how many of its weights have instructions.
+    fn tidy(&mut self, nodes: usize) -> usize {
+        let (mut cells, mut places) = (std::mem::take(&mut self.cells), vec![0u32; nodes]);
+        cells.iter_mut().for_each(|cell| cell.key = self.window_of(cell.key));
+        cells.sort_unstable_by_key(|cell| cell.key);
+        let mut sums = Vec::<(u32, CellWeight)>::new();
+        for alike in cells.chunk_by_mut(|one, other| one.key == other.key) {
+            sums.clear();
+            for (node, weight) in alike.iter_mut().flat_map(|cell| std::mem::take(&mut cell.weights)) {
+                let place = &mut places[node as usize];
+                match sums.get_mut(*place as usize).filter(|sum| sum.0 == node) {
+                    Some(sum) => sum.1.add(weight),
+                    None => {
+                        *place = sums.len() as u32;
+                        sums.push((node, weight));
+                    }
+                }
+            }
+            sums.retain(|sum| !sum.1.is_zero());
+            self.cells.push(TreeCell { key: alike[0].key, weights: sums.clone() });
+        }
+        self.numbers = self.cells.iter().map(|cell| cell.key).zip(0..).collect();
+        self.size = self.cells.iter().map(|cell| cell.weights.len() + 1).sum();
+        self.tidy_size = self.size;
+        self.cells.iter().flat_map(|cell| &cell.weights).filter(|(_, weight)| weight.instructions != 0).count()
+    }
+
+    pub fn needs_balance(&self) -> bool {
+        self.size > 2 * self.tidy_size + LEAST_UNTIDY
+    }
+
+    /// Widens the windows until it is within its limits. If one window is too much, the nodes get all back.
+    pub fn balanced(mut self, nodes: &mut [TreeNode]) -> Option<CellLedger> {
+        self.take_all(nodes);
+        loop {
+            let weights = self.tidy(nodes.len());
+            if !LIMITS.iter().any(|&(most, windows)| weights > most && self.windows.count().max(1) > windows) {
+                return Some(self);
+            }
+            let Some(width) = self.windows.width.checked_mul(2).filter(|_| self.windows.count() > 1) else {
+                self.give_back(nodes);
+                return None;
+            };
+            self.windows.width = width;
         }
     }
 
-    /// Widens the windows until it is within its limits. `None` if one window is too much.
-    pub fn balanced(mut self) -> Option<CellLedger> {
-        while LIMITS.iter().any(|&(weights, windows)| self.weights > weights && self.windows.count().max(1) > windows) {
-            let width = self.windows.width.checked_mul(2).filter(|_| self.windows.count() > 1)?;
-            self.change_windows(Windows { width, ..self.windows });
-        }
-        Some(self)
-    }
-
-    /// `numbers` has this tree's node for each of the other's.
-    pub fn merge(mut self, other: CellLedger, numbers: &[u32]) -> Option<CellLedger> {
-        let mut windows = self.windows;
-        windows.join(other.windows);
-        self.change_windows(windows);
-        self.absorb(other, |node| numbers[node as usize]);
-        self.balanced()
+    /// `numbers` has this tree's node for each of the other's. It has to be balanced afterwards.
+    pub fn append(&mut self, mut other: CellLedger, numbers: &[u32]) {
+        self.windows.join(other.windows);
+        other.cells.iter_mut().flat_map(|cell| &mut cell.weights).for_each(|(node, _)| *node = numbers[*node as usize]);
+        self.cells.append(&mut other.cells);
+        self.size += other.size;
     }
 
     /// `numbers` has the published index of each node whose weight counts.
-    pub fn publish(&self, session: &Session, numbers: &[Option<u32>]) -> TreeCells {
-        let mut keys: Vec<_> = self.numbers.iter().collect();
-        keys.sort_unstable();
-        let publish = |(node, weight): (&u32, &CellWeight)| {
-            Some((numbers[*node as usize]?, CellWeight { time: session.clock().span_to_nanos(weight.time), ..*weight }))
+    pub fn publish(self, session: &Session, numbers: &[Option<u32>]) -> TreeCells {
+        let publish = |(): &mut (), cell: &Mutex<TreeCell>| {
+            let weights = &mut cell.lock().weights;
+            weights.retain_mut(|(node, weight)| {
+                weight.time = session.clock().span_to_nanos(weight.time);
+                numbers[*node as usize].map(|number| *node = number).is_some()
+            });
+            weights.sort_unstable_by_key(|(node, _)| *node);
         };
-        let cell = |_: &mut (), &(&key, &number): &(&CellKey, &usize)| TreeCell {
-            key,
-            weights: self.cells[number].iter().filter_map(publish).collect(),
-        };
-        let mut cells = session.threads.map(&keys, || (), cell);
-        cells.retain(|cell| !cell.weights.is_empty());
+        let cells: Vec<_> = self.cells.into_iter().map(Mutex::new).collect();
+        session.threads.map(&cells, || (), publish);
+        let cells = cells.into_iter().map(Mutex::into_inner).filter(|cell| !cell.weights.is_empty()).collect();
         TreeCells { width: self.windows.width, cells }
     }
 }

@@ -24,6 +24,8 @@ pub struct TreeNode {
     pub calls: i64,
     /// Ticks and cycles in fixed point. They stop at their maximum, which is a day's worth in one stack.
     pub spread: [u64; 2],
+    /// The cell in which it last ran, if the tree has cells.
+    pub cell: u32,
 }
 
 /// The stacks that one worker has met, under a root for each group.
@@ -62,13 +64,22 @@ impl<'a> WorkerTree<'a> {
         index
     }
 
+    fn drop_cells(&mut self) {
+        self.cells.take().into_iter().for_each(|cells| cells.give_back(&mut self.nodes));
+    }
+
+    pub fn balance_cells(&mut self) {
+        self.cells = self.cells.take().and_then(|cells| cells.balanced(&mut self.nodes));
+    }
+
     pub fn is_too_big(&self) -> bool {
         self.nodes.len() > MOST_STACKS && self.depth != 0
     }
 
     /// Cuts the stacks to a lesser depth, and returns the new number of each node.
     pub fn cut(&mut self, depth: usize) -> Vec<u32> {
-        (self.depth, self.cells) = (depth, None);
+        self.depth = depth;
+        self.drop_cells();
         self.children.clear();
         let nodes = std::mem::take(&mut self.nodes);
         self.absorb(&nodes, |node| node.label)
@@ -94,14 +105,25 @@ impl<'a> WorkerTree<'a> {
     }
 
     /// A part of the stacks never needs a lesser depth than all of them, so the result is the same for any parts.
-    pub fn merge(mut self, other: WorkerTree<'a>) -> WorkerTree<'a> {
+    pub fn merge(mut self, mut other: WorkerTree<'a>) -> WorkerTree<'a> {
+        if let Some((ours, theirs)) = self.cells.as_mut().zip(other.cells.as_mut()) {
+            ours.take_all(&mut self.nodes);
+            theirs.take_all(&mut other.nodes);
+        } else {
+            self.drop_cells();
+            other.drop_cells();
+        }
+        other.children = FxHashMap::default();
         if other.depth < self.depth {
             self.cut(other.depth);
         }
         let groups: Vec<_> = other.groups.values.iter().map(|it| self.groups.number(*it)).collect();
         let label = |node: &TreeNode| if node.parent == NO_NODE { groups[node.label as usize] } else { node.label };
         let numbers = self.absorb(&other.nodes, label);
-        self.cells = self.cells.take().zip(other.cells).and_then(|(ours, theirs)| ours.merge(theirs, &numbers));
+        self.cells.iter_mut().zip(other.cells).for_each(|(ours, theirs)| ours.append(theirs, &numbers));
+        if self.cells.as_ref().is_some_and(CellLedger::needs_balance) {
+            self.balance_cells();
+        }
         while self.is_too_big() {
             self.cut(self.depth / 2);
         }
@@ -109,7 +131,11 @@ impl<'a> WorkerTree<'a> {
     }
 
     /// `depth` is the one that was asked for.
-    pub fn publish(self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
+    pub fn publish(mut self, session: &Session, filter: &Filter, depth: usize) -> BTreeMap<Group<'a>, CallTree> {
+        self.children = FxHashMap::default();
+        self.balance_cells();
+        let mut cells = self.cells.take();
+        cells.iter().for_each(|cells| cells.give_back(&mut self.nodes));
         let functions: Vec<_> =
             (0..session.facts.functions()).map(|number| Function::numbered(session, number)).collect();
         let passes: Vec<_> = functions.iter().map(|it| filter.has_linked(session, &it.spot(session))).collect();
@@ -137,7 +163,7 @@ impl<'a> WorkerTree<'a> {
 
         let publish = |root: usize| {
             let mut tree = CallTree { cut_at: (self.depth < depth).then_some(self.depth), ..CallTree::default() };
-            let mut numbers = vec![None; self.cells.as_ref().map_or(0, |_| self.nodes.len())];
+            let mut numbers = vec![None; cells.as_ref().map_or(0, |_| self.nodes.len())];
             let mut pending: Vec<_> = children_of(root).map(|child| (None, child.1)).collect();
             while let Some((parent, index)) = pending.pop() {
                 let number = Some(tree.nodes.len() as u32);
@@ -151,7 +177,7 @@ impl<'a> WorkerTree<'a> {
                 });
                 pending.extend(children_of(index as usize).map(|child| (number, child.1)));
             }
-            tree.cells = self.cells.as_ref().map(|cells| cells.publish(session, &numbers));
+            tree.cells = cells.take().map(|cells| cells.publish(session, &numbers));
             (self.groups.values[self.nodes[root].label as usize], tree)
         };
         (0..self.nodes.len())

@@ -40,6 +40,8 @@ pub struct NodeWeights<'a> {
     /// Direct-mapped.
     recent: Box<[RecentNode; RecentNode::SLOTS]>,
     rates: [u64; 2],
+    /// The latest key, and the number of its cell. Without cells, that and all nodes' stay zero.
+    cell: (Option<CellKey>, u32),
     /// For each rate that is late, an index into `debts`.
     owed: [Option<usize>; 2],
     is_owing: bool,
@@ -54,6 +56,7 @@ impl<'a> NodeWeights<'a> {
             tree: WorkerTree::new(depth),
             recent: Box::new([RecentNode::NONE; _]),
             rates: [0; 2],
+            cell: (None, 0),
             owed: [None; 2],
             is_owing: false,
             debts: Vec::new(),
@@ -78,7 +81,9 @@ impl<'a> NodeWeights<'a> {
         self.is_owing = rates.contains(&None);
         let cell = self.tree.cells.as_mut().map(|cells| {
             let key = CellKey::of(self.session, stretch);
-            cells.turn_to(key);
+            if self.cell.0 != Some(key) {
+                self.cell = (Some(key), cells.number(key));
+            }
             key
         });
         for kind in [TICKS, CYCLES] {
@@ -96,13 +101,14 @@ impl<'a> NodeWeights<'a> {
     #[inline(always)]
     pub fn add(&mut self, index: u32, instructions: u64, calls: i64) {
         let node = &mut self.tree.nodes[index as usize];
+        if node.cell != self.cell.1 {
+            self.tree.cells.iter_mut().for_each(|cells| cells.take(index, node));
+            node.cell = self.cell.1;
+        }
         node.instructions += instructions;
         node.calls += calls;
         for kind in [TICKS, CYCLES] {
             node.spread[kind] = node.spread[kind].saturating_add(instructions.saturating_mul(self.rates[kind]));
-        }
-        if let Some(cells) = self.tree.cells.as_mut().filter(|_| instructions != 0 || calls != 0) {
-            cells.add(index, CellWeight { instructions, calls, time: instructions.saturating_mul(self.rates[TICKS]) });
         }
         if self.is_owing {
             self.owe(index, instructions);
@@ -126,13 +132,14 @@ impl<'a> NodeWeights<'a> {
     fn settle_debts(&mut self) {
         self.debts.retain(|debt| {
             let Some(rate) = debt.rate.get() else { return true };
+            let mut cell = self.tree.cells.as_mut().zip(debt.cell).map(|(cells, key)| (cells.number(key), cells));
             for (&node, instructions) in &debt.instructions {
-                let sum = &mut self.tree.nodes[node as usize].spread[debt.kind];
                 let amount = instructions.saturating_mul(*rate);
-                *sum = sum.saturating_add(amount);
-                if let Some((cells, key)) = self.tree.cells.as_mut().zip(debt.cell).filter(|_| amount != 0) {
-                    cells.turn_to(key);
-                    cells.add(node, CellWeight { time: amount, ..CellWeight::default() });
+                if let Some((cell, cells)) = &mut cell {
+                    cells.add(*cell, node, CellWeight { time: amount, ..CellWeight::default() });
+                } else {
+                    let sum = &mut self.tree.nodes[node as usize].spread[debt.kind];
+                    *sum = sum.saturating_add(amount);
                 }
             }
             false
@@ -147,7 +154,10 @@ impl<'a> NodeWeights<'a> {
             Function::numbered(self.session, number).name(self.session);
         }
         self.settle_debts();
-        self.tree.cells = self.tree.cells.take().and_then(CellLedger::balanced);
+        if self.tree.cells.as_ref().is_some_and(CellLedger::needs_balance) {
+            self.tree.balance_cells();
+            self.cell.0 = None;
+        }
         while self.tree.is_too_big() {
             let numbers = self.tree.cut(self.tree.depth / 2);
             self.recent.fill(RecentNode::NONE);
