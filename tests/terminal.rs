@@ -114,6 +114,19 @@ fn no_command_sends_a_control_character_to_a_terminal() {
 }
 
 #[test]
+fn a_name_adds_no_line_on_a_terminal() {
+    let case = renamed_demo(b"d\n\to", "a\nFORGED\tbcdef");
+    let views = ["--itrace=c --show-mmap-events --show-task-events -F +srcline", "--itrace=i100ig", "--call-trace"];
+    for words in views.map(|view| format!("script {view}")).into_iter().chain(["dump --records".into()]) {
+        let shown = String::from_utf8(on_terminal(on(case.path(), &words))).unwrap();
+        assert!(
+            shown.contains("d\u{fffd}\u{fffd}o") && !shown.contains("\nFORGED") && !shown.contains("\to"),
+            "{words}"
+        );
+    }
+}
+
+#[test]
 fn a_message_is_one_harmless_line() {
     let folder = tempfile::tempdir().unwrap();
     let ini = format!("[snapshot]\nversion=1.0\n[device_list]\nd0={SYMBOL}\n[trace]\nmetadata={SYMBOL}\n");

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 
 use super::outcome::print;
-use crate::output::terminal::is_control;
+use crate::output::terminal::printable_lines;
 
 /// From these shares on, perf shows a figure in red and in green.
 const COLOURS: [(f64, &str); 2] = [(5.0, "31"), (0.5, "32")];
@@ -47,7 +47,7 @@ pub fn show(text: impl AsRef<[u8]>) -> Result<()> {
     if !is_watched() {
         return print(text);
     }
-    let plain = String::from_utf8_lossy(text.as_ref()).replace(|it| is_control(it) && !"\n\t".contains(it), "\u{fffd}");
+    let plain = printable_lines(&String::from_utf8_lossy(text.as_ref()));
     let is_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     let text: String = plain.lines().map(|line| if is_plain { line.into() } else { colour(line) } + "\n").collect();
     let Some(mut child) = pager(plain.lines().count()).and_then(|mut command| command.spawn().ok()) else {

@@ -5,7 +5,7 @@ use std::fmt;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
-use super::terminal::push_printable;
+use super::terminal::{push_name, push_printable};
 use crate::recording::{
     Aux, Body, CpuMode, Field, FileIdentity, Mmap, Recording, Switch, TextPoke, Tracepoint, Words, feature, kind,
 };
@@ -35,7 +35,7 @@ pub fn write_record(out: &mut Vec<u8>, body: &Body<'_>, poked: Option<(&[u8], u6
         Body::Mmap(map) => write_mmap(out, &map),
         Body::Comm(comm) => {
             put!(out, "{}: ", if comm.exec { " exec" } else { "" });
-            out.extend_from_slice(comm.name);
+            push_name(out, comm.name);
             put!(out, ":{}/{}", comm.pid, comm.tid);
         }
         Body::Fork(task) | Body::Exit(task) => put!(out, "({}:{}):({}:{})", task.pid, task.tid, task.ppid, task.ptid),
@@ -59,14 +59,14 @@ pub fn write_record(out: &mut Vec<u8>, body: &Body<'_>, poked: Option<(&[u8], u6
                 symbol.kind,
                 symbol.flags
             );
-            out.extend_from_slice(symbol.name);
+            push_name(out, symbol.name);
         }
         Body::Bpf(bpf) => put!(out, " type {}, flags {}, id {}", bpf.kind, bpf.flags, bpf.id),
         Body::TextPoke(poke) => write_text_poke(out, &poke, poked),
         Body::Namespaces { pid, tid, links } => write_namespaces(out, pid, tid, links),
         Body::Cgroup { id, path } => {
             put!(out, " cgroup: {id} ");
-            out.extend_from_slice(path);
+            push_name(out, path);
         }
         Body::LostSamples { .. } | Body::Sample(_) | Body::Other { .. } => {}
     }
@@ -92,7 +92,7 @@ fn write_mmap(out: &mut Vec<u8>, map: &Mmap<'_>) {
         out.push(if map.flags & 1 != 0 { b's' } else { b'p' });
     }
     out.push(b' ');
-    out.extend_from_slice(map.path);
+    push_name(out, map.path);
 }
 
 fn write_switch(out: &mut Vec<u8>, switch: Switch) {
@@ -110,7 +110,7 @@ fn write_switch(out: &mut Vec<u8>, switch: Switch) {
 fn write_text_poke(out: &mut Vec<u8>, poke: &TextPoke<'_>, symbol: Option<(&[u8], u64)>) {
     put!(out, " {:x} ", poke.address);
     if let Some((name, offset)) = symbol {
-        out.extend_from_slice(name);
+        push_name(out, name);
         put!(out, "+{offset:#x}");
     }
     put!(out, " old len {} new len {}", poke.old.len(), poke.new.len());

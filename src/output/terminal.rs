@@ -25,6 +25,11 @@ pub fn printable(text: &str) -> String {
     text.replace(is_control, REPLACEMENT)
 }
 
+/// The same for text whose line feeds and tabs are our own.
+pub fn printable_lines(text: &str) -> String {
+    text.replace(|letter| is_control(letter) && !matches!(letter, '\n' | '\t'), REPLACEMENT)
+}
+
 /// How many characters a name may have in a line of standard output that has `others`. `None` unless it is a terminal.
 #[cfg(feature = "cli")]
 pub fn room_for_name(others: usize) -> Option<usize> {
@@ -45,6 +50,14 @@ pub fn push_printable(out: &mut Vec<u8>, text: &[u8]) {
         out.extend_from_slice(printable(chunk.valid()).as_bytes());
         out.extend_from_slice(chunk.invalid());
     }
+}
+
+/// Appends a name to perf's text. [`TextOutput`] cannot tell a line feed or a tab in a name from one of ours, so for a
+/// terminal they are replaced here.
+#[inline]
+pub fn push_name(out: &mut Vec<u8>, name: impl AsRef<[u8]>) {
+    static IS_TERMINAL: LazyLock<bool> = LazyLock::new(|| io::stdout().is_terminal());
+    if *IS_TERMINAL { push_printable(out, name.as_ref()) } else { out.extend_from_slice(name.as_ref()) }
 }
 
 /// Where text goes. A terminal gets U+FFFD for each control character but the line feed and the tab, and for bytes that
@@ -94,7 +107,7 @@ impl ControlFilter {
         let bytes = [&std::mem::take(&mut self.unfinished), piece].concat();
         let (mut text, mut chunks) = (String::new(), bytes.utf8_chunks().peekable());
         while let Some(chunk) = chunks.next() {
-            text += &chunk.valid().replace(|letter| is_control(letter) && !matches!(letter, '\n' | '\t'), REPLACEMENT);
+            text += &printable_lines(chunk.valid());
             match str::from_utf8(chunk.invalid()) {
                 Ok(_) => {}
                 Err(error) if error.error_len().is_none() && chunks.peek().is_none() => {

@@ -30,7 +30,7 @@ impl ReturnSlots {
     }
 
     /// Pushes the first `change` of `calls`, or with -1 pops a call if there is one, without branching on which.
-    /// ReturnStack the new depth.
+    /// Returns the new depth.
     #[inline]
     pub(crate) fn adjust(&mut self, depth: u8, calls: [BlockRef; TntCacheEntry::MOST_CALLS], change: i8) -> u8 {
         self.0[usize::from(depth) + 1..][..calls.len()].copy_from_slice(&calls);

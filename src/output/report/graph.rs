@@ -162,7 +162,7 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         chains.into_iter().fold((0, 0), |sum, chain| (sum.0.saturating_add(chain.amount.0), sum.1 + chain.amount.1))
     }
 
-    /// Parts the chains by their next frame, leaving out the twigs below the threshold, which is a share of `whole`.
+    /// Parts the chains by their next frame, leaving out the branches below the threshold, which is a share of `whole`.
     fn split(&self, chains: Vec<Chain>, whole: u64) -> Vec<GraphBranch> {
         // The period of each part comes first, since most parts are too small to be kept.
         let runs =
@@ -193,7 +193,7 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         if self.style.form == Some(GraphForm::Fractal) { least.ceil() as u64 } else { least as u64 }
     }
 
-    /// What the shares of the twigs are of that grow from chains of this period.
+    /// What the shares of the branches are of that grow from chains of this period.
     fn base(&self, period: u64) -> u64 {
         if self.style.form == Some(GraphForm::Fractal) { period } else { self.profile.total.period }
     }
@@ -224,10 +224,10 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
 
     fn write_tree(&self, out: &mut impl Write, chains: Vec<Chain>) -> io::Result<()> {
         let all = self.sum(&chains);
-        let mut twigs = self.split(chains, self.base(all.0));
+        let mut branches = self.split(chains, self.base(all.0));
         let (mut margin, mut is_empty) = (" ".repeat(12), true);
-        if twigs.len() == 1
-            && let Some(trunk) = twigs.pop_if(|twig| twig.all.0 == all.0)
+        if branches.len() == 1
+            && let Some(trunk) = branches.pop_if(|branch| branch.all.0 == all.0)
         {
             for &frame in trunk.frames.iter().skip(self.skips_first.into()).take(self.style.limit) {
                 if std::mem::take(&mut is_empty) {
@@ -238,46 +238,47 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
                 }
                 writeln!(out, "{}", self.fitted(frame, &margin))?;
             }
-            twigs = self.split(trunk.chains, self.base(trunk.all.0.saturating_sub(trunk.ending.0)));
+            branches = self.split(trunk.chains, self.base(trunk.all.0.saturating_sub(trunk.ending.0)));
         }
-        is_empty &= twigs.is_empty();
-        self.write_twigs(out, twigs, all, &margin)?;
+        is_empty &= branches.is_empty();
+        self.write_branches(out, branches, all, &margin)?;
         if is_empty { Ok(()) } else { writeln!(out) }
     }
 
     /// `above` is the amount that they grow from.
-    fn write_twigs(
+    fn write_branches(
         &self,
         out: &mut impl Write,
-        mut twigs: Vec<GraphBranch>,
+        mut branches: Vec<GraphBranch>,
         above: (u64, u64),
         margin: &str,
     ) -> io::Result<()> {
         const STEP: &str = "          ";
-        twigs.sort_by_key(|twig| Reverse(twig.all.0));
-        twigs.truncate(self.style.limit);
-        let rest = twigs.iter().fold(above, |rest, twig| (rest.0.saturating_sub(twig.all.0), rest.1 - twig.all.1));
-        let has_rest = self.style.form == Some(GraphForm::Fractal) && rest.0 != 0 && !twigs.is_empty();
-        let (whole, count) = (self.base(above.0), twigs.len());
-        for (index, twig) in twigs.into_iter().enumerate() {
+        branches.sort_by_key(|branch| Reverse(branch.all.0));
+        branches.truncate(self.style.limit);
+        let rest =
+            branches.iter().fold(above, |rest, branch| (rest.0.saturating_sub(branch.all.0), rest.1 - branch.all.1));
+        let has_rest = self.style.form == Some(GraphForm::Fractal) && rest.0 != 0 && !branches.is_empty();
+        let (whole, count) = (self.base(above.0), branches.len());
+        for (index, branch) in branches.into_iter().enumerate() {
             let bar = if index + 1 == count && !has_rest { ' ' } else { '|' };
             let inner = format!("{margin}{bar}{STEP}");
-            write!(out, "{margin}|{STEP}\n{margin}{bar}--{}--", self.value(twig.all, whole))?;
-            for (index, &frame) in twig.frames.iter().enumerate() {
+            write!(out, "{margin}|{STEP}\n{margin}{bar}--{}--", self.value(branch.all, whole))?;
+            for (index, &frame) in branch.frames.iter().enumerate() {
                 writeln!(out, "{}{}", if index == 0 { "" } else { &inner }, self.fitted(frame, &inner))?;
             }
-            let going_on = (twig.all.0.saturating_sub(twig.ending.0), twig.all.1 - twig.ending.1);
-            self.write_twigs(out, self.split(twig.chains, self.base(going_on.0)), going_on, &inner)?;
+            let going_on = (branch.all.0.saturating_sub(branch.ending.0), branch.all.1 - branch.ending.1);
+            self.write_branches(out, self.split(branch.chains, self.base(going_on.0)), going_on, &inner)?;
         }
         if has_rest { writeln!(out, "{margin} --{}--[...]", self.value(rest, whole)) } else { Ok(()) }
     }
 
     fn list(&self, chains: Vec<Chain>, start: &[u32], lists: &mut Vec<((u64, u64), Vec<u32>)>) {
-        for twig in self.split(chains, self.profile.total.period) {
-            let frames = [start, &twig.frames].concat();
-            self.list(twig.chains, &frames, lists);
-            if twig.ending.0 >= self.least(self.profile.total.period).max(1) {
-                lists.push((twig.ending, frames));
+        for branch in self.split(chains, self.profile.total.period) {
+            let frames = [start, &branch.frames].concat();
+            self.list(branch.chains, &frames, lists);
+            if branch.ending.0 >= self.least(self.profile.total.period).max(1) {
+                lists.push((branch.ending, frames));
             }
         }
     }

@@ -16,7 +16,7 @@ pub enum Edit {
     /// Spaces after a `callindent` field of this length, up to a column that follows the depth of calls.
     Pad(usize),
     /// Whole lines of the draft's `call_rets`, each with such padding.
-    Leaps { head: TextPiece, first: u32, end: u32 },
+    CallRets { head: TextPiece, first: u32, end: u32 },
     /// A time that is to be relative.
     Time(Nanos),
     /// The text up to `end` stays only if the rule says so.
@@ -100,7 +100,7 @@ impl Draft {
             copied = at;
             match edit {
                 Edit::Pad(count) => spare.spaces(count),
-                Edit::Leaps { head, first, end } => self.call_rets.write(spare, head, first..end),
+                Edit::CallRets { head, first, end } => self.call_rets.write(spare, head, first..end),
                 Edit::Time(time) => write_time(spare, time, style),
                 Edit::Gate { end, .. } => copied = end,
             }
@@ -120,7 +120,7 @@ impl Editor {
             match edit {
                 _ if *at < dropped_until => {}
                 Edit::Pad(length) => *length = self.padding(*length),
-                Edit::Leaps { first, end, .. } => call_rets.settle(*first..*end, |length| self.padding(length)),
+                Edit::CallRets { first, end, .. } => call_rets.settle(*first..*end, |length| self.padding(length)),
                 Edit::Time(time) => {
                     let reference = *self.reference_time.get_or_insert(*time);
                     self.reference_time = Some(if times == Times::SincePrevious { *time } else { reference });

@@ -7,7 +7,7 @@ use unspool_flow::{Address, Cause};
 
 use super::edits::{Edit, Editor, Times};
 use super::fast::branches::{BranchText, CACHEABLE};
-use super::fast::call_ret::LEAP_FIELDS;
+use super::fast::call_ret::CALL_RET_FIELDS;
 use super::format::fields::Fields;
 use super::format::head::Heads;
 use super::format::layout::EventLayout;
@@ -47,7 +47,7 @@ impl<'a, 'c> Printer<'a, 'c> {
         let branches = layout.map(|layout| BranchText::new(script, layout));
         let is_unfiltered = script.options.graph_functions.is_empty() && !script.options.filter.looks_at_code();
         let indents = |layout: &&EventLayout| {
-            LEAP_FIELDS.contains(layout.fields)
+            CALL_RET_FIELDS.contains(layout.fields)
                 && layout.fields.contains(Fields::CALLINDENT)
                 && is_plain
                 && is_unfiltered
@@ -173,7 +173,7 @@ impl Samples for Printer<'_, '_> {
             let (head, draft) = (heads.of(stamp), &mut self.lines.draft);
             head.update(script.session, stamp, script.style(layout), |out| line::write_event(out, layout, 1));
             let (head, lines) = draft.call_rets.note(head, call_rets, script.session, script.places, layout.fields);
-            draft.note(Edit::Leaps { head, first: lines.start, end: lines.end });
+            draft.note(Edit::CallRets { head, first: lines.start, end: lines.end });
             self.bound_text();
         }
     }

@@ -8,6 +8,7 @@ use super::edits::{Draft, Rule};
 use crate::decode::Session;
 use crate::dso::Line;
 use crate::machine::{Location, ThreadId};
+use crate::output::terminal::push_name;
 use crate::output::text::Text;
 
 /// Gives each line of source a number that all workers share.
@@ -60,7 +61,7 @@ impl<'a> SourceFields<'a> {
     pub fn write_line(&mut self, out: &mut Vec<u8>, prefix: &str, location: Option<Location>) {
         if let Some(location) = location {
             out.text(prefix);
-            out.text(self.line(location));
+            push_name(out, self.line(location));
         }
     }
 

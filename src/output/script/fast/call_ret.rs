@@ -15,11 +15,12 @@ use crate::output::script::format::fields::Fields;
 use crate::output::script::format::flags::write_flags;
 use crate::output::script::format::head::Head;
 use crate::output::script::format::places::Places;
+use crate::output::terminal::push_name;
 use crate::output::text::{Text, hex};
 use crate::synth::CallRetSample;
 
 /// The fields that such lines can have.
-pub const LEAP_FIELDS: Fields = CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
+pub const CALL_RET_FIELDS: Fields = CACHEABLE.difference(Fields::IP.union(Fields::ADDR)).union(Fields::CALLINDENT);
 /// Pieces are padded with spaces to a multiple of this, and copied so onto spaces.
 const CHUNK: usize = 64;
 const ADDRESS_WIDTH: usize = 16;
@@ -132,9 +133,9 @@ impl CallRetLines {
         };
         let file = entry.location.map(|at| at.dso);
         let lead = *self.leads.entry(file).or_insert_with(|| [lead(Flags::CALL), lead(Flags::RETURN)]);
-        let name = self
-            .texts
-            .add(|out| out.text(entry.symbol.filter(|symbol| !symbol.is_made_up()).map_or("", |symbol| symbol.name())));
+        let name = self.texts.add(|out| {
+            push_name(out, entry.symbol.filter(|symbol| !symbol.is_made_up()).map_or("", |symbol| symbol.name()))
+        });
         self.labels.push(FunctionLabel { name, lead });
     }
 

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::fields::Fields;
 use crate::analysis::Stamp;
 use crate::decode::{Session, Task};
+use crate::output::terminal::push_name;
 use crate::output::text::{Text, nine_digits};
 use crate::recording::Nanos;
 
@@ -50,7 +51,9 @@ pub fn write_task(out: &mut Vec<u8>, session: &Session, stamp: &Stamp, style: He
         }
     }
     if fields.contains(Fields::COMM) {
-        out.right(comm(session, stamp).as_bytes(), if style.pads_comm { 16 } else { 0 });
+        let comm = comm(session, stamp);
+        out.spaces(if style.pads_comm { 16usize.saturating_sub(comm.len()) } else { 0 });
+        push_name(out, comm.as_bytes());
         out.push(b' ');
     }
     match (fields.contains(Fields::PID), fields.contains(Fields::TID)) {

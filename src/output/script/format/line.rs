@@ -16,6 +16,7 @@ use crate::output::script::stacks::chains::FrameCache;
 use crate::output::script::stacks::listing::ListingCache;
 use crate::output::script::{Script, ScriptForm, json};
 use crate::output::sideband::write_tracepoint;
+use crate::output::terminal::push_name;
 use crate::output::text::Text;
 use crate::synth::{Sample, SampleKind};
 
@@ -234,7 +235,7 @@ impl<'a> LineWriter<'a> {
         if address != Address::NONE {
             out.spaces(indent);
             match name {
-                Some(name) => out.text(name),
+                Some(name) => push_name(out, name),
                 None => out.hex(address.0, 16),
             }
         }
@@ -251,6 +252,6 @@ pub fn write_event(out: &mut Vec<u8>, layout: &EventLayout, period: u64) {
         out.push(b' ');
     }
     if layout.fields.contains(Fields::EVENT) {
-        out.text(&layout.label);
+        push_name(out, &layout.label);
     }
 }

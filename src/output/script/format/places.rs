@@ -6,6 +6,7 @@ use super::fields::Fields;
 use crate::analysis::AddrLocation;
 use crate::decode::Session;
 use crate::dso::Dso;
+use crate::output::terminal::push_name;
 use crate::output::text::Text;
 
 /// Writes what is known of an address.
@@ -70,14 +71,14 @@ impl Places<'_> {
     #[inline]
     fn write_padded(&self, out: &mut Vec<u8>, name: &str) {
         let end = self.name_width.map(|width| out.len() + width);
-        out.text(name);
+        push_name(out, name);
         end.into_iter().for_each(|end| out.resize(end, b' '));
     }
 }
 
 #[inline]
 pub fn write_symbol(out: &mut Vec<u8>, spot: &AddrLocation<'_>, with_offset: bool) {
-    out.text(spot.symbol.map_or("[unknown]", |symbol| symbol.name()));
+    push_name(out, spot.symbol.map_or("[unknown]", |symbol| symbol.name()));
     if let Some(offset) = spot.symbol_offset().filter(|_| with_offset) {
         out.text("+0x");
         out.hex(offset, 0);

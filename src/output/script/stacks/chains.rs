@@ -10,6 +10,7 @@ use crate::dso::{Dso, InlineFrame, Line};
 use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::lookups::Lookups;
+use crate::output::terminal::push_name;
 use crate::output::text::Text;
 use crate::output::unwinding;
 use crate::synth::{Sample, context};
@@ -104,17 +105,21 @@ impl FrameCache {
     ) -> bool {
         let (script, out) = (lookups.script, &mut self.text);
         let (inlined, call) = script.inlined_at(spot);
+        let write_line = |out: &mut Vec<u8>, line| {
+            out.text("\n  ");
+            push_name(out, script.line_text(line));
+        };
         for InlineFrame { function, line, .. } in &inlined {
             out.push(b'\t');
             out.hex(address.0, 16);
             if fields.contains(Fields::SYM) {
-                out.text(&format!(" {}", function.as_deref().unwrap_or("??")));
+                push_name(out, format!(" {}", function.as_deref().unwrap_or("??")));
             }
             if let Some(offset) = spot.symbol_offset().filter(|_| fields.contains(Fields::SYMOFF)) {
                 out.text(&format!("+{offset:#x}"));
             }
             if let Some(line) = line.as_ref().filter(|_| fields.contains(Fields::SRCLINE)) {
-                out.text(&format!("\n  {}", script.line_text(line)));
+                write_line(out, line);
             }
             out.text(" (inlined)\n");
             if function.as_ref().is_some_and(|name| script.options.stop_at.has_inlined(name, None)) {
@@ -123,9 +128,9 @@ impl FrameCache {
         }
         out.push(b'\t');
         script.places.write(out, fields, address, spot);
-        match call {
+        match &call {
             _ if !fields.contains(Fields::SRCLINE) => {}
-            Some(line) => out.text(&format!("\n  {}", script.line_text(&line))),
+            Some(line) => write_line(out, line),
             None => lookups.source.write_line(out, "\n  ", spot.location),
         }
         out.push(b'\n');

@@ -12,6 +12,7 @@ use crate::output::script::Script;
 use crate::output::script::format::fields::Fields;
 use crate::output::script::format::lookups::Lookups;
 use crate::output::script::source::SourceFields;
+use crate::output::terminal::push_name;
 use crate::output::text::{Text, padded_hex};
 
 /// As in perf, ends that lie further apart are taken not to belong together.
@@ -197,7 +198,7 @@ impl<'r, 'a> RunRenderer<'r, 'a> {
         }
         let (start, out) = (self.store.text.len(), &mut self.store.text);
         out.push(b'\t');
-        out.text(symbol.name());
+        push_name(out, symbol.name());
         if location.offset != symbol.start {
             out.push(b'+');
             out.decimal(location.offset - symbol.start, 0);
