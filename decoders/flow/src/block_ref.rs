@@ -160,9 +160,8 @@ impl Step {
         (self.0 as u32 & !(TURNS | RETURNS)) as usize
     }
 
-    /// The same in one operation, for a `mask` that is one less than a power of two above all edges so far.
-    #[doc(hidden)]
     /// A number that no other step has, for keys of caches.
+    #[doc(hidden)]
     #[inline]
     pub fn key(self) -> u64 {
         self.0

@@ -216,6 +216,14 @@ impl Graphs {
         self.origin_of(block.place())
     }
 
+    /// [`origin`](Self::origin) for a loop.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn origins(&self) -> impl Fn(BlockRef) -> Address + Copy {
+        let place = self.places.reader();
+        move |block| Address(place(block.place().0 as usize).map_or(0, |place| place.origin.load(Ordering::Relaxed)))
+    }
+
     #[inline]
     fn origin_of(&self, place: PlaceId) -> Address {
         Address(self.places[place.0 as usize].origin.load(Ordering::Relaxed))

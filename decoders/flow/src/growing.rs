@@ -21,7 +21,19 @@ impl<T: FromZeros, const CHUNK: usize> GrowingArray<T, CHUNK> {
     /// The element at `index`, unless its chunk has yet to be [reached](Self::reach).
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        self.first.get(index).or_else(|| Some(&self.later.get(index / CHUNK - 1)?.get()?[index % CHUNK]))
+        self.reader()(index)
+    }
+
+    /// [`get`](Self::get) for a loop. After each atomic load, the compiler would fetch the array's address again.
+    #[inline(always)]
+    pub fn reader<'a>(&'a self) -> impl Fn(usize) -> Option<&'a T> + Copy {
+        let first = &*self.first;
+        move |index| first.get(index).or_else(|| self.get_later(index))
+    }
+
+    #[inline(always)]
+    fn get_later(&self, index: usize) -> Option<&T> {
+        Some(&self.later.get(index / CHUNK - 1)?.get()?[index % CHUNK])
     }
 
     /// The element at `index`, whose chunk is allocated if need be. `None` past the capacity, or if the system refuses.

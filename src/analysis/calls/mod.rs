@@ -244,19 +244,20 @@ impl<'a> CallEvents<'a> {
     /// `watch` for one slice at a time, in order. `edges` is the worker's own.
     pub fn run(&self, slice: &Slice, edges: &mut FunctionEdges<'a>, watch: impl FnOnce(&[Track], &[CallEvent])) {
         edges.read(slice);
-        self.follow(slice, edges, watch);
-    }
-
-    /// The same for `edges` that have read the slice.
-    pub fn follow(&self, slice: &Slice, edges: &FunctionEdges<'_>, watch: impl FnOnce(&[Track], &[CallEvent])) {
         let (new_tracks, events) = self.tracks.take(slice.number, |tracks| {
-            tracks.follow(slice, edges);
+            tracks.follow(slice, edges, |_| {});
             tracks.hand_over()
         });
         self.shown.take(slice.number, |tracks| {
             tracks.extend(new_tracks);
             watch(tracks, &events);
         });
+    }
+
+    /// The same for a `watch` that is quicker than storing the events would be. It gets a few at a time, while they are
+    /// in the cache. `edges` have read the slice.
+    pub fn glance(&self, slice: &Slice, edges: &FunctionEdges<'_>, mut watch: impl FnMut(&[Track], &[CallEvent])) {
+        self.tracks.take(slice.number, |tracks| tracks.follow(slice, edges, |tracks| tracks.show_a_few(&mut watch)));
     }
 
     /// Ends all that is still open.

@@ -66,7 +66,7 @@ impl EventTeller<'_, '_> {
         let mut facts = FactReader::new(self.session);
         for (step, part) in steps.filter(|(step, _)| step.as_filler().is_none()) {
             let mut indexes = || {
-                let size = facts.block(step).instructions();
+                let size = facts.place(step).instructions();
                 match part {
                     StepPart::Whole => 0..size,
                     StepPart::Head => 0..size - 1,

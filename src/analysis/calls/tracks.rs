@@ -80,7 +80,8 @@ impl<'a> Tracks<'a> {
         Tracks { inlined: None, ..self }
     }
 
-    pub fn follow(&mut self, slice: &Slice, edges: &FunctionEdges<'_>) {
+    #[inline]
+    pub fn follow(&mut self, slice: &Slice, edges: &FunctionEdges<'_>, mut after_stretch: impl FnMut(&mut Self)) {
         let mut stretches = 0;
         for entry in slice.entries() {
             match entry {
@@ -88,6 +89,7 @@ impl<'a> Tracks<'a> {
                 SliceEntry::Flow(stretch) => {
                     if stretch.event.is_some() || stretch.instructions != 0 {
                         self.stretch(&stretch, edges.of(stretches));
+                        after_stretch(self);
                     }
                     stretches += 1;
                 }
@@ -278,6 +280,16 @@ impl<'a> Tracks<'a> {
                 },
             );
             clock.run_on(now.counts.instructions, dated);
+        }
+    }
+
+    /// Shows and forgets the events so far, if there are enough. The tracks stay new.
+    #[inline]
+    pub fn show_a_few(&mut self, watch: impl FnOnce(&[Track], &[CallEvent])) {
+        const FEW: usize = 64;
+        if self.dated.len() >= FEW {
+            watch(&self.new_tracks, &self.dated);
+            self.dated.clear();
         }
     }
 

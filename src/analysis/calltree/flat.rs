@@ -123,7 +123,7 @@ impl<'a> FlatCounter<'a> {
     #[inline(always)]
     fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
         let Some(count) = FunctionCount::of(step) else {
-            let which = which(self.facts.block(step).instructions().into());
+            let which = which(self.facts.place(step).instructions().into());
             self.add_block(step, which.clone());
             return which.len() as u64;
         };
@@ -135,7 +135,7 @@ impl<'a> FlatCounter<'a> {
 
     #[inline(never)]
     fn add_block(&mut self, step: Step, which: Range<u32>) {
-        let facts = self.facts.block(step);
+        let facts = self.facts.place(step);
         let (size, mut inlined) = (u32::from(facts.instructions()), 0);
         let part = match which {
             Range { end, .. } if end != size => StepPart::Head,
@@ -161,7 +161,7 @@ impl<'a> FlatCounter<'a> {
     /// Adds some instructions of a step, each to its own function.
     #[cold]
     fn add_singly(&mut self, step: Step, which: Range<u32>) {
-        let (session, facts) = (self.facts.session, self.facts.block(step));
+        let (session, facts) = (self.facts.session, self.facts.place(step));
         let instructions = (0..which.end).zip(self.facts.instructions(step.site())).skip(which.start as usize);
         for (index, (_, function, enters)) in instructions {
             let node = self.weights.node(self.root, function.index() as u32);

@@ -79,7 +79,7 @@ impl<'a> FlatPath<'a> {
     /// The count of a step's own function, if it had all its instructions.
     #[inline(always)]
     fn whole_count(&mut self, step: Step) -> Option<FunctionCount> {
-        let facts = self.facts.block(step);
+        let facts = self.facts.place(step);
         let (function, loops) = (facts.function(), facts.loops() && step.taken());
         let calls = i32::from(facts.enters()) - i32::from(loops);
         FunctionCount::new(function.index() as u32, facts.instructions().into(), calls)
@@ -88,7 +88,7 @@ impl<'a> FlatPath<'a> {
 
     #[inline(always)]
     fn reader_for(&mut self, step: Step) -> Option<&InlineReader<'a>> {
-        self.inlined.as_ref().filter(|reader| self.facts.block(step).may_be_inlined() && !reader.runs(step).is_empty())
+        self.inlined.as_ref().filter(|reader| self.facts.place(step).may_be_inlined() && !reader.runs(step).is_empty())
     }
 
     /// Returns how many counts there are, unless they do not fit or a step has none.

@@ -6,8 +6,9 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Address, Event, Flags, Kind, Note, Step};
 
 use super::{BlockCount, BranchCount, EdgeCounts};
+use crate::analysis::functions::FactReader;
 use crate::analysis::group::GroupSorter;
-use crate::analysis::{Filter, Group, Grouping, Resolver};
+use crate::analysis::{Filter, Function, Group, Grouping, Resolver};
 use crate::decode::{Session, Stretch, Task};
 use crate::machine::Location;
 
@@ -239,6 +240,21 @@ impl<'a> EdgeCounter<'a> {
             sums.merge(more);
         }
         self
+    }
+
+    /// The counts of these functions, and of the branches to them. It must have only one group.
+    pub fn around(mut self, functions: &[Function]) -> EdgeCounts {
+        let (session, mut facts) = (self.session, FactReader::new(self.session));
+        let is_wanted = Vec::from_iter(
+            (0..session.facts.functions()).map(|number| functions.contains(&Function::numbered(session, number))),
+        );
+        let mut is_near = |step: Step| {
+            let facts = step.as_filler().is_none().then(|| facts.place(step));
+            facts.is_some_and(|facts| facts.straddles() || is_wanted.get(facts.function().index()) == Some(&true))
+        };
+        self.holders.retain(|&(step, next)| is_near(step) || is_near(next));
+        self.sums.pairs.retain(|_, pair| is_near(pair.step) || is_near(pair.next));
+        self.finish().pop_first().unwrap_or_default().1.settle(session, &Filter::default())
     }
 
     /// The counts of each group in which anything ran, out of order.

@@ -198,14 +198,6 @@ impl EdgeCounts {
             Some(_) => session.for_each_slice(&request, new_counter, add_slice),
             None => Ok(session.for_each_path(&request, new_counter, |counter, path| counter.add(path.stretches()))),
         };
-        EdgeCounts::gather(session, filter, counters)
-    }
-
-    pub fn gather<'a>(
-        session: &'a Session,
-        filter: &Filter,
-        counters: Vec<EdgeCounter<'a>>,
-    ) -> BTreeMap<Group<'a>, EdgeCounts> {
         let groups = counters.into_iter().reduce(EdgeCounter::merge).map(EdgeCounter::finish).unwrap_or_default();
         groups.into_iter().map(|(group, counts)| (group, counts.settle(session, filter))).collect()
     }

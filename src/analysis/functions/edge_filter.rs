@@ -58,19 +58,17 @@ impl EdgeFilter {
         let table = &facts.session.facts;
         let mut sum = add_up(table, batch, &mut self.crossing);
         if sum / u64::from(SEEN) != batch.len() as u64 {
-            for &step in batch.iter().filter(|step| known_word(table, **step) == 0) {
-                room_at(&table.edges, step.edge()).store(word_of(step, facts), Ordering::Relaxed);
+            for &step in batch {
+                let word = room_at(&table.edges, step.edge());
+                if word.load(Ordering::Relaxed) == 0 {
+                    word.store(word_of(step, facts), Ordering::Relaxed);
+                }
             }
             sum = add_up(table, batch, &mut self.crossing);
         }
         self.count = (sum as u32 % SEEN / CROSSES) as usize;
         BatchSum(sum as u32, 0)
     }
-}
-
-#[inline(always)]
-fn known_word(table: &FactTable, step: Step) -> u32 {
-    table.edges.get(step.edge()).map_or(0, |word| word.load(Ordering::Relaxed))
 }
 
 #[inline(never)]
@@ -84,10 +82,10 @@ fn word_of(step: Step, facts: &mut FactReader<'_>) -> u32 {
 
 #[inline(never)]
 fn add_up(table: &FactTable, batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
-    let (mut sum, mut index) = (0u64, 0);
+    let (mut sum, mut index, word) = (0u64, 0, table.edges.reader());
     let mut add = |step: &Step| {
         let slot = &mut crossing[usize::from((sum / u64::from(CROSSES)) as u8)];
-        sum += u64::from(known_word(table, *step));
+        sum += u64::from(word(step.edge()).map_or(0, |word| word.load(Ordering::Relaxed)));
         *slot = BatchSum(sum as u32, index);
         index += 1;
     };

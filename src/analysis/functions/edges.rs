@@ -214,13 +214,14 @@ fn gather_simple(
     before: Totals,
     found: &mut Vec<FunctionEdge>,
 ) -> usize {
+    let (known, origin) = (known(session), session.graphs.origins());
     let make = |sum: &BatchSum| {
         let Totals { steps: index, instructions, branches } = before.plus(*sum);
         let [step, following] = *steps.get(index as usize..)?.first_chunk()?;
-        let ((source, offset), (next, next_offset)) = (known(session, step), known(session, following));
+        let ((source, offset), (next, next_offset)) = (known(step), known(following));
         (step.taken() & source.is_simple() & next.is_seen()).then(|| FunctionEdge {
-            at: session.graphs.origin(step.site()) + offset.wrapping_add(source.reach().into()),
-            to: session.graphs.origin(following.site()) + next_offset,
+            at: origin(step.site()) + offset.wrapping_add(source.reach().into()),
+            to: origin(following.site()) + next_offset,
             source,
             next,
             index,

@@ -42,6 +42,8 @@ const STRADDLES: u8 = 1 << 3;
 const LOADS_STACK: u8 = 1 << 4;
 const SAVES_CONTEXT: u8 = 1 << 5;
 const MAY_BE_INLINED: u8 = 1 << 6;
+/// All is known but what the block does to a stack.
+const PLACED: u8 = 1 << 7;
 
 /// The functions that return twice, as ISO C and POSIX name them, without leading underscores.
 const CONTEXT_SAVERS: [&str; 3] = ["setjmp", "sigsetjmp", "getcontext"];
@@ -160,12 +162,14 @@ impl BlockFacts {
     }
 }
 
-/// The facts of a step's block as far as they are known, and where it starts in its file. A filler's are never known.
+/// Gives the facts of a step's block as far as they are known, and where it starts in its file. A filler's are never known.
 #[inline(always)]
-pub(super) fn known(session: &Session, step: Step) -> (BlockFacts, u64) {
-    // A block past the table's end gets the words of the fillers.
-    let [facts, offset] = &session.facts.blocks[step.edge() / 2];
-    (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed))
+pub(super) fn known(session: &Session) -> impl Fn(Step) -> (BlockFacts, u64) + Copy {
+    let words = session.facts.blocks.reader();
+    move |step| match words(step.edge() / 2) {
+        Some([facts, offset]) => (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed)),
+        None => (BlockFacts(0), 0),
+    }
 }
 
 /// Reads the session's table of facts, and fills in those that are missing.
@@ -183,8 +187,15 @@ impl<'a> FactReader<'a> {
     /// Not for a filler.
     #[inline(always)]
     pub fn block(&mut self, step: Step) -> BlockFacts {
-        let facts = known(self.session, step).0;
+        let facts = known(self.session)(step).0;
         if facts.is_seen() { facts } else { self.look_at(step.site()) }
+    }
+
+    /// The same without what the block does to a stack, which is half the work of a first look.
+    #[inline(always)]
+    pub fn place(&mut self, step: Step) -> BlockFacts {
+        let facts = known(self.session)(step).0;
+        if facts.marks() & PLACED != 0 { facts } else { self.find_place(step.site()) }
     }
 
     /// The function that holds a place, and whether that is its entry.
@@ -224,31 +235,44 @@ impl<'a> FactReader<'a> {
     }
 
     #[inline(never)]
-    fn look_at(&mut self, at: BlockRef) -> BlockFacts {
+    fn find_place(&mut self, at: BlockRef) -> BlockFacts {
         let session = self.session;
         let (block, start) = (session.graphs.block(at), session.locate_block(at));
         let (function, enters) = self.function_at(start);
         let is_within = self.recent.3.contains(&(start.offset + block.last()));
         let straddles = !is_within && self.instructions(at).any(|(_, other, _)| other != function);
         let last = if is_within { function } else { self.instructions(at).last().map_or(function, |last| last.1) };
-        let kind = branch_kind(session, at);
         let is_jump = block.shape.is(Kind::Jump) && block.shape.is_direct();
         let target = is_jump.then(|| self.destination(at, true)).flatten();
         let loops = target.is_some_and(|(target, enters)| enters && target == last.whole(session));
+        let facts = BlockFacts(u64::from(function.0) | u64::from(block.shape.instructions()) << 40)
+            .marked(PLACED, true)
+            .marked(ENTERS, enters)
+            .marked(MAY_BE_INLINED, session.inlined.is_some() && session.machine.dso(start.dso).has_debug_data())
+            .marked(LOOPS, loops)
+            .marked(STRADDLES, straddles);
+        let [shared, _] = room_at(&session.facts.blocks, at.step(false).edge() / 2);
+        // Another worker may have found out more meanwhile.
+        _ = shared.compare_exchange(0, facts.0, Ordering::Release, Ordering::Relaxed);
+        facts
+    }
+
+    #[inline(never)]
+    fn look_at(&mut self, at: BlockRef) -> BlockFacts {
+        let (session, placed) = (self.session, self.place(at.step(false)));
+        let (block, start, kind) = (session.graphs.block(at), session.locate_block(at), branch_kind(session, at));
         // A kernel's own stacks are told apart by its threads and traps. Only a return can lead onto a new thread's.
         let may_switch = kind == BranchKind::Return || !session.machine.dso(start.dso).is_kernel();
         let loads_stack = may_switch && loads_stack_pointer(session, at);
         let is_saver = |name: &str| CONTEXT_SAVERS.contains(&name.trim_start_matches('_'));
-        let saves_context =
-            enters && function.function(session).symbol(session).is_some_and(|it| is_saver(it.mangled()));
+        let saves_context = placed.enters()
+            && placed.function().function(session).symbol(session).is_some_and(|it| is_saver(it.mangled()));
 
         let is_call = matches!(kind, BranchKind::Call | BranchKind::RetpolineCall);
         let reach = if is_call { block.shape.size().into() } else { block.last() };
-        let word = reach << 32 | u64::from(block.shape.instructions()) << 40;
-        let facts = BlockFacts(BlockFacts::at(function, enters).left_by(kind).0 | word)
-            .marked(MAY_BE_INLINED, session.inlined.is_some() && session.machine.dso(start.dso).has_debug_data())
-            .marked(LOOPS, loops)
-            .marked(STRADDLES, straddles)
+        let facts = BlockFacts(placed.left_by(kind).0 | reach << 32)
+            .marked(SEEN, true)
+            .marked(LOOPS, placed.loops())
             .marked(LOADS_STACK, loads_stack)
             .marked(SAVES_CONTEXT, saves_context);
         let [shared, offset] = room_at(&session.facts.blocks, at.step(false).edge() / 2);

@@ -114,7 +114,7 @@ impl<'a> InlineReader<'a> {
 
     #[inline(never)]
     fn look_at(&self, step: Step) -> &'a [InlineRun] {
-        let is_one_function = step.as_filler().is_none() && !FactReader::new(self.session).block(step).straddles();
+        let is_one_function = step.as_filler().is_none() && !FactReader::new(self.session).place(step).straddles();
         let runs = is_one_function.then(|| self.find_runs(step.site())).flatten();
         let index = runs.map_or(0, |runs| self.table.runs.push(runs.into()));
         room_at(&self.table.blocks, step.edge() / 2).store(index as u32 + 1, Ordering::Release);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gimli::{AttributeValue, Dwarf, Reader as _, Section, Unit, UnitHeader};
+use gimli::{AttributeValue, DebugInfoOffset, Dwarf, Reader as _, Section, Unit, UnitHeader};
 
 use super::DwarfReader;
 
@@ -17,6 +17,12 @@ pub struct Misses {
     pub everywhere: bool,
 }
 
+impl Misses {
+    fn has_one_in(&self, range: gimli::Range) -> bool {
+        self.addresses.range(range.begin..).next().is_some_and(|address| *address < range.end)
+    }
+}
+
 /// The first fault in each section.
 #[derive(Default)]
 struct Faults(BTreeMap<&'static str, String>);
@@ -27,10 +33,12 @@ pub fn faults(dwarf: &Dwarf<DwarfReader>, misses: &Misses) -> Vec<String> {
     faults.check_strings(".debug_str", dwarf.debug_str.reader());
     faults.check_strings(".debug_line_str", dwarf.debug_line_str.reader());
     if misses.everywhere || !misses.addresses.is_empty() {
-        faults.note(".debug_aranges", read_address_ranges(dwarf));
+        let spared = faults.note(".debug_aranges", units_without_a_miss(dwarf, misses)).unwrap_or_default();
         let mut headers = dwarf.units();
         while let Some(Some(header)) = faults.note(".debug_info", headers.next()) {
-            faults.check_unit(dwarf, header, misses);
+            if misses.everywhere || header.debug_info_offset().is_none_or(|unit| !spared.contains(&unit)) {
+                faults.check_unit(dwarf, header, misses);
+            }
         }
     }
     faults.0.into_iter().map(|(section, fault)| format!("{section}: {fault}")).collect()
@@ -93,12 +101,18 @@ fn is_in_supplement(name: &AttributeValue<DwarfReader>) -> bool {
     matches!(name, AttributeValue::DebugStrRefSup(_))
 }
 
-fn read_address_ranges(dwarf: &Dwarf<DwarfReader>) -> gimli::Result<()> {
-    let mut headers = dwarf.debug_aranges.headers();
+/// Those of which `.debug_aranges` says so.
+fn units_without_a_miss(dwarf: &Dwarf<DwarfReader>, misses: &Misses) -> gimli::Result<BTreeSet<DebugInfoOffset>> {
+    let (mut headers, mut units) = (dwarf.debug_aranges.headers(), BTreeSet::new());
     while let Some(header) = headers.next()? {
         dwarf.debug_info.reader().clone().skip(header.debug_info_offset().0)?;
+        let (mut entries, mut holds) = (header.entries(), false);
+        while let Some(entry) = entries.next()? {
+            holds |= misses.has_one_in(entry.range());
+        }
+        units.extend((!holds).then_some(header.debug_info_offset()));
     }
-    Ok(())
+    Ok(units)
 }
 
 fn read_ranges(
@@ -115,7 +129,7 @@ fn read_ranges(
 fn holds_a_miss(dwarf: &Dwarf<DwarfReader>, unit: &Unit<DwarfReader>, misses: &Misses) -> gimli::Result<bool> {
     let (mut ranges, mut holds) = (dwarf.unit_ranges(unit)?, misses.everywhere);
     while let Some(range) = ranges.next()? {
-        holds |= misses.addresses.range(range.begin..).next().is_some_and(|address| *address < range.end);
+        holds |= misses.has_one_in(range);
     }
     Ok(holds)
 }

@@ -47,13 +47,13 @@ impl Companions {
     }
 
     pub fn open(&self, file: &Elf) -> anyhow::Result<Dwarf<DwarfReader>> {
-        let mut dwarf = Dwarf::load(|id| load(file, Some(id.name())))?;
+        let mut dwarf = Dwarf::load(|id| load(file, is_needed(id).then(|| id.name())))?;
         // Firmware and modules do have code at zero.
         if !file.sections.iter().any(|section| section.is_code() && section.address == 0) {
             reader::hide_discarded_code(&mut dwarf);
         }
         if let Some(supplement) = self.supplement(file) {
-            dwarf.load_sup(|id| load(&supplement, Some(id.name())))?;
+            dwarf.load_sup(|id| load(&supplement, is_needed(id).then(|| id.name())))?;
         }
         Ok(dwarf)
     }
@@ -134,6 +134,12 @@ fn split_unit(file: &Elf, parent: &Dwarf<DwarfReader>, id: Option<DwoId>) -> Opt
     let mut headers = dwarf.units();
     let mut units = std::iter::from_fn(|| dwarf.unit(headers.next().ok()??).ok());
     units.any(|unit| id.is_some() && unit.dwo_id == id).then_some(dwarf)
+}
+
+/// Locations of variables and macros are often a third of all that would be decompressed.
+fn is_needed(section: SectionId) -> bool {
+    use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugNames};
+    !matches!(section, DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugNames)
 }
 
 /// A section that does not exist is empty.

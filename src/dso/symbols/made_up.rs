@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use unspool_flow::Offset;
 
 use super::inlined::FIRST_INLINED;
+use super::starts::SortedStarts;
 use super::{Symbol, SymbolKind, plt};
 use crate::dso::Dso;
 
 /// Every place at which an unwind entry or a PLT section starts. Its symbol is made when it is first asked for.
 pub struct MadeUpSymbols {
-    starts: Vec<Offset>,
+    starts: SortedStarts,
     symbols: Vec<OnceLock<Option<Box<Symbol>>>>,
 }
 
@@ -22,12 +23,15 @@ impl Dso {
             starts.extend(self.elf().into_iter().flat_map(plt::sections).map(|section| section.offset));
             starts.sort();
             starts.dedup();
-            MadeUpSymbols { symbols: starts.iter().map(|_| OnceLock::new()).collect(), starts }
+            MadeUpSymbols {
+                symbols: starts.iter().map(|_| OnceLock::new()).collect(),
+                starts: SortedStarts::new(starts),
+            }
         })
     }
 
     fn made_up_symbol(&self, position: usize) -> Option<&Symbol> {
-        let MadeUpSymbols { starts, symbols } = self.made_up();
+        let MadeUpSymbols { starts: SortedStarts { all: starts, .. }, symbols } = self.made_up();
         let make = || {
             let start = starts[position];
             let end = self.plt_section(start).or_else(|| self.unwind_entry(start))?.end;
@@ -49,8 +53,7 @@ impl Dso {
         if symbol.is_some() {
             return (symbol, gap);
         }
-        let starts = &self.made_up().starts;
-        let after = starts.partition_point(|start| *start <= offset);
+        let (after, starts) = (self.made_up().starts.count_up_to(offset), &self.made_up().starts.all);
         let end = starts.get(after).map_or(gap.end, |next| gap.end.min(*next));
         let Some(position) = after.checked_sub(1) else { return (None, gap.start..end) };
         match self.made_up_symbol(position) {

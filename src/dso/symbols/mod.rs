@@ -6,6 +6,7 @@ pub mod inlined;
 pub mod made_up;
 pub mod plt;
 pub mod roles;
+mod starts;
 mod thunks;
 
 use std::cmp::{Ordering, Reverse};
@@ -17,6 +18,7 @@ use std::sync::atomic::AtomicU8;
 use unspool_flow::Offset;
 
 use self::demangle::demangle;
+use self::starts::SortedStarts;
 use super::elf::string_at;
 use crate::recording::Bytes;
 
@@ -187,7 +189,7 @@ pub(super) fn page_after(start: Offset) -> Offset {
 pub struct Symbols {
     all: Vec<Symbol>,
     /// Apart, so that a search stays in the cache.
-    starts: Vec<Offset>,
+    starts: SortedStarts,
 }
 
 impl Symbols {
@@ -201,7 +203,7 @@ impl Symbols {
             symbol.enclosing = open.last().map_or(index, |&(enclosing, _)| enclosing);
             open.push((index, symbol.end));
         }
-        Symbols { starts: symbols.iter().map(|symbol| symbol.start).collect(), all: symbols }
+        Symbols { starts: SortedStarts::new(symbols.iter().map(|symbol| symbol.start).collect()), all: symbols }
     }
 
     pub fn all(&self) -> &[Symbol] {
@@ -216,8 +218,8 @@ impl Symbols {
     /// Also gives offsets around this one that have the same answer.
     #[inline]
     pub fn find_with_span(&self, offset: Offset) -> (Option<&Symbol>, Range<Offset>) {
-        let after = self.starts.partition_point(|start| *start <= offset);
-        let end = self.starts.get(after).copied().unwrap_or(Offset(u64::MAX));
+        let after = self.starts.count_up_to(offset);
+        let end = self.starts.all.get(after).copied().unwrap_or(Offset(u64::MAX));
         let Some(mut symbol) = self.all[..after].last() else { return (None, Offset(0)..end) };
         let mut start = symbol.start;
         while !symbol.holds(offset) {

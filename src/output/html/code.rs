@@ -1,12 +1,12 @@
 //! The listings of the hottest functions.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
 use super::functions::{PageFunctions, SHORT_NAME};
-use crate::analysis::{CallTree, EdgeCounts, Function};
+use crate::analysis::{CallTree, EdgeCounter, Function};
 use crate::decode::Session;
 use crate::dso::{Dso, shorten};
 use crate::output::annotate::{Extent, Listing, ListingRow};
@@ -18,7 +18,7 @@ const LONGEST_LINE: usize = 400;
 
 /// The functions that have code, by the instructions that ran in it, which include those that are inlined there.
 fn hottest(tree: &CallTree) -> Vec<(Function, u64)> {
-    let (mut hosts, mut sums) = (Vec::<Function>::with_capacity(tree.nodes.len()), BTreeMap::<_, u64>::new());
+    let (mut hosts, mut sums) = (Vec::<Function>::with_capacity(tree.nodes.len()), FxHashMap::<_, u64>::default());
     for node in &tree.nodes {
         let caller = node.parent.filter(|_| node.function.is_inlined());
         let host = caller.map_or(node.function, |caller| hosts[caller as usize]);
@@ -26,18 +26,26 @@ fn hottest(tree: &CallTree) -> Vec<(Function, u64)> {
         *sums.entry(host).or_default() += node.own.instructions;
     }
     let mut sums: Vec<_> = sums.into_iter().filter(|(host, sum)| *sum != 0 && !host.is_inlined()).collect();
-    sums.sort_by_key(|(_, sum)| Reverse(*sum));
+    sums.sort_by_key(|&(host, sum)| (Reverse(sum), host));
+    sums.truncate(MOST_ANNOTATED);
     sums
 }
 
-pub fn annotations(session: &Session, tree: &CallTree, counts: &EdgeCounts, functions: &PageFunctions<'_>) -> Value {
+pub fn annotations(
+    session: &Session,
+    tree: &CallTree,
+    counter: Option<EdgeCounter<'_>>,
+    functions: &PageFunctions<'_>,
+) -> Value {
+    let hottest = hottest(tree);
+    let counts = &counter.map(|it| it.around(&Vec::from_iter(hottest.iter().map(|it| it.0)))).unwrap_or_default();
     let annotate = |(function, instructions): (Function, u64)| {
         let listing = Listing::new(session, counts, function, Extent::Hottest(MOST_INSTRUCTIONS), Syntax::Att)?;
         let writer = RowWriter { session, functions, function, dso: session.machine.dso(function.dso?) };
         let rows: Value = listing.rows.iter().map(|row| writer.json(row)).collect();
         Some(json!({"routine": functions.number(function)?, "instructions": instructions, "rows": rows}))
     };
-    hottest(tree).into_iter().take(MOST_ANNOTATED).filter_map(annotate).collect()
+    hottest.into_iter().filter_map(annotate).collect()
 }
 
 fn cut(text: &str) -> String {

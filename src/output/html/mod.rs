@@ -62,7 +62,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(session: &Session, filter: &Filter, options: &[GivenOption]) -> Page {
-        let Survey { tree, summary, activity, counts, slowest } = Survey::new(session, filter);
+        let Survey { tree, summary, activity, counter, slowest } = Survey::new(session, filter);
         let (total, weights) = (tree.total(), tree.inclusive());
         let (frames, sums) =
             session.threads.join(|| PageFrames::prune(&tree, &weights, total), || tree.functions(&weights));
@@ -73,7 +73,7 @@ impl Page {
             // With all frames, the page works the pairs out for itself.
             let pairs = json!((left_out != 0).then(|| packed_pairs(&tree, &weights, &functions)));
             let slowest = slowest.json(session, filter, &functions, activity.origin());
-            let (rows, code) = (functions.json(), code::annotations(session, &tree, &counts, &functions));
+            let (rows, code) = (functions.json(), code::annotations(session, &tree, counter, &functions));
             format!(r#""stacks":{stacks},"functions":{rows},"pairs":{pairs},"slowest":{slowest},"annotations":{code}"#)
         };
         let lanes = groups.iter().flat_map(|group| group.lanes.keys().copied()).collect();

@@ -6,7 +6,7 @@ use super::activity::Activity;
 use super::gaps::SelectedGaps;
 use super::slowest::SlowestCalls;
 use crate::analysis::calls::CallEvents;
-use crate::analysis::{CallTree, EdgeCounter, EdgeCounts, Filter, FunctionEdges, Grouping, SliceVisitor, Stamp};
+use crate::analysis::{CallTree, EdgeCounter, Filter, FunctionEdges, Grouping, SliceVisitor, Stamp};
 use crate::decode::{Session, Slice, Tally};
 use crate::output::summary::Summary;
 
@@ -16,7 +16,7 @@ pub struct Survey<'a> {
     pub summary: Summary<'a>,
     pub activity: Activity<'a>,
     /// Returns are not among its branches.
-    pub counts: EdgeCounts,
+    pub counter: Option<EdgeCounter<'a>>,
     pub slowest: SlowestCalls,
 }
 
@@ -36,7 +36,7 @@ struct Surveyor<'a, 'c, 'f> {
 impl SliceVisitor for Surveyor<'_, '_, '_> {
     fn visit(&mut self, slice: &Slice, edges: &FunctionEdges<'_>) {
         if let Some((calls, slowest)) = self.calls {
-            calls.follow(slice, edges, |tracks, events| slowest.lock().see(self.filter, tracks, events));
+            calls.glance(slice, edges, |tracks, events| slowest.lock().see(self.filter, tracks, events));
         }
         self.counter.add(slice.stretches());
         for (index, stretch) in slice.stretches().enumerate() {
@@ -85,8 +85,7 @@ impl<'a> Survey<'a> {
             counters.push(surveyor.counter);
             tallies.extend(surveyor.tallies);
         }
-        let (tree, mut counts) =
-            session.threads.join(join_trees, || EdgeCounts::gather(session, &Filter::default(), counters));
+        let (tree, counter) = session.threads.join(join_trees, || counters.into_iter().reduce(EdgeCounter::merge));
         if let Some(calls) = calls {
             calls.finish(|tracks, events| slowest.lock().see(filter, tracks, events));
         }
@@ -96,7 +95,12 @@ impl<'a> Survey<'a> {
         if filter.looks_at_code() {
             activity.keep_only(&tree);
         }
-        let (summary, counts) = (Summary::of(session, filter, &tallies), counts.pop_first().unwrap_or_default().1);
-        Survey { tree, summary, activity, counts, slowest: slowest.into_inner() }
+        Survey {
+            tree,
+            summary: Summary::of(session, filter, &tallies),
+            activity,
+            counter,
+            slowest: slowest.into_inner(),
+        }
     }
 }

@@ -18,7 +18,7 @@ use crate::dso::{Dso, Role};
 /// A larger function is not searched for the places at which it saves the stack pointer.
 const LARGEST_FUNCTION: u64 = 16 << 10;
 
-/// What a call, a return or an indirect jump is for.
+/// What a call or a return is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StackEffect {
     Usual,
@@ -28,11 +28,9 @@ pub enum StackEffect {
     RetpolineCall,
     /// A return to an address that its own block stored, which makes it an indirect jump.
     StoredReturn,
-    /// A return or an indirect jump whose block [loads the stack pointer](loads_stack_pointer).
-    SwitchesStack,
 }
 
-/// For a block that ends in a call, a return or an indirect jump.
+/// For a block that ends in a call or a return.
 pub fn stack_effect(session: &Session, block: BlockRef) -> StackEffect {
     let (region, found) = (session.graphs.region(block), session.graphs.block(block));
     let (isa, shape) = (region.isa, found.shape);
@@ -56,12 +54,10 @@ pub fn stack_effect(session: &Session, block: BlockRef) -> StackEffect {
                 StackEffect::Usual
             }
         }
-        Kind::Return | Kind::RegisterJump | Kind::Jump if !shape.is_direct() => {
+        Kind::Return => {
             let code = region.code(found.offset).and_then(|code| code.get(..shape.size().into())).unwrap_or_default();
             let stores = if isa.is_x86() { x86::stores_return_address } else { arm::stores_return_address };
-            if loads_stack_pointer(session, block) {
-                StackEffect::SwitchesStack
-            } else if shape.is(Kind::Return) && stores(isa, code) {
+            if stores(isa, code) && !loads_stack_pointer(session, block) {
                 StackEffect::StoredReturn
             } else {
                 StackEffect::Usual

@@ -62,6 +62,12 @@ fn adjustment(instruction: &Instruction) -> Option<i64> {
     }
 }
 
+/// Whether `code` starts with a push of a register or `sub $N,%rsp`, as most functions do. It spares them the decoder.
+fn starts_frame(isa: Isa, code: &[u8]) -> bool {
+    matches!(code, [0x50..=0x57, ..])
+        || isa == Isa::X86_64 && matches!(code, [0x41, 0x50..=0x57, ..] | [0x48, 0x81 | 0x83, 0xec, ..])
+}
+
 /// Follows a call's target for as long as it does nothing but shuffle return addresses, which a function soon does.
 pub fn call_effect<'a>(
     isa: Isa,
@@ -73,7 +79,8 @@ pub fn call_effect<'a>(
     // How far above the stack pointer the call's return address lies.
     let (mut at, mut depth, mut is_overwritten) = (target, 0, false);
     for _ in 0..LOOK_AHEAD {
-        let Some(instruction) = code(at).map(|code| decoder(isa, code).decode()) else { break };
+        let code = code(at).filter(|code| !starts_frame(isa, code));
+        let Some(instruction) = code.map(|code| decoder(isa, code).decode()) else { break };
         let is_direct = matches!(instruction.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64);
         let leads_to = at + instruction.near_branch_target() as i32 as u64;
         at = at + instruction.len() as u64;
@@ -101,6 +108,12 @@ pub fn call_effect<'a>(
 
 /// Whether the return that ends `block` takes an address that the block put there.
 pub fn stores_return_address(isa: Isa, block: &[u8]) -> bool {
+    // Few blocks have the opcode of a push, or the SIB byte of an operand on the stack.
+    let may_push =
+        |byte: u8| matches!(byte, 0x50..=0x57 | 0x68 | 0x6a | 0xff | 0x06 | 0x0e | 0x16 | 0x1e | 0xa0 | 0xa8);
+    if !block.iter().any(|&byte| may_push(byte) || byte & 0x3f == 0x24) {
+        return false;
+    }
     // A bit for each word from the stack pointer up, which is set if the block wrote that.
     let mut written = 0u64;
     // Registers that may hold the real return address.
