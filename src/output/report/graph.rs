@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 use unspool_flow::Address;
 
+use super::chains::{Chain, RowStacks};
 use super::profile::{CodePoint, ProfileSource, ReportProfile};
 use super::rows::Rows;
 use super::style::{FrameKey, GraphForm, GraphStyle, Order, Value};
@@ -16,18 +17,6 @@ use crate::decode::Session;
 use crate::dso::shorten;
 use crate::output::terminal::printable;
 use crate::output::terminal::room_for_name;
-
-/// What is left to show of one stack: `left` frames, from that of `node`.
-#[derive(Clone, Copy)]
-struct Chain {
-    leaf: u32,
-    node: u32,
-    left: u32,
-    /// The frame of `node`, if any are left.
-    frame: Option<u32>,
-    /// The period and the samples of the stack.
-    amount: (u64, u64),
-}
 
 /// Frames that some chains share, and those chains from there on.
 struct GraphBranch {
@@ -42,15 +31,9 @@ pub struct CallGraphs<'p, 'a> {
     profile: &'p ReportProfile<'a>,
     rows: &'p Rows<'a>,
     style: GraphStyle,
-    order: Order,
-    children: bool,
     /// The row names the first frame already.
     skips_first: bool,
-    depths: Vec<u32>,
-    /// The nodes at each depth, in order.
-    levels: Vec<Vec<u32>>,
-    /// For each subject, an index into `frames`.
-    frame_of: Vec<u32>,
+    stacks: RowStacks<'p, 'a>,
     frames: Vec<String>,
 }
 
@@ -76,13 +59,6 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         style: GraphStyle,
         layout: GraphLayout,
     ) -> Self {
-        let (mut depths, mut levels) = (Vec::<u32>::new(), Vec::<Vec<u32>>::new());
-        for (node, index) in profile.nodes.iter().zip(0..) {
-            let depth = node.parent.map_or(0, |parent| depths[parent as usize] as usize + 1);
-            levels.resize(levels.len().max(depth + 1), Vec::new());
-            levels[depth].push(index);
-            depths.push(depth as u32);
-        }
         let mut users = BTreeMap::<_, Vec<usize>>::new();
         for (index, (_, subject)) in profile.subjects.values.iter().enumerate() {
             let (point, text) = frame(session, &subject.own, style.key);
@@ -93,69 +69,14 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         users.values().zip(0..).for_each(|(subjects, number)| subjects.iter().for_each(|it| frame_of[*it] = number));
         let frames = users.into_keys().map(|key| printable(&key.2)).collect();
         let GraphLayout { order, children, skips_first } = layout;
-        CallGraphs { profile, rows, style, order, children, skips_first, depths, levels, frame_of, frames }
-    }
-
-    /// A stack that ends in the row is shown whole. One that only passes through is shown from there on.
-    fn chains(&self, row: u32) -> Vec<Chain> {
-        let mut chains = Vec::new();
-        for &top in &self.rows.rows[row as usize].outermost {
-            let top_depth = self.depths[top as usize];
-            // The nodes of the current stack that are in the row.
-            let mut inside = Vec::new();
-            let root = self.levels[0][self.levels[0].partition_point(|root| *root <= top) - 1];
-            for leaf in
-                (top..self.depths.len() as u32).take_while(|it| *it == top || self.depths[*it as usize] > top_depth)
-            {
-                let (node, depth) = (&self.profile.nodes[leaf as usize], self.depths[leaf as usize]);
-                while inside.pop_if(|outer| self.depths[*outer as usize] >= depth).is_some() {}
-                let is_own = self.rows.of_subject[node.subject as usize] == Some(row);
-                inside.extend(is_own.then_some(leaf));
-                let (first, last_depth) = match self.order {
-                    Order::Caller => (if is_own { root } else { top }, depth),
-                    Order::Callee => (inside.last().copied().unwrap_or(leaf), 0),
-                };
-                if node.own.samples != 0 && (is_own || self.children) {
-                    let left = self.depths[first as usize].abs_diff(last_depth) + 1;
-                    let (frame, amount) = (Some(self.frame_at(first)), (node.own.period, node.own.samples));
-                    chains.push(Chain { leaf, node: first, left, frame, amount });
-                }
-            }
-        }
-        chains
+        let stacks = RowStacks::new(profile, rows, frame_of, order, children);
+        CallGraphs { profile, rows, style, skips_first, stacks, frames }
     }
 
     /// The graphs of samples are perf's text, and keep whole names.
     fn fitted(&self, frame: u32, margin: &str) -> Cow<'_, str> {
         let room = room_for_name(margin.len()).filter(|_| !matches!(self.profile.source, ProfileSource::Samples(_)));
         shorten(&self.frames[frame as usize], room.unwrap_or(usize::MAX))
-    }
-
-    fn frame_at(&self, node: u32) -> u32 {
-        self.frame_of[self.profile.nodes[node as usize].subject as usize]
-    }
-
-    /// Moves each chain on by one frame.
-    fn advance(&self, chains: &mut [Chain]) {
-        // The last step taken: from which node, to which, its frame, and the leaves that take it. Chains are in order
-        // of their leaves, so most take the same as the one before.
-        let (mut from, mut to, mut frame, mut leaves) = (u32::MAX, 0, 0, 0..0);
-        for chain in chains {
-            chain.left -= 1;
-            if chain.left != 0 && (chain.node != from || !leaves.contains(&chain.leaf)) {
-                from = chain.node;
-                (to, leaves) = match self.order {
-                    Order::Callee => (self.profile.nodes[from as usize].parent.unwrap_or(from), 0..u32::MAX),
-                    Order::Caller => {
-                        let level = &self.levels[self.depths[from as usize] as usize + 1];
-                        let after = level.partition_point(|node| *node <= chain.leaf);
-                        (level[after - 1], level[after - 1]..level.get(after).copied().unwrap_or(u32::MAX))
-                    }
-                };
-                frame = self.frame_at(to);
-            }
-            (chain.node, chain.frame) = (to, (chain.left != 0).then_some(frame));
-        }
     }
 
     fn sum<'c>(&self, chains: impl IntoIterator<Item = &'c Chain>) -> (u64, u64) {
@@ -180,10 +101,10 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
             let (all, mut frames, mut shared) = (self.sum(&chains), Vec::new(), Some(first));
             while let Some(frame) = shared {
                 frames.push(frame);
-                self.advance(&mut chains);
+                self.stacks.advance(&mut chains);
                 shared = chains[0].frame.filter(|next| chains.iter().all(|chain| chain.frame == Some(*next)));
             }
-            GraphBranch { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.left == 0)), chains }
+            GraphBranch { frames, all, ending: self.sum(chains.iter().filter(|chain| chain.frame.is_none())), chains }
         };
         parts.into_iter().rev().map(grow).collect()
     }
@@ -215,7 +136,7 @@ impl<'p, 'a> CallGraphs<'p, 'a> {
         if !self.is_shown(row) {
             return Ok(());
         }
-        let chains = self.chains(row);
+        let chains = self.stacks.chains(row);
         match self.style.form {
             Some(GraphForm::Flat | GraphForm::Folded) => self.write_lists(out, chains),
             _ => self.write_tree(out, chains),

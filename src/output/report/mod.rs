@@ -1,5 +1,6 @@
 //! The text of `perf report --stdio`: from samples as in perf, or from exact counts.
 
+mod chains;
 mod exact;
 mod graph;
 mod keys;
