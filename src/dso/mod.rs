@@ -19,7 +19,7 @@ mod unwind;
 mod warnings;
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -71,6 +71,7 @@ pub struct Dso {
     root: Root,
     finder: Arc<Finder>,
     binary: OnceLock<Result<Binary, Problem>>,
+    debug_candidates: OnceLock<Vec<PathBuf>>,
     symbols: OnceLock<(Symbols, Option<String>)>,
     lines: OnceLock<Result<Option<Lines>, String>>,
     instruction_sets: OnceLock<InstructionSets>,
@@ -99,6 +100,7 @@ impl Dso {
             root,
             finder: Arc::clone(finder),
             binary: Default::default(),
+            debug_candidates: OnceLock::new(),
             symbols: Default::default(),
             lines: Default::default(),
             instruction_sets: Default::default(),

@@ -7,12 +7,11 @@ use object::elf::SHT_SYMTAB;
 use unspool_flow::{Address, Offset};
 
 use super::Dso;
-use super::elf::Elf;
+use super::find::apk;
 use super::find::binary::{Binary, BinarySearch};
 use super::find::debuginfod::Artifact;
 use super::find::search::Root;
 use super::find::vdso::{self, VdsoFacts};
-use super::find::{apk, debug_file};
 use super::jit::jitdump::JitDump;
 use super::jit::perf_map;
 use super::kernel::{Kernel, KernelCode, module};
@@ -160,14 +159,5 @@ impl Dso {
             }
         };
         (symbols.unwrap_or_default(), None)
-    }
-
-    /// A debug file that has the section `wanted`, from this machine or else from a server.
-    pub(super) fn debug_file(&self, wanted: &str) -> Option<Elf> {
-        self.local_debug_file(wanted).or_else(|| debug_file::fetch(&self.finder, self.elf()?, wanted))
-    }
-
-    pub(super) fn local_debug_file(&self, wanted: &str) -> Option<Elf> {
-        debug_file::find(&self.finder, &self.root, &self.name, self.binary().ok()?, wanted).map(|(_, debug)| debug)
     }
 }

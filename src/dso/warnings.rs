@@ -5,7 +5,6 @@ use object::elf::SHT_SYMTAB;
 use super::dwarf::source_lines::LINE_SECTIONS;
 use super::elf::Elf;
 use super::find::binary::Binary;
-use super::find::debug_file;
 use super::{Dso, DsoOrigin};
 
 impl Dso {
@@ -58,7 +57,7 @@ impl Dso {
         let lacks_names = has_names && !self.is_kernel() && elf.section_of_kind(SHT_SYMTAB).is_none();
         let lacks_lines = self.lines.get().is_some() && LINE_SECTIONS.iter().all(|name| elf.section(name).is_none());
         if lacks_names || lacks_lines {
-            faults.extend(debug_file::fault(&self.finder, &self.root, &self.name, binary));
+            faults.extend(self.fault_of_debug_file());
         }
         let outcome = "so names or lines are missing; copy or install it again";
         faults.iter().map(|(path, fault)| format!("{} {fault}, {outcome}", path.display())).collect()

@@ -42,7 +42,7 @@ impl<'a> BinarySearch<'a> {
     /// Tries the build-ID cache and then the search folders.
     pub fn by_build_id(&mut self, finder: &Finder, leaf: &str) -> Option<Binary> {
         let build_id = self.build_id?;
-        let cached = finder.in_cache(self.name, build_id, leaf).into_iter().filter(|path| finder.files.exists(path));
+        let cached = finder.in_cache(self.name, build_id, leaf);
         let found = self.among(cached).or_else(|| self.among(finder.with_build_id(build_id)));
         let found = found.or_else(|| finder.in_apks(build_id).iter().find_map(|(apk, name)| self.in_apk(apk, name)));
         self.attempts.absent.extend(finder.cache().map(Path::to_owned));

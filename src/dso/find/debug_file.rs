@@ -7,43 +7,62 @@ use object::Endian;
 use super::binary::{self, Binary};
 use super::debuginfod::Artifact;
 use super::search::{Finder, Root};
+use crate::dso::Dso;
 use crate::dso::elf::{Elf, string_at};
 use crate::recording::BuildId;
 
 pub const DEBUG_ROOT: &str = "/usr/lib/debug";
 
-/// The first debug file of `binary`, which was recorded as `path`, that has the section `wanted`, and where it is.
-pub fn find(finder: &Finder, root: &Root, path: &str, binary: &Binary, wanted: &str) -> Option<(PathBuf, Elf)> {
-    let elf = binary.elf.as_ref()?;
-    places(finder, root, path, binary, elf).into_iter().find_map(|place| {
-        let debug = binary::open_elf(&finder.files, &place)?;
-        (debug.section(wanted).is_some() && belongs(&debug, elf)).then_some((place, debug))
-    })
-}
-
-/// The same from a debuginfod server.
-pub fn fetch(finder: &Finder, program: &Elf, wanted: &str) -> Option<Elf> {
-    let path = finder.debuginfod.fetch(program.build_id.as_ref()?, Artifact::DebugFile)?;
-    binary::open_elf(&finder.files, &path).filter(|debug| debug.section(wanted).is_some() && belongs(debug, program))
-}
-
-/// A debug file of `binary` that is damaged or of another build, and how, unless there is a sound one too.
-pub fn fault(finder: &Finder, root: &Root, path: &str, binary: &Binary) -> Option<(PathBuf, String)> {
-    let (elf, mut first) = (binary.elf.as_ref()?, None);
-    for place in places(finder, root, path, binary, elf).into_iter().filter(|place| *place != binary.path) {
-        let Some(bytes) = finder.files.map(&place).ok().filter(|bytes| Elf::has_magic(bytes)) else { continue };
-        let fault = match Elf::parse(bytes) {
-            Err(error) => format!("is damaged: {error}"),
-            Ok(debug) => match debug.damage().or_else(|| debug.damage_of_symbols()) {
-                Some(damage) => damage,
-                None if !belongs(&debug, elf) => "is damaged or the debug file of another build".into(),
-                None if debug.section(".symtab").is_some() => return None,
-                None => continue,
-            },
-        };
-        first.get_or_insert((place, fault));
+impl Dso {
+    /// The files that lie where a debug file of it may. Each place takes dozens of system calls to check.
+    fn debug_candidates(&self) -> &[PathBuf] {
+        self.debug_candidates.get_or_init(|| {
+            let Ok(binary @ Binary { elf: Some(elf), .. }) = self.binary() else { return Vec::new() };
+            let places = places(&self.finder, &self.root, &self.name, binary, elf).into_iter();
+            places.filter(|place| self.finder.files.exists(place)).collect()
+        })
     }
-    first
+
+    /// The first debug file on this machine that has the section `wanted`, and where it is.
+    pub(in crate::dso) fn find_debug_file(&self, wanted: &str) -> Option<(&Path, Elf)> {
+        self.debug_candidates().iter().find_map(|place| {
+            let debug = binary::open_elf(&self.finder.files, place)?;
+            (debug.section(wanted).is_some() && belongs(&debug, self.elf()?)).then_some((&**place, debug))
+        })
+    }
+
+    pub(in crate::dso) fn local_debug_file(&self, wanted: &str) -> Option<Elf> {
+        self.find_debug_file(wanted).map(|(_, debug)| debug)
+    }
+
+    /// The same, or else one from a debuginfod server.
+    pub(in crate::dso) fn debug_file(&self, wanted: &str) -> Option<Elf> {
+        self.local_debug_file(wanted).or_else(|| {
+            let (finder, program) = (&self.finder, self.elf()?);
+            let path = finder.debuginfod.fetch(program.build_id.as_ref()?, Artifact::DebugFile)?;
+            binary::open_elf(&finder.files, &path)
+                .filter(|debug| debug.section(wanted).is_some() && belongs(debug, program))
+        })
+    }
+
+    /// A debug file that is damaged or of another build, and how, unless there is a sound one too.
+    pub(in crate::dso) fn fault_of_debug_file(&self) -> Option<(PathBuf, String)> {
+        let (elf, mut first) = (self.elf()?, None);
+        for place in self.debug_candidates().iter().filter(|place| Some(&***place) != self.found_at()) {
+            let Some(bytes) = self.finder.files.map(place).ok().filter(|bytes| Elf::has_magic(bytes)) else { continue };
+            let fault = match Elf::parse(bytes) {
+                Err(error) => format!("is damaged: {error}"),
+                Ok(debug) => match debug.damage().or_else(|| debug.damage_of_symbols()) {
+                    Some(damage) => damage,
+                    None if !belongs(&debug, elf) => "is damaged or the debug file of another build".into(),
+                    None if debug.section(".symtab").is_some() => return None,
+                    None => continue,
+                },
+            };
+            first.get_or_insert((place.clone(), fault));
+        }
+        first
+    }
 }
 
 fn belongs(debug: &Elf, program: &Elf) -> bool {

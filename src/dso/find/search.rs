@@ -158,7 +158,7 @@ impl Finder {
         folders.iter().chain(files).chain(vmlinux).chain(guest_vmlinux).any(|given| path.starts_with(given))
     }
 
-    /// Where the cache may keep `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
+    /// Where the cache keeps `leaf` (`elf`, `debug`, `vdso` or `kallsyms`) for the file recorded as `path`.
     pub fn in_cache(&self, path: &str, build_id: &BuildId, leaf: &str) -> Vec<PathBuf> {
         // The file of `perf archive` joins the search folders when the recording has a cache of its own.
         let packed = self.search.search_dirs.iter().filter(|folder| self.files.is_archive(folder));
@@ -173,6 +173,7 @@ impl Finder {
         });
         // Before Linux 4.8 an entry was the file itself.
         let paths = entries.map(|entry| if self.files.is_file(&entry) { entry } else { entry.join(leaf) });
+        let paths = paths.filter(|path| self.files.exists(path));
         paths.filter(|path| access::lies_in(bound, path) || access::has_build_id(&self.files, path, build_id)).collect()
     }
 

@@ -12,7 +12,6 @@ use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::binary::Binary;
 use super::debug_file;
 use super::search::{Finder, Root};
 use crate::dso::dwarf::source_lines::LINE_SECTIONS;
@@ -185,15 +184,14 @@ impl Dso {
 
     /// Anyone can make a debug file with the build ID of a library that every machine has.
     fn has_own_lines(&self, found: &Path) -> bool {
-        let Ok(binary @ Binary { elf: Some(elf), .. }) = self.binary() else { return true };
-        if LINE_SECTIONS.iter().any(|name| elf.section(name).is_some()) {
+        if self.elf().is_none_or(|elf| LINE_SECTIONS.iter().any(|name| elf.section(name).is_some())) {
             return true;
         }
-        let find = |name| debug_file::find(&self.finder, &self.root, &self.name, binary, name);
-        let Some((place, _)) = LINE_SECTIONS.into_iter().find_map(find) else { return self.file_of_lines().is_none() };
+        let local = LINE_SECTIONS.iter().find_map(|name| self.find_debug_file(name));
+        let Some((place, _)) = local else { return self.file_of_lines().is_none() };
         let folder = |path: &Path| access::destination(&path.with_file_name(""));
-        let is_beside = [folder(found), folder(found).join(".debug")].contains(&folder(&place));
-        self.finder.is_in_own_cache(&place)
-            || access::is_fixed(&place) && (is_beside || access::lies_in(debug_file::DEBUG_ROOT.as_ref(), &place))
+        let is_beside = [folder(found), folder(found).join(".debug")].contains(&folder(place));
+        self.finder.is_in_own_cache(place)
+            || access::is_fixed(place) && (is_beside || access::lies_in(debug_file::DEBUG_ROOT.as_ref(), place))
     }
 }
