@@ -6,6 +6,7 @@ use std::ptr;
 use std::sync::LazyLock;
 
 use libloading::Library;
+use rustc_hash::FxHashMap;
 
 /// Back-references let a short name stand for an exponentially long one. Past this it stays mangled.
 const LONGEST: usize = 1 << 16;
@@ -82,18 +83,34 @@ fn stays_small(name: &str) -> bool {
     if name.len() > LONGEST_MANGLED {
         return false;
     }
-    let is_reference = |(at, _): &(usize, &str)| {
-        let number = name[at + 1..].bytes().take_while(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
-        name[at + 1 + number.count()..].starts_with('_')
-    };
     let expansions = name.matches("Dp").chain(name.matches("sp")).count() as u32;
-    if name.match_indices(['S', 'T']).filter(is_reference).count() <= FEW_REFERENCES && expansions <= 1 {
+    if references(name).count() <= FEW_REFERENCES && expansions <= 1 {
         return true;
     }
-    let Ok(parsed) = cpp_demangle::Symbol::new(name) else { return false };
-    // The gauge prints a pack once, where libstdc++ repeats the expansions that lie within others for each element.
-    Bounded::text(|text| parsed.structured_demangle(text, &Default::default()))
-        .is_some_and(|text| longest_list(&text).saturating_pow(expansions) <= MOST_REPEATS)
+    let parsed = cpp_demangle::Symbol::new(name).ok();
+    match parsed.and_then(|parsed| Bounded::text(|text| parsed.structured_demangle(text, &Default::default()))) {
+        // The gauge prints a pack once, where libstdc++ repeats the expansions that lie within others for each element.
+        Some(text) => longest_list(&text).saturating_pow(expansions) <= MOST_REPEATS,
+        // In a nested name, which starts with a Z, a template parameter may stand for something else.
+        None => expansions == 0 && !name[2..].contains('Z') && longest_expansion(name) <= 4 * LONGEST,
+    }
+}
+
+/// All that looks like a reference to an earlier part or to a template parameter, with where it starts.
+fn references(name: &str) -> impl Iterator<Item = (usize, &str)> {
+    name.match_indices(['S', 'T']).filter_map(|(at, _)| {
+        let number = name[at + 1..].bytes().take_while(|byte| byte.is_ascii_digit() || byte.is_ascii_uppercase());
+        name.get(at..at + number.count() + 2).filter(|word| word.ends_with('_')).map(|word| (at, word))
+    })
+}
+
+/// A bound that needs no parser: what a reference stands for is no longer than all that precedes its first use.
+fn longest_expansion(name: &str) -> usize {
+    let (mut sizes, mut added) = (FxHashMap::default(), 0usize);
+    for (at, reference) in references(name) {
+        added = added.saturating_add(*sizes.entry(reference).or_insert(added.saturating_add(at)));
+    }
+    added.saturating_add(name.len())
 }
 
 /// The most template arguments that any template in `text` has.

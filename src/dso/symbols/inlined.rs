@@ -60,7 +60,12 @@ impl Dso {
     /// For each copy that holds `offset`, outermost first, the index of its function.
     pub fn inlined_calls(&self, offset: Offset) -> Vec<u32> {
         let index = |InlineScope { copy, .. }: &InlineScope| {
-            self.index_of_inlined(copy.name.as_deref().unwrap_or("??"), (copy.declared_in.clone(), copy.declared_at))
+            let name = copy.name.as_deref().unwrap_or("??");
+            // GCC gives a lambda no linkage name, so only its place tells it from the others.
+            let is_bare = name.starts_with("operator()") && self.finder.search.demangle;
+            let place = copy.declared_in.as_ref().zip(copy.declared_at).filter(|_| is_bare);
+            let scope = place.map(|(file, line)| format!("{{{file}:{line}}}::")).unwrap_or_default();
+            self.index_of_inlined(&(scope + name), (copy.declared_in.clone(), copy.declared_at))
         };
         self.scopes(offset).iter().skip(1).map(index).collect()
     }

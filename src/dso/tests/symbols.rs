@@ -221,6 +221,18 @@ fn a_name_that_would_grow_without_bound_stays_mangled() {
 }
 
 #[test]
+fn a_name_that_only_libstdcxx_can_parse_is_demangled() {
+    let name = "_ZSt10from_charsIjENSt9enable_ifIXsrSt5__or_IJS1_IJSt7is_sameINSt9remove_cvIT_E4typeEaES2_IS6_sES2_IS6_iES2_\
+        IS6_lES2_IS6_xEEES1_IJS2_IS6_hES2_IS6_tES2_IS6_jES2_IS6_mES2_IS6_yEEES2_IcS6_EEE5valueESt17from_chars_resultE4typeEPKc\
+        SP_RS4_i";
+    assert!(
+        demangle(name)
+            .unwrap()
+            .ends_with("std::from_chars<unsigned int>(char const*, char const*, unsigned int&, int)")
+    );
+}
+
+#[test]
 fn a_stripped_go_program_has_names_and_lines() {
     let dso = load(with_gopclntab(), true);
     assert_eq!(listing(&dso), ["0x1000..0x1010 main.cold", "0x1010..0x1020 main.leaf"]);
