@@ -33,6 +33,17 @@ fn a_name_is_short_and_its_whole_is_within_reach() {
 
 #[test]
 #[ignore = "needs Chromium and Firefox"]
+fn the_first_listing_fits_and_a_name_is_found_without_its_arguments() {
+    browse(&trace(ORDERS), "", |page| {
+        assert_eq!(page.map("#listing", "it.scrollWidth <= it.clientWidth")[0], true);
+        search(page, "basic_string::append");
+        let names = page.texts(NAMES);
+        assert!(!names.is_empty() && names.iter().all(|name| name.contains("append")), "{names:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium and Firefox"]
 fn a_search_leads_to_callers_callees_and_code() {
     browse(&trace(ORDERS), "", |page| {
         // In the source, `take_number` leads to it, twice for each of the 160 orders of three threads.

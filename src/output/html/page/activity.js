@@ -143,9 +143,11 @@ class ActivityChart {
       const length = Math.max(3, to - from);
       mark.title = `The slowest of ${exact(call.count)} calls of ${call.routine.name}. Their mean is ${duration(call.mean)}.`;
       mark.style.setProperty("--length", `${length}px`);
+      // A label that fits on neither side of its bar goes above it.
+      mark.classList.toggle("inside", from + mark.offsetWidth > pixels && from + length < mark.offsetWidth);
       const size = mark.offsetWidth;
       const isLeftward = from + size > pixels && from + length >= size;
-      const left = isLeftward ? from + length - size : from;
+      const left = isLeftward ? from + length - size : Math.max(0, Math.min(from, pixels - size));
       let line = 0;
       while (placed.some((other) => other.line === line && other.left < left + size + 8 && left < other.right + 8)) line++;
       placed.push({ line, left, right: left + size });

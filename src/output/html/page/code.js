@@ -12,7 +12,7 @@ function codeRow(row, peak) {
     return make("tr", row.count ? "" : "cold", count, make("td", "place", row.address), text);
   }
   const place = row.kind === "source" ? row.place : "";
-  return make("tr", row.kind, make("td", ""), make("td", "place", place), make("td", "", row.text));
+  return make("tr", row.kind, make("td", ""), Object.assign(make("td", "place", place), { title: place }), make("td", "", row.text));
 }
 
 /** How often each row ran as code of a function. @param {Annotation} annotation @param {Routine} routine */

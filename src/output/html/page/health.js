@@ -75,7 +75,7 @@ function showVerdict() {
   const emptiness = errors > 0 && inAllCode === 0 ? "Nothing could be decoded" : selectingOptions() ? "Nothing was selected" : "No instructions";
   const flaw = instructions === 0 ? emptiness : errors > 0 ? counted(errors, "gap") : "Warnings";
   const subject = selectingOptions() ? "The selected part" : "The trace";
-  const gaps = instructions > 0 ? "Counts leave out what ran in the gaps, and stacks restart after each." : `${subject} has ${counted(errors, "gap")}.`;
+  const gaps = instructions > 0 ? "Counts leave out what ran in the gaps. After each, stacks restart or have unknown frames." : `${subject} has ${counted(errors, "gap")}.`;
   byId("verdict-word").textContent = flawed ? flaw : lacksNames ? "Symbols are missing" : "Complete";
   byId("verdict-text").textContent = [
     errors > 0 ? gaps : `${subject} has no gaps.`,

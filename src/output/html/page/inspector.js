@@ -45,20 +45,21 @@ class Inspector {
     byId("inspector-name").replaceChildren(swatch(routine), routine.name);
     byId("open-code").hidden = !this.code.homeOf(routine);
     const { callers, callees, isExact } = relativesOf(routine);
-    this.list(byId("callers"), callers, totalInstructions);
-    this.list(byId("callees"), callees, totalInstructions);
+    this.list(byId("callers"), callers, totalInstructions, isExact);
+    this.list(byId("callees"), callees, totalInstructions, isExact);
     this.listSlowest(routine);
     byId("inspector-note").textContent = isExact
       ? ""
       : "In a part of this page, callers and callees lack the stacks that the flame graph leaves out.";
   }
 
-  /** @param {HTMLElement} place @param {Relative[]} relatives @param {number} whole */
-  list(place, relatives, whole) {
+  /** @param {HTMLElement} place @param {Relative[]} relatives @param {number} whole @param {boolean} isExact */
+  list(place, relatives, whole, isExact) {
+    const atLeast = isExact ? "" : "≥ ";
     const rows = relatives.slice(0, MOST_RELATIVES).map(({ routine, instructions, time, calls }) => {
-      const count = make("span", "quiet", calls > 0 ? counted(calls, "call") : "");
+      const count = make("span", "quiet", calls > 0 ? atLeast + counted(calls, "call") : "");
       const share = shareBar(instructions, whole);
-      share.title = `${counted(instructions, "instruction")}${time ? `, ${duration(time)}` : ""}`;
+      share.title = `${atLeast}${counted(instructions, "instruction")}${time ? `, ${duration(time)}` : ""}`;
       return button("relative", () => this.open(routine), swatch(routine), nameOf(routine), count, share);
     });
     const rest = relatives.length - rows.length;

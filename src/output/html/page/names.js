@@ -89,13 +89,23 @@ function ownWord({ short, scope }) {
   return /^operator(\(\)|[^(]*)|^.[^<([]*/.exec(rest)?.[0] ?? rest;
 }
 
+/** A name without its template arguments. @param {string} name */
+function withoutArguments(name) {
+  let depth = 0;
+  return name.replace(/[<>]|[^<>]+/g, (piece) => {
+    depth = Math.max(0, depth + Number(piece === "<") - Number(piece === ">"));
+    return depth === 0 && piece !== ">" ? piece : "";
+  });
+}
+
 /**
  * How well a function fits a search: 0 not at all, and then anywhere in its name, in its own word, or as that word.
  * @param {Routine} routine
  * @param {string} query In lower case.
  */
 function matchRank(routine, query) {
-  if (!routine.name.toLowerCase().includes(query)) return 0;
+  const forms = [routine.name, routine.short, ...(query.includes("::") ? [withoutArguments(routine.name)] : [])];
+  if (!forms.some((form) => form.toLowerCase().includes(query))) return 0;
   const word = ownWord(routine).toLowerCase();
   return word === query ? 3 : word.includes(query) ? 2 : 1;
 }

@@ -59,7 +59,7 @@ class Scope {
     this.asked = asked;
     this.shown = asked && { from: Math.min(asked.from, ...edges), to: Math.max(asked.to, ...edges) };
     this.menu.selectedIndex = lane ? this.lanes.indexOf(lane) + 1 : 0;
-    narrowTo(parts);
+    narrowTo(lane?.parts === "all" && !asked ? null : parts);
 
     const label = parts ? [lane?.name, this.shown && describeSpan(this.shown)].filter(Boolean).join(", ") : "";
     for (const note of document.querySelectorAll(".narrowed")) note.textContent = label;
@@ -73,7 +73,8 @@ class Scope {
     const share = percent(root.instructions, report.summary.instructions);
     const figures = `: ${counted(root.instructions, "instruction")} (${share})${root.time ? `, ${duration(root.time)} traced` : ""}.`;
     const isWider = this.asked?.from !== this.shown?.from || this.asked?.to !== this.shown?.to;
-    const lacking = "This page has no room for the figures of that part, so those below are of the whole.";
+    const noRoom = "This page has no room for the figures of that part, so those below are of the whole.";
+    const lacking = report.summary.instructions === 0 ? "No instruction was decoded there." : noRoom;
     byId("scope-text").replaceChildren(...(label ? [make("strong", "", label), figures] : [lacking]));
     byId("scope-advice").textContent =
       isWider && this.asked
