@@ -10,7 +10,7 @@ mod as_perf {
     mod named_perf;
 }
 
-use support::command::{run, unspool};
+use support::command::{run, trace, unspool};
 
 #[test]
 fn completions_and_the_manual_cover_every_command() {
@@ -30,4 +30,10 @@ fn completions_and_the_manual_cover_every_command() {
         let script = run(unspool().args(["completions", shell])).out;
         assert!(names.iter().chain(&["dlfilter"]).all(|name| script.contains(name)), "{shell}");
     }
+}
+
+#[test]
+fn the_command_gets_its_arguments_as_they_were_typed() {
+    let words = ["as-perf", "--", "echo", "perf2bolt", "-p", "perf.data"];
+    assert_eq!(run(unspool().args(words).current_dir(trace("pt-demo"))).out, "perf2bolt -p perf.data\n");
 }

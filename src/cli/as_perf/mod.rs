@@ -28,7 +28,7 @@ use super::outcome::say;
 #[command(
     after_help = "Example:\n  unspool as-perf -- llvm-profgen --binary=app --perfdata=perf.data --output=app.prof"
 )]
-pub struct Arguments {
+pub struct AsPerfArguments {
     /// Look for files under this copy of the traced machine's root
     #[arg(long, value_name = "DIR")]
     symfs: Option<PathBuf>,
@@ -43,7 +43,7 @@ pub struct Arguments {
     command: Vec<OsString>,
 }
 
-impl Arguments {
+impl AsPerfArguments {
     pub fn run(self) -> Result<ExitCode> {
         const NO_FOLDER: &str = "cannot make a folder for the stand-in; set TMPDIR to one that can be written";
         let relay = Relay::new().context("cannot catch signals")?;
