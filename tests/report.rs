@@ -142,3 +142,10 @@ fn a_sample_of_every_instruction_has_the_exact_inlined_functions() {
     assert_eq!(rows("--itrace=i1i -n --inline"), exact);
     assert_eq!(rows("--itrace=i1i -n"), rows("--no-inline"));
 }
+
+#[test]
+fn gaps_outside_the_selected_time_are_not_reported() {
+    let said = |words: &str| run(&mut on(&trace("pt-multi"), words)).err;
+    assert!(said("report").contains(" gaps"));
+    assert_eq!([said("report --time 0%-10% --strict"), said("report -g --time 0%-10% --strict")], ["", ""]);
+}

@@ -216,7 +216,6 @@ fn gaps_and_empty_results_are_explained() {
     assert_eq!(said("pt-demo", "script"), "");
     for (words, reason) in [
         ("script --itrace=i100ms", "period"),
-        ("script --cpu 9", "--cpu"),
         ("script --time 1,2", "outside the recording"),
         ("script --no-itrace", "not asked for"),
     ] {

@@ -171,7 +171,7 @@ fn a_gap_closes_what_is_open() {
     let view = View::of(case.path(), "");
     assert_eq!(view.paths(), ["main outer long", "main outer", "main", "main outer leaf", "main outer", "main"]);
     assert_eq!(view.marks(), ["gap: overflow"]);
-    assert!(text(case.path(), "calls outer").contains("no duration: 1"));
+    assert!(text(case.path(), "calls outer").contains("the end of the trace: 1"));
 }
 
 #[test]

@@ -128,7 +128,7 @@ impl StackObserver for Witness<'_> {
 }
 
 /// All threads, while the flow is followed.
-struct Follower<'a> {
+struct BacktraceFollower<'a> {
     session: &'a Session,
     filter: &'a Filter,
     moment: &'a Moment<'a>,
@@ -140,7 +140,7 @@ struct Follower<'a> {
     left: Option<u64>,
 }
 
-impl Follower<'_> {
+impl BacktraceFollower<'_> {
     /// How many instructions of a stretch come before the moment, the blocks that they complete, and the address of
     /// the next. `None` if the moment is later.
     fn find_moment(&mut self, stretch: &Stretch<'_>) -> Option<(u32, usize, Address)> {
@@ -214,7 +214,8 @@ impl Backtrace {
     pub fn at(session: &Session, filter: &Filter, moment: &Moment<'_>) -> Vec<Backtrace> {
         let left = if let Moment::Start(excerpt, _) = moment { Some(excerpt.instructions.start) } else { None };
         let (context, parked, threads) = (StackContext::new(session), ParkedStacks::default(), FxHashMap::default());
-        let follower = InOrder::new(Follower { session, filter, moment, context, parked, threads, stretches: 0, left });
+        let follower =
+            InOrder::new(BacktraceFollower { session, filter, moment, context, parked, threads, stretches: 0, left });
         let Selection { pids, tids, .. } = filter.selection.clone();
         let request = Request { selection: Selection { pids, tids, ..Selection::default() }, ..Request::default() };
         let visit = |edges: &mut FunctionEdges<'_>, slice: &Slice| {

@@ -2,10 +2,9 @@
 
 use unspool_flow::Address;
 
-use super::{AddrLocation, Resolver, Stamp};
+use super::{AddrLocation, Stamp};
 use crate::decode::{Selection, Session};
 use crate::dso::FunctionNames;
-use crate::synth::Sample;
 
 /// An empty list excludes nothing.
 #[derive(Clone, Debug, Default)]
@@ -45,12 +44,6 @@ impl Filter {
     #[inline]
     pub fn looks_at_code(&self) -> bool {
         !(self.dsos.is_empty() && self.symbols.is_empty() && self.addresses.is_empty())
-    }
-
-    #[inline]
-    pub fn has_code(&self, resolver: &mut Resolver<'_>, sample: &Sample<'_>) -> bool {
-        !self.looks_at_code()
-            || self.has_spot(resolver.session, sample.ip, &resolver.resolve(sample.stamp.task, sample.ip))
     }
 
     pub fn has_spot(&self, session: &Session, address: Address, spot: &AddrLocation<'_>) -> bool {

@@ -6,6 +6,7 @@ mod calltree;
 mod counts;
 mod filter;
 pub mod functions;
+mod gaps;
 mod group;
 mod numbering;
 mod resolver;

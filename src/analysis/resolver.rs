@@ -5,7 +5,6 @@ use unspool_flow::{Address, Isa};
 use crate::decode::{Session, Task};
 use crate::dso::{Dso, Symbol};
 use crate::machine::Location;
-use crate::synth::Sample;
 
 const BITS: u32 = 14;
 
@@ -77,12 +76,6 @@ impl<'a> Resolver<'a> {
                 _ => None,
             }
         })
-    }
-
-    /// The instruction set that a sample's instruction ran in.
-    pub fn isa_of(&mut self, sample: &Sample<'_>) -> Option<Isa> {
-        let traced = sample.block.map(|block| self.session.graphs.region(block).isa);
-        traced.or_else(|| self.isa(sample.stamp.task, sample.ip))
     }
 
     /// Like [`name`](Self::name), for an address that the instruction at `user` states. Mappings of data are seldom on

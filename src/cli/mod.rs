@@ -53,7 +53,7 @@ enum Command {
     Dump(dump::DumpArguments),
     BuildidList(buildid_list::BuildidListArguments),
     Archive(archive::ArchiveArguments),
-    AsPerf(as_perf::Arguments),
+    AsPerf(as_perf::AsPerfArguments),
     Completions(completions::Completions),
     Manual(completions::Manual),
 }
@@ -69,9 +69,11 @@ fn parse() -> anyhow::Result<Command> {
     let words: Vec<_> = std::env::args_os().collect();
     let parsed = Arguments::try_parse_from(&words);
     // A recording may be named without -i. Where a function could stand too, only its ending tells it from one.
+    let is_ours = words.get(1).is_some_and(|command| command != "as-perf");
     let is_recording = |at: &usize| {
         let path = Path::new(&words[*at]);
-        path.exists() && (parsed.is_err() || path.extension().is_some_and(|ending| ending == "data" || ending == "tar"))
+        let has_ending = path.extension().is_some_and(|ending| ending == "data" || ending == "tar");
+        is_ours && path.exists() && (parsed.is_err() || has_ending)
     };
     let with_flag = |at: usize| Arguments::try_parse_from([&words[..at], &["-i".into()], &words[at..]].concat()).ok();
     let flagged = (2..words.len()).rev().filter(is_recording).find_map(with_flag);

@@ -19,7 +19,7 @@ const MOST_SKEW: u64 = 100_000;
 
 /// A reading of the counter, and the times between which it was taken.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Reading {
+pub(super) struct CounterReading {
     pub ticks: Ticks,
     pub after: Option<Nanos>,
     pub before: Option<Nanos>,
@@ -28,12 +28,12 @@ pub(super) struct Reading {
 }
 
 /// Whether `clock` puts every reading in its window. It takes a window with both ends to tell.
-pub(super) fn agrees(clock: Clock, readings: &[Reading]) -> bool {
+pub(super) fn agrees(clock: Clock, readings: &[CounterReading]) -> bool {
     let (first, last) =
         (readings.iter().filter_map(|it| it.after).min(), readings.iter().filter_map(|it| it.before).max());
     let span = first.zip(last).map_or(0, |(first, last)| last.0.saturating_sub(first.0));
     let slack = (span / 20).min(MOST_SKEW).saturating_add(clock.span_to_nanos(1));
-    let is_inside = |reading: &Reading| {
+    let is_inside = |reading: &CounterReading| {
         let time = clock.to_nanos(reading.ticks).0;
         reading.after.is_none_or(|after| after.0 <= time.saturating_add(slack))
             && reading.before.is_none_or(|before| time.saturating_sub(slack) <= before.0)
@@ -42,7 +42,7 @@ pub(super) fn agrees(clock: Clock, readings: &[Reading]) -> bool {
 }
 
 /// `None` if no line passes through the windows, or too many do. The work grows with the square of the readings.
-pub(super) fn fit(readings: &[Reading]) -> Option<(Clock, ClockKind)> {
+pub(super) fn fit(readings: &[CounterReading]) -> Option<(Clock, ClockKind)> {
     let floors = || readings.iter().filter_map(|reading| Some((reading.ticks, reading.after?)));
     let ceilings = || readings.iter().filter_map(|reading| Some((reading.ticks, reading.before?)));
     let difference = |later: u64, earlier: u64| (i128::from(later) - i128::from(earlier)) as f64;
@@ -81,9 +81,9 @@ mod tests {
     const BASE: u64 = 0x79c_f2fe_5c4f_7100;
 
     /// The first and the last reading of a piece that ran from `after` to `before`.
-    fn piece(ticks: [u64; 2], after: u64, before: u64, follows_start: bool) -> [Reading; 2] {
+    fn piece(ticks: [u64; 2], after: u64, before: u64, follows_start: bool) -> [CounterReading; 2] {
         let (after, before) = (Some(Nanos(after)), Some(Nanos(before)));
-        ticks.map(|ticks| Reading { ticks: Ticks(BASE + ticks), after, before, follows_start })
+        ticks.map(|ticks| CounterReading { ticks: Ticks(BASE + ticks), after, before, follows_start })
     }
 
     #[test]

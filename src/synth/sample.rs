@@ -1,8 +1,8 @@
 //! Samples, and the sink that they go to.
 
-use unspool_flow::{Address, BlockRef, Branch, Cause, Flags, Note};
+use unspool_flow::{Address, BlockRef, Branch, Cause, Flags, Isa, Note};
 
-use crate::analysis::{FunctionId, Stamp};
+use crate::analysis::{Filter, FunctionId, Resolver, Stamp};
 use crate::decode::Stretch;
 use crate::recording::{self, BranchEntry, Record};
 
@@ -75,6 +75,19 @@ impl<'a> Sample<'a> {
         let Branch { from, to, flags, length, .. } = *branch;
         Sample { addr: to, flags, length, block, ..Sample::new(stamp, SampleKind::Branch, from) }
     }
+
+    /// The instruction set that its instruction ran in.
+    pub fn isa(&self, resolver: &mut Resolver<'_>) -> Option<Isa> {
+        let traced = self.block.map(|block| resolver.session.graphs.region(block).isa);
+        traced.or_else(|| resolver.isa(self.stamp.task, self.ip))
+    }
+
+    /// Whether it lies in the code that `filter` selects.
+    #[inline]
+    pub fn is_in(&self, filter: &Filter, resolver: &mut Resolver<'_>) -> bool {
+        !filter.looks_at_code()
+            || filter.has_spot(resolver.session, self.ip, &resolver.resolve(self.stamp.task, self.ip))
+    }
 }
 
 /// The sample of a plain call or return, with no more than its line in a trace of calls needs.
@@ -111,5 +124,5 @@ pub trait Samples {
         false
     }
 
-    fn call_rets(&mut self, _stamp: &Stamp, _leaps: &[CallRetSample]) {}
+    fn call_rets(&mut self, _stamp: &Stamp, _samples: &[CallRetSample]) {}
 }

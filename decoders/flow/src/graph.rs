@@ -168,6 +168,7 @@ pub struct Graphs {
     index: Box<[Mutex<FxHashMap<Key, Link>>]>,
     regions: boxcar::Vec<Region>,
     places: GrowingArray<Place, PLACE_CHUNK>,
+    place_count: AtomicU32,
     place_index: Mutex<FxHashMap<(GraphId, Address), PlaceId>>,
 }
 
@@ -187,6 +188,7 @@ impl Graphs {
             index: (0..SHARDS).map(|_| Mutex::default()).collect(),
             regions: boxcar::Vec::new(),
             places: GrowingArray::new(PLACES)?,
+            place_count: AtomicU32::new(0),
             place_index: Mutex::default(),
         })
     }
@@ -207,6 +209,7 @@ impl Graphs {
         let place = self.places.reach(next).ok_or(Cause::TooMuchCode)?;
         place.graph.store(graph.0, Ordering::Relaxed);
         place.origin.store(origin.0, Ordering::Relaxed);
+        self.place_count.store(next as u32 + 1, Ordering::Release);
         Ok(*index.entry((graph, origin)).or_insert(PlaceId(next as u32)))
     }
 
@@ -216,12 +219,12 @@ impl Graphs {
         self.origin_of(block.place())
     }
 
-    /// [`origin`](Self::origin) for a loop.
+    /// [`origin`](Self::origin) without a branch, unless there are too many places for that.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn origins(&self) -> impl Fn(BlockRef) -> Address + Copy {
-        let place = self.places.reader();
-        move |block| Address(place(block.place().0 as usize).map_or(0, |place| place.origin.load(Ordering::Relaxed)))
+    pub fn quick_origins(&self) -> Option<impl Fn(BlockRef) -> Address + Copy> {
+        let place = self.places.quick_reader(self.place_count.load(Ordering::Acquire) as usize)?;
+        Some(move |block: BlockRef| Address(place(block.place().0 as usize).origin.load(Ordering::Relaxed)))
     }
 
     #[inline]

@@ -21,19 +21,14 @@ impl<T: FromZeros, const CHUNK: usize> GrowingArray<T, CHUNK> {
     /// The element at `index`, unless its chunk has yet to be [reached](Self::reach).
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
-        self.reader()(index)
+        self.first.get(index).or_else(|| Some(&self.later.get(index / CHUNK - 1)?.get()?[index % CHUNK]))
     }
 
-    /// [`get`](Self::get) for a loop. After each atomic load, the compiler would fetch the array's address again.
+    /// Reads the elements below `len` without a branch, if they all lie in the first chunk. Others give any element.
     #[inline(always)]
-    pub fn reader<'a>(&'a self) -> impl Fn(usize) -> Option<&'a T> + Copy {
+    pub fn quick_reader<'a>(&'a self, len: usize) -> Option<impl Fn(usize) -> &'a T + Copy> {
         let first = &*self.first;
-        move |index| first.get(index).or_else(|| self.get_later(index))
-    }
-
-    #[inline(always)]
-    fn get_later(&self, index: usize) -> Option<&T> {
-        Some(&self.later.get(index / CHUNK - 1)?.get()?[index % CHUNK])
+        (len <= CHUNK).then_some(move |index| &first[index % CHUNK])
     }
 
     /// The element at `index`, whose chunk is allocated if need be. `None` past the capacity, or if the system refuses.

@@ -10,6 +10,7 @@ use super::interpolate::{TICKS, TimeInterpolator};
 use super::tree::WorkerTree;
 use super::weights::NodeWeights;
 use crate::analysis::functions::{FactReader, InlineReader, StepPart};
+use crate::analysis::gaps::SelectedGaps;
 use crate::analysis::group::GroupSorter;
 use crate::analysis::{Filter, Group, Grouping};
 use crate::decode::{CopyId, InOrder, Request, Selection, Session, Stretch};
@@ -20,9 +21,13 @@ pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> V
     let selection = Selection { cpus: filter.selection.cpus.clone(), ..Selection::default() };
     let request = Request { selection, detail: TimeInterpolator::detail(session), ..Request::default() };
     let carried = InOrder::new(TimeInterpolator::new(session));
-    let new_worker =
-        || (FlatCounter::new(session), GroupSorter::new(session, filter, grouping), TimeInterpolator::new(session));
-    let Ok(workers) = session.merge::<FlatPath<'_>, _, _>(&request, new_worker, |(counter, sorter, times), slice| {
+    let new_worker = || {
+        let sorter = GroupSorter::new(session, filter, grouping);
+        (FlatCounter::new(session), sorter, TimeInterpolator::new(session), SelectedGaps::default())
+    };
+    let Ok(workers) = session.merge::<FlatPath<'_>, _, _>(&request, new_worker, |worker, slice| {
+        let (counter, sorter, times, gaps) = worker;
+        gaps.add(session, filter, slice);
         times.read(slice);
         carried.take(slice.number, |earlier| times.follow(earlier));
         counter.sums.resize(session.facts.functions(), FunctionSum::default());
@@ -39,7 +44,9 @@ pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> V
         counter.weights.balance();
         Ok::<(), Infallible>(())
     });
-    workers.into_iter().map(|(counter, ..)| counter.weights.finish()).collect()
+    let (trees, gaps) = workers.into_iter().map(|(counter, .., gaps)| (counter.weights.finish(), gaps)).unzip();
+    SelectedGaps::keep(session, filter, gaps);
+    trees
 }
 
 /// What a function has run since it was last posted, which is within one slice.
@@ -177,6 +184,8 @@ impl<'a> FlatCounter<'a> {
 /// Takes the counts at the start of `steps`, and returns how many instructions they have.
 #[inline(never)]
 fn add_counts(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[Step], rate: u64) -> u64 {
+    /// So many are added one by one before a run of one function is looked for again.
+    const SINGLY: usize = 16;
     let (mut rest, mut total) = (*steps, 0);
     let mut add = |function: u32, instructions: u32, calls: i32| {
         let (sum, instructions) = (&mut sums[function as usize], u64::from(instructions));
@@ -187,18 +196,19 @@ fn add_counts(sums: &mut [FunctionSum], unposted: &mut Vec<u32>, steps: &mut &[S
         sum.ticks += instructions * rate;
         total += instructions;
     };
-    // In a long loop, each addition to the one sum would wait for the last.
-    while let Some((run, later)) = rest.split_first_chunk()
-        && let Some((function, instructions, calls)) = FunctionCount::sum_of_one_function(run)
-    {
-        add(function, instructions, calls);
-        rest = later;
-    }
-    while let [step, later @ ..] = rest
-        && let Some(count) = FunctionCount::of(*step)
-    {
-        add(count.function(), count.instructions(), count.calls());
-        rest = later;
+    'steps: loop {
+        // In a long loop, each addition to the one sum would wait for the last.
+        while let Some((run, later)) = rest.split_first_chunk()
+            && let Some((function, instructions, calls)) = FunctionCount::sum_of_one_function(run)
+        {
+            add(function, instructions, calls);
+            rest = later;
+        }
+        for _ in 0..SINGLY {
+            let Some(count) = rest.first().and_then(|step| FunctionCount::of(*step)) else { break 'steps };
+            add(count.function(), count.instructions(), count.calls());
+            rest = &rest[1..];
+        }
     }
     *steps = rest;
     total

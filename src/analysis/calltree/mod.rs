@@ -20,6 +20,7 @@ use self::builder::CallTreeBuilder;
 pub use self::cells::{CellWeight, TreeCell, TreeCells};
 use self::interpolate::TimeInterpolator;
 use self::tree::WorkerTree;
+use super::gaps::SelectedGaps;
 use super::stack::{Stacks, StacksDigest};
 use super::{Filter, Function, FunctionEdges, Group, Grouping};
 use crate::decode::{InOrder, Request, Session, Slice};
@@ -97,7 +98,7 @@ impl CallTree {
             _ => {
                 let depth = depth.min(WHOLE_STACKS);
                 let new_worker = || (CallTreeBuilder::new(session, filter, grouping, depth), ());
-                CallTree::join(session, filter, CallTree::follow(session, Vec::new(), new_worker).0, depth)
+                CallTree::join(session, filter, CallTree::follow(session, filter, Vec::new(), new_worker).0, depth)
             }
         }
     }
@@ -111,12 +112,13 @@ impl CallTree {
         new_visitor: impl Fn() -> R + Sync,
     ) -> (impl FnOnce() -> CallTree, Vec<R>) {
         let new_builder = || CallTreeBuilder::new(session, filter, Grouping::default(), WHOLE_STACKS).with_cells();
-        let (trees, visitors) = CallTree::follow(session, records, || (new_builder(), new_visitor()));
+        let (trees, visitors) = CallTree::follow(session, filter, records, || (new_builder(), new_visitor()));
         (move || CallTree::join(session, filter, trees, WHOLE_STACKS).pop_first().unwrap_or_default().1, visitors)
     }
 
     fn follow<'a, R: SliceVisitor>(
         session: &'a Session,
+        filter: &Filter,
         records: Vec<u32>,
         new_worker: impl Fn() -> (CallTreeBuilder<'a>, R) + Sync,
     ) -> (Vec<WorkerTree<'a>>, Vec<R>) {
@@ -130,9 +132,11 @@ impl CallTree {
         let carried = InOrder::new((Stacks::default(), TimeInterpolator::new(session)));
         let new_worker = || {
             let (builder, visitor) = new_worker();
-            (builder, FunctionEdges::new(session), TimeInterpolator::new(session), visitor)
+            (builder, FunctionEdges::new(session), TimeInterpolator::new(session), visitor, SelectedGaps::default())
         };
-        let Ok(workers) = session.for_each_slice(&request, new_worker, |(builder, edges, times, visitor), slice| {
+        let Ok(workers) = session.for_each_slice(&request, new_worker, |worker, slice| {
+            let (builder, edges, times, visitor, gaps) = worker;
+            gaps.add(session, filter, slice);
             edges.read(slice);
             times.read(slice);
             let digest = StacksDigest::of(session, slice, edges);
@@ -144,7 +148,10 @@ impl CallTree {
             visitor.visit(slice, edges);
             Ok::<(), Infallible>(())
         });
-        workers.into_iter().map(|(builder, .., visitor)| (builder.finish(), visitor)).unzip()
+        let (results, gaps) =
+            workers.into_iter().map(|(builder, .., visitor, gaps)| ((builder.finish(), visitor), gaps)).unzip();
+        SelectedGaps::keep(session, filter, gaps);
+        results
     }
 
     fn join<'a>(

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use unspool_flow::Step;
 
 use super::FactReader;
-use crate::decode::{FactTable, room_at};
+use crate::decode::room_at;
 
 /// Few enough that no field of a sum overflows: a step has at most 128 instructions.
 pub const BATCH: usize = 255;
@@ -39,11 +39,13 @@ impl BatchSum {
 pub struct EdgeFilter {
     crossing: Box<[BatchSum; BATCH + 1]>,
     count: usize,
+    /// No step of the slice has a greater edge.
+    pub edges: usize,
 }
 
 impl EdgeFilter {
     pub fn new() -> EdgeFilter {
-        EdgeFilter { crossing: Box::new([BatchSum(0, 0); _]), count: 0 }
+        EdgeFilter { crossing: Box::new([BatchSum(0, 0); _]), count: 0, edges: 0 }
     }
 
     /// The sums at the steps of the last batch that cross.
@@ -55,8 +57,15 @@ impl EdgeFilter {
     /// Returns the sum of the whole batch.
     #[inline]
     pub fn filter(&mut self, batch: &[Step], facts: &mut FactReader<'_>) -> BatchSum {
-        let table = &facts.session.facts;
-        let mut sum = add_up(table, batch, &mut self.crossing);
+        let (table, edges) = (&facts.session.facts, self.edges);
+        let mut add_up = || match table.edges.quick_reader(edges) {
+            Some(word) => add_up(move |edge| word(edge).load(Ordering::Relaxed), batch, &mut self.crossing),
+            None => {
+                let word = |edge| table.edges.get(edge).map_or(0, |word| word.load(Ordering::Relaxed));
+                add_up(word, batch, &mut self.crossing)
+            }
+        };
+        let mut sum = add_up();
         if sum / u64::from(SEEN) != batch.len() as u64 {
             for &step in batch {
                 let word = room_at(&table.edges, step.edge());
@@ -64,7 +73,7 @@ impl EdgeFilter {
                     word.store(word_of(step, facts), Ordering::Relaxed);
                 }
             }
-            sum = add_up(table, batch, &mut self.crossing);
+            sum = add_up();
         }
         self.count = (sum as u32 % SEEN / CROSSES) as usize;
         BatchSum(sum as u32, 0)
@@ -81,11 +90,11 @@ fn word_of(step: Step, facts: &mut FactReader<'_>) -> u32 {
 }
 
 #[inline(never)]
-fn add_up(table: &FactTable, batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
-    let (mut sum, mut index, word) = (0u64, 0, table.edges.reader());
+fn add_up(word: impl Fn(usize) -> u32, batch: &[Step], crossing: &mut [BatchSum; BATCH + 1]) -> u64 {
+    let (mut sum, mut index) = (0u64, 0);
     let mut add = |step: &Step| {
         let slot = &mut crossing[usize::from((sum / u64::from(CROSSES)) as u8)];
-        sum += u64::from(word(step.edge()).map_or(0, |word| word.load(Ordering::Relaxed)));
+        sum += u64::from(word(step.edge()));
         *slot = BatchSum(sum as u32, index);
         index += 1;
     };

@@ -3,10 +3,10 @@
 //! Which steps those are cannot be predicted, so they are filtered out without a branch, by a word for each edge. The
 //! facts of their blocks are then fetched in a loop of its own, in which the cache misses overlap.
 
-use unspool_flow::{Address, Step};
+use unspool_flow::{Address, BlockRef, Step};
 
 use super::edge_filter::{BATCH, BatchSum, EdgeFilter};
-use super::facts::known;
+use super::facts::{known, read_words};
 use super::{BlockFacts, BranchKind, FactReader, FunctionId};
 use crate::decode::{Session, Slice, Stretch};
 
@@ -99,6 +99,7 @@ impl<'a> FunctionEdges<'a> {
     }
 
     pub fn read(&mut self, slice: &Slice) {
+        self.filter.edges = self.facts.session.graphs.edges();
         self.found.clear();
         self.stretches.clear();
         for stretch in slice.stretches() {
@@ -137,9 +138,18 @@ impl<'a> FunctionEdges<'a> {
     #[inline]
     fn gather(&mut self, stretch: &Stretch<'_>, before: Totals) {
         let (session, steps) = (self.facts.session, stretch.steps_on());
+        let quick = session.facts.blocks.quick_reader(self.filter.edges / 2).zip(session.graphs.quick_origins());
         let mut done = 0;
         loop {
-            done += gather_simple(session, steps, &self.filter.crossing()[done..], before, &mut self.found);
+            let (sums, found) = (&self.filter.crossing()[done..], &mut self.found);
+            done += match quick {
+                Some((words, origin)) => {
+                    gather_simple(move |step| read_words(words(step.edge() / 2)), origin, steps, sums, before, found)
+                }
+                None => {
+                    gather_simple(|it| known(session, it), |it| session.graphs.origin(it), steps, sums, before, found)
+                }
+            };
             let Some(&sum) = self.filter.crossing().get(done) else { return };
             self.add_rare(stretch, before.plus(sum));
             done += 1;
@@ -208,13 +218,13 @@ impl<'a> FunctionEdges<'a> {
 /// Adds edges for as long as they are branches of simple blocks to known ones, and returns how many.
 #[inline(never)]
 fn gather_simple(
-    session: &Session,
+    known: impl Fn(Step) -> (BlockFacts, u64),
+    origin: impl Fn(BlockRef) -> Address,
     steps: &[Step],
     sums: &[BatchSum],
     before: Totals,
     found: &mut Vec<FunctionEdge>,
 ) -> usize {
-    let (known, origin) = (known(session), session.graphs.origins());
     let make = |sum: &BatchSum| {
         let Totals { steps: index, instructions, branches } = before.plus(*sum);
         let [step, following] = *steps.get(index as usize..)?.first_chunk()?;

@@ -4,7 +4,7 @@
 //! jump from within that function led there. Parts and stubs are never called.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use unspool_flow::{BlockRef, Flags, Kind, Offset, Step};
 
@@ -162,14 +162,16 @@ impl BlockFacts {
     }
 }
 
-/// Gives the facts of a step's block as far as they are known, and where it starts in its file. A filler's are never known.
+/// The facts that the table's words hold, and where their block starts in its file. A filler's are never known.
 #[inline(always)]
-pub(super) fn known(session: &Session) -> impl Fn(Step) -> (BlockFacts, u64) + Copy {
-    let words = session.facts.blocks.reader();
-    move |step| match words(step.edge() / 2) {
-        Some([facts, offset]) => (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed)),
-        None => (BlockFacts(0), 0),
-    }
+pub(super) fn read_words([facts, offset]: &[AtomicU64; 2]) -> (BlockFacts, u64) {
+    (BlockFacts(facts.load(Ordering::Acquire)), offset.load(Ordering::Relaxed))
+}
+
+/// A block past the table's end gets the words of the fillers.
+#[inline(always)]
+pub(super) fn known(session: &Session, step: Step) -> (BlockFacts, u64) {
+    read_words(&session.facts.blocks[step.edge() / 2])
 }
 
 /// Reads the session's table of facts, and fills in those that are missing.
@@ -187,14 +189,14 @@ impl<'a> FactReader<'a> {
     /// Not for a filler.
     #[inline(always)]
     pub fn block(&mut self, step: Step) -> BlockFacts {
-        let facts = known(self.session)(step).0;
+        let facts = known(self.session, step).0;
         if facts.is_seen() { facts } else { self.look_at(step.site()) }
     }
 
     /// The same without what the block does to a stack, which is half the work of a first look.
     #[inline(always)]
     pub fn place(&mut self, step: Step) -> BlockFacts {
-        let facts = known(self.session)(step).0;
+        let facts = known(self.session, step).0;
         if facts.marks() & PLACED != 0 { facts } else { self.find_place(step.site()) }
     }
 

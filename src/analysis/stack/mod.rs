@@ -19,7 +19,7 @@ pub use self::context::{ContextRules, StackContext};
 pub use self::digest::{Stacks, StacksDigest};
 pub use self::frame::{Opener, StackFrame};
 pub use self::ops::StackOp;
-use self::ops::Transfer;
+use self::ops::TransferKind;
 use self::parked::Candidate;
 pub use self::parked::ParkedStacks;
 use super::functions::{BlockFacts, BranchKind, CodeKind, FunctionEdge, FunctionId, StretchEdges};
@@ -294,15 +294,17 @@ impl CallStack {
                         self.end(End::Return, observer);
                         self.running = caller;
                         // The call was the last instruction of its function.
-                        next.enters().then_some(StackOp::Transfer { to, by: Transfer::Jump })
+                        next.enters().then_some(StackOp::Transfer { to, by: TransferKind::Jump })
                     }
-                    Some(_) => self.jump(edge, Transfer::IndirectJump, observer),
-                    None if edge.kind() == BranchKind::Return => Some(StackOp::Transfer { to, by: Transfer::Return }),
-                    None => Some(StackOp::Transfer { to, by: Transfer::IndirectJump }),
+                    Some(_) => self.jump(edge, TransferKind::IndirectJump, observer),
+                    None if edge.kind() == BranchKind::Return => {
+                        Some(StackOp::Transfer { to, by: TransferKind::Return })
+                    }
+                    None => Some(StackOp::Transfer { to, by: TransferKind::IndirectJump }),
                 }
             }
-            BranchKind::Jump | BranchKind::FallThrough => self.jump(edge, Transfer::Jump, observer),
-            BranchKind::IndirectJump => self.jump(edge, Transfer::IndirectJump, observer),
+            BranchKind::Jump | BranchKind::FallThrough => self.jump(edge, TransferKind::Jump, observer),
+            BranchKind::IndirectJump => self.jump(edge, TransferKind::IndirectJump, observer),
             BranchKind::RetpolineCall => {
                 self.make_room(stretch, rules, observer);
                 self.push(at, Opener::Retpoline);
@@ -315,9 +317,9 @@ impl CallStack {
     }
 
     #[inline(always)]
-    fn jump(&mut self, edge: &FunctionEdge, by: Transfer, observer: &mut impl StackObserver) -> Option<StackOp> {
+    fn jump(&mut self, edge: &FunctionEdge, by: TransferKind, observer: &mut impl StackObserver) -> Option<StackOp> {
         let FunctionEdge { to, source, next, .. } = *edge;
-        let (is_direct, function) = (by == Transfer::Jump, next.function());
+        let (is_direct, function) = (by == TransferKind::Jump, next.function());
         let stays = match next.enters() {
             true => source.loops(),
             false if is_direct => {

@@ -8,7 +8,7 @@ use crate::decode::Stretch;
 
 /// A branch that opens no frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transfer {
+pub enum TransferKind {
     /// A direct jump, or none at all.
     Jump,
     IndirectJump,
@@ -20,7 +20,7 @@ pub enum Transfer {
 pub enum StackOp {
     Transfer {
         to: Address,
-        by: Transfer,
+        by: TransferKind,
     },
     /// A trap, the return from one, an edge of the trace, or any other branch that an event reports.
     Branch(Branch),

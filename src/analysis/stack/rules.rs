@@ -3,7 +3,7 @@
 use unspool_flow::{Address, Cause};
 
 use super::context::{Landing, StackContext, TableQuery};
-use super::ops::Transfer;
+use super::ops::TransferKind;
 use super::parked::{Candidate, ParkedStacks};
 use super::{Away, CallStack, DEEPEST, End, Opener, StackFrame, StackObserver, StackOp, Start};
 use crate::analysis::functions::{CodeKind, FunctionId};
@@ -107,20 +107,20 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         }
     }
 
-    pub fn transfer(&mut self, to: Landing, by: Transfer) {
+    pub fn transfer(&mut self, to: Landing, by: TransferKind) {
         self.stack.code = to.code.function();
         match by {
-            Transfer::Jump => self.jump(to),
+            TransferKind::Jump => self.jump(to),
             // glibc's `swapcontext` on A64 resumes at a return of its own, and that tells which stack this is.
-            Transfer::IndirectJump
+            TransferKind::IndirectJump
                 if self.is_switching() && !to.may_begin && self.context.ask(to.location, TableQuery::OnlyReturns) =>
             {
                 self.stack.frames.last_mut().into_iter().for_each(|switch| switch.back = to.address)
             }
             _ if self.is_switching() && self.is_kernel(to.address) => self.switch_in_kernel(to),
             _ if self.is_switching() => self.switch(to),
-            Transfer::Return => self.return_elsewhere(to),
-            Transfer::IndirectJump => {
+            TransferKind::Return => self.return_elsewhere(to),
+            TransferKind::IndirectJump => {
                 let is_plain = to.may_begin || to.code.function().kind() == CodeKind::Stub;
                 let leaves_frames = !is_plain
                     && (self.catch(to)

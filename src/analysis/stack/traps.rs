@@ -3,7 +3,7 @@
 use unspool_flow::{Address, Branch, Flags};
 
 use super::context::Landing;
-use super::ops::Transfer;
+use super::ops::TransferKind;
 use super::rules::Rules;
 use super::{Away, End, Opener, StackFrame, StackObserver, Start};
 use crate::analysis::functions::FunctionId;
@@ -56,9 +56,9 @@ impl<O: StackObserver> Rules<'_, '_, O> {
                 self.call(back, Opener::SystemCall, to)
             }
             (false, true, false) => self.call(back, Opener::Interrupt, to),
-            (false, false, true) => self.transfer(to, Transfer::Return),
+            (false, false, true) => self.transfer(to, TransferKind::Return),
             (false, false, false) if calls && back != to.address => self.call(back, Opener::Call, to),
-            (false, false, false) => self.transfer(to, Transfer::IndirectJump),
+            (false, false, false) => self.transfer(to, TransferKind::IndirectJump),
         }
     }
 
@@ -206,7 +206,8 @@ impl<O: StackObserver> Rules<'_, '_, O> {
         if may_have_returned && self.leave_frame(End::Cut, returns) || goes_on {
             return;
         }
-        if away == Some(Away::Left) && to.code.enters() {
+        // Without a frame below it, a function that ran into missing code cannot be put in doubt.
+        if away == Some(Away::Left) && to.code.enters() || away == Some(Away::Missing) && frames == 0 {
             self.stack.end(End::Cut, self.observer);
         }
         if away == Some(Away::Called) && to.code.enters() {

@@ -2,7 +2,6 @@
 //!
 //! Another worker is started only when one takes work and none is idle, so a pass over a few segments has few.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::Scope;
@@ -15,9 +14,6 @@ use crate::decode::Session;
 use crate::decode::segment::SegmentSink;
 use crate::threads;
 use crate::threads::serial::{Stage, measure};
-
-/// The limits for a decoder's caches. Smaller ones are much slower, and larger ones no faster.
-const TARGET_BYTES: Range<usize> = 3 << 20..10 << 20;
 
 /// What a worker is to do next.
 pub enum Next<'a, U> {
@@ -78,7 +74,6 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
         let (mut targets, mut worker, mut helpers) = (None, None, Vec::new());
         let mut shared = self.shared.lock();
         let jobs = shared.queues.workers;
-        let target_bytes = (self.session.worker_cache_bytes() / 4).clamp(TARGET_BYTES.start, TARGET_BYTES.end);
         shared.idle -= 1;
         while !shared.stopped && !self.stop.as_ref().is_some_and(|stop| stop.load(Relaxed)) {
             let PoolState { queues, schedule, .. } = &mut *shared;
@@ -102,7 +97,7 @@ impl<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send> Pool<'_, 'a, 
                 Next::Decode(job) => {
                     let outcome = MutexGuard::unlocked(&mut shared, || {
                         call_help();
-                        job.run(targets.get_or_insert_with(|| Targets::with_limit(target_bytes)))
+                        job.run(targets.get_or_insert_with(Targets::default))
                     });
                     let (queue, PoolState { queues, schedule, .. }) = (outcome.queue, &mut *shared);
                     measure(Stage::Schedule, || {

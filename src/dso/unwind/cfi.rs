@@ -12,7 +12,7 @@ use crate::dso::dwarf::section_data;
 use crate::dso::elf::{Architecture, Elf};
 use crate::recording::Bytes;
 
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type SectionSlice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// One section of frame description entries (FDEs).
 pub struct Cfi {
@@ -83,14 +83,14 @@ impl Cfi {
         if self.architecture == Architecture::Aarch64 { Vendor::AArch64 } else { Vendor::Default }
     }
 
-    fn as_eh_frame(&self) -> EhFrame<Slice<'_>> {
+    fn as_eh_frame(&self) -> EhFrame<SectionSlice<'_>> {
         let mut section = EhFrame::new(&self.data, LittleEndian);
         section.set_address_size(self.address_size);
         section.set_vendor(self.vendor());
         section
     }
 
-    fn as_debug_frame(&self) -> DebugFrame<Slice<'_>> {
+    fn as_debug_frame(&self) -> DebugFrame<SectionSlice<'_>> {
         let mut section = DebugFrame::new(&self.data, LittleEndian);
         section.set_address_size(self.address_size);
         section.set_vendor(self.vendor());
@@ -136,7 +136,7 @@ impl Cfi {
     }
 }
 
-fn scan<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
+fn scan<'a, S: UnwindSection<SectionSlice<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<(u64, usize)> {
     let (mut entries, mut found) = (section.entries(bases), Vec::new());
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
@@ -152,7 +152,7 @@ fn scan<'a, S: UnwindSection<Slice<'a>>>(section: &S, bases: &BaseAddresses) -> 
 /// The frame description entry of a function, or of one piece of it.
 pub struct Fde<'a> {
     cfi: &'a Cfi,
-    parsed: FrameDescriptionEntry<Slice<'a>>,
+    parsed: FrameDescriptionEntry<SectionSlice<'a>>,
 }
 
 impl Fde<'_> {

@@ -6,7 +6,7 @@ use gimli::{DwEhPe, EndianSlice, LittleEndian, Reader, constants};
 
 use crate::dso::elf::Elf;
 
-type Slice<'a> = EndianSlice<'a, LittleEndian>;
+type SectionSlice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The call sites of one function, or of one piece of it.
 pub struct Lsda<'a> {
@@ -17,7 +17,7 @@ pub struct Lsda<'a> {
     pub has_own_base: bool,
     encoding: DwEhPe,
     address_size: u8,
-    sites: Slice<'a>,
+    sites: SectionSlice<'a>,
 }
 
 /// A stretch of code whose calls all have the same landing pad, or none.
@@ -29,7 +29,7 @@ pub struct CallSite {
 impl<'a> Lsda<'a> {
     /// The area at `address`, which belongs to the unwind entry of `code`.
     pub fn parse(elf: &'a Elf, address: u64, code: Range<u64>) -> Option<Lsda<'a>> {
-        let mut input = Slice::new(elf.bytes.get(elf.offset_of(address)?.0 as usize..)?, LittleEndian);
+        let mut input = SectionSlice::new(elf.bytes.get(elf.offset_of(address)?.0 as usize..)?, LittleEndian);
         let address_size = if elf.is_64_bit { 8 } else { 4 };
         let base = match DwEhPe(input.read_u8().ok()?) {
             constants::DW_EH_PE_omit => None,
@@ -72,7 +72,7 @@ impl<'a> Lsda<'a> {
     }
 }
 
-fn read(input: &mut Slice<'_>, encoding: DwEhPe, address_size: u8) -> Option<u64> {
+fn read(input: &mut SectionSlice<'_>, encoding: DwEhPe, address_size: u8) -> Option<u64> {
     let value = match encoding.format() {
         constants::DW_EH_PE_absptr => input.read_address(address_size),
         constants::DW_EH_PE_uleb128 => input.read_uleb128(),

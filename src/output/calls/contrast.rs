@@ -14,7 +14,7 @@ const DEEPEST: usize = 12;
 const LEAST_SHARE: u64 = 20;
 
 #[derive(Clone, Copy, Default)]
-pub struct Cost {
+pub struct CalleeCost {
     pub calls: u64,
     pub time: u64,
 }
@@ -42,7 +42,7 @@ pub struct CallPath {
     pub step: PathStep,
     pub depth: usize,
     /// In the slow call and in the typical one.
-    pub costs: [Cost; 2],
+    pub costs: [CalleeCost; 2],
     children: Vec<usize>,
 }
 
@@ -116,7 +116,7 @@ impl Contrast {
                 let parent = self.open[side].get(depth.min(DEEPEST + 1) - 1).map(|(parent, _)| *parent);
                 let path = self.path(parent, PathStep::Wait(wait), depth.min(DEEPEST + 1));
                 let cost = &mut self.paths[path].costs[side];
-                *cost = Cost { calls: cost.calls + 1, time: cost.time + span };
+                *cost = CalleeCost { calls: cost.calls + 1, time: cost.time + span };
             }
             _ => {}
         }

@@ -30,7 +30,7 @@ pub enum Finding {
 
 /// How far a thread has got, or the difference of two such.
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct Progress {
     time: u64,
     instructions: u64,
     waits: Waits,
@@ -44,7 +44,7 @@ struct OpenCall {
     /// The depth of its activation or, if it is inlined, of the one that holds it.
     holder: usize,
     /// While the thread is in it: the depth of that piece, and when it began.
-    piece: Option<(usize, Reading)>,
+    piece: Option<(usize, Progress)>,
     is_cut: bool,
 }
 
@@ -69,8 +69,8 @@ struct TrackCalls {
 }
 
 impl TrackCalls {
-    fn reading(&self, event: &CallEvent) -> Reading {
-        Reading { time: event.time, instructions: event.counts.instructions, waits: self.waits }
+    fn reading(&self, event: &CallEvent) -> Progress {
+        Progress { time: event.time, instructions: event.counts.instructions, waits: self.waits }
     }
 
     fn begin(&mut self, event: &CallEvent, track: &Track, function: Option<Callee>, holder: usize) -> Finding {

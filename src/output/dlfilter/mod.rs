@@ -111,7 +111,7 @@ impl<'a> Dlfilter<'a> {
         plugin.failure.take().map_or_else(|| Ok(written?), |failure| Err(failure.into()))
     }
 
-    pub fn sieve(&self) -> SampleFilter<'_, 'a> {
+    pub fn sample_filter(&self) -> SampleFilter<'_, 'a> {
         SampleFilter {
             dlfilter: self,
             resolver: Resolver::new(self.session),
@@ -131,7 +131,7 @@ impl<'d, 'a> SampleFilter<'d, 'a> {
         sink: &mut L,
         make: impl FnOnce(&mut Gatherer<'_, 'd, 'a, L>),
     ) -> io::Result<()> {
-        let mut gatherer = Gatherer { dlfilter: self.dlfilter, slice, sieve: self, sink };
+        let mut gatherer = Gatherer { dlfilter: self.dlfilter, slice, sample_filter: self, sink };
         make(&mut gatherer);
         let is_well = gatherer.judge();
         gatherer.dlfilter.plugin.pass(slice);
@@ -144,14 +144,15 @@ impl<'d, 'a> SampleFilter<'d, 'a> {
 pub struct Gatherer<'r, 'd, 'a, L> {
     dlfilter: &'d Dlfilter<'a>,
     slice: u64,
-    sieve: &'r mut SampleFilter<'d, 'a>,
+    sample_filter: &'r mut SampleFilter<'d, 'a>,
     sink: &'r mut L,
 }
 
 impl<L: FilteredLines> Gatherer<'_, '_, '_, L> {
     /// Items after a failure get no verdict. Returns whether there has been none.
     fn judge(&mut self) -> bool {
-        let (session, SampleFilter { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
+        let (session, SampleFilter { batch, verdicts, printed, .. }) =
+            (self.dlfilter.session, &mut *self.sample_filter);
         self.dlfilter.plugin.hold(self.slice, |plugin| {
             for item in &batch.items {
                 let is_kept = match item {
@@ -168,7 +169,8 @@ impl<L: FilteredLines> Gatherer<'_, '_, '_, L> {
     }
 
     fn deliver(&mut self) {
-        let (session, SampleFilter { batch, verdicts, printed, .. }) = (self.dlfilter.session, &mut *self.sieve);
+        let (session, SampleFilter { batch, verdicts, printed, .. }) =
+            (self.dlfilter.session, &mut *self.sample_filter);
         let mut start = 0;
         for (item, FilterVerdict { is_kept, printed: end }) in batch.items.iter().zip(verdicts.drain(..)) {
             if end != start {
@@ -187,7 +189,7 @@ impl<L: FilteredLines> Gatherer<'_, '_, '_, L> {
 
     /// A slice with very many samples keeps the turn while it prints, which bounds its memory.
     fn make_room(&mut self) {
-        if self.sieve.batch.is_full() {
+        if self.sample_filter.batch.is_full() {
             self.judge();
             self.deliver();
         }
@@ -198,7 +200,7 @@ impl<L: FilteredLines> Samples for Gatherer<'_, '_, '_, L> {
     fn sample(&mut self, sample: &Sample<'_>) {
         let Dlfilter { session, filter, sees_all, .. } = self.dlfilter;
         let stamp = sample.stamp;
-        let selected = if !(filter.has_task(session, stamp) && filter.has_code(&mut self.sieve.resolver, sample)) {
+        let selected = if !(filter.has_task(session, stamp) && sample.is_in(filter, &mut self.sample_filter.resolver)) {
             Selected::OtherTaskOrCode
         } else if filter.selection.has_time(stamp.time) && filter.selection.has_cpu(stamp.cpu) {
             Selected::Yes
@@ -206,18 +208,18 @@ impl<L: FilteredLines> Samples for Gatherer<'_, '_, '_, L> {
             Selected::OtherTimeOrCpu
         };
         if *sees_all || selected == Selected::Yes {
-            self.sieve.batch.hold(sample, selected);
+            self.sample_filter.batch.hold(sample, selected);
             self.make_room();
         }
     }
 
     fn gap(&mut self, stamp: &Stamp, cause: Cause, address: Address) {
-        self.sieve.batch.items.push(BatchItem::Gap(*stamp, cause, address));
+        self.sample_filter.batch.items.push(BatchItem::Gap(*stamp, cause, address));
         self.make_room();
     }
 
     fn record(&mut self, index: usize, _: &Record<'_>) {
-        self.sieve.batch.items.push(BatchItem::Record(index));
+        self.sample_filter.batch.items.push(BatchItem::Record(index));
         self.make_room();
     }
 }

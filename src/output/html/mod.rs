@@ -4,7 +4,6 @@ mod activity;
 mod code;
 mod frames;
 mod functions;
-mod gaps;
 mod packing;
 mod parts;
 mod slowest;

@@ -3,7 +3,6 @@
 use parking_lot::Mutex;
 
 use super::activity::Activity;
-use super::gaps::SelectedGaps;
 use super::slowest::SlowestCalls;
 use crate::analysis::calls::CallEvents;
 use crate::analysis::{CallTree, EdgeCounter, Filter, FunctionEdges, Grouping, SliceVisitor, Stamp};
@@ -28,7 +27,6 @@ struct Surveyor<'a, 'c, 'f> {
     activity: Activity<'a>,
     /// By stream.
     tallies: Vec<Tally>,
-    gaps: SelectedGaps,
     /// All workers share them.
     calls: Option<(&'f CallEvents<'c>, &'f Mutex<SlowestCalls>)>,
 }
@@ -41,7 +39,6 @@ impl SliceVisitor for Surveyor<'_, '_, '_> {
         self.counter.add(slice.stretches());
         for (index, stretch) in slice.stretches().enumerate() {
             let stamp = Stamp::of_stretch(self.session, &stretch);
-            self.gaps.add(self.session, self.filter, &stretch, &stamp);
             if self.filter.has_stamp(self.session, &stamp) {
                 let edges = edges.of(index);
                 self.tallies[stretch.stream].add_stretch(&stretch, edges.branches.into());
@@ -72,25 +69,20 @@ impl<'a> Survey<'a> {
             counter: EdgeCounter::new(session, filter, Grouping::default()).without_returns(),
             activity: Activity::new(session, timed),
             tallies: (0..session.streams().len()).map(Tally::empty).collect(),
-            gaps: SelectedGaps::default(),
             calls: calls.as_ref().map(|calls| (calls, &slowest)),
         };
         let records = calls.as_ref().map(|calls| calls.request().records).unwrap_or_default();
         let (join_trees, surveyors) = CallTree::with_cells(session, filter, records, new_surveyor);
-        let (mut activity, mut gaps) = (Activity::new(session, timed), SelectedGaps::default());
+        let mut activity = Activity::new(session, timed);
         let (mut counters, mut tallies) = (Vec::new(), Vec::new());
         for surveyor in surveyors {
             activity.merge(surveyor.activity);
-            gaps.merge(surveyor.gaps);
             counters.push(surveyor.counter);
             tallies.extend(surveyor.tallies);
         }
         let (tree, counter) = session.threads.join(join_trees, || counters.into_iter().reduce(EdgeCounter::merge));
         if let Some(calls) = calls {
             calls.finish(|tracks, events| slowest.lock().see(filter, tracks, events));
-        }
-        if filter.looks_at_stamps() {
-            session.keep_gaps(gaps.finish());
         }
         if filter.looks_at_code() {
             activity.keep_only(&tree);

@@ -188,7 +188,7 @@ impl<'a, 'c> Encoder<'a, 'c> {
 impl Samples for Encoder<'_, '_> {
     fn sample(&mut self, sample: &Sample<'_>) {
         let Injection { session, filter, strip, .. } = *self.injection;
-        if !filter.has_stamp(session, sample.stamp) || !filter.has_code(&mut self.resolver, sample) {
+        if !filter.has_stamp(session, sample.stamp) || !sample.is_in(filter, &mut self.resolver) {
             return;
         }
         let event = match sample.what {

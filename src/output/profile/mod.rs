@@ -21,7 +21,7 @@ use self::coverage::Coverage;
 use self::gcc::GccProfile;
 pub use self::gcc::GccVersion;
 pub use self::stacks::Measure;
-use self::stacks::Stacks;
+use self::stacks::ProfileStacks;
 use crate::analysis::{CallTree, ContextCounts, DEEPEST_CONTEXT, EdgeCounts, Filter, Grouping, WHOLE_STACKS};
 use crate::decode::Session;
 use crate::dso::Dso;
@@ -220,7 +220,7 @@ impl BinaryProfile {
 /// The call stacks of all that ran.
 pub struct StackProfile {
     format: ProfileFormat,
-    stacks: Stacks,
+    stacks: ProfileStacks,
     cut_at: Option<usize>,
     /// Remedies that fit the latest recording.
     to_get_times: &'static str,
@@ -229,7 +229,7 @@ pub struct StackProfile {
 
 impl StackProfile {
     pub fn new(format: ProfileFormat) -> StackProfile {
-        StackProfile { format, stacks: Stacks::default(), cut_at: None, to_get_times: "", to_get_cycles: "" }
+        StackProfile { format, stacks: ProfileStacks::default(), cut_at: None, to_get_times: "", to_get_cycles: "" }
     }
 
     /// Returns whether anything ran.
@@ -267,7 +267,7 @@ enum Content<'a> {
     Contexts(&'a Dso, &'a str, &'a ContextProfile),
     Gcc(GccProfile),
     Coverage(Coverage),
-    Stacks(&'a Stacks, Measure),
+    Stacks(&'a ProfileStacks, Measure),
 }
 
 /// A profile that is not empty.

@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::stacks::{Measure, Stacks};
+use super::stacks::{Measure, ProfileStacks};
 use crate::analysis::Numbering;
 
 const MEASURES: [(Measure, &str, &str); 4] = [
@@ -118,7 +118,7 @@ impl<W: Write> PprofWriter<W> {
     }
 
     /// A frame has a function and a location, both with its number plus one as their ID.
-    fn frames(&mut self, stacks: &Stacks) -> io::Result<()> {
+    fn frames(&mut self, stacks: &ProfileStacks) -> io::Result<()> {
         let mut files = Numbering::default();
         for (frame, id) in stacks.frames.values.iter().zip(1..).filter(|(frame, _)| !frame.mangled.is_empty()) {
             let (source, line) = frame.source.as_ref().map_or(("", 0), |(path, line)| (path, u64::from(*line)));
@@ -139,7 +139,7 @@ impl<W: Write> PprofWriter<W> {
         Ok(())
     }
 
-    fn samples(&mut self, stacks: &Stacks, default: Measure) -> io::Result<()> {
+    fn samples(&mut self, stacks: &ProfileStacks, default: Measure) -> io::Result<()> {
         let measures: Vec<_> = MEASURES.into_iter().filter(|(measure, ..)| measure.of(&stacks.total) != 0).collect();
         for (measure, name, unit) in &measures {
             let unit = if *measure == Measure::Time && stacks.is_in_ticks { &"ticks" } else { unit };
@@ -160,7 +160,7 @@ impl<W: Write> PprofWriter<W> {
     }
 }
 
-pub fn write(out: &mut impl Write, stacks: &Stacks, default: Measure) -> io::Result<()> {
+pub fn write(out: &mut impl Write, stacks: &ProfileStacks, default: Measure) -> io::Result<()> {
     let mut writer =
         PprofWriter { out: BufWriter::new(GzEncoder::new(out, Compression::fast())), strings: Numbering::default() };
     // The format wants the empty string first.

@@ -76,7 +76,7 @@ impl ProfileFrame {
 }
 
 #[derive(Default)]
-pub struct Stacks {
+pub struct ProfileStacks {
     pub frames: Numbering<ProfileFrame>,
     /// Each stack as its caller's and a frame.
     nodes: Numbering<(Option<u32>, u32)>,
@@ -86,7 +86,7 @@ pub struct Stacks {
     pub is_in_ticks: bool,
 }
 
-impl Stacks {
+impl ProfileStacks {
     pub fn add(&mut self, session: &Session, comm: &str, tree: &CallTree, has_sources: bool) {
         self.is_in_ticks |= session.clock_kind() == crate::recording::ClockKind::Ticks;
         let root = self

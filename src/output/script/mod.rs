@@ -155,10 +155,11 @@ impl<'a> Script<'a> {
             out.write_all(text).map(|()| text.clear())
         });
         let editor = InOrder::new(Editor::default());
-        let new_worker = || (synth.scratch(), Printer::new(self, &editor, &reorder), dlfilter.map(Dlfilter::sieve));
-        session.for_each_slice(&request, new_worker, |(scratch, printer, sieve), slice| {
-            printer.print(slice, |printer| match sieve {
-                Some(sieve) => sieve.run(slice.number, printer, |sink| synth.run(slice, scratch, sink)),
+        let new_worker =
+            || (synth.scratch(), Printer::new(self, &editor, &reorder), dlfilter.map(Dlfilter::sample_filter));
+        session.for_each_slice(&request, new_worker, |(scratch, printer, sample_filter), slice| {
+            printer.print(slice, |printer| match sample_filter {
+                Some(sample_filter) => sample_filter.run(slice.number, printer, |sink| synth.run(slice, scratch, sink)),
                 None => {
                     synth.run(slice, scratch, printer);
                     Ok(())

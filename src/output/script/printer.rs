@@ -116,7 +116,7 @@ impl Samples for Printer<'_, '_> {
             return;
         };
         if options.filter.has_stamp(session, sample.stamp)
-            && options.filter.has_code(&mut self.lines.lookups.resolver, sample)
+            && sample.is_in(&options.filter, &mut self.lines.lookups.resolver)
         {
             self.catch_up();
             self.lines.write_sample(sample, layout);

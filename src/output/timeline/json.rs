@@ -14,9 +14,9 @@ pub const HEAD: &str = r#"{"displayTimeUnit":"ns","traceEvents":[
 pub const TAIL: &str = "\n]}\n";
 
 /// The quoted `FILE:LINE` of each function that has had a slice, if it has one.
-pub type Sources = FxHashMap<Callee, Option<Vec<u8>>>;
+pub type SliceSources = FxHashMap<Callee, Option<Vec<u8>>>;
 
-pub fn write(session: &Session, sources: &mut Sources, item: &SelectedItem, out: &mut Vec<u8>) {
+pub fn write(session: &Session, sources: &mut SliceSources, item: &SelectedItem, out: &mut Vec<u8>) {
     match *item {
         SelectedItem::Track(track) => {
             let (process, thread) = names_of(session, &track);

@@ -49,7 +49,7 @@ impl<'a> Timeline<'a> {
         let selector = || selector.lock();
         let deliver = |bytes: &mut Vec<u8>| out.write_all(bytes).map(|()| bytes.clear());
         let reorder = ReorderBuffer::new(deliver);
-        let new_worker = || (FunctionEdges::new(self.session), Vec::new(), Vec::new(), json::Sources::default());
+        let new_worker = || (FunctionEdges::new(self.session), Vec::new(), Vec::new(), json::SliceSources::default());
         self.session.for_each_slice(&activations.request(), new_worker, |(edges, items, bytes, sources), slice| {
             activations.run(slice, edges, |tracks, events| selector().select(tracks, events, items));
             self.encode(items, sources, bytes);
@@ -58,13 +58,13 @@ impl<'a> Timeline<'a> {
         drop(reorder);
         let (mut items, mut bytes) = (Vec::new(), Vec::new());
         activations.finish(|tracks, events| selector().select(tracks, events, &mut items));
-        self.encode(&mut items, &mut json::Sources::default(), &mut bytes);
+        self.encode(&mut items, &mut json::SliceSources::default(), &mut bytes);
         bytes.extend(tail.bytes());
         out.write_all(&bytes)?;
         Ok(selector().slices)
     }
 
-    fn encode(&self, items: &mut Vec<SelectedItem>, sources: &mut json::Sources, out: &mut Vec<u8>) {
+    fn encode(&self, items: &mut Vec<SelectedItem>, sources: &mut json::SliceSources, out: &mut Vec<u8>) {
         match self.format {
             TimelineFormat::Protobuf => items.iter().for_each(|item| perfetto::write(self.session, item, out)),
             TimelineFormat::TraceEventJson => {

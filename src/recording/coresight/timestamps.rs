@@ -4,7 +4,7 @@ use unspool_coresight::{Config, Landmark, landmarks};
 use unspool_flow::Ticks;
 
 use super::CoreSightSetup;
-use crate::recording::fit::{self, Reading};
+use crate::recording::fit::{self, CounterReading};
 use crate::recording::turns::CpuTurns;
 use crate::recording::{Clock, ClockKind, Nanos, Piece, Sideband, SidebandIndex, Stream, Trace};
 
@@ -76,7 +76,7 @@ impl<'a> PieceEnds<'a> {
     }
 
     /// Its outermost timestamps, between the records that it ran between. `turns` narrow that down to a thread's.
-    fn readings(&self, sideband: &Sideband, turns: Option<&CpuTurns>) -> Vec<Reading> {
+    fn readings(&self, sideband: &Sideband, turns: Option<&CpuTurns>) -> Vec<CounterReading> {
         let bounds = &self.stream.bounds;
         let index = bounds.partition_point(|bound| bound.end <= self.piece.start);
         let Some(bound) = bounds.get(index) else { return Vec::new() };
@@ -87,7 +87,7 @@ impl<'a> PieceEnds<'a> {
         let time_before = |moment: SidebandIndex| time(SidebandIndex(moment.0.checked_sub(1)?));
         let follows_aux = bounds[..index].last().is_some_and(|it| it.moment == bound.since && it.moment < bound.moment);
         let after = if follows_aux { time(bound.since) } else { time_before(bound.since) };
-        let reading = |ticks| Reading {
+        let reading = |ticks| CounterReading {
             ticks,
             after,
             before: time(bound.moment),
@@ -98,7 +98,7 @@ impl<'a> PieceEnds<'a> {
             let mut own = turns.iter().filter(|turn| Some(turn.tid) == thread);
             let first = own.next()?;
             let until = own.next_back().unwrap_or(first).until.min(bound.moment);
-            Some(Reading { after: time_before(first.since).max(after), before: time(until), ..reading(ticks) })
+            Some(CounterReading { after: time_before(first.since).max(after), before: time(until), ..reading(ticks) })
         };
         let has_thread = |timestamp: &&Timestamp| timestamp.1.is_some();
         let outermost = [self.head.first(), self.tail.last()].into_iter().flatten().map(|&(ticks, _)| reading(ticks));

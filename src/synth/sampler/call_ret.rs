@@ -49,10 +49,10 @@ impl<S: Samples> CallRetCollector<'_, '_, S> {
 
     #[inline(never)]
     fn send(&mut self, stack: &CallStack, index: usize) {
-        let branch = self.stretch.branch(index, &self.synth.session.graphs);
-        if self.synth.wanted.intersects(branch.flags - Flags::BRANCH) {
+        let (graphs, block) = (&self.synth.session.graphs, self.stretch.exits()[index].site());
+        if self.synth.wanted.intersects((graphs.shape(block).flags() | self.stretch.mode) - Flags::BRANCH) {
             self.flush();
-            let sample = Sample::of_branch(self.stamp, &branch, Some(self.stretch.exits()[index].site()));
+            let sample = Sample::of_branch(self.stamp, &self.stretch.branch(index, graphs), Some(block));
             self.sink.sample(&Sample { depth: Some(shown_depth(stack)), returning: self.returning.0, ..sample });
         }
     }

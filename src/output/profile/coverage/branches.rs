@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use unspool_flow::Offset;
 
-use super::{CopyId, id_of};
+use super::{CopyKey, id_of};
 use crate::dso::Dso;
 use crate::output::profile::code;
 
@@ -22,19 +22,21 @@ struct Destination {
 
 /// One branch in the code.
 pub struct MachineBranch {
-    copy: CopyId,
+    copy: CopyKey,
     ways: Vec<(Destination, u64)>,
 }
 
 impl MachineBranch {
     /// Each way has its target, if that is known, and its count.
     pub fn new(dso: &Dso, offset: Offset, ways: impl IntoIterator<Item = (Option<Offset>, u64)>) -> MachineBranch {
-        let by_symbol = |offset| CopyId::Symbol(dso.symbol(offset).map(|symbol| symbol.index));
+        let by_symbol = |offset| CopyKey::Symbol(dso.symbol(offset).map(|symbol| symbol.index));
         let copy = code::source_scopes(dso, offset).last().map_or_else(|| by_symbol(offset), id_of);
         let line_at = |target| {
             let line = match copy {
-                CopyId::Described(_) => code::source_scopes(dso, target).into_iter().find(|it| id_of(it) == copy)?.line,
-                CopyId::Symbol(_) => dso.frames(target).pop().filter(|_| by_symbol(target) == copy)?.line,
+                CopyKey::Described(_) => {
+                    code::source_scopes(dso, target).into_iter().find(|it| id_of(it) == copy)?.line
+                }
+                CopyKey::Symbol(_) => dso.frames(target).pop().filter(|_| by_symbol(target) == copy)?.line,
             };
             line.map(|line| line.line)
         };
@@ -61,7 +63,7 @@ pub struct LineBranches {
     /// In the order in which they were met, each with the ways in the order of its first copy.
     branches: Vec<(BranchKey, Vec<(Destination, u64)>)>,
     positions: BTreeMap<BranchKey, usize>,
-    met: BTreeMap<(CopyId, Vec<Destination>), usize>,
+    met: BTreeMap<(CopyKey, Vec<Destination>), usize>,
 }
 
 impl LineBranches {

@@ -85,7 +85,7 @@ impl FileCoverage {
 
 /// One copy of a function: by its number in the debug data or, for assembly that has only lines, by its symbol.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum CopyId {
+enum CopyKey {
     Described(usize),
     Symbol(Option<u32>),
 }
@@ -107,8 +107,8 @@ struct BinaryCoverage<'a> {
     counts: &'a BinaryCounts,
     files: BTreeMap<Arc<str>, FileCoverage>,
     /// For each line and each copy of it, the count of its most frequent instruction.
-    lines: FxHashMap<(Arc<str>, u32, CopyId), u64>,
-    copies: BTreeMap<CopyId, CopyCoverage>,
+    lines: FxHashMap<(Arc<str>, u32, CopyKey), u64>,
+    copies: BTreeMap<CopyKey, CopyCoverage>,
     /// Jumps whose target the instruction does not state.
     jumps: BTreeMap<Offset, Line>,
 }
@@ -167,9 +167,9 @@ impl<'a> BinaryCoverage<'a> {
     }
 
     /// Notes the copies of functions that an instruction belongs to, and returns the innermost.
-    fn add_copies(&mut self, offset: Offset, count: u64, symbol: Option<&Symbol>, line: &Line) -> CopyId {
+    fn add_copies(&mut self, offset: Offset, count: u64, symbol: Option<&Symbol>, line: &Line) -> CopyKey {
         let scopes = code::source_scopes(self.dso, offset);
-        let mut id = scopes.first().map_or(CopyId::Symbol(symbol.map(|it| it.index)), id_of);
+        let mut id = scopes.first().map_or(CopyKey::Symbol(symbol.map(|it| it.index)), id_of);
         let outermost = self.copies.entry(id).or_default();
         outermost.note(scopes.first(), count);
         if let Some(symbol) = symbol.filter(|symbol| symbol.start == offset && code::is_entry(self.dso, symbol)) {
@@ -246,8 +246,8 @@ impl<'a> BinaryCoverage<'a> {
     }
 }
 
-fn id_of(scope: &InlineScope) -> CopyId {
-    CopyId::Described(scope.copy.number)
+fn id_of(scope: &InlineScope) -> CopyKey {
+    CopyKey::Described(scope.copy.number)
 }
 
 impl CopyCoverage {

@@ -19,7 +19,7 @@ impl DisassemblyCache {
     /// Writes nothing, not even `prefix`, where there is no code.
     pub fn write(&mut self, out: &mut Vec<u8>, lookups: &mut Lookups<'_>, sample: &Sample<'_>, prefix: &str) {
         let (Lookups { script, resolver, .. }, task) = (lookups, sample.stamp.task);
-        let Some(isa) = resolver.isa_of(sample) else { return };
+        let Some(isa) = sample.isa(resolver) else { return };
         if self.0.len() * ENTRY_BYTES > script.session.worker_cache_bytes() {
             self.0.clear();
         }

@@ -21,7 +21,7 @@ pub struct Inflater {
     records_out: u64,
 }
 
-pub enum Failure<E> {
+pub enum ExpandFailure<E> {
     /// The stream cannot be read past this point.
     Damaged,
     PastLimit,
@@ -41,24 +41,24 @@ impl Inflater {
         outer_kind: u32,
         outer: &[u8],
         mut sink: impl FnMut(u32, &[u8]) -> Result<(), E>,
-    ) -> Result<(), Failure<E>> {
+    ) -> Result<(), ExpandFailure<E>> {
         let mut body = ByteCursor::at(outer, 8);
         let data =
             if outer_kind == kind::COMPRESSED2 { body.u64().and_then(|len| body.take(len)) } else { Some(body.0) };
-        let mut input = InBuffer::around(data.ok_or(Failure::Damaged)?);
+        let mut input = InBuffer::around(data.ok_or(ExpandFailure::Damaged)?);
         self.bytes_in += input.src.len() as u64;
         loop {
             let kept = self.pending.len();
             self.pending.reserve(STEP);
             self.decoder
                 .run(&mut input, &mut OutBuffer::around_pos(&mut self.pending, kept))
-                .map_err(|_| Failure::Damaged)?;
+                .map_err(|_| ExpandFailure::Damaged)?;
             let is_full = self.pending.len() == self.pending.capacity();
             self.bytes_out += (self.pending.len() - kept) as u64;
             if self.bytes_out > limits::FREE_EXPANSION + limits::EXPANSION * self.bytes_in
                 || self.records_out > limits::FREE_RECORDS + limits::RECORDS_PER_COMPRESSED_BYTE * self.bytes_in
             {
-                return Err(Failure::PastLimit);
+                return Err(ExpandFailure::PastLimit);
             }
             self.drain(&mut sink)?;
             if input.pos() == input.src.len() && !is_full {
@@ -67,7 +67,7 @@ impl Inflater {
         }
     }
 
-    fn drain<E>(&mut self, sink: &mut impl FnMut(u32, &[u8]) -> Result<(), E>) -> Result<(), Failure<E>> {
+    fn drain<E>(&mut self, sink: &mut impl FnMut(u32, &[u8]) -> Result<(), E>) -> Result<(), ExpandFailure<E>> {
         let mut rest = ByteCursor(&self.pending);
         while let Some(header) = ByteCursor(rest.0).u64() {
             let (kind, size) = (header as u32, header >> 48);
@@ -75,10 +75,10 @@ impl Inflater {
             if !frames::fits(kind, size as usize)
                 || matches!(kind, kind::AUXTRACE | kind::COMPRESSED | kind::COMPRESSED2)
             {
-                return Err(Failure::Damaged);
+                return Err(ExpandFailure::Damaged);
             }
             let Some(record) = rest.take(size) else { break };
-            sink(kind, record).map_err(Failure::Sink)?;
+            sink(kind, record).map_err(ExpandFailure::Sink)?;
             self.records_out += 1;
         }
         self.pending.drain(..self.pending.len() - rest.0.len());

@@ -1,6 +1,6 @@
 //! The one pass over the records of a perf.data, which indexes the kernel's and acts on perf's own.
 
-use super::compressed::{Failure, Inflater};
+use super::compressed::{ExpandFailure, Inflater};
 use super::frames::{FrameStep, RecordFrame, RecordRegion};
 use crate::recording::error::DamageLog;
 use crate::recording::io::cursor::{ByteCursor, Words, text};
@@ -174,13 +174,13 @@ impl Scanner {
             .feed(outer.kind, outer.bytes, |kind, bytes| self.record(ScanResult { kind, bytes, offset, file: None }))
         {
             Ok(()) => {}
-            Err(Failure::Sink(error)) => return Err(error),
-            Err(Failure::Damaged) => {
+            Err(ExpandFailure::Sink(error)) => return Err(error),
+            Err(ExpandFailure::Damaged) => {
                 self.log
                     .report(offset as u64, "compressed data is damaged, and all compressed records after it are lost");
                 *compression = RecordCompression::Broken;
             }
-            Err(Failure::PastLimit) => {
+            Err(ExpandFailure::PastLimit) => {
                 let problem = format!(
                     "compressed data expands past the limit of {} bytes or {} records for each byte",
                     limits::EXPANSION,

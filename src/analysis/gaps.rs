@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use unspool_flow::{Cause, Event, Gap};
 
 use crate::analysis::{Filter, Stamp};
-use crate::decode::{Health, Session, Stretch};
+use crate::decode::{Health, Session, Slice, Stretch};
 use crate::recording::Nanos;
 
 /// The last that a stream did before a range of time. If that is a gap, it reaches into the range.
@@ -25,8 +25,14 @@ pub struct SelectedGaps {
 }
 
 impl SelectedGaps {
+    pub fn add(&mut self, session: &Session, filter: &Filter, slice: &Slice) {
+        if filter.looks_at_stamps() {
+            slice.stretches().for_each(|it| self.add_stretch(session, filter, &it, &Stamp::of_stretch(session, &it)));
+        }
+    }
+
     #[inline]
-    pub fn add(&mut self, session: &Session, filter: &Filter, stretch: &Stretch<'_>, stamp: &Stamp) {
+    fn add_stretch(&mut self, session: &Session, filter: &Filter, stretch: &Stretch<'_>, stamp: &Stamp) {
         if !filter.selection.has_cpu(stamp.cpu) {
             return;
         }
@@ -60,13 +66,22 @@ impl SelectedGaps {
         }
     }
 
-    pub fn merge(&mut self, other: SelectedGaps) {
+    fn merge(&mut self, other: SelectedGaps) {
         self.health.add(&other.health);
         self.lost_data += other.lost_data;
         other.before.into_iter().for_each(|(key, flow)| self.offer(key, flow));
     }
 
-    pub fn finish(mut self) -> Health {
+    /// Makes those of all workers the session's only gaps, if the filter selects a part.
+    pub fn keep(session: &Session, filter: &Filter, workers: Vec<SelectedGaps>) {
+        if filter.looks_at_stamps() {
+            let mut all = SelectedGaps::default();
+            workers.into_iter().for_each(|gaps| all.merge(gaps));
+            session.keep_gaps(all.finish());
+        }
+    }
+
+    fn finish(mut self) -> Health {
         for ((stream, _), last) in std::mem::take(&mut self.before) {
             last.gap.into_iter().for_each(|gap| self.note(stream, gap));
         }
