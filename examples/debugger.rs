@@ -46,7 +46,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let trace = match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [trace, pid] => {
             let memory = File::open(format!("/proc/{}/mem", pid.parse::<u32>()?))?;
-            decoder.read_pages_with(move |address, page| memory.read_exact_at(page, address.0).is_ok());
+            decoder.read_pages_with(move |address, page| memory.read_exact_at(page, address.0).is_ok())?;
             std::fs::read(trace)?
         }
         [] => {

@@ -77,7 +77,8 @@ int unspool_remove_code(unspool_decoder *decoder, uint64_t address, uint64_t siz
 
 /*
  * Has `read` called for code that has not been added. It fills `page` and returns true, or returns false if there is
- * no such page. A page is kept until it is removed. Pages next to code that ran may be asked for too.
+ * no such page. A page is kept until it is removed, and so may a refusal be: remove a page that has since come to
+ * exist. Pages next to code that ran may be asked for too.
  */
 #define UNSPOOL_PAGE_SIZE 4096
 typedef bool unspool_page_reader(void *context, uint64_t address, uint8_t *page);

@@ -132,7 +132,7 @@ unsafe extern "C" fn unspool_read_pages_with(
         // SAFETY: the page has the size that the header gives.
         handle
             .decoder()
-            .read_pages_with(move |address, page| unsafe { read(context.get(), address.0, page.as_mut_ptr()) });
+            .read_pages_with(move |address, page| unsafe { read(context.get(), address.0, page.as_mut_ptr()) })?;
         Ok(())
     })
 }

@@ -131,7 +131,7 @@ impl Code for ImageCode<'_> {
     }
 
     fn place(&mut self, _: &Scope, address: Address, isa: Isa) -> Result<PlaceId, Cause> {
-        if self.image.lock().read(address.0, &mut [0]) == 0 {
+        if !self.image.lock().has(address.0) {
             return Err(Cause::Unmapped);
         }
         if let Some(&(_, place)) = self.places.iter().find(|known| known.0 == isa) {

@@ -1,6 +1,6 @@
 //! The code of the traced address space: what the caller has added, and the pages that its callback has given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use unspool_flow::Address;
@@ -22,12 +22,22 @@ struct Piece {
 pub(crate) struct Image {
     /// By address. None is empty, and none ends past the last address.
     pieces: BTreeMap<u64, Piece>,
+    /// Where code was lacking when blocks were decoded, which have ended there.
+    holes: BTreeSet<u64>,
     reader: Option<PageReader>,
 }
 
 impl Image {
-    pub(crate) fn set_reader(&mut self, reader: PageReader) {
+    pub(crate) fn set_reader(&mut self, reader: PageReader) -> bool {
         self.reader = Some(reader);
+        !self.holes.is_empty()
+    }
+
+    pub(crate) fn has(&mut self, address: u64) -> bool {
+        if self.piece_at(address).is_none() {
+            self.read_page(address);
+        }
+        self.piece_at(address).is_some()
     }
 
     /// Copies code from `address` on into `buffer`, up to the first byte that is missing. Returns how many it has.
@@ -35,10 +45,10 @@ impl Image {
         let mut size = 0;
         while size < buffer.len() {
             let at = address + size as u64;
-            if self.piece_at(at).is_none() {
-                self.read_page(at);
-            }
-            let Some((piece, index)) = self.piece_at(at) else { break };
+            let Some((piece, index)) = self.has(at).then(|| self.piece_at(at)).flatten() else {
+                self.holes.insert(at);
+                break;
+            };
             let count = (piece.bytes.len() - index).min(buffer.len() - size);
             buffer[size..][..count].copy_from_slice(&piece.bytes[index..][..count]);
             (piece.was_read, size) = (true, size + count);
@@ -68,12 +78,14 @@ impl Image {
         }
         self.split_at(addresses.end);
         self.split_at(addresses.start);
-        self.pieces.extract_if(addresses, |_, _| true).filter(|(_, piece)| piece.was_read).count() != 0
+        let has_hole = self.holes.range(addresses.clone()).next().is_some();
+        self.pieces.extract_if(addresses, |_, _| true).filter(|(_, piece)| piece.was_read).count() != 0 || has_hole
     }
 
     /// All decoded blocks have been dropped.
     pub(crate) fn mark_unread(&mut self) {
         self.pieces.values_mut().for_each(|piece| piece.was_read = false);
+        self.holes.clear();
     }
 
     /// The piece that holds `address`, and the index of that in it.
@@ -95,7 +107,9 @@ impl Image {
     fn read_page(&mut self, address: u64) {
         let Some(reader) = &mut self.reader else { return };
         let (first, mut page) = (address - address % PAGE_SIZE as u64, [0; PAGE_SIZE]);
-        if !reader(Address(first), &mut page) {
+        // Blocks rest on an earlier refusal, so it stands.
+        let was_refused = self.holes.range(first..=first + (PAGE_SIZE as u64 - 1)).next().is_some();
+        if was_refused || !reader(Address(first), &mut page) {
             return;
         }
         let before = self.pieces.range(..address).next_back().map(|(start, piece)| start + piece.bytes.len() as u64);
@@ -127,7 +141,7 @@ mod tests {
                     None => image.remove(addresses),
                 };
                 array[start..start + size].fill(byte);
-                assert!(is_stale || before.iter().zip(array).all(|(old, new)| old.is_none() || *old == new));
+                assert!(is_stale || before == array);
 
                 let (from, mut buffer) = (random.index(48), [0; 16]);
                 let size = image.read(from as u64, &mut buffer);

@@ -109,10 +109,13 @@ impl TraceDecoder {
     /// Has `read` called for code that has not been added. It gets the address of a page, and either fills the buffer
     /// and returns true, or returns false if there is no such page.
     ///
-    /// A page is kept until it is [removed](Self::remove_code). Pages just after code that ran, or that it could have
-    /// branched to, may be asked for too.
-    pub fn read_pages_with(&mut self, read: impl FnMut(Address, &mut [u8; PAGE_SIZE]) -> bool + Send + 'static) {
-        self.engine.image.lock().set_reader(Box::new(read));
+    /// A page is kept until it is [removed](Self::remove_code), and so may a refusal be: remove a page that has since
+    /// come to exist. Pages just after code that ran, or that it could have branched to, may be asked for too.
+    pub fn read_pages_with(
+        &mut self,
+        read: impl FnMut(Address, &mut [u8; PAGE_SIZE]) -> bool + Send + 'static,
+    ) -> Result<(), Error> {
+        self.engine.change_code(|image| image.set_reader(Box::new(read)))
     }
 
     /// Forgets the code at these addresses, whether it was added or read. If a trace has run it, the caches start afresh.

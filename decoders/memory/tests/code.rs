@@ -41,17 +41,30 @@ fn code_is_replaced_patched_and_removed() {
 }
 
 #[test]
+fn code_that_comes_late_counts_as_if_it_had_always_been_there() {
+    let (mut whole, mut late, trace) = (new(), new(), trace(0x1000, TWICE));
+    whole.add_code(Address(0x1000), LONGER_LOOP).unwrap();
+    late.add_code(Address(0x1000), &LONGER_LOOP[..3]).unwrap();
+    assert!(starts(&mut late, &trace).is_err());
+    late.add_code(Address(0x1003), &LONGER_LOOP[3..]).unwrap();
+    assert_eq!(starts(&mut late, &trace), Ok(vec![0x1000, 0x1000, 0x1005]));
+    assert_eq!(starts(&mut late, &trace), starts(&mut whole, &trace));
+}
+
+#[test]
 fn pages_are_read_once_and_an_instruction_may_straddle_two() {
     let (mut decoder, (sender, asked)) = (new(), mpsc::channel());
-    decoder.read_pages_with(move |address, page| {
-        sender.send(address.0).unwrap();
-        match address.0 {
-            0x1000 => page[4093..].copy_from_slice(&LOOP[..3]),
-            0x2000 => page[..3].copy_from_slice(&LOOP[3..]),
-            _ => return false,
-        }
-        true
-    });
+    decoder
+        .read_pages_with(move |address, page| {
+            sender.send(address.0).unwrap();
+            match address.0 {
+                0x1000 => page[4093..].copy_from_slice(&LOOP[..3]),
+                0x2000 => page[..3].copy_from_slice(&LOOP[3..]),
+                _ => return false,
+            }
+            true
+        })
+        .unwrap();
     for _ in 0..2 {
         assert_eq!(starts(&mut decoder, &trace(0x1ffd, TWICE)), Ok(vec![0x1ffd, 0x1ffd, 0x2001]));
     }
