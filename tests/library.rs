@@ -182,6 +182,17 @@ fn files_that_are_cut_once_they_are_open_are_read_whole() {
 }
 
 #[test]
+fn each_part_has_its_own_losses_and_the_whole_span_is_the_whole() {
+    let whole = open("pt-multi");
+    let span = whole.time_span().unwrap();
+    let start = whole.during(0..=*span.start()).unwrap();
+    let (all, _) = (whole.count(), start.count());
+    assert!(whole.losses().iter().any(|line| line.contains("overflowed")));
+    assert!(!start.losses().iter().any(|line| line.contains("overflowed")));
+    assert_eq!(whole.during(span).unwrap().count().branches, all.branches);
+}
+
+#[test]
 fn a_decode_ends_at_a_break_a_panic_or_a_stop() {
     let opened = open_with("pt-multi", 4);
     let mut visits = 0;

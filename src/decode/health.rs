@@ -1,5 +1,6 @@
 //! How much of a trace could be followed, and why the rest could not.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use unspool_flow::{Cause, Gap};
@@ -24,7 +25,24 @@ pub struct Health {
     pub lost_data: Option<u64>,
 }
 
+thread_local! {
+    /// That of the latest pass which this thread began. Other threads may be decoding the same session.
+    static LATEST: Cell<Health> = Cell::default();
+}
+
 impl Health {
+    /// Runs `work`, and gives the health of its last pass too.
+    pub fn after<T>(work: impl FnOnce() -> T) -> (T, Health) {
+        LATEST.take();
+        (work(), LATEST.take())
+    }
+
+    /// Ends the pass that this thread began.
+    pub(super) fn conclude(self, session: &super::Session) {
+        LATEST.set(self.clone());
+        *session.health.lock() = self;
+    }
+
     pub fn note(&mut self, stream: usize, gap: Gap) {
         if !matches!(gap.cause, Cause::Unrecorded | Cause::LostData) {
             self.add_gaps(GapCount { count: 1, first: gap, stream });

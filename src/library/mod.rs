@@ -13,6 +13,8 @@ use std::ops::{ControlFlow, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
+
 pub use self::branches::BranchColumns;
 pub use self::calls::Activation;
 pub use self::code::{CodePlace, FunctionRef, SourceFrame, Symbol};
@@ -23,7 +25,7 @@ pub use self::flow::{Branch, Context, Gap, Item, Transfer};
 pub use self::options::Options;
 use crate::analysis::Filter;
 use crate::analysis::calls::CallEvents;
-use crate::decode::Session;
+use crate::decode::{Health, Session};
 use crate::output::advice;
 use crate::output::losses::Losses;
 use crate::recording::Nanos;
@@ -35,6 +37,17 @@ pub struct Trace {
     filter: Filter,
     instructions: bool,
     stop: Option<Arc<AtomicBool>>,
+    latest: LatestHealth,
+}
+
+/// That of the latest decode. A clone has its own.
+#[derive(Default)]
+struct LatestHealth(Mutex<Health>);
+
+impl Clone for LatestHealth {
+    fn clone(&self) -> LatestHealth {
+        LatestHealth::default()
+    }
 }
 
 impl Trace {
@@ -63,8 +76,12 @@ impl Trace {
                 remedy: advice::to_get_times(recording),
             }));
         }
-        let mut part = self.clone();
-        part.filter.selection.times = vec![Nanos(*times.start())..=Nanos(*times.end())];
+        let (mut part, span) = (self.clone(), self.time_span());
+        // Some flow is dated outside the span of the timing packets, and belongs to its nearest end.
+        let has = |end: fn(&RangeInclusive<u64>) -> &u64| span.as_ref().is_some_and(|span| times.contains(end(span)));
+        let start = if has(RangeInclusive::start) { 0 } else { *times.start() };
+        let end = if has(RangeInclusive::end) { u64::MAX } else { *times.end() };
+        part.filter.selection.times = vec![Nanos(start)..=Nanos(end)];
         Ok(part)
     }
 
@@ -98,14 +115,16 @@ impl Trace {
         self.pass(|| Script::new(&self.session, options).map_err(io::Error::other)?.write(&mut out).map(drop))
     }
 
-    /// What the latest decode lost and why, as the command would say it.
+    /// What its latest decode lost and why, as the command would say it. Clones and parts have their own.
     pub fn losses(&self) -> Vec<String> {
-        Losses::of(&self.session, true).lines
+        Losses::of(&self.session, &self.latest.0.lock(), true).lines
     }
 
     /// Runs work that decodes the trace.
     fn pass<T>(&self, work: impl FnOnce() -> T) -> T {
-        crate::threads::stoppable(self.stop.clone(), work)
+        let (result, health) = Health::after(|| crate::threads::stoppable(self.stop.clone(), work));
+        *self.latest.0.lock() = health;
+        result
     }
 }
 

@@ -80,10 +80,15 @@ impl Options {
     pub fn open(self, path: impl AsRef<Path>) -> Result<Trace, Error> {
         let instructions = self.instructions;
         let session = Arc::new(self.session(path.as_ref()).map_err(Error)?);
-        Ok(Trace { session, filter: Filter::default(), instructions, stop: None })
+        Ok(Trace { session, filter: Filter::default(), instructions, stop: None, latest: Default::default() })
     }
 
-    fn session(self, path: &Path) -> Result<Session, Failure> {
+    fn session(mut self, path: &Path) -> Result<Session, Failure> {
+        // Code is looked for later, when the program may have changed its folder.
+        let Search { symfs, buildid_dir, search_dirs, vmlinux, kallsyms, .. } = &mut self.search;
+        for path in [symfs, buildid_dir, vmlinux, kallsyms].into_iter().flatten().chain(search_dirs) {
+            *path = std::path::absolute(&path).unwrap_or_else(|_| path.clone());
+        }
         let folders = self.search.folders();
         let files = if self.maps_files { Files::new(&folders) } else { Files::copying(&folders) };
         let recording = crate::threads::install(self.tuning.jobs, || Recording::open_among(path, &files))?;

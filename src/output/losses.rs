@@ -6,7 +6,7 @@ use unspool_flow::{Address, Cause};
 
 use super::advice;
 use super::terminal::printable;
-use crate::decode::{GapCount, Session};
+use crate::decode::{GapCount, Health, Session};
 use crate::dso;
 use crate::machine::DsoId;
 use crate::recording::{Body, Bytes, Stream, kind};
@@ -54,22 +54,23 @@ pub fn describe_stream(stream: &Stream) -> String {
 }
 
 /// How often trace was lost, and how many other records were.
-fn recorded_losses(session: &Session) -> (u64, u64) {
+fn recorded_losses(session: &Session, health: &Health) -> (u64, u64) {
     let records = session.recording.sideband.select(|kind| matches!(kind, kind::AUX | kind::LOST | kind::LOST_SAMPLES));
     let (trace, others) = records.fold((0, 0u64), |(trace, others), (_, record)| match record.body {
         Body::Aux(aux) => (trace + u64::from(aux.is_lossy()), others),
         Body::Lost { lost } | Body::LostSamples { lost } => (trace, others.saturating_add(lost)),
         _ => (trace, others),
     });
-    (session.health().lost_data.unwrap_or(trace), others)
+    (health.lost_data.unwrap_or(trace), others)
 }
 
 /// The gaps of the latest pass.
 pub fn gaps_by_cause(session: &Session) -> BTreeMap<&'static str, u64> {
     let mut gaps = BTreeMap::new();
     let decoded = session.health().gaps.into_iter().map(|(cause, gaps)| (cause, gaps.count));
-    for (cause, count) in
-        decoded.chain([(Cause::LostData, recorded_losses(session).0)]).filter(|(_, count)| *count != 0)
+    for (cause, count) in decoded
+        .chain([(Cause::LostData, recorded_losses(session, &session.health()).0)])
+        .filter(|(_, count)| *count != 0)
     {
         *gaps.entry(key(cause)).or_default() += count;
     }
@@ -108,11 +109,10 @@ pub struct Losses {
 
 impl Losses {
     /// `decoded` says whether the trace was read, and so whether its losses matter.
-    pub fn of(session: &Session, decoded: bool) -> Losses {
+    pub fn of(session: &Session, health: &Health, decoded: bool) -> Losses {
         let mut lines: Vec<String> = session.recording.damage.iter().map(ToString::to_string).collect();
-        let health = session.health();
         lines.extend(health.gaps.values().map(|gaps| describe_gaps(session, *gaps)));
-        let (lost_trace, lost_records) = recorded_losses(session);
+        let (lost_trace, lost_records) = recorded_losses(session, health);
         if lost_trace != 0 && decoded {
             let (what, remedy) = (explain(Cause::LostData).1, advice::to_keep_trace(&session.recording));
             lines.push(format!("{}: {what}; {remedy}", count_of(lost_trace, "gap")));

@@ -70,6 +70,12 @@ def test_each_library_reads_each_table(name: str) -> None:
     assert duckdb.sql('SELECT count(*) FROM "table"').fetchall() == [(whole.num_rows,)]
 
 
+def test_the_whole_span_selects_every_row() -> None:
+    recording = open_sample("pt-threads")
+    part = recording.select(time=recording.time_span)
+    assert pa.table(part.branches()).num_rows == total("pt-threads", "branches")
+
+
 def test_gaps_are_rows_and_a_warning() -> None:
     with pytest.warns(unspool.LossWarning, match="overflowed"):
         gaps = pa.table(open_sample("pt-multi").gaps())

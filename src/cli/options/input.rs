@@ -180,7 +180,7 @@ impl Decoding {
     /// Says what the latest pass lost. Every command that has read a recording ends with it.
     pub fn conclude(&self, session: &Session) -> Result<()> {
         session.sources.complaints().iter().for_each(say);
-        let losses = Losses::of(session, session.progress().1 != 0);
+        let losses = Losses::of(session, &session.health(), session.progress().1 != 0);
         losses.lines.iter().for_each(say);
         if self.strict && losses.has_holes { Err(Incomplete.into()) } else { Ok(()) }
     }

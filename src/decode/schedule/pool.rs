@@ -149,6 +149,6 @@ pub fn run<'a, T: SegmentSink<'a>, S: Schedule<'a, T>, W: Send, E: Send>(
     if workers.is_empty() {
         workers.push(new_worker());
     }
-    *session.health.lock() = shared.queues.health;
+    shared.queues.health.conclude(session);
     shared.error.map_or(Ok(workers), Err)
 }

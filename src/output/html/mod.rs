@@ -108,7 +108,7 @@ impl Page {
             "functionCount": functions.count,
             "pruned": {"count": left_out, "share": frames.heaviest_left_out, "depth": tree.cut_at},
             "activity": activity.json(&groups, &functions, &parts),
-            "losses": Losses::of(session, true).lines,
+            "losses": Losses::of(session, &session.health(), true).lines,
         });
         Page { data: format!("{{{tables},{}", &facts.to_string()[1..]), has_flow: total.instructions != 0 }
     }
