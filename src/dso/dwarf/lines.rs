@@ -1,6 +1,7 @@
 //! Source lines and inlined functions, by link-time address.
 
 pub mod inlined;
+mod namespaces;
 pub mod scopes;
 
 use std::ops::Range;

@@ -145,15 +145,15 @@ impl NamePattern {
 
     /// An inlined function spans the lines from its declaration to the last of which it has code.
     fn is_in_inlined(&self, dso: &Dso, symbol: &Symbol, wanted: u32) -> bool {
-        let Some((declared_in, first)) = dso.source_of(symbol) else { return false };
-        let is_its_file = self.text.rsplit('/').next().is_some_and(|place| place == format!("{declared_in}:{wanted}"));
+        let declared = dso.inlined_function(symbol.index).map(|function| &function.declared);
+        let Some(&(Some(ref file), Some(first))) = declared else { return false };
         let has_code = || {
             let is_below = |at: &Line| self.lies_in(&at.file, &(at.line.saturating_sub(LONGEST_STEP)..=at.line));
             let rows = dso.line_rows().filter(|(_, at)| is_below(at));
             let mut offsets = rows.filter_map(|(addresses, _)| dso.offset_of_link_address(addresses.start));
             offsets.any(|offset| dso.inlined_calls(offset).last() == Some(&symbol.index))
         };
-        is_its_file && (first == wanted || first < wanted && has_code())
+        self.lies_in(file, &(first..=u32::MAX)) && (first == wanted || has_code())
     }
 
     /// A function spans the lines from its first to its last. Code that is inlined counts as the line of its call.

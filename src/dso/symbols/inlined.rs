@@ -18,7 +18,7 @@ pub const FIRST_INLINED: u32 = 1 << 31;
 /// All copies of one function in one file. Its symbol has no code of its own.
 pub struct InlinedFunction {
     pub symbol: Symbol,
-    /// The name of the file that declares it, and the line.
+    /// The path of the file that declares it, and the line.
     pub declared: (Option<String>, Option<u32>),
 }
 
@@ -62,9 +62,13 @@ impl Dso {
         let index = |InlineScope { copy, .. }: &InlineScope| {
             let name = copy.name.as_deref().unwrap_or("??");
             // GCC gives a lambda no linkage name, so only its place tells it from the others.
-            let is_bare = name.starts_with("operator()") && self.finder.search.demangle;
-            let place = copy.declared_in.as_ref().zip(copy.declared_at).filter(|_| is_bare);
-            let scope = place.map(|(file, line)| format!("{{{file}:{line}}}::")).unwrap_or_default();
+            let scope = match copy.file_name().zip(copy.declared_at) {
+                _ if !self.finder.search.demangle => String::new(),
+                Some((file, line)) if name.starts_with("operator()") => {
+                    format!("{}{{{file}:{line}}}::", copy.qualifier)
+                }
+                _ => copy.qualifier.clone(),
+            };
             self.index_of_inlined(&(scope + name), (copy.declared_in.clone(), copy.declared_at))
         };
         self.scopes(offset).iter().skip(1).map(index).collect()
@@ -92,10 +96,10 @@ impl Dso {
         self.inlined.functions.iter().map(|(_, function)| &function.symbol)
     }
 
-    /// The file and line at which a function starts in the source. That of an inlined one has no folder.
+    /// The file and line at which a function starts in the source.
     pub fn source_of(&self, symbol: &Symbol) -> Option<(String, u32)> {
         match self.inlined_function(symbol.index) {
-            Some(InlinedFunction { declared: (file, line), .. }) => file.clone().zip(*line),
+            Some(InlinedFunction { declared: (file, line), .. }) => Some((self.source_path(file.as_ref()?), (*line)?)),
             None => self.frames(symbol.start).pop()?.line.map(|line| (self.source_path(&line.file), line.line)),
         }
     }

@@ -50,8 +50,8 @@ impl ProfileFrame {
         let (dso, symbol) = (function.dso.map(|dso| session.machine.dso(dso)), function.symbol(session));
         let name = function.label(session).into_owned();
         let source = dso.zip(symbol).filter(|_| has_sources).and_then(|(dso, symbol)| {
-            if let Some(inlined) = dso.inlined_function(symbol.index) {
-                return inlined.declared.0.clone().zip(inlined.declared.1);
+            if function.is_inlined() {
+                return dso.source_of(symbol);
             }
             let outermost = dso.frames(symbol.start).pop()?;
             outermost.line.map(|line| (dso.source_path(&line.file), outermost.declared_at.unwrap_or(line.line)))

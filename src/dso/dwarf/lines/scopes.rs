@@ -1,11 +1,13 @@
 //! Which copy of which function an instruction belongs to, as coverage and compilers tell them apart.
 
 use std::cell::OnceCell;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwoId, Unit, UnitHeader, UnitOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
+use super::namespaces::Namespaces;
 use super::{DwarfReader, Line, Lines, MOST_REFERENCES};
 
 /// The code that a compiler made of a function, on its own or inlined at one call.
@@ -15,10 +17,19 @@ pub struct FunctionCopy {
     /// The linkage name, or the plain name if the debug data has none.
     pub name: Option<String>,
     pub declared_at: Option<u32>,
-    /// The file that declares it, without its folder.
+    /// The path of the file that declares it.
     pub declared_in: Option<String>,
+    /// Such as `ex::Book::`, for a C++ function without a linkage name. GCC gives none to what is local to its file.
+    pub qualifier: String,
     /// That of the call at which it is inlined.
     call_discriminator: u32,
+}
+
+impl FunctionCopy {
+    /// The file that declares it, without its folder.
+    pub fn file_name(&self) -> Option<&str> {
+        self.declared_in.as_deref()?.rsplit(['/', '\\']).next()
+    }
 }
 
 /// Where an instruction lies in one copy of a function.
@@ -37,6 +48,7 @@ pub struct FunctionCopies {
     headers: OnceCell<Vec<UnitHeader<DwarfReader>>>,
     /// By position in `headers`.
     units: FxHashMap<usize, Option<Arc<Unit<DwarfReader>>>>,
+    namespaces: FxHashMap<(Option<DwoId>, Option<DebugInfoOffset>), Namespaces>,
 }
 
 impl Lines {
@@ -88,6 +100,7 @@ impl FunctionCopies {
             name: name.map(|name| String::from_utf8_lossy(name).into()),
             declared_at: None,
             declared_in: None,
+            qualifier: String::new(),
             call_discriminator: discriminator.unwrap_or(0) as u32,
         };
         self.read_declaration(unit, offset, &mut copy);
@@ -108,11 +121,16 @@ impl FunctionCopies {
             let line = || entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok();
             copy.declared_at = copy.declared_at.or_else(line);
             copy.declared_in =
-                copy.declared_in.take().or_else(|| file_name(unit, entry.attr_value(gimli::DW_AT_decl_file)?));
+                copy.declared_in.take().or_else(|| file_path(unit, entry.attr_value(gimli::DW_AT_decl_file)?));
             let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
-            match origin.or_else(|| entry.attr_value(gimli::DW_AT_specification))? {
-                AttributeValue::UnitRef(next) => offset = next,
-                AttributeValue::DebugInfoRef(next) if home.dwo_id.is_none() => {
+            match origin.or_else(|| entry.attr_value(gimli::DW_AT_specification)) {
+                None if copy.name.as_ref().is_some_and(|name| !name.starts_with("_Z")) => {
+                    let known = self.namespaces.entry((unit.dwo_id, unit.header.debug_info_offset()));
+                    copy.qualifier = known.or_insert_with(|| Namespaces::of(unit)).qualifier(unit, offset);
+                    break;
+                }
+                Some(AttributeValue::UnitRef(next)) => offset = next,
+                Some(AttributeValue::DebugInfoRef(next)) if home.dwo_id.is_none() => {
                     let unit = self.unit_at(home.dwarf, next)?;
                     offset = next.to_unit_offset(&unit.header)?;
                     other = Some(unit);
@@ -133,8 +151,13 @@ impl FunctionCopies {
     }
 }
 
-fn file_name(unit: UnitRef<'_, DwarfReader>, index: AttributeValue<DwarfReader>) -> Option<String> {
-    let AttributeValue::FileIndex(index) = index else { return None };
-    let path = unit.attr_string(unit.line_program.as_ref()?.header().file(index)?.path_name()).ok()?;
-    Some(String::from_utf8_lossy(path.rsplit(|byte| matches!(byte, b'/' | b'\\')).next()?).into())
+fn file_path(unit: UnitRef<'_, DwarfReader>, index: AttributeValue<DwarfReader>) -> Option<String> {
+    let (AttributeValue::FileIndex(index), header) = (index, unit.line_program.as_ref()?.header()) else { return None };
+    let file = header.file(index)?;
+    // The first directory is the unit's own.
+    let folder =
+        file.directory(header).filter(|_| file.directory_index() != 0).and_then(|it| unit.attr_string(it).ok());
+    let parts = [unit.comp_dir.clone(), folder, Some(unit.attr_string(file.path_name()).ok()?)].into_iter().flatten();
+    let path = PathBuf::from_iter(parts.map(|part| String::from_utf8_lossy(&part).into_owned()));
+    Some(crate::dso::normal_path(&path.to_string_lossy()).to_string_lossy().into())
 }

@@ -256,9 +256,8 @@ impl CopyCoverage {
         let declaration = || {
             let InlineScope { copy, line } = scope?;
             // A function may include some of its lines from another file.
-            let is_home = |line: &&Line| {
-                copy.declared_in.as_deref().is_none_or(|name| line.file.rsplit(['/', '\\']).next() == Some(name))
-            };
+            let is_home =
+                |line: &&Line| copy.file_name().is_none_or(|name| line.file.rsplit(['/', '\\']).next() == Some(name));
             let file = Arc::clone(&line.as_ref().filter(is_home)?.file);
             Some((file, copy.declared_at.filter(|line| *line != 0)?, copy.name.clone()?))
         };

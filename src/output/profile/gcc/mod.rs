@@ -135,7 +135,7 @@ impl GccProfile {
         let (offset, version) = (instruction.offset, self.version);
         let scopes = code::source_scopes(dso, offset);
         let outermost = &scopes.first().filter(|_| scopes.len() <= DEEPEST)?.copy;
-        let key = (function_name(symbol, outermost, version)?, outermost.declared_in.clone());
+        let key = (function_name(symbol, outermost, version)?, outermost.file_name().map(String::from));
         let mut instance = self.functions.entry(key).or_default();
         if offset == symbol.start && code::is_entry(dso, symbol) {
             instance.entries += counts.entries.get(&offset).copied().unwrap_or(0);
