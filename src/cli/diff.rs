@@ -75,9 +75,25 @@ impl DiffArguments {
             bail!("diff compares two inputs; name recordings, or give --raw-pt or --raw-etm for each raw trace");
         };
         let of_b = self.decoding.with_code(self.symfs_b.as_ref(), &self.image_b);
-        let sessions = [&self.inlining.apply(self.decoding.open(a)?)?, &self.inlining.apply(of_b.open(b)?)?];
-        sessions.iter().try_for_each(|session| require_trace(session, " to compare"))?;
-        if self.first_divergence { self.find_divergence(sessions) } else { self.compare_functions(sessions) }
+        let (mut a, mut b) = (self.decoding.open(a)?, of_b.open(b)?);
+        [&a, &b].iter().try_for_each(|session| require_trace(session, " to compare"))?;
+        if self.first_divergence || self.has_equal_debug_data([&a, &b])? {
+            (a, b) = (self.inlining.apply(a)?, self.inlining.apply(b)?);
+        }
+        if self.first_divergence { self.find_divergence([&a, &b]) } else { self.compare_functions([&a, &b]) }
+    }
+
+    /// Lines and inlined functions that only one side knows would pass for changes.
+    fn has_equal_debug_data(&self, sessions: [&Session; 2]) -> Result<bool> {
+        let files = self.filters.resolve(sessions[0], false)?.dsos;
+        let sides = sessions.map(|session| DiffSide { session, files: &files });
+        let lack = (self.lines || !self.inlining.no_inline).then(|| diff::missing_debug_data(sides)).flatten();
+        let Some((side, dso)) = lack else { return Ok(true) };
+        let (lack, remedy) =
+            (format!("{} has no debug data in {side}", dso.path()), "say where it is with --search-dir");
+        ensure!(!self.lines, "{lack}, so lines cannot be compared; {remedy}, or choose other files with --dsos");
+        say(format_args!("{lack}, so both sides are counted without inlined functions; {remedy}"));
+        Ok(false)
     }
 
     fn conclude(&self, [a, b]: [&Session; 2]) -> Result<()> {

@@ -12,7 +12,7 @@ pub struct InlineOptions {
     pub inline: bool,
     /// Count inlined code as part of the function that holds it
     #[arg(long)]
-    no_inline: bool,
+    pub no_inline: bool,
 }
 
 impl InlineOptions {

@@ -60,6 +60,20 @@ pub fn missing_code(sides: [DiffSide<'_>; 2]) -> Option<(&'static str, &Dso)> {
     })
 }
 
+/// A side and a file that ran there without the debug data that it has on the other side. It takes a pass over each.
+pub fn missing_debug_data(sides: [DiffSide<'_>; 2]) -> Option<(&'static str, &Dso)> {
+    let ran = sides.map(|side| {
+        side.session.count(&Request::default());
+        let files = side.session.entered_files().filter(|file| side.has_file(*file));
+        Vec::from_iter(files.map(|file| side.session.machine.dso(file)))
+    });
+    (0..2).find_map(|side| {
+        let other_has =
+            |dso: &Dso| ran[1 - side].iter().any(|it| it.short_name() == dso.short_name() && it.has_debug_data());
+        Some((SIDES[side], *ran[side].iter().find(|dso| !dso.has_debug_data() && other_has(dso))?))
+    })
+}
+
 /// Says where each thread of A and its counterpart in B part ways.
 pub fn write_divergences(
     out: &mut impl Write,
