@@ -206,6 +206,9 @@ impl ReportArguments {
             }
             ShownColumns::Rows => None,
         };
+        if profiles.iter().any(|profile| profile.misses_folder) {
+            say("no line that ran lies under --lines-under; `unspool functions --json` gives the paths of sources");
+        }
         if report.shows_callers() && unwinding::lacks_callers(&session.recording) {
             say(unwinding::MISSING_CALLERS);
         }

@@ -1,6 +1,6 @@
 //! Makes a profile of every instruction or branch of a trace.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::keys::SortKey;
 use super::profile::{Amount, CodePoint, ProfileSource, ReportProfile, Subject};
@@ -46,33 +46,34 @@ fn point(session: &Session, at: Location, is_exact: bool) -> CodePoint {
     CodePoint { offset: is_exact.then_some(at.offset), ..CodePoint::whole(Function::at(session, at)) }
 }
 
-/// An instruction in its innermost function or, if there is one, the innermost with a line under `folder`.
-fn source_point(
-    session: &Session,
-    reader: Option<&InlineReader<'_>>,
-    folder: Option<&Path>,
-    at: Location,
-) -> CodePoint {
-    let (own, dso) = (point(session, at, true), session.machine.dso(at.dso));
-    let outwards = folder.and_then(|folder| {
-        let lies_under = |line: Line| {
-            let path = normal_path(&dso.source_path(&line.file));
-            path.starts_with(folder) || std::path::absolute(folder).is_ok_and(|folder| path.starts_with(folder))
-        };
-        dso.frames(at.offset).into_iter().position(|frame| frame.line.is_some_and(lies_under))
-    });
-    let inlined = reader.and_then(|reader| reader.functions_at(at).nth(outwards.unwrap_or(0)));
-    CodePoint { function: inlined.unwrap_or(own.function), outwards: outwards.unwrap_or(0) as u8, ..own }
+/// Of the inlined frames of an instruction, how far out the first is whose line lies under `folder`.
+fn frame_under(session: &Session, folder: &[PathBuf; 2], at: Location) -> Option<usize> {
+    let dso = session.machine.dso(at.dso);
+    let lies_under = |line: Line| {
+        let path = normal_path(&dso.source_path(&line.file));
+        path.starts_with(&folder[usize::from(path.is_absolute())])
+    };
+    dso.frames(at.offset).into_iter().position(|frame| frame.line.is_some_and(lies_under))
+}
+
+/// An instruction in the frame that is this far out from its innermost.
+fn source_point(session: &Session, reader: Option<&InlineReader<'_>>, outwards: usize, at: Location) -> CodePoint {
+    let own = point(session, at, true);
+    let inlined = reader.and_then(|reader| reader.functions_at(at).nth(outwards));
+    CodePoint { function: inlined.unwrap_or(own.function), outwards: outwards as u8, ..own }
 }
 
 fn instructions<'a>(session: &'a Session, options: &ReportOptions, filter: &Filter) -> ReportProfile<'a> {
     let mut profile = ReportProfile::new("instructions", ProfileSource::Instructions, false);
-    let (reader, folder) = (InlineReader::new(session), options.lines_under.as_deref());
+    let (reader, folder) = (InlineReader::new(session), options.lines_under.as_ref());
+    profile.misses_folder = folder.is_some();
     for (group, counts) in EdgeCounts::by_group(session, filter, SortKey::grouping(&options.keys)) {
         for (dso, file) in counts.files {
             for it in file.instructions(WHOLE_FILE) {
-                let subject =
-                    Subject::at(source_point(session, reader.as_ref(), folder, Location { dso, offset: it.offset }));
+                let at = Location { dso, offset: it.offset };
+                let outwards = folder.and_then(|folder| frame_under(session, folder, at));
+                profile.misses_folder &= outwards.is_none();
+                let subject = Subject::at(source_point(session, reader.as_ref(), outwards.unwrap_or(0), at));
                 profile.push(None, group, subject, Amount::count(it.count));
             }
         }

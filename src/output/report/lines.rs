@@ -10,7 +10,8 @@ use super::keys::KeyCell;
 pub fn tell_apart<'c, 'a: 'c>(cells: impl Iterator<Item = &'c mut KeyCell<'a>>) {
     let mut namesakes = FxHashMap::<_, Vec<&mut KeyCell<'_>>>::default();
     for cell in cells {
-        if let Some(name) = cell.source.file_name() {
+        // Where debug data has no line, the symbol table gives a bare name, which may be that of any of them.
+        if let Some(name) = cell.source.file_name().filter(|name| *name != cell.source) {
             namesakes.entry(name.to_owned()).or_default().push(cell);
         }
     }
@@ -34,11 +35,16 @@ pub fn tell_apart<'c, 'a: 'c>(cells: impl Iterator<Item = &'c mut KeyCell<'a>>) 
 #[cfg(test)]
 #[test]
 fn namesakes_get_the_folders_that_differ() {
-    let mut cells = ["/a/x/mod.rs", "/b/y/../x/mod.rs", "/a/y/mod.rs", "/a/./lib.rs", "/a/lib.rs"].map(|path| {
-        let mut cell = KeyCell::default();
-        (cell.source, cell.text) = (crate::dso::normal_path(path), format!("{}:1", path.rsplit('/').next().unwrap()));
-        cell
-    });
+    let mut cells =
+        ["/a/x/mod.rs", "/b/y/../x/mod.rs", "/a/y/mod.rs", "/a/./lib.rs", "/a/lib.rs", "lib.rs"].map(|path| {
+            let mut cell = KeyCell::default();
+            (cell.source, cell.text) =
+                (crate::dso::normal_path(path), format!("{}:1", path.rsplit('/').next().unwrap()));
+            cell
+        });
     tell_apart(cells.iter_mut());
-    assert_eq!(cells.map(|cell| cell.text), ["a/x/mod.rs:1", "b/x/mod.rs:1", "y/mod.rs:1", "lib.rs:1", "lib.rs:1"]);
+    assert_eq!(
+        cells.map(|cell| cell.text),
+        ["a/x/mod.rs:1", "b/x/mod.rs:1", "y/mod.rs:1", "lib.rs:1", "lib.rs:1", "lib.rs:1"]
+    );
 }

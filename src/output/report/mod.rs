@@ -92,7 +92,8 @@ struct ReportOptions {
     /// It parts the columns, in place of padding.
     separator: Option<String>,
     /// Inlined code is charged to its innermost line under this folder.
-    lines_under: Option<PathBuf>,
+    /// As it was given, for relative paths in debug data, and as an absolute path.
+    lines_under: Option<[PathBuf; 2]>,
 }
 
 impl ReportOptions {
@@ -181,7 +182,10 @@ impl<'a> Report<'a> {
             shows_period,
             quiet,
             separator: choices.separator,
-            lines_under: choices.lines_under.map(|folder| normal_path(&folder.to_string_lossy())),
+            lines_under: choices.lines_under.map(|folder| {
+                let absolute = std::path::absolute(&folder).unwrap_or_else(|_| folder.clone());
+                [folder, absolute].map(|path| normal_path(&path.to_string_lossy()))
+            }),
         };
         if options.lines_under.is_some() && !(is_exact && mode == Mode::Code && options.has_line_keys()) {
             return Err(Unreportable::FolderWithoutLines);

@@ -140,6 +140,8 @@ pub struct ReportProfile<'a> {
     pub cut_at: Option<usize>,
     /// Its times are ticks of a clock whose rate is unknown.
     pub is_in_ticks: bool,
+    /// No line lies under the folder that was asked for.
+    pub misses_folder: bool,
 }
 
 impl<'a> ReportProfile<'a> {
@@ -153,6 +155,7 @@ impl<'a> ReportProfile<'a> {
             nodes: Default::default(),
             cut_at: None,
             is_in_ticks: false,
+            misses_folder: false,
         }
     }
 

@@ -70,9 +70,10 @@ fn fit_names(rows: &mut Rows<'_>, options: &ReportOptions, keys: &[usize], figur
     for key in names {
         let width = room.max(options.keys[key].heading().len());
         for cell in rows.rows.iter_mut().map(|row| &mut row.cells[key]) {
-            // The level, such as `[.] `, stays.
+            // The level, such as `[.] `, and the remark stay.
             let (level, name) = cell.text.split_at_checked(4).unwrap_or(("", &cell.text));
-            cell.text = format!("{level}{}", shorten(name, width - level.len()));
+            let (name, remark) = name.split_at(name.strip_suffix(" (inlined)").unwrap_or(name).len());
+            cell.text = format!("{level}{}{remark}", shorten(name, width - level.len() - remark.len()));
         }
         rows.widths[key] = rows.widths[key].min(width);
     }
