@@ -50,12 +50,15 @@ pub fn show(text: impl AsRef<[u8]>) -> Result<()> {
     let plain = printable_lines(&String::from_utf8_lossy(text.as_ref()));
     let is_plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     let text: String = plain.lines().map(|line| if is_plain { line.into() } else { colour(line) } + "\n").collect();
-    let Some(mut child) = pager(plain.lines().count()).and_then(|mut command| command.spawn().ok()) else {
-        return io::stdout().write_all(text.as_bytes()).context("cannot write to standard output");
-    };
-    // The reader may leave before the end.
-    let _ = child.stdin.take().map(|mut pipe| pipe.write_all(text.as_bytes()));
-    child.wait().map(drop).context("cannot wait for the pager")
+    if let Some(mut child) = pager(plain.lines().count()).and_then(|mut command| command.spawn().ok()) {
+        // The reader may leave before the end.
+        let _ = child.stdin.take().map(|mut pipe| pipe.write_all(text.as_bytes()));
+        // With these codes, the shell says that it could not run the pager.
+        if !matches!(child.wait().context("cannot wait for the pager")?.code(), Some(126 | 127)) {
+            return Ok(());
+        }
+    }
+    io::stdout().write_all(text.as_bytes()).context("cannot write to standard output")
 }
 
 #[cfg(test)]
