@@ -9,7 +9,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use support::command::{objects, once, run, text};
+use support::command::{objects, on, once, refusal, run, text, unspool};
 use support::simulated::Simulated;
 use support::truth::tally;
 
@@ -111,4 +111,51 @@ fn counts_agree_for_clang() {
 #[ignore = "needs LLVM and QEMU"]
 fn counts_agree_for_rustc() {
     agrees("rustc -O -g -C relocation-model=static", "words.rs");
+}
+
+#[test]
+#[ignore = "needs G++, binutils and QEMU"]
+fn local_functions_keep_their_scopes_and_folders() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inlined");
+    let case = Simulated::new("g++ -O2 -g", &folder.join("local.cc"), "");
+    for (name, calls) in [("a::work", 100), ("b::work", 50), ("Worker::run", 20), ("inlined/local.cc:4", 50)] {
+        assert!(once(case.folder(), &format!("calls {name}")).starts_with(&format!("{name}: {calls} calls")), "{name}");
+    }
+    assert!(refusal(&mut on(case.folder(), "calls other/local.cc:4")).contains("other/local.cc:4"));
+    let complaints = |name| {
+        let mut report = on(case.folder(), "report --sort srcline --dsos program");
+        run(report.args(["--lines-under", name]).current_dir(&folder)).err.matches("--lines-under").count()
+    };
+    assert_eq!([".", "../inlined", "../page"].map(complaints), [0, 0, 1]);
+
+    // The same run without debug data has not changed.
+    let bare = case.folder().join("bare");
+    let stripped = bare.join("usr/bin/program");
+    fs::create_dir_all(stripped.parent().unwrap()).unwrap();
+    run(Command::new("objcopy").arg("--strip-debug").args([case.program(), stripped]));
+    let diff = |words: &[&str]| {
+        let (mut command, recording) = (unspool(), case.folder().join("perf.data"));
+        command
+            .args(["diff", "--dsos", "program"])
+            .args([&recording; 2])
+            .arg("--symfs")
+            .arg(case.folder().join("root"));
+        command.arg("--symfs-b").arg(&bare).args(words);
+        command
+    };
+    let printed = run(&mut diff(&[]));
+    assert!(
+        printed.out.contains("Functions: 0 changed") && printed.err.contains("no debug data in B"),
+        "{}",
+        printed.out
+    );
+    assert!(refusal(&mut diff(&["--lines"])).contains("no debug data in B"));
+}
+
+#[test]
+#[ignore = "needs G++ and QEMU"]
+fn code_without_symbols_can_be_named() {
+    let case = Simulated::new("g++ -O2 -s", &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inlined/local.cc"), "");
+    assert!(once(case.folder(), "annotate [unknown] --dsos program").starts_with("program+0x"));
+    assert!(once(case.folder(), "script --itrace=b -S strlen").contains("/usr/bin/program"));
 }

@@ -62,9 +62,10 @@ impl Filter {
 }
 
 impl AddrLocation<'_> {
-    /// Whether its symbol is one that `names` stands for.
+    /// Whether its function, which may have no symbol, is one that `names` stands for.
     #[inline]
     pub fn is_among(&self, session: &Session, names: &FunctionNames) -> bool {
-        self.dso(session).zip(self.symbol).is_some_and(|(dso, symbol)| names.has(dso, symbol))
+        let Some((dso, at)) = self.dso(session).zip(self.location).filter(|_| !names.is_empty()) else { return false };
+        self.symbol.or_else(|| dso.function_with_span(at.offset).0).is_some_and(|symbol| names.has(dso, symbol))
     }
 }

@@ -6,9 +6,9 @@ use std::fmt;
 use serde_json::{Value, json};
 
 use super::terminal::{fit_name, printable};
-use crate::analysis::{CallTree, Filter, Function, Weight};
+use crate::analysis::{CallTree, Filter, Function, UNKNOWN, Weight};
 use crate::decode::Session;
-use crate::dso::FunctionNames;
+use crate::dso::{FunctionNames, Symbol};
 
 /// Each function with what it did itself, most instructions first.
 pub struct FunctionList<'a> {
@@ -50,10 +50,11 @@ impl<'a> FunctionList<'a> {
     }
 }
 
-/// Code without a function goes by `[unknown]`.
+/// Code without a symbol also goes by `[unknown]`.
 pub fn is_named(session: &Session, function: Function, names: &FunctionNames) -> bool {
     let spot = function.spot(session);
-    spot.is_among(session, names) || spot.symbol.is_none() && names.has_inlined(function.name(session), None)
+    spot.is_among(session, names)
+        || spot.symbol.is_none_or(Symbol::is_made_up) && names.texts().contains(&UNKNOWN.into())
 }
 
 impl fmt::Display for FunctionList<'_> {

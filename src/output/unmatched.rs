@@ -36,6 +36,8 @@ pub struct UnmatchedList {
     names: BTreeSet<String>,
     /// What the first of them may have been meant for.
     near: Vec<String>,
+    /// Whether inlined functions were looked at too.
+    has_inlined: bool,
     /// Whether no item has matched, so that the option selects nothing.
     pub is_whole: bool,
 }
@@ -72,6 +74,7 @@ impl Unmatched {
             kind,
             names: names.iter().cloned().collect(),
             near: Vec::new(),
+            has_inlined: false,
             is_whole,
         }));
         self
@@ -119,6 +122,7 @@ impl UnmatchedList {
             NameKind::Comm => self.remove(machine.threads().flat_map(|thread| comms(session, thread))),
             NameKind::Dso => self.remove(machine.dsos().iter().flat_map(|dso| [dso.short_name(), dso.name()])),
             NameKind::Function => {
+                self.has_inlined = session.inlined.is_some();
                 // An exact name is found without the scan of every symbol that each other name takes.
                 self.remove(files_that_ran(session).flat_map(Dso::symbols).map(Symbol::mangled));
                 if self.names.len() > MOST_SCANS {
@@ -159,6 +163,9 @@ impl fmt::Display for UnmatchedList {
             NameKind::Dso => write!(out, "no file is named {names}; `unspool summary` lists those that ran"),
             NameKind::Function => {
                 write!(out, "no file that ran has a symbol {names}; it may be inlined or stripped")?;
+                if !self.has_inlined {
+                    write!(out, ", and `unspool calls` and `script --call` find inlined functions")?;
+                }
                 if self.near.is_empty() { Ok(()) } else { write!(out, ". Near names: {}", self.near.join(", ")) }
             }
         }

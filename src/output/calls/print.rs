@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use super::contrast::Contrast;
+use super::query::CallTarget;
 use super::{Call, Calls, NoSuchCall};
 use crate::analysis::calls::{CallEvents, Wait};
 use crate::output::clock;
@@ -31,7 +32,9 @@ impl Calls<'_> {
         writeln!(out, "{name}: {} call{}", self.count, if self.count == 1 { "" } else { "s" })?;
         self.write_matches(out)?;
         if self.unfinished != 0 {
-            writeln!(out, "Calls with no duration, cut by {CUTS}: {}", self.unfinished)?;
+            let is_stretch = matches!(self.query.target, CallTarget::Stretch(_));
+            let cuts = if is_stretch { "a return to the first line, a gap or the end of the trace" } else { CUTS };
+            writeln!(out, "Calls with no duration, cut by {cuts}: {}", self.unfinished)?;
         }
         if self.found_running != 0 {
             writeln!(out, "Times that it was found running, which are not counted: {}", self.found_running)?;
