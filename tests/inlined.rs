@@ -130,9 +130,8 @@ fn local_functions_keep_their_scopes_and_folders() {
 
     // The same run without debug data has not changed.
     let bare = case.folder().join("bare");
-    let stripped = bare.join("usr/bin/program");
-    fs::create_dir_all(stripped.parent().unwrap()).unwrap();
-    run(Command::new("objcopy").arg("--strip-debug").args([case.program(), stripped]));
+    run(Command::new("cp").arg("-rL").arg(case.folder().join("root")).arg(&bare));
+    run(Command::new("objcopy").arg("--strip-debug").arg(bare.join("usr/bin/program")));
     let diff = |words: &[&str]| {
         let (mut command, recording) = (unspool(), case.folder().join("perf.data"));
         command
