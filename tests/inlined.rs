@@ -158,3 +158,21 @@ fn code_without_symbols_can_be_named() {
     assert!(once(case.folder(), "annotate [unknown] --dsos program").starts_with("program+0x"));
     assert!(once(case.folder(), "script --itrace=b -S strlen").contains("/usr/bin/program"));
 }
+
+#[test]
+#[ignore = "needs G++ and QEMU"]
+fn a_line_is_reached_where_its_statement_begins() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inlined/hoisted.cc");
+    for compiler in ["g++ -O2 -g", "g++ -O2 -g -gsplit-dwarf"] {
+        let case = Simulated::new(compiler, &source, "");
+        // No statement begins on line 11, which is a closing brace.
+        for lines in ["5..9", "7..9", "5..11"] {
+            let found = once(case.folder(), &format!("calls hoisted.cc:{lines} --json"));
+            let found: serde_json::Value = serde_json::from_str(&found).unwrap();
+            let slowest = &found["slowest"][0];
+            assert_eq!([&found["calls"], &slowest["index"]], [50, 30], "{compiler}: {lines}");
+            // A thousand turns of five instructions.
+            assert_eq!(slowest["instructions"].as_u64().unwrap() / 100, 50, "{compiler}: {lines}");
+        }
+    }
+}

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::Step;
+use unspool_flow::{Offset, Step};
 
 use super::CallMark;
 use crate::decode::Session;
-use crate::dso::Line;
+use crate::dso::{Dso, Line};
 
 /// A line as a user names it: by the end of its file's path, and its number.
 #[derive(Clone, Debug)]
@@ -44,21 +44,34 @@ impl LineProbes {
         LineProbes { lines, blocks: FxHashMap::default() }
     }
 
-    /// The marks in a step's block, each with the number of instructions before it. Inlined code also counts as the
-    /// lines of its calls.
+    /// The marks in a step's block, each with the number of instructions before it.
     pub fn marks(&mut self, session: &Session, step: Step) -> &[(u8, CallMark)] {
         self.blocks.entry(step.edge() / 2).or_insert_with(|| {
             let start = session.locate_block(step.site());
-            let offsets = session.graphs.block(step.site()).instructions().map(|(distance, _)| start.offset + distance);
-            let scopes: Vec<_> = offsets.map(|offset| session.machine.dso(start.dso).scopes(offset)).collect();
-            let [first, last] = self.lines.each_ref().map(|wanted| {
-                let is_wanted = |line: &Option<Line>| line.as_ref().is_some_and(|line| wanted.is(line));
-                scopes.iter().position(|scopes| scopes.iter().any(|scope| is_wanted(&scope.line)))
-            });
+            let mut reached = Vec::new();
+            for (index, (distance, _)) in session.graphs.block(step.site()).instructions().enumerate() {
+                let lines = lines_reached(session.machine.dso(start.dso), start.offset + distance);
+                reached.extend(lines.into_iter().map(|line| (index as u8, line)));
+            }
+            let [first, last] =
+                self.lines.each_ref().map(|wanted| reached.iter().position(|(_, line)| wanted.is(line)));
             let marks = [(last, CallMark::LastLine), (first, CallMark::FirstLine(start.offset))];
-            let mut marks = Vec::from_iter(marks.into_iter().filter_map(|(index, mark)| Some((index? as u8, mark))));
+            let mut marks = Vec::from_iter(marks.into_iter().filter_map(|(place, mark)| Some((place?, mark))));
             marks.sort_by_key(|mark| mark.0);
-            marks
+            marks.into_iter().map(|(place, mark)| (reached[place].0, mark)).collect()
         })
     }
+}
+
+/// In order. Only the start of a statement counts, since optimisers move its other instructions far ahead. A statement
+/// of inlined code also counts as the lines of its calls, for which Clang marks none.
+fn lines_reached(dso: &Dso, offset: Offset) -> Vec<Line> {
+    let mut lines = dso.statements(offset);
+    let mut calls = Vec::from_iter(dso.scopes(offset).into_iter().filter_map(|scope| scope.line));
+    if let Some(own) = calls.pop()
+        && let Some(place) = lines.iter().position(|line| line.line == own.line)
+    {
+        lines.splice(place..place, calls);
+    }
+    lines
 }

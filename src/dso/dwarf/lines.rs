@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use self::scopes::FunctionCopies;
 use super::audit::{self, Misses};
 use super::budget::Evictable;
-use super::discriminators::Discriminators;
+use super::line_tables::LineTables;
 use super::object_files::ObjectFiles;
 use super::{Companions, DwarfReader};
 use crate::dso::Finder;
@@ -63,7 +63,7 @@ struct DebugData {
     is_evicted: bool,
     companions: Companions,
     package: Option<DwarfPackage<DwarfReader>>,
-    discriminators: Discriminators,
+    tables: LineTables,
     copies: FunctionCopies,
     files: FxHashSet<Arc<str>>,
     misses: Misses,
@@ -83,7 +83,7 @@ impl Lines {
             is_evicted: false,
             package: companions.package(),
             companions,
-            discriminators: Discriminators::default(),
+            tables: LineTables::default(),
             copies: FunctionCopies::default(),
             files: FxHashSet::default(),
             misses: Misses::default(),
@@ -126,6 +126,12 @@ impl Lines {
         let line = location.and_then(|location| state.line_at(context, address, &location));
         state.misses.addresses.extend(line.is_none().then_some(address));
         line
+    }
+
+    pub fn statements(&self, address: u64) -> Option<Vec<Line>> {
+        let (context, state) = &mut *self.lock();
+        let unit = state.unit(context, address)?;
+        state.tables.statements(&state.dwarf, unit, address)
     }
 
     /// The path and the line as GNU addr2line gives them.
@@ -193,7 +199,7 @@ impl Evictable for Mutex<(Context<DwarfReader>, DebugData)> {
         let nothing = Dwarf::load(|_| anyhow::Ok(DwarfReader::new(Vec::new().into(), Default::default())));
         let (Ok(empty), (context, state)) = (nothing.and_then(parse), &mut *self.lock()) else { return };
         (*context, state.dwarf) = empty;
-        (state.package, state.discriminators, state.is_evicted) = (None, Discriminators::default(), true);
+        (state.package, state.tables, state.is_evicted) = (None, LineTables::default(), true);
         state.copies.close_units();
     }
 }
@@ -215,7 +221,7 @@ impl DebugData {
 
     fn line_at(&mut self, context: &Context<DwarfReader>, address: u64, location: &Location) -> Option<Line> {
         let unit = self.unit(context, address);
-        let discriminator = unit.and_then(|unit| self.discriminators.find(&self.dwarf, unit, address));
+        let discriminator = unit.and_then(|unit| self.tables.discriminator(&self.dwarf, unit, address));
         self.line(location, discriminator.unwrap_or(0))
     }
 

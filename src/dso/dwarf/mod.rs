@@ -2,7 +2,7 @@
 
 pub mod audit;
 pub mod budget;
-pub mod discriminators;
+pub mod line_tables;
 pub mod lines;
 pub mod object_files;
 mod reader;

@@ -74,6 +74,14 @@ impl Dso {
         self.lines().zip(self.link_address(offset)).map(|(lines, address)| lines.scopes(address)).unwrap_or_default()
     }
 
+    /// The statements that begin at the instruction, in order. A debugger stops there for their lines.
+    pub fn statements(&self, offset: Offset) -> Vec<Line> {
+        self.lines()
+            .zip(self.link_address(offset))
+            .and_then(|(lines, address)| lines.statements(address))
+            .unwrap_or_default()
+    }
+
     /// How the compiler of the instruction names itself, such as `GNU C17 12.2.0 -O2`.
     pub fn producer(&self, offset: Offset) -> Option<String> {
         self.lines()?.producer(self.link_address(offset)?)

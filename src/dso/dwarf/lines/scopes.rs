@@ -1,7 +1,6 @@
 //! Which copy of which function an instruction belongs to, as coverage and compilers tell them apart.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwoId, Unit, UnitHeader, UnitOffset, UnitRef};
@@ -9,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::namespaces::Namespaces;
 use super::{DwarfReader, Line, Lines, MOST_REFERENCES};
+use crate::dso::dwarf::line_tables::file_path;
 
 /// The code that a compiler made of a function, on its own or inlined at one call.
 pub struct FunctionCopy {
@@ -120,8 +120,11 @@ impl FunctionCopies {
             let entry = unit.entry(offset).ok()?;
             let line = || entry.attr_value(gimli::DW_AT_decl_line)?.udata_value()?.try_into().ok();
             copy.declared_at = copy.declared_at.or_else(line);
-            copy.declared_in =
-                copy.declared_in.take().or_else(|| file_path(unit, entry.attr_value(gimli::DW_AT_decl_file)?));
+            if let (None, Some(AttributeValue::FileIndex(file))) =
+                (&copy.declared_in, entry.attr_value(gimli::DW_AT_decl_file))
+            {
+                copy.declared_in = file_path(unit, file);
+            }
             let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
             match origin.or_else(|| entry.attr_value(gimli::DW_AT_specification)) {
                 None if copy.name.as_ref().is_some_and(|name| !name.starts_with("_Z")) => {
@@ -149,15 +152,4 @@ impl FunctionCopies {
         let index = headers.partition_point(|header| header.debug_info_offset() <= Some(offset)).checked_sub(1)?;
         self.units.entry(index).or_insert_with(|| dwarf.unit(headers[index].clone()).ok().map(Arc::new)).clone()
     }
-}
-
-fn file_path(unit: UnitRef<'_, DwarfReader>, index: AttributeValue<DwarfReader>) -> Option<String> {
-    let (AttributeValue::FileIndex(index), header) = (index, unit.line_program.as_ref()?.header()) else { return None };
-    let file = header.file(index)?;
-    // The first directory is the unit's own.
-    let folder =
-        file.directory(header).filter(|_| file.directory_index() != 0).and_then(|it| unit.attr_string(it).ok());
-    let parts = [unit.comp_dir.clone(), folder, Some(unit.attr_string(file.path_name()).ok()?)].into_iter().flatten();
-    let path = PathBuf::from_iter(parts.map(|part| String::from_utf8_lossy(&part).into_owned()));
-    Some(crate::dso::normal_path(&path.to_string_lossy()).to_string_lossy().into())
 }
