@@ -284,6 +284,7 @@ fn a_divergence_has_its_stack_and_missing_code_is_refused() {
 fn the_lines_of_a_function_add_up_to_its_change() {
     let [by_line, by_function] = ["--lines --top 1000", "--top 1000"].map(|words| {
         let text = diff(&trace("pt-demo"), &trace("pt-threads"), words);
+        assert_eq!(text.contains(" Calls "), !words.contains("--lines"));
         let rows = text.lines().filter(|line| line.contains("  checksum "));
         Vec::from_iter(rows.map(|row| row.split_whitespace().next().unwrap().parse::<i64>().unwrap()))
     });

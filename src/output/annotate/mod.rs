@@ -69,9 +69,10 @@ pub fn place_name(session: &Session, at: Location) -> String {
     }
 }
 
-/// Such as `demo.c:44`.
+/// Such as `demo.c:44`, or `demo.c:?` for code that the compiler gave no line.
 pub fn source_place(line: &Line) -> String {
-    format!("{}:{}", line.file.rsplit(['/', '\\']).next().unwrap_or_default(), line.line)
+    let file = line.file.rsplit(['/', '\\']).next().unwrap_or_default();
+    if line.line == 0 { format!("{file}:?") } else { format!("{file}:{}", line.line) }
 }
 
 /// The instruction and its length, which is zero if the bytes are none. One that the kernel patched during the

@@ -80,7 +80,8 @@ pub struct Changes<'a> {
     totals: [Weight; 2],
     /// The functions that changed, most first.
     rows: Vec<DiffRow<'a>>,
-    unit: &'static str,
+    /// Lines have no calls.
+    is_by_line: bool,
     unchanged: usize,
     top: usize,
 }
@@ -144,9 +145,9 @@ impl<'a> Changes<'a> {
             let file = labels.get(&files).map_or(UNKNOWN, String::as_str);
             DiffRow { function, file: line.as_ref().map_or(file.into(), |line| format!("{line}  {file}")), weights }
         };
-        let unit = if items.iter().flatten().any(|item| item.line.is_some()) { "Lines" } else { "Functions" };
+        let is_by_line = items.iter().flatten().any(|item| item.line.is_some());
         let rows: Vec<_> = sums.into_iter().map(row).collect();
-        let mut changes = Changes { sessions, totals, rows, unit, unchanged: 0, top };
+        let mut changes = Changes { sessions, totals, rows, is_by_line, unchanged: 0, top };
         let (count, is_timed) = (changes.rows.len(), changes.is_timed());
         let size = |row: &DiffRow<'_>| {
             let size = |measure: DiffMeasure| {
@@ -185,7 +186,10 @@ impl<'a> Changes<'a> {
             (_, 0) => "gone".into(),
             _ => format!("{:+.1}%", 100.0 * instructions as f64 / a as f64),
         };
-        write!(out, "{:>12} {ratio:>9} {a:12} {b:12} {:>10}", signed(instructions), signed(calls))?;
+        write!(out, "{:>12} {ratio:>9} {a:12} {b:12}", signed(instructions))?;
+        if !self.is_by_line {
+            write!(out, " {:>10}", signed(calls))?;
+        }
         if self.is_timed() {
             match DiffMeasure::Time.change(weights) {
                 ticks if self.is_in_ticks() => write!(out, " {ticks:>+12}")?,
@@ -203,22 +207,20 @@ impl fmt::Display for Changes<'_> {
         }
         let heading = if self.is_in_ticks() { "Time (ticks)" } else { "Time (us)" };
         let time = if self.is_timed() { format!(" {heading:>12}") } else { String::new() };
-        writeln!(
-            out,
-            "\n{:>12} {:9} {:>12} {:>12} {:>10}{time}  Function",
-            "Instructions", "", "In A", "In B", "Calls"
-        )?;
+        let (unit, calls) =
+            if self.is_by_line { ("Lines", String::new()) } else { ("Functions", format!(" {:>10}", "Calls")) };
+        writeln!(out, "\n{:>12} {:9} {:>12} {:>12}{calls}{time}  Function", "Instructions", "", "In A", "In B")?;
         self.write_row(out, &self.totals, "[total]")?;
         let (shown, rest) = self.rows.split_at(self.top.min(self.rows.len()));
         // The figures, and the file after the name.
         let files = shown.iter().map(|row| row.file.chars().count()).max().unwrap_or(0);
-        let others = if self.is_timed() { 76 } else { 63 } + files;
+        let others = 52 + calls.len() + time.len() + files;
         let names: Vec<_> = shown.iter().map(|row| fit_name(row.function, others)).collect();
         let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(40);
         for (DiffRow { file, weights, .. }, function) in shown.iter().zip(names) {
             self.write_row(out, weights, &format!("{function:width$}  {file}"))?;
         }
         let hint = if rest.is_empty() { String::new() } else { format!(" (--top {} shows all)", self.rows.len()) };
-        writeln!(out, "\n{}: {} changed{hint}, {} unchanged", self.unit, self.rows.len(), self.unchanged)
+        writeln!(out, "\n{unit}: {} changed{hint}, {} unchanged", self.rows.len(), self.unchanged)
     }
 }
