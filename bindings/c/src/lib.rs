@@ -129,10 +129,10 @@ unsafe extern "C" fn unspool_read_pages_with(
 ) -> c_int {
     with(decoder, |handle| {
         let (read, context) = (read.ok_or_else(|| Failure::null("read"))?, CallbackContext(context));
-        // SAFETY: the page has the size that the header gives.
-        handle
-            .decoder()
-            .read_pages_with(move |address, page| unsafe { read(context.get(), address.0, page.as_mut_ptr()) })?;
+        handle.decoder().read_pages_with(move |address, page| {
+            // SAFETY: the page has the size that the header gives.
+            unsafe { read(context.get(), address.0, page.as_mut_ptr()) }
+        })?;
         Ok(())
     })
 }
