@@ -5,7 +5,7 @@ __attribute__((noinline)) void step(int x, int y) {
   int round = 0;
   do {
     sum = round;
-    for (int turn = x == 30 ? 1000 : 1; turn > 0; turn--) sum += turn;
+    for (int turn = x == 30 ? 1000 : 1; turn > 0; turn--) sum = sum + turn;
     sum = x * y;
   } while (++round < y);
 }

@@ -1,8 +1,8 @@
 // GCC gives no linkage name to what is local to its file.
 volatile int sum;
-namespace a { static inline void work(int x) { sum += x; } }
-namespace b { static inline void work(int x) { sum ^= x; } }
-namespace { struct Worker { void run(int x) { sum -= x; } }; }
+namespace a { static inline void work(int x) { sum = sum + x; } }
+namespace b { static inline void work(int x) { sum = sum ^ x; } }
+namespace { struct Worker { void run(int x) { sum = sum - x; } }; }
 
 __attribute__((noinline)) void step(int x) {
   a::work(x);
