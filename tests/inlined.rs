@@ -176,3 +176,21 @@ fn a_line_is_reached_where_its_statement_begins() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs G++, Clang and QEMU"]
+fn each_way_between_two_lines_counts_once() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inlined/hoisted.cc");
+    for compiler in ["g++ -O0 -g", "g++ -O2 -g", "clang++ -O1 -g"] {
+        let case = Simulated::new(compiler, &source, "");
+        let ways = |lines| {
+            let found = once(case.folder(), &format!("calls hoisted.cc:{lines} --json"));
+            let found: serde_json::Value = serde_json::from_str(&found).unwrap();
+            ["calls", "unfinished"].map(|key| found[key].as_u64().unwrap())
+        };
+        assert_eq!(ways("14..15"), [150, 0], "{compiler}");
+        assert_eq!(ways("19..22"), [50, 0], "{compiler}");
+        // The test that ends the loop leads to no turn, also at the end of the trace.
+        assert_eq!(ways("19..20"), [250, 50], "{compiler}");
+    }
+}

@@ -79,7 +79,8 @@ fn why_no_calls(session: &Session, filter: &Filter, query: &CallQuery, calls: &C
     let name = &query.name;
     match (calls.count + calls.found_running, &query.target) {
         (_, CallTarget::Stretch(_)) => format!(
-            "no thread went from the first line of {name} to the last; `unspool annotate` shows the lines that have code"
+            "no thread went from the first line of {name} to the last; an optimiser leaves some lines without a \
+             statement, so try their neighbours in `unspool annotate`"
         ),
         (0, _) => format!("no call of {name} was found: {}", why_no_flow(session, filter, std::slice::from_ref(name))),
         _ => format!("{name} ran, but the trace shows no call of it from start to end"),

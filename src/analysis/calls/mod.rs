@@ -17,7 +17,7 @@ use std::ops::Sub;
 use unspool_flow::{Address, Cause, Offset};
 
 use self::probes::LineProbes;
-pub use self::probes::SourceLine;
+pub use self::probes::{LineSite, SourceLine};
 use self::tracks::Tracks;
 use super::functions::CodeKind;
 pub use super::stack::{End, Start};
@@ -145,8 +145,8 @@ pub enum CallMark {
     Frequency(u8, Option<u32>),
     /// A return went here, which is not to its caller.
     StrayReturn(Address),
-    /// With [`CallEvents::marking`]: the thread has got to the first line, in the block at this offset.
-    FirstLine(Offset),
+    /// With [`CallEvents::marking`]: the thread has got to the first line.
+    FirstLine(LineSite),
     LastLine,
 }
 

@@ -2,10 +2,11 @@
 //! statements begin.
 
 use std::cell::OnceCell;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use gimli::{Dwarf, DwoId, IncompleteLineProgram, Unit, UnitRef};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::DwarfReader;
 use super::lines::Line;
@@ -22,6 +23,13 @@ pub struct LineTables {
 /// The line table of a split unit stays in the program.
 #[derive(Default)]
 struct Skeletons(OnceCell<FxHashMap<DwoId, Unit<DwarfReader>>>);
+
+/// Which statements of a unit to find.
+pub enum Statements {
+    At(u64),
+    /// In any file.
+    On(RangeInclusive<u32>),
+}
 
 struct StatementRow {
     address: u64,
@@ -49,21 +57,26 @@ impl LineTables {
         (address < run.end).then_some(run.discriminator)
     }
 
-    /// The statements that begin at `address`, in the order of the program. All but the last have no code before the next.
+    /// Each with its address. Those at one address are in the order of the program.
     pub fn statements(
         &mut self,
         dwarf: &Dwarf<DwarfReader>,
         unit: UnitRef<'_, DwarfReader>,
-        address: u64,
-    ) -> Option<Vec<Line>> {
+        wanted: &Statements,
+    ) -> Option<Vec<(u64, Line)>> {
         let owner = self.skeletons.owner(dwarf, unit)?;
         let program = owner.unit.line_program.as_ref()?;
         let rows = self.statements.entry(program.header().offset().0).or_insert_with(|| statements(program.clone()));
-        let rows = rows[rows.partition_point(|row| row.address < address)..].iter();
         let line = |row: &StatementRow| {
-            Some(Line { file: file_path(owner, row.file)?.into(), line: row.line, discriminator: 0 })
+            Some((row.address, Line { file: file_path(owner, row.file)?.into(), line: row.line, discriminator: 0 }))
         };
-        Some(rows.take_while(|row| row.address == address).filter_map(line).collect())
+        Some(match wanted {
+            Statements::At(address) => {
+                let rows = rows[rows.partition_point(|row| row.address < *address)..].iter();
+                rows.take_while(|row| row.address == *address).filter_map(line).collect()
+            }
+            Statements::On(lines) => rows.iter().filter(|row| lines.contains(&row.line)).filter_map(line).collect(),
+        })
     }
 }
 
@@ -95,18 +108,15 @@ pub fn file_path(unit: UnitRef<'_, DwarfReader>, index: u64) -> Option<String> {
     Some(crate::dso::normal_path(&path.to_string_lossy()).to_string_lossy().into())
 }
 
-/// A line on which no statement begins, such as that of a closing brace, has one at each of its rows.
 fn statements(program: IncompleteLineProgram<DwarfReader>) -> Vec<StatementRow> {
-    let (mut rows, mut statements, mut marked) = (program.rows(), Vec::new(), FxHashSet::default());
+    let (mut rows, mut statements) = (program.rows(), Vec::new());
     while let Ok(Some((_, row))) = rows.next_row() {
-        let Some(line) = row.line().filter(|_| !row.end_sequence()) else { continue };
-        let (file, line) = (row.file_index(), line.get() as u32);
-        marked.extend(row.is_stmt().then_some((file, line)));
-        statements.push((row.is_stmt(), StatementRow { address: row.address(), file, line }));
+        let (address, file) = (row.address(), row.file_index());
+        let line = row.line().filter(|_| row.is_stmt() && !row.end_sequence());
+        statements.extend(line.map(|line| StatementRow { address, file, line: line.get() as u32 }));
     }
-    statements.retain(|(is_marked, row)| *is_marked || !marked.contains(&(row.file, row.line)));
-    statements.sort_by_key(|(_, row)| row.address);
-    statements.into_iter().map(|(_, row)| row).collect()
+    statements.sort_by_key(|row| row.address);
+    statements
 }
 
 fn runs(program: IncompleteLineProgram<DwarfReader>) -> Vec<DiscriminatorRun> {

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 use self::scopes::FunctionCopies;
 use super::audit::{self, Misses};
 use super::budget::Evictable;
-use super::line_tables::LineTables;
+use super::line_tables::{LineTables, Statements};
 use super::object_files::ObjectFiles;
 use super::{Companions, DwarfReader};
 use crate::dso::Finder;
@@ -128,10 +128,11 @@ impl Lines {
         line
     }
 
-    pub fn statements(&self, address: u64) -> Option<Vec<Line>> {
+    /// Of the unit that holds `address`.
+    pub fn statements(&self, address: u64, wanted: &Statements) -> Option<Vec<(u64, Line)>> {
         let (context, state) = &mut *self.lock();
         let unit = state.unit(context, address)?;
-        state.tables.statements(&state.dwarf, unit, address)
+        state.tables.statements(&state.dwarf, unit, wanted)
     }
 
     /// The path and the line as GNU addr2line gives them.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use unspool_flow::Offset;
 
 use super::Companions;
+use super::line_tables::Statements;
 use super::lines::scopes::InlineScope;
 use super::lines::{InlineFrame, Line, Lines};
 use crate::dso::elf::Elf;
@@ -76,10 +77,23 @@ impl Dso {
 
     /// The statements that begin at the instruction, in order. A debugger stops there for their lines.
     pub fn statements(&self, offset: Offset) -> Vec<Line> {
-        self.lines()
-            .zip(self.link_address(offset))
-            .and_then(|(lines, address)| lines.statements(address))
-            .unwrap_or_default()
+        let found = self.link_address(offset).and_then(|at| self.lines()?.statements(at, &Statements::At(at)));
+        found.into_iter().flatten().map(|(_, line)| line).collect()
+    }
+
+    /// Whether the function of one of the instruction's scopes has a statement up to its line. GCC marks none in
+    /// templates, but only their entries.
+    pub fn marks_statements(&self, offset: Offset, scope: &InlineScope) -> Option<bool> {
+        let (declared_at, line) = scope.copy.declared_at.zip(scope.line.as_ref())?;
+        let wanted = Statements::On(declared_at.saturating_add(1)..=line.line);
+        let mut found = self.lines()?.statements(self.link_address(offset)?, &wanted)?;
+        let file = crate::dso::normal_path(&line.file);
+        found.retain(|(_, other)| file.as_os_str() == &*other.file);
+        let is_entry = |at: Offset| self.symbol(at).is_some_and(|symbol| symbol.start == at);
+        let mut places = found.chunk_by(|one, other| one.0 == other.0);
+        Some(
+            places.any(|rows| rows.len() > 1 || self.offset_of_link_address(rows[0].0).is_some_and(|at| !is_entry(at))),
+        )
     }
 
     /// How the compiler of the instruction names itself, such as `GNU C17 12.2.0 -O2`.

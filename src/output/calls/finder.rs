@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use unspool_flow::Offset;
 
 use super::query::CallTarget;
 use super::{Call, CallId, Waits};
 use crate::analysis::Filter;
-use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, CallMark, Callee, End, Start, Track};
+use crate::analysis::calls::{CallEvent, CallEventKind, CallEvents, CallMark, Callee, End, LineSite, Start, Track};
 use crate::decode::{CopyId, Session};
 use crate::dso::FunctionNames;
 
@@ -64,8 +63,10 @@ struct TrackCalls {
     begun: u64,
     /// In order of holder.
     open: Vec<OpenCall>,
-    /// The block in which the open stretch began.
-    first_block: Offset,
+    /// Where the open stretch began.
+    start: LineSite,
+    /// The latest event of an open stretch, at which the end of the trace would cut it.
+    latest: Option<(Track, CallEvent)>,
 }
 
 impl TrackCalls {
@@ -121,9 +122,9 @@ impl TrackCalls {
     /// A stretch that gets back to its start has missed its last line.
     fn see_line(&mut self, event: &CallEvent, track: &Track, mark: CallMark, tell: &mut impl FnMut(Finding)) {
         match mark {
-            CallMark::FirstLine(block) if self.open.is_empty() || block == self.first_block => {
+            CallMark::FirstLine(site) if self.open.is_empty() || !site.continues(self.start) => {
                 self.end_stretch(event, true, tell);
-                self.first_block = block;
+                self.start = site;
                 tell(self.begin(event, track, None, 0));
             }
             CallMark::LastLine => self.end_stretch(event, false, tell),
@@ -200,8 +201,16 @@ pub fn find_calls(
                 (CallEventKind::Waited(wait, span), _) => state.waits[wait as usize] += span,
                 _ => {}
             }
+            if names.is_none() && !state.open.is_empty() {
+                state.latest = Some((*track, *event));
+            }
         }
     });
+    for state in &mut states {
+        if let Some((track, event)) = state.latest {
+            state.end_stretch(&event, true, &mut |finding| tell(&track, &event, Some(finding)));
+        }
+    }
 }
 
 fn nesting(session: &Session, copy: CopyId) -> usize {
