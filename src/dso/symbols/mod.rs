@@ -59,6 +59,8 @@ pub struct Symbol {
     name: OnceLock<Box<str>>,
     /// Its [`Role`](roles::Role), or zero until that is asked for.
     role: AtomicU8,
+    /// For a part, the index of the function that it belongs to. That is kept because it may take a search of its code.
+    whole: OnceLock<Option<u32>>,
     demangle: bool,
     pub(super) binding: Binding,
     pub(super) kind: SymbolKind,
@@ -77,6 +79,7 @@ impl Symbol {
             aliases: Vec::new(),
             name: OnceLock::new(),
             role: AtomicU8::new(0),
+            whole: OnceLock::new(),
             demangle,
             binding,
             kind,

@@ -80,6 +80,10 @@ impl Dso {
         if self.role(symbol) != Role::Part {
             return None;
         }
+        self.function((*symbol.whole.get_or_init(|| self.find_whole(symbol).map(|whole| whole.index)))?)
+    }
+
+    fn find_whole<'a>(&'a self, symbol: &'a Symbol) -> Option<&'a Symbol> {
         let is_function = |whole: &&Symbol| self.role(whole) == Role::Function;
         if let Some(next) = self.padded(symbol) {
             return Some(next).filter(is_function);
