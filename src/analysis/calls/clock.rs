@@ -1,6 +1,8 @@
 //! Dates one thread's events. A trace states the time only now and then, so they wait for the next reading and are
 //! spread up to it by their counts of instructions.
 
+use std::hint::select_unpredictable;
+
 use super::{CallEvent, CallEventKind, RunCounts, Start, Wait};
 
 /// With this many waiting, they are dated by the thread's usual pace instead.
@@ -123,36 +125,44 @@ impl ThreadClock {
             out.append(&mut self.waiting);
             for event in &mut out[first..] {
                 let done = event.counts.instructions.saturating_sub(self.instructions);
-                event.time = self.time.saturating_add(((done as f64 * pace) as u64).min(span));
+                // Only signed numbers convert in one instruction.
+                event.time = self.time.saturating_add(((done as i64 as f64 * pace) as i64 as u64).min(span));
                 self.complete(event);
             }
         }
         (self.time, self.instructions) = (self.time.saturating_add(span), self.instructions + run);
     }
 
-    /// Measures an interrupt, and dates a caller that is first seen on the return to it back to before its callees.
     #[inline]
     fn complete(&mut self, event: &mut CallEvent) {
+        // Entries and exits come in no order that a processor could predict.
+        let (enters, leaves) =
+            (matches!(event.kind, CallEventKind::Enter(..)), matches!(event.kind, CallEventKind::Leave(_)));
+        self.depth = self.depth + usize::from(enters) - usize::from(leaves);
+        self.last_end = select_unpredictable(leaves, event.time, self.last_end);
+        if !(leaves | enters & (self.depth > 1)) {
+            self.complete_rare(event);
+        }
+    }
+
+    /// Measures an interrupt, and dates a caller that is first seen on the return to it back to before its callees.
+    #[inline(never)]
+    fn complete_rare(&mut self, event: &mut CallEvent) {
         match &mut event.kind {
-            CallEventKind::Enter(_, start) => {
-                self.depth += 1;
-                match start {
-                    _ if self.depth > 1 => {}
-                    Start::TailCall | Start::Inside if event.time == self.last_end => {}
-                    Start::ReturnedInto if self.outermost.0 > self.floor => {
-                        self.outermost.0 -= 1;
-                        (event.time, event.counts) = self.outermost;
-                    }
-                    _ => (self.outermost, self.floor) = ((event.time, event.counts), self.last_end),
+            CallEventKind::Enter(_, start) => match start {
+                Start::TailCall | Start::Inside if event.time == self.last_end => {}
+                Start::ReturnedInto if self.outermost.0 > self.floor => {
+                    self.outermost.0 -= 1;
+                    (event.time, event.counts) = self.outermost;
                 }
-            }
-            CallEventKind::Leave(_) => (self.depth, self.last_end) = (self.depth - 1, event.time),
+                _ => (self.outermost, self.floor) = ((event.time, event.counts), self.last_end),
+            },
             CallEventKind::Interrupted => self.interrupts.push(event.time - self.waited),
             CallEventKind::Waited(_, span) => {
                 *span = self.interrupts.pop().map_or(0, |began| (event.time - self.waited).saturating_sub(began));
                 self.waited += *span;
             }
-            CallEventKind::Mark(_) => {}
+            CallEventKind::Leave(_) | CallEventKind::Mark(_) => {}
         }
     }
 }

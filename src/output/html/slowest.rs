@@ -28,8 +28,8 @@ struct SlowCall {
 struct FunctionCalls {
     count: u64,
     duration: u64,
-    /// Slowest first.
-    slowest: [Option<SlowCall>; MOST_CALLS],
+    /// No shorter call is among the slowest. Those are kept apart, so that this stays in the processor's cache.
+    least: u64,
 }
 
 /// An activation that is a call, with the time and its thread's instructions at its start.
@@ -46,6 +46,8 @@ pub struct SlowestCalls {
     open: Vec<Vec<Option<BegunCall>>>,
     /// By the index of the function.
     functions: Vec<FunctionCalls>,
+    /// Likewise, slowest first.
+    slowest: Vec<[Option<SlowCall>; MOST_CALLS]>,
 }
 
 impl SlowestCalls {
@@ -78,12 +80,17 @@ impl SlowestCalls {
     fn add(&mut self, function: usize, call: SlowCall) {
         if function >= self.functions.len() {
             self.functions.resize(function + 1, FunctionCalls::default());
+            self.slowest.resize(function + 1, [None; MOST_CALLS]);
         }
-        let FunctionCalls { count, duration, slowest } = &mut self.functions[function];
+        let FunctionCalls { count, duration, least } = &mut self.functions[function];
         (*count, *duration) = (*count + 1, duration.saturating_add(call.duration));
-        if Some(call) > slowest[MOST_CALLS - 1] {
+        if call.duration >= *least
+            && let slowest = &mut self.slowest[function]
+            && Some(call) > slowest[MOST_CALLS - 1]
+        {
             slowest[MOST_CALLS - 1] = Some(call);
             slowest.sort_unstable_by_key(|call| Reverse(*call));
+            *least = slowest[MOST_CALLS - 1].map_or(0, |call| call.duration);
         }
     }
 
@@ -93,13 +100,14 @@ impl SlowestCalls {
             let function = Function::numbered(session, index);
             let is_wanted = calls.count != 0 && function.symbol.is_some();
             let number = functions.number(function).filter(|_| is_wanted)?;
-            filter.has_linked(session, &function.spot(session)).then_some((number, calls))
+            filter.has_linked(session, &function.spot(session)).then_some((number, index))
         });
         let mut listed: Vec<_> = listed.collect();
         listed.sort_by_key(|&(number, _)| (Reverse(functions.listed[number].all.instructions), number));
         let call = |call: &SlowCall| json!([call.start.0.wrapping_sub(origin) as i64, call.duration, call.tid]);
-        let row = |&(number, calls): &(usize, &FunctionCalls)| {
-            let slowest: Value = calls.slowest.iter().flatten().map(call).collect();
+        let row = |&(number, index): &(usize, usize)| {
+            let calls = &self.functions[index];
+            let slowest: Value = self.slowest[index].iter().flatten().map(call).collect();
             json!([number, calls.count, calls.duration / calls.count, slowest])
         };
         listed.iter().take(MOST_FUNCTIONS).map(row).collect()
