@@ -106,6 +106,10 @@ impl<'a> WorkerTree<'a> {
 
     /// A part of the stacks never needs a lesser depth than all of them, so the result is the same for any parts.
     pub fn merge(mut self, mut other: WorkerTree<'a>) -> WorkerTree<'a> {
+        // Not afterwards, since publishing balances the last merge anyway.
+        if self.cells.as_ref().is_some_and(CellLedger::needs_balance) {
+            self.balance_cells();
+        }
         if let Some((ours, theirs)) = self.cells.as_mut().zip(other.cells.as_mut()) {
             ours.take_all(&mut self.nodes);
             theirs.take_all(&mut other.nodes);
@@ -121,9 +125,6 @@ impl<'a> WorkerTree<'a> {
         let label = |node: &TreeNode| if node.parent == NO_NODE { groups[node.label as usize] } else { node.label };
         let numbers = self.absorb(&other.nodes, label);
         self.cells.iter_mut().zip(other.cells).for_each(|(ours, theirs)| ours.append(theirs, &numbers));
-        if self.cells.as_ref().is_some_and(CellLedger::needs_balance) {
-            self.balance_cells();
-        }
         while self.is_too_big() {
             self.cut(self.depth / 2);
         }
@@ -143,28 +144,32 @@ impl<'a> WorkerTree<'a> {
 
         // Lists the children that have any weight under them, each node's from the last function to the first.
         let mut is_wanted = vec![false; self.nodes.len()];
-        let mut children = Vec::new();
+        let mut starts = vec![0u32; self.nodes.len() + 1];
         for (index, node) in self.nodes.iter().enumerate().rev().filter(|(_, node)| node.parent != NO_NODE) {
             if is_wanted[index] || (node.instructions != 0 || node.calls > 0) && passes[node.label as usize] {
-                is_wanted[node.parent as usize] = true;
-                children.push((node.parent, index as u32));
+                (is_wanted[index], is_wanted[node.parent as usize]) = (true, true);
+                starts[node.parent as usize] += 1;
             }
         }
-        children.sort_unstable_by_key(|child| child.0);
-        let function_of = |index: u32| functions[self.nodes[index as usize].label as usize];
-        let mut starts = vec![0..0; self.nodes.len()];
-        let mut start = 0;
-        for family in children.chunk_by_mut(|one, other| one.0 == other.0) {
-            family.sort_unstable_by_key(|child| std::cmp::Reverse(function_of(child.1)));
-            starts[family[0].0 as usize] = start..start + family.len() as u32;
-            start += family.len() as u32;
+        (1..starts.len()).for_each(|index| starts[index] += starts[index - 1]);
+        let mut children = vec![0; starts[self.nodes.len()] as usize];
+        for (node, index) in self.nodes.iter().zip(0u32..) {
+            if node.parent != NO_NODE && is_wanted[index as usize] {
+                starts[node.parent as usize] -= 1;
+                children[starts[node.parent as usize] as usize] = index;
+            }
         }
-        let children_of = |index: usize| children[starts[index].start as usize..starts[index].end as usize].iter();
+        let function_of = |index: u32| functions[self.nodes[index as usize].label as usize];
+        let family = |index: usize| starts[index] as usize..starts[index + 1] as usize;
+        for index in 0..self.nodes.len() {
+            children[family(index)].sort_unstable_by_key(|child| std::cmp::Reverse(function_of(*child)));
+        }
+        let children_of = |index: usize| children[family(index)].iter();
 
         let publish = |root: usize| {
             let mut tree = CallTree { cut_at: (self.depth < depth).then_some(self.depth), ..CallTree::default() };
             let mut numbers = vec![None; cells.as_ref().map_or(0, |_| self.nodes.len())];
-            let mut pending: Vec<_> = children_of(root).map(|child| (None, child.1)).collect();
+            let mut pending: Vec<_> = children_of(root).map(|child| (None, *child)).collect();
             while let Some((parent, index)) = pending.pop() {
                 let number = Some(tree.nodes.len() as u32);
                 if let Some(slot) = numbers.get_mut(index as usize) {
@@ -175,7 +180,7 @@ impl<'a> WorkerTree<'a> {
                     function: function_of(index),
                     own: own(&self.nodes[index as usize]),
                 });
-                pending.extend(children_of(index as usize).map(|child| (number, child.1)));
+                pending.extend(children_of(index as usize).map(|child| (number, *child)));
             }
             tree.cells = cells.take().map(|cells| cells.publish(session, &numbers));
             (self.groups.values[self.nodes[root].label as usize], tree)

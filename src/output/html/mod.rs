@@ -79,7 +79,7 @@ impl Page {
         let width = if activity.timed { activity.columns.width } else { 1 };
         let (mut parts, tables) =
             session.threads.join(|| PageParts::new(session, &tree, &frames, &functions, lanes, width), tables);
-        parts.fit(DATA_BYTES.saturating_sub(tables.len()).max(DATA_BYTES / 4));
+        parts.fit(session, DATA_BYTES.saturating_sub(tables.len()).max(DATA_BYTES / 4));
 
         let summary = summary.json();
         let file = |file: &Value| json!({"path": file["path"], "status": file["status"], "verified": file["verified"]});
@@ -114,12 +114,12 @@ impl Page {
     }
 
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let page = PAGE.replace("<!-- style -->", &format!("<style>\n{STYLE}</style>"));
+        let (before, after) = page.split_once("<!-- scripts -->").expect("the page has a place for scripts");
         // JSON has `<` only in strings, and without it nothing can end the element or start a comment.
         let data = self.data.replace('<', "\\u003c");
         let code: String = SCRIPTS.iter().flat_map(|script| ["<script>\n", script, "</script>\n"]).collect();
-        let scripts = format!("<script id=\"data\" type=\"application/json\">{data}</script>\n{code}");
-        let page = PAGE.replace("<!-- style -->", &format!("<style>\n{STYLE}</style>"));
-        out.write_all(page.replace("<!-- scripts -->", &scripts).as_bytes())
+        write!(out, "{before}<script id=\"data\" type=\"application/json\">{data}</script>\n{code}{after}")
     }
 }
 

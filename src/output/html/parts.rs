@@ -138,6 +138,8 @@ struct LaneParts {
     /// By the start of the window. What has no time comes first.
     parts: Vec<(Option<u64>, LanePart)>,
     bytes: usize,
+    /// The frames and functions of each part, once the windows are settled.
+    packed: Vec<[String; 2]>,
 }
 
 impl LaneParts {
@@ -148,7 +150,7 @@ impl LaneParts {
         let bytes = |(_, part): &(_, LanePart)| {
             packed_length(part.frames.numbers()) + packed_length(part.functions.numbers()) + 16
         };
-        LaneParts { lane, width, bytes: parts.iter().map(bytes).sum(), parts }
+        LaneParts { lane, width, bytes: parts.iter().map(bytes).sum(), parts, packed: Vec::new() }
     }
 
     fn can_widen(&self) -> bool {
@@ -157,11 +159,11 @@ impl LaneParts {
 
     fn json(&self, columns: Windows) -> Value {
         let column = |time: u64| (time / columns.width).saturating_sub(columns.first()).min(columns.count());
-        let row = |(time, part): &(Option<u64>, LanePart)| {
+        let row = |((time, _), [frames, functions]): (&(Option<u64>, LanePart), &[String; 2])| {
             let range = time.map(|time| [column(time), column(time.saturating_add(self.width))]);
-            json!([range, pack(part.frames.numbers()), pack(part.functions.numbers())])
+            json!([range, frames, functions])
         };
-        self.parts.iter().map(row).collect()
+        self.parts.iter().zip(&self.packed).map(row).collect()
     }
 }
 
@@ -197,8 +199,8 @@ impl PageParts {
         PageParts { lanes: session.threads.map(&lanes, || (), gather), whole }
     }
 
-    /// Widens the windows of the largest lanes until all fit in `bytes`. Failing that, the smallest lanes go.
-    pub fn fit(&mut self, bytes: usize) {
+    /// Widens the windows of the largest lanes until all fit in `bytes`, or else drops the smallest, and packs them.
+    pub fn fit(&mut self, session: &Session, bytes: usize) {
         while self.lanes.iter().map(|lane| lane.bytes).sum::<usize>() > bytes {
             let claim = |lane: &LaneParts| lane.bytes / if lane.lane.is_none() { ROOM_OF_ALL } else { 1 };
             // The lane that has everything keeps its windows while it has less than half of the room.
@@ -210,6 +212,11 @@ impl PageParts {
                 self.lanes.pop();
             }
         }
+        let parts: Vec<_> = self.lanes.iter().flat_map(|lane| &lane.parts).collect();
+        let pack_part =
+            |(): &mut (), (_, part): &&(_, LanePart)| [pack(part.frames.numbers()), pack(part.functions.numbers())];
+        let mut packed = session.threads.map(&parts, || (), pack_part).into_iter();
+        self.lanes.iter_mut().for_each(|lane| lane.packed = packed.by_ref().take(lane.parts.len()).collect());
     }
 
     /// `None` stands for the lane that has everything.
