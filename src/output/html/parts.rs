@@ -143,14 +143,20 @@ struct LaneParts {
 }
 
 impl LaneParts {
-    fn new<'p>(lane: Option<LaneKey>, width: u64, finer: impl Iterator<Item = (Option<u64>, &'p LanePart)>) -> Self {
+    fn new<'p>(
+        session: &Session,
+        lane: Option<LaneKey>,
+        width: u64,
+        finer: impl Iterator<Item = (Option<u64>, &'p LanePart)>,
+    ) -> Self {
         let mut windows = BTreeMap::<_, Vec<_>>::new();
         finer.for_each(|(time, part)| windows.entry(time.map(|time| time - time % width)).or_default().push(part));
-        let parts: Vec<_> = windows.into_iter().map(|(time, parts)| (time, LanePart::sum(&parts))).collect();
-        let bytes = |(_, part): &(_, LanePart)| {
-            packed_length(part.frames.numbers()) + packed_length(part.functions.numbers()) + 16
+        let sum = |(): &mut (), (time, parts): &(Option<u64>, Vec<&LanePart>)| {
+            let part = LanePart::sum(parts);
+            (packed_length(part.frames.numbers()) + packed_length(part.functions.numbers()) + 16, (*time, part))
         };
-        LaneParts { lane, width, bytes: parts.iter().map(bytes).sum(), parts, packed: Vec::new() }
+        let (sizes, parts): (Vec<_>, _) = session.threads.map(&Vec::from_iter(windows), || (), sum).into_iter().unzip();
+        LaneParts { lane, width, bytes: sizes.iter().sum(), parts, packed: Vec::new() }
     }
 
     fn can_widen(&self) -> bool {
@@ -191,12 +197,12 @@ impl PageParts {
         let holds = |lane: LaneKey, cell: &TreeCell| lane.holds(session, (cell.key.stream, cell.key.thread));
         let (whole, others): (Vec<_>, Vec<_>) =
             lanes.into_iter().partition(|lane| cells.cells.iter().all(|cell| holds(*lane, cell)));
-        let lanes: Vec<_> = [None].into_iter().chain(others.into_iter().map(Some)).collect();
-        let gather = |(): &mut (), &lane: &Option<LaneKey>| {
+        let lanes = [None].into_iter().chain(others.into_iter().map(Some));
+        let gather = |lane: Option<LaneKey>| {
             let own = cells.cells.iter().zip(&parts).filter(|(cell, _)| lane.is_none_or(|lane| holds(lane, cell)));
-            LaneParts::new(lane, width, own.map(|(cell, part)| (cell.key.time, part)))
+            LaneParts::new(session, lane, width, own.map(|(cell, part)| (cell.key.time, part)))
         };
-        PageParts { lanes: session.threads.map(&lanes, || (), gather), whole }
+        PageParts { lanes: lanes.map(gather).collect(), whole }
     }
 
     /// Widens the windows of the largest lanes until all fit in `bytes`, or else drops the smallest, and packs them.
@@ -206,7 +212,12 @@ impl PageParts {
             // The lane that has everything keeps its windows while it has less than half of the room.
             let yields = |lane: &&mut LaneParts| lane.can_widen() && (lane.lane.is_some() || lane.bytes > bytes / 2);
             if let Some(lane) = self.lanes.iter_mut().filter(yields).max_by_key(|lane| claim(lane)) {
-                *lane = LaneParts::new(lane.lane, lane.width * 2, lane.parts.iter().map(|(time, part)| (*time, part)));
+                *lane = LaneParts::new(
+                    session,
+                    lane.lane,
+                    lane.width * 2,
+                    lane.parts.iter().map(|(time, part)| (*time, part)),
+                );
             } else {
                 self.lanes.sort_by_key(|lane| (lane.lane.is_some(), Reverse(lane.bytes)));
                 self.lanes.pop();
