@@ -36,15 +36,20 @@ pub struct EventTeller<'r, 'a> {
     pub probes: Option<&'r mut LineProbes>,
     /// The code that has run since the last edge.
     pub code: BlockFacts,
-    /// The counts at the start of the stretch, and at the latest edge.
+    /// The counts at the start of the stretch.
     pub start: CallEvent,
-    pub now: CallEvent,
+    /// What has run since. Copying a whole event that was just changed would wait for the stores.
+    pub instructions: u32,
+    pub branches: u32,
 }
 
 impl EventTeller<'_, '_> {
     #[inline(always)]
     fn tell(&mut self, kind: CallEventKind) {
-        self.clock.add(CallEvent { kind, ..self.now }, self.dated);
+        let (mut event, branches) = (CallEvent { kind, ..self.start }, u64::from(self.branches));
+        event.counts.instructions += u64::from(self.instructions);
+        (event.counts.branches, event.branch) = (event.counts.branches + branches, event.branch + branches);
+        self.clock.add(event, self.dated);
     }
 
     pub fn mark(&mut self, mark: CallMark) {
@@ -74,7 +79,7 @@ impl EventTeller<'_, '_> {
                 }
             };
             if let Some(probes) = &mut self.probes {
-                let (indexes, before) = (indexes(), self.now.counts.instructions);
+                let (indexes, before) = (indexes(), self.start.counts.instructions + u64::from(self.instructions));
                 let marks = probes.marks(self.session, step).iter().rev().filter(|mark| indexes.contains(&mark.0));
                 self.open.due.extend(marks.map(|&(index, mark)| (before + u64::from(index - indexes.start), mark)));
             }
@@ -83,8 +88,7 @@ impl EventTeller<'_, '_> {
                 self.tell_run(reader, InlineRun { copy: CopyId::NONE, instructions, calls: 0 });
             }
             reader.runs_of(step, part).for_each(|run| self.tell_run(reader, run));
-            let taken = u64::from(step.taken() && part != StepPart::Head);
-            (self.now.counts.branches, self.now.branch) = (self.now.counts.branches + taken, self.now.branch + taken);
+            self.branches += u32::from(step.taken() && part != StepPart::Head);
         }
     }
 
@@ -98,12 +102,12 @@ impl EventTeller<'_, '_> {
         if begins || run.copy != self.innermost() && run.instructions != 0 {
             self.move_to(reader, run.copy, begins);
         }
-        let end = self.now.counts.instructions + u64::from(run.instructions);
-        while let Some((instructions, mark)) = self.open.due.pop_if(|due| due.0 < end) {
-            self.now.counts.instructions = instructions;
+        let (first, end) = (self.start.counts.instructions, self.instructions + u32::from(run.instructions));
+        while let Some((instructions, mark)) = self.open.due.pop_if(|due| due.0 < first + u64::from(end)) {
+            self.instructions = instructions.saturating_sub(first) as u32;
             self.mark(mark);
         }
-        self.now.counts.instructions = end;
+        self.instructions = end;
     }
 
     fn innermost(&self) -> CopyId {
@@ -135,9 +139,7 @@ impl StackObserver for EventTeller<'_, '_> {
     fn reach(&mut self, stack: &CallStack, edge: &FunctionEdge) {
         self.pass_steps(stack, Some(edge.index as usize));
         self.code = edge.next;
-        self.now.counts.instructions = self.start.counts.instructions + u64::from(edge.instructions);
-        self.now.counts.branches = self.start.counts.branches + u64::from(edge.branches);
-        self.now.branch = self.start.branch + u64::from(edge.branches);
+        (self.instructions, self.branches) = (edge.instructions, edge.branches);
     }
 
     #[inline(always)]

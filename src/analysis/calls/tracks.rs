@@ -131,7 +131,8 @@ impl<'a> Tracks<'a> {
             probes: self.probes.as_mut(),
             code: edges.start,
             start: now,
-            now,
+            instructions: 0,
+            branches: 0,
         };
         let rules = &mut self.context.rules(&mut self.parked);
         arrives_on.into_iter().for_each(|cpu| teller.mark(CallMark::SwitchIn(cpu)));
@@ -276,7 +277,8 @@ impl<'a> Tracks<'a> {
                     probes: None,
                     code,
                     start: now,
-                    now,
+                    instructions: 0,
+                    branches: 0,
                 },
             );
             clock.run_on(now.counts.instructions, dated);
