@@ -155,7 +155,7 @@ impl CellLedger {
         let mut sums = Vec::<(u32, CellWeight)>::new();
         for alike in cells.chunk_by_mut(|one, other| one.key == other.key) {
             sums.clear();
-            for (node, weight) in alike.iter_mut().flat_map(|cell| std::mem::take(&mut cell.weights)) {
+            for (node, weight) in alike.iter_mut().flat_map(|cell| cell.weights.drain(..)) {
                 let place = &mut places[node as usize];
                 match sums.get_mut(*place as usize).filter(|sum| sum.0 == node) {
                     Some(sum) => sum.1.add(weight),
@@ -166,7 +166,13 @@ impl CellLedger {
                 }
             }
             sums.retain(|sum| !sum.1.is_zero());
-            self.cells.push(TreeCell { key: alike[0].key, weights: sums.clone() });
+            // Memory that another worker has freed is slow to come back, so the sums go where some already were.
+            let rooms = alike.iter_mut().map(|cell| std::mem::take(&mut cell.weights));
+            let mut weights =
+                rooms.filter(|room| room.capacity() >= sums.len()).min_by_key(Vec::capacity).unwrap_or_default();
+            weights.extend_from_slice(&sums);
+            weights.shrink_to_fit();
+            self.cells.push(TreeCell { key: alike[0].key, weights });
         }
         self.numbers = self.cells.iter().map(|cell| cell.key).zip(0..).collect();
         self.size = self.cells.iter().map(|cell| cell.weights.len() + 1).sum();
