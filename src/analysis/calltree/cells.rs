@@ -9,6 +9,7 @@
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::MOST_STACKS;
 use super::interpolate::{FRACTION_BITS, TICKS};
 use super::tree::TreeNode;
 use crate::analysis::Windows;
@@ -62,11 +63,44 @@ impl CellWeight {
     }
 }
 
+/// A node's index and its weight in three words, since these are most of what a page takes.
+#[derive(Clone, Copy)]
+struct CellEntry {
+    /// The calls lie above the index.
+    calls_and_node: i64,
+    instructions: u64,
+    time: u64,
+}
+
+impl CellEntry {
+    const NODE_BITS: u32 = 26;
+
+    #[inline]
+    fn new(node: u32, CellWeight { instructions, calls, time }: CellWeight) -> CellEntry {
+        // A tree is cut, and loses its cells, after the slice or the merge that takes it past the limit.
+        const { assert!(16 * MOST_STACKS <= 1 << CellEntry::NODE_BITS) };
+        CellEntry { calls_and_node: calls << Self::NODE_BITS | i64::from(node), instructions, time }
+    }
+
+    #[inline]
+    fn parts(self) -> (u32, CellWeight) {
+        let CellEntry { calls_and_node, instructions, time } = self;
+        let node = calls_and_node as u32 % (1 << Self::NODE_BITS);
+        (node, CellWeight { instructions, calls: calls_and_node >> Self::NODE_BITS, time })
+    }
+}
+
 /// What ran in one cell.
 pub struct TreeCell {
     pub key: CellKey,
+    weights: Vec<CellEntry>,
+}
+
+impl TreeCell {
     /// By the index of the node. Once published, they are in order of that.
-    pub weights: Vec<(u32, CellWeight)>,
+    pub fn weights(&self) -> impl Iterator<Item = (u32, CellWeight)> {
+        self.weights.iter().map(|entry| entry.parts())
+    }
 }
 
 /// The cells of a whole tree, in order.
@@ -122,7 +156,7 @@ impl CellLedger {
 
     pub fn add(&mut self, cell: u32, node: u32, weight: CellWeight) {
         if !weight.is_zero() {
-            self.cells[cell as usize].weights.push((node, weight));
+            self.cells[cell as usize].weights.push(CellEntry::new(node, weight));
             self.size += 1;
         }
     }
@@ -140,8 +174,8 @@ impl CellLedger {
     }
 
     pub fn give_back(&self, nodes: &mut [TreeNode]) {
-        for (index, weight) in self.cells.iter().flat_map(|cell| &cell.weights) {
-            let node = &mut nodes[*index as usize];
+        for (index, weight) in self.cells.iter().flat_map(TreeCell::weights) {
+            let node = &mut nodes[index as usize];
             (node.instructions, node.calls) = (node.instructions + weight.instructions, node.calls + weight.calls);
             node.spread[TICKS] = node.spread[TICKS].saturating_add(weight.time);
         }
@@ -155,7 +189,7 @@ impl CellLedger {
         let mut sums = Vec::<(u32, CellWeight)>::new();
         for alike in cells.chunk_by_mut(|one, other| one.key == other.key) {
             sums.clear();
-            for (node, weight) in alike.iter_mut().flat_map(|cell| cell.weights.drain(..)) {
+            for (node, weight) in alike.iter_mut().flat_map(|cell| cell.weights.drain(..)).map(CellEntry::parts) {
                 let place = &mut places[node as usize];
                 match sums.get_mut(*place as usize).filter(|sum| sum.0 == node) {
                     Some(sum) => sum.1.add(weight),
@@ -170,14 +204,14 @@ impl CellLedger {
             let rooms = alike.iter_mut().map(|cell| std::mem::take(&mut cell.weights));
             let mut weights =
                 rooms.filter(|room| room.capacity() >= sums.len()).min_by_key(Vec::capacity).unwrap_or_default();
-            weights.extend_from_slice(&sums);
+            weights.extend(sums.iter().map(|&(node, weight)| CellEntry::new(node, weight)));
             weights.shrink_to_fit();
             self.cells.push(TreeCell { key: alike[0].key, weights });
         }
         self.numbers = self.cells.iter().map(|cell| cell.key).zip(0..).collect();
         self.size = self.cells.iter().map(|cell| cell.weights.len() + 1).sum();
         self.tidy_size = self.size;
-        self.cells.iter().flat_map(|cell| &cell.weights).filter(|(_, weight)| weight.instructions != 0).count()
+        self.cells.iter().flat_map(|cell| &cell.weights).filter(|entry| entry.instructions != 0).count()
     }
 
     pub fn needs_balance(&self) -> bool {
@@ -203,7 +237,10 @@ impl CellLedger {
     /// `numbers` has this tree's node for each of the other's. It has to be balanced afterwards.
     pub fn append(&mut self, mut other: CellLedger, numbers: &[u32]) {
         self.windows.join(other.windows);
-        other.cells.iter_mut().flat_map(|cell| &mut cell.weights).for_each(|(node, _)| *node = numbers[*node as usize]);
+        for entry in other.cells.iter_mut().flat_map(|cell| &mut cell.weights) {
+            let (node, weight) = entry.parts();
+            *entry = CellEntry::new(numbers[node as usize], weight);
+        }
         self.cells.append(&mut other.cells);
         self.size += other.size;
     }
@@ -212,11 +249,12 @@ impl CellLedger {
     pub fn publish(self, session: &Session, numbers: &[Option<u32>]) -> TreeCells {
         let publish = |(): &mut (), cell: &Mutex<TreeCell>| {
             let weights = &mut cell.lock().weights;
-            weights.retain_mut(|(node, weight)| {
-                weight.time = session.clock().span_to_nanos(weight.time);
-                numbers[*node as usize].map(|number| *node = number).is_some()
+            weights.retain_mut(|entry| {
+                let (node, weight) = entry.parts();
+                let weight = CellWeight { time: session.clock().span_to_nanos(weight.time), ..weight };
+                numbers[node as usize].map(|number| *entry = CellEntry::new(number, weight)).is_some()
             });
-            weights.sort_unstable_by_key(|(node, _)| *node);
+            weights.sort_unstable_by_key(|entry| entry.parts().0);
         };
         let cells: Vec<_> = self.cells.into_iter().map(Mutex::new).collect();
         session.threads.map(&cells, || (), publish);

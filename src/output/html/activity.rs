@@ -196,10 +196,10 @@ impl<'a> Activity<'a> {
         let Some(cells) = cells else { return };
         self.change_columns(|columns| columns.width = columns.width.max(cells.width));
         for cell in &cells.cells {
-            let heaviest = cell.weights.iter().max_by_key(|(node, weight)| (weight.instructions, *node));
+            let heaviest = cell.weights().max_by_key(|(node, weight)| (weight.instructions, *node));
             let Some((position, (node, _))) = cell.key.time.zip(heaviest) else { continue };
-            let (source, function) = ((cell.key.stream, cell.key.thread), tree.nodes[*node as usize].function);
-            let instructions = cell.weights.iter().map(|(_, weight)| weight.instructions).sum();
+            let (source, function) = ((cell.key.stream, cell.key.thread), tree.nodes[node as usize].function);
+            let instructions = cell.weights().map(|(_, weight)| weight.instructions).sum();
             self.add_cell(source, position, ActivityCell { instructions, gaps: 0 });
             self.samples.push(ActivitySample { source, position, number: 0, function });
         }

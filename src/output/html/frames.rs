@@ -23,13 +23,13 @@ pub struct PageFrames {
 fn shares_of_threads(tree: &CallTree, total: Weight) -> Vec<f64> {
     let (cells, mut totals) = (tree.cells.iter().flat_map(|cells| &cells.cells), FxHashMap::<_, u64>::default());
     for cell in cells.clone() {
-        *totals.entry(cell.key.thread).or_default() += cell.weights.iter().map(|it| it.1.instructions).sum::<u64>();
+        *totals.entry(cell.key.thread).or_default() += cell.weights().map(|it| it.1.instructions).sum::<u64>();
     }
     let mut shares = vec![0.0; tree.nodes.len()];
     for cell in cells {
         // A thread that hardly ran is not to take the room of the others.
         let whole = totals[&cell.key.thread].max(total.instructions / 1000 + 1) as f64 * totals.len() as f64;
-        cell.weights.iter().for_each(|(node, weight)| shares[*node as usize] += weight.instructions as f64 / whole);
+        cell.weights().for_each(|(node, weight)| shares[node as usize] += weight.instructions as f64 / whole);
     }
     for (index, node) in tree.nodes.iter().enumerate().rev() {
         node.parent.into_iter().for_each(|parent| shares[parent as usize] += shares[index]);

@@ -101,7 +101,7 @@ impl LanePart {
         let (mut frames, mut functions) = (Vec::new(), FxHashMap::<u32, [i64; 5]>::default());
         // The nodes on the way to the current one, each with the cell's instructions and time before it.
         let (mut open, mut done) = (Vec::<(u32, [i64; 2])>::new(), [0i64; 2]);
-        for (index, weight) in cell.weights.iter().copied().chain([(u32::MAX, CellWeight::default())]) {
+        for (index, weight) in cell.weights().chain([(u32::MAX, CellWeight::default())]) {
             while let Some((closed, before)) = open.pop_if(|(node, _)| nodes[*node as usize].end <= index) {
                 if let PageNode { function: Some(function), is_outermost: true, .. } = nodes[closed as usize] {
                     add(functions.entry(function).or_default(), [0, 0, 0, done[0] - before[0], done[1] - before[1]]);
