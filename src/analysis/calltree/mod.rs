@@ -144,8 +144,9 @@ impl CallTree {
                 times.follow(earlier);
                 stacks.advance(digest, builder.context())
             });
-            builder.add(slice, edges, stacks, times);
+            // The visitor may take a turn, for which later slices should not wait while this tree grows.
             visitor.visit(slice, edges);
+            builder.add(slice, edges, stacks, times);
             Ok::<(), Infallible>(())
         });
         let (results, gaps) =
