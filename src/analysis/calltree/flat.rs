@@ -44,7 +44,7 @@ pub fn count<'a>(session: &'a Session, filter: &Filter, grouping: Grouping) -> V
         counter.weights.balance();
         Ok::<(), Infallible>(())
     });
-    let (trees, gaps) = workers.into_iter().map(|(counter, .., gaps)| (counter.weights.finish(), gaps)).unzip();
+    let (trees, gaps) = workers.into_iter().map(|(counter, .., gaps)| (counter.finish(), gaps)).unzip();
     SelectedGaps::keep(session, filter, gaps);
     trees
 }
@@ -63,6 +63,13 @@ impl FunctionSum {
     const HIGHEST_RATE: u64 = u32::MAX as u64;
 }
 
+/// How often a whole step has run since it was last posted, and the sum of the rates at which it did.
+#[derive(Clone, Copy, Default)]
+struct StepSum {
+    count: u64,
+    rates: u64,
+}
+
 /// One worker's sums by function.
 struct FlatCounter<'a> {
     facts: FactReader<'a>,
@@ -73,6 +80,9 @@ struct FlatCounter<'a> {
     /// By function.
     sums: Vec<FunctionSum>,
     unposted: Vec<u32>,
+    /// By edge, for the steps that concern several functions. Taking one apart costs much more than counting it.
+    steps: Vec<StepSum>,
+    unposted_steps: Vec<Step>,
 }
 
 impl<'a> FlatCounter<'a> {
@@ -84,6 +94,8 @@ impl<'a> FlatCounter<'a> {
             root: 0,
             sums: Vec::new(),
             unposted: Vec::new(),
+            steps: Vec::new(),
+            unposted_steps: Vec::new(),
         }
     }
 
@@ -91,8 +103,41 @@ impl<'a> FlatCounter<'a> {
         let root = self.weights.tree.root(group);
         if root != self.root {
             self.post();
+            self.post_steps();
             self.root = root;
         }
+    }
+
+    fn finish(mut self) -> WorkerTree<'a> {
+        self.post_steps();
+        self.weights.finish()
+    }
+
+    fn post_steps(&mut self) {
+        while let Some(step) = self.unposted_steps.pop() {
+            let StepSum { count, rates } = std::mem::take(&mut self.steps[step.edge()]);
+            let size = self.facts.place(step).instructions().into();
+            self.add_block(step, 0..size, |weights, node, instructions, calls| {
+                let node = &mut weights.tree.nodes[node as usize];
+                node.instructions += instructions * count;
+                node.calls += calls * count as i64;
+                node.spread[TICKS] = node.spread[TICKS].saturating_add(instructions.saturating_mul(rates));
+            });
+        }
+    }
+
+    /// Returns how many instructions it has.
+    #[inline(always)]
+    fn count_step(&mut self, step: Step, rate: u64) -> u64 {
+        if step.edge() >= self.steps.len() {
+            self.steps.resize(step.edge() + 1, StepSum::default());
+        }
+        let sum = &mut self.steps[step.edge()];
+        if sum.count == 0 {
+            self.unposted_steps.push(step);
+        }
+        (sum.count, sum.rates) = (sum.count + 1, sum.rates.saturating_add(rate));
+        self.facts.place(step).instructions().into()
     }
 
     fn post(&mut self) {
@@ -115,10 +160,17 @@ impl<'a> FlatCounter<'a> {
         let rate = self.weights.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE);
         loop {
             if let Some(rate) = rate {
+                while let Some(&step) = exits.first().filter(|step| step.as_filler().is_none()) {
+                    left -= self.count_step(step, rate);
+                    exits = &exits[1..];
+                }
                 left -= add_counts(&mut self.sums, &mut self.unposted, &mut exits, rate);
             }
             let Some(&step) = exits.split_off_first() else { break };
-            left -= self.add_one(step, |size| 0..size);
+            left -= match rate {
+                Some(rate) => self.count_step(step, rate),
+                None => self.add_one(step, |size| 0..size),
+            };
         }
         // The stretch may end just before the last instruction of one more block, which is then a count by itself.
         if let Some(&step) = stretch.steps_on().get(stretch.exits().len()).filter(|_| left != 0) {
@@ -131,7 +183,7 @@ impl<'a> FlatCounter<'a> {
     fn add_one(&mut self, step: Step, which: impl Fn(u32) -> Range<u32>) -> u64 {
         let Some(count) = FunctionCount::of(step) else {
             let which = which(self.facts.place(step).instructions().into());
-            self.add_block(step, which.clone());
+            self.add_block(step, which.clone(), NodeWeights::add);
             return which.len() as u64;
         };
         let (which, node) = (which(count.instructions()), self.weights.node(self.root, count.function()));
@@ -140,8 +192,9 @@ impl<'a> FlatCounter<'a> {
         which.len() as u64
     }
 
+    /// `add` gets each node with its instructions and calls.
     #[inline(never)]
-    fn add_block(&mut self, step: Step, which: Range<u32>) {
+    fn add_block(&mut self, step: Step, which: Range<u32>, add: impl Fn(&mut NodeWeights<'a>, u32, u64, i64)) {
         let facts = self.facts.place(step);
         let (size, mut inlined) = (u32::from(facts.instructions()), 0);
         let part = match which {
@@ -150,32 +203,32 @@ impl<'a> FlatCounter<'a> {
             _ => StepPart::Exit,
         };
         let Some(reader) = self.inlined.as_ref().filter(|_| facts.may_be_inlined() && !facts.straddles()) else {
-            return self.add_singly(step, which);
+            return self.add_singly(step, which, add);
         };
         for run in reader.runs_of(step, part).filter(|run| run.copy != CopyId::NONE) {
             let node = self.weights.node(self.root, reader.table.copy(run.copy).function);
-            self.weights.add(node, run.instructions.into(), run.calls.into());
+            add(&mut self.weights, node, run.instructions.into(), run.calls.into());
             inlined += u64::from(run.instructions);
         }
         let node = self.weights.node(self.root, facts.function().index() as u32);
-        self.weights.add(node, which.len() as u64 - inlined, i64::from(facts.enters() && part != StepPart::Head));
+        add(&mut self.weights, node, which.len() as u64 - inlined, i64::from(facts.enters() && part != StepPart::Head));
         if facts.loops() && step.taken() && part != StepPart::Head {
             let node = self.weights.node(self.root, facts.function().whole(self.facts.session).index() as u32);
-            self.weights.add(node, 0, -1);
+            add(&mut self.weights, node, 0, -1);
         }
     }
 
     /// Adds some instructions of a step, each to its own function.
     #[cold]
-    fn add_singly(&mut self, step: Step, which: Range<u32>) {
+    fn add_singly(&mut self, step: Step, which: Range<u32>, add: impl Fn(&mut NodeWeights<'a>, u32, u64, i64)) {
         let (session, facts) = (self.facts.session, self.facts.place(step));
         let instructions = (0..which.end).zip(self.facts.instructions(step.site())).skip(which.start as usize);
         for (index, (_, function, enters)) in instructions {
             let node = self.weights.node(self.root, function.index() as u32);
-            self.weights.add(node, 1, enters.into());
+            add(&mut self.weights, node, 1, enters.into());
             if facts.loops() && step.taken() && index + 1 == u32::from(facts.instructions()) {
                 let node = self.weights.node(self.root, function.whole(session).index() as u32);
-                self.weights.add(node, 0, -1);
+                add(&mut self.weights, node, 0, -1);
             }
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use unspool_flow::Offset;
+use unspool_flow::{Isa, Offset};
 
 use super::{Symbol, SymbolKind};
 use crate::dso::dwarf::lines::inlined::InlinedCode;
@@ -49,12 +49,14 @@ impl Dso {
 
     /// The length of the instruction there, if it is a no-op with which compilers align x86 or A64 code.
     fn padding_at(&self, offset: Offset) -> Option<u64> {
-        let (isa, code) = (self.isa_at(offset)?, self.code().ok()?.get(usize::try_from(offset.0).ok()?..)?);
-        let code = code.get(..isa.decode(code)?.length.into())?;
-        let opcode = &code[code.iter().take_while(|byte| matches!(byte, 0x66 | 0x2e)).count()..];
-        let is_no_op =
-            if isa.is_x86() { matches!(opcode, [0x90] | [0x0f, 0x1f, ..]) } else { code == b"\x1f\x20\x03\xd5" };
-        is_no_op.then_some(code.len() as u64)
+        let code = self.code().ok()?.get(usize::try_from(offset.0).ok()?..)?;
+        let prefixes = code.iter().take(Isa::LONGEST).take_while(|byte| matches!(byte, 0x66 | 0x2e)).count();
+        let is_x86 = match code[prefixes..] {
+            [0x90, ..] | [0x0f, 0x1f, ..] => true,
+            [0x1f, 0x20, 0x03, 0xd5, ..] if prefixes == 0 => false,
+            _ => return None,
+        };
+        Some(self.isa_at(offset).filter(|isa| isa.is_x86() == is_x86)?.decode(code)?.length.into())
     }
 
     /// For each copy that holds `offset`, outermost first, the index of its function.
