@@ -83,7 +83,7 @@ impl EventTeller<'_, '_> {
                 let marks = probes.marks(self.session, step).iter().rev().filter(|mark| indexes.contains(&mark.0));
                 self.open.due.extend(marks.map(|&(index, mark)| (before + u64::from(index - indexes.start), mark)));
             }
-            if reader.runs(step).is_empty() {
+            if !reader.has_runs(step) {
                 let instructions = indexes().len() as u8;
                 self.tell_run(reader, InlineRun { copy: CopyId::NONE, instructions, calls: 0 });
             }

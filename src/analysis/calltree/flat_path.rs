@@ -88,7 +88,7 @@ impl<'a> FlatPath<'a> {
 
     #[inline(always)]
     fn reader_for(&mut self, step: Step) -> Option<&InlineReader<'a>> {
-        self.inlined.as_ref().filter(|reader| self.facts.place(step).may_be_inlined() && !reader.runs(step).is_empty())
+        self.inlined.as_ref().filter(|reader| self.facts.place(step).may_be_inlined() && reader.has_runs(step))
     }
 
     /// Returns how many counts there are, unless they do not fit or a step has none.

@@ -49,6 +49,15 @@ impl<'a> InlineReader<'a> {
         }
     }
 
+    /// Whether it has any. That is known without fetching them.
+    #[inline(always)]
+    pub fn has_runs(&self, step: Step) -> bool {
+        match self.table.blocks.get(step.edge() / 2).map_or(0, |word| word.load(Ordering::Acquire)) {
+            0 => !self.look_at(step).is_empty(),
+            known => known != 1,
+        }
+    }
+
     /// Those that count for a part of a step.
     #[inline(always)]
     pub fn runs_of(&self, step: Step, part: StepPart) -> impl Iterator<Item = InlineRun> + use<'a> {
