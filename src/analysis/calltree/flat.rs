@@ -157,20 +157,17 @@ impl<'a> FlatCounter<'a> {
         if let Some(&begun) = stretch.starts_at_exit().then(|| exits.split_off_first()).flatten() {
             left -= self.add_one(begun, |size| size - 1..size);
         }
-        let rate = self.weights.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE);
-        loop {
-            if let Some(rate) = rate {
-                while let Some(&step) = exits.first().filter(|step| step.as_filler().is_none()) {
+        if let Some(rate) = self.weights.sole_rate().filter(|rate| *rate <= FunctionSum::HIGHEST_RATE) {
+            while let Some((&step, later)) = exits.split_first() {
+                if step.as_filler().is_some() {
+                    left -= add_counts(&mut self.sums, &mut self.unposted, &mut exits, rate);
+                } else {
                     left -= self.count_step(step, rate);
-                    exits = &exits[1..];
+                    exits = later;
                 }
-                left -= add_counts(&mut self.sums, &mut self.unposted, &mut exits, rate);
             }
-            let Some(&step) = exits.split_off_first() else { break };
-            left -= match rate {
-                Some(rate) => self.count_step(step, rate),
-                None => self.add_one(step, |size| 0..size),
-            };
+        } else {
+            exits.iter().for_each(|&step| left -= self.add_one(step, |size| 0..size));
         }
         // The stretch may end just before the last instruction of one more block, which is then a count by itself.
         if let Some(&step) = stretch.steps_on().get(stretch.exits().len()).filter(|_| left != 0) {
