@@ -38,11 +38,17 @@ impl<'a> InlineReader<'a> {
         Some(InlineReader { session, table: session.inlined.as_ref()?, sites: FxHashMap::default() })
     }
 
+    /// See [`InlineTable::blocks`].
+    #[inline(always)]
+    fn word_of(&self, step: Step) -> u32 {
+        self.table.blocks.get(step.edge() / 2).map_or(0, |word| word.load(Ordering::Acquire))
+    }
+
     /// The runs of a step's block: each copy before those inside it, and that of the last instruction last. There are
     /// none if nothing is inlined there.
     #[inline(always)]
     pub fn runs(&self, step: Step) -> &'a [InlineRun] {
-        match self.table.blocks.get(step.edge() / 2).map_or(0, |word| word.load(Ordering::Acquire)) {
+        match self.word_of(step) {
             1 => &[],
             0 => self.look_at(step),
             known => &self.table.runs[known as usize - 1],
@@ -52,7 +58,7 @@ impl<'a> InlineReader<'a> {
     /// Whether it has any. That is known without fetching them.
     #[inline(always)]
     pub fn has_runs(&self, step: Step) -> bool {
-        match self.table.blocks.get(step.edge() / 2).map_or(0, |word| word.load(Ordering::Acquire)) {
+        match self.word_of(step) {
             0 => !self.look_at(step).is_empty(),
             known => known != 1,
         }
